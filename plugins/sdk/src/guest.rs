@@ -1,0 +1,86 @@
+//! Serves a plugin's masks through the WIT world.
+
+use std::cell::RefCell;
+
+pub use bindings::export_plugin;
+use bindings::exports::walmask::plugin::masks as wit;
+
+use crate::{Column, ColumnType, Definition, Key, Mask, Result, Setup};
+
+#[allow(unsafe_code, reason = "generated code for the component ABI")]
+pub mod bindings {
+    wit_bindgen::generate!({ path: "wit", world: "plugin", pub_export_macro: true, export_macro_name: "export_plugin" });
+}
+
+pub trait Plugin {
+    const MASKS: &'static [Definition];
+}
+
+thread_local! {
+    /// A handle is an index here.
+    static BOUND: RefCell<Vec<Mask>> = const { RefCell::new(Vec::new()) };
+}
+
+impl<P: Plugin> wit::Guest for P {
+    fn list_masks() -> Vec<wit::MaskInfo> {
+        let info = |mask: &Definition| wit::MaskInfo {
+            name: mask.name.to_owned(),
+            summary: mask.summary.to_owned(),
+            outputs: mask.outputs as u32,
+        };
+        P::MASKS.iter().map(info).collect()
+    }
+
+    fn bind(
+        mask: String,
+        options: String,
+        inputs: Vec<wit::ColumnType>,
+        outputs: Vec<wit::ColumnType>,
+    ) -> Result<wit::Binding, String> {
+        let definition = P::MASKS.iter().find(|definition| definition.name == mask).ok_or("no such mask")?;
+        let mask = Setup::new(&options, column_types(inputs), column_types(outputs))
+            .and_then(|setup| definition.bind(setup))
+            .map_err(|refusal| refusal.to_string())?;
+        let declared = mask.declarations();
+        let declarations = wit::Declarations {
+            version: declared.version.clone(),
+            outputs: (declared.outputs.iter())
+                .map(|output| wit::Output {
+                    text: output.text,
+                    longest: output.longest,
+                    nullable: output.nullable,
+                })
+                .collect(),
+            deterministic: declared.deterministic,
+            collision_free: declared.collision_free,
+        };
+        BOUND.with_borrow_mut(|bound| {
+            bound.push(mask);
+            Ok(wit::Binding { handle: bound.len() as u32 - 1, declarations })
+        })
+    }
+
+    fn apply(handle: u32, rows: u32, inputs: Vec<wit::Column>) -> Result<Vec<wit::Column>, String> {
+        let inputs: Result<Vec<_>> =
+            inputs.into_iter().map(|input| Column::from_parts(input.data, input.ends, input.nulls)).collect();
+        let inputs = inputs.map_err(|error| error.to_string())?;
+        let views: Vec<_> = inputs.iter().map(Column::view).collect();
+        let outputs = BOUND.with_borrow(|bound| {
+            let mask = bound.get(handle as usize).ok_or("no such binding")?;
+            mask.apply(rows as usize, &views, &Key(())).map_err(|error| error.to_string())
+        })?;
+        let packed = outputs.into_iter().map(Column::into_parts);
+        Ok(packed.map(|(data, ends, nulls)| wit::Column { data: data.into_bytes(), ends, nulls }).collect())
+    }
+}
+
+fn column_types(types: Vec<wit::ColumnType>) -> Vec<ColumnType> {
+    let convert = |wit::ColumnType { name, length, precision, scale, labels }| ColumnType {
+        name,
+        length,
+        precision,
+        scale,
+        labels,
+    };
+    types.into_iter().map(convert).collect()
+}
