@@ -1,0 +1,105 @@
+use serde::{Deserialize, Serialize};
+
+macro_rules! codes {
+    ($($variant:ident = $name:literal,)*) => {
+        /// The stable name of a kind of problem.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum Code { $(#[serde(rename = $name)] $variant,)* }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    // Config
+    ConfigUnreadable = "config-unreadable",
+    ConfigSyntax = "config-syntax",
+    UnknownKey = "unknown-key",
+    MissingKey = "missing-key",
+    BadValue = "bad-value",
+    MissingVariable = "missing-variable",
+    ShortKey = "short-key",
+    BadPattern = "bad-pattern",
+    BadCondition = "bad-condition",
+    BadPath = "bad-path",
+    Usage = "usage",
+
+    // Rules
+    UnknownTable = "unknown-table",
+    UnknownColumn = "unknown-column",
+    UnmatchedPattern = "unmatched-pattern",
+    UnlistedColumn = "unlisted-column",
+    UnknownMask = "unknown-mask",
+    MaskRefused = "mask-refused",
+    MaskOutputs = "mask-outputs",
+    IdentityOmitted = "identity-omitted",
+    IdentityNotDeterministic = "identity-not-deterministic",
+    IdentityReads = "identity-reads",
+    UniqueCollision = "unique-collision",
+    ForeignKeyMismatch = "foreign-key-mismatch",
+    TypeMismatch = "type-mismatch",
+    ValueTooLong = "value-too-long",
+    NullInNotNull = "null-in-not-null",
+    UnchangedInput = "unchanged-input",
+    NullInCondition = "null-in-condition",
+
+    // Changes to the schema or the rules
+    ColumnMoved = "column-moved",
+    RulesChanged = "rules-changed",
+    ShapeUnknown = "shape-unknown",
+    TableLeftOut = "table-left-out",
+    TableGone = "table-gone",
+    TableSuspended = "table-suspended",
+    NeedsResync = "needs-resync",
+    CatalogChanged = "catalog-changed",
+
+    // The source
+    SourceUnreachable = "source-unreachable",
+    SourceFailed = "source-failed",
+    SourceProtocol = "source-protocol",
+    AuthenticationFailed = "authentication-failed",
+    UnsupportedServer = "unsupported-server",
+    WalLevel = "wal-level",
+    MissingPrivilege = "missing-privilege",
+    RowSecurity = "row-security",
+    NoReplicaIdentity = "no-replica-identity",
+    PartitionIdentity = "partition-identity",
+    PublicationUnusable = "publication-unusable",
+    PublicationPartial = "publication-partial",
+    SlotInUse = "slot-in-use",
+    SlotUnknown = "slot-unknown",
+    SlotUnusable = "slot-unusable",
+    SlotWaiting = "slot-waiting",
+    NoFreeSlot = "no-free-slot",
+    Gap = "gap",
+    InvalidEncoding = "invalid-encoding",
+    RowTooLarge = "row-too-large",
+
+    // Masks
+    PluginInvalid = "plugin-invalid",
+    MaskFailed = "mask-failed",
+
+    // Sinks, state and the process
+    SinkFailed = "sink-failed",
+    SinkInUse = "sink-in-use",
+    DiskFull = "disk-full",
+    Stalled = "stalled",
+    StateUnusable = "state-unusable",
+    StateInUse = "state-in-use",
+    ListenFailed = "listen-failed",
+    DemoFailed = "demo-failed",
+    Internal = "internal",
+}
+
+impl Code {
+    /// Whether waiting and starting again can help.
+    pub fn is_transient(self) -> bool {
+        matches!(self, Self::SourceUnreachable | Self::CatalogChanged | Self::DiskFull | Self::Stalled)
+    }
+}

@@ -1,0 +1,169 @@
+//! What went wrong, where, and what to do about it. No diagnostic holds a row's value.
+
+mod code;
+
+use std::fmt::{self, Display, Write};
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use code::Code;
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Warning,
+    Error,
+}
+
+/// A line of a config file.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Place {
+    pub file: Arc<str>,
+    pub line: usize,
+}
+
+/// Boxed, because it is the error of nearly every `Result`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Diagnostic(Box<Details>);
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Details {
+    pub severity: Severity,
+    pub code: Code,
+    pub message: String,
+    pub remedy: String,
+    pub table: Option<String>,
+    pub column: Option<String>,
+    #[serde(flatten)]
+    pub place: Option<Place>,
+    /// The statement that an administrator would run to fix it.
+    pub sql: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn error(code: Code, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            severity: Severity::Error,
+            code,
+            message: message.into(),
+            remedy: remedy.into(),
+            table: None,
+            column: None,
+            place: None,
+            sql: None,
+        }))
+    }
+
+    pub fn warning(code: Code, message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::error(code, message, remedy).with_severity(Severity::Warning)
+    }
+
+    /// A failed file operation; `action` completes "cannot …".
+    pub fn io(code: Code, action: &str, path: &Path, error: &std::io::Error) -> Self {
+        use std::io::ErrorKind::{NotFound, QuotaExceeded, StorageFull};
+        let message = format!("cannot {action} {}: {error}", path.display());
+        match error.kind() {
+            StorageFull | QuotaExceeded => {
+                Self::error(Code::DiskFull, message, "free some space on that disk")
+            }
+            NotFound => Self::error(code, message, "correct the path, or put the file there"),
+            _ => Self::error(code, message, "check the path, and that this user has the rights to it"),
+        }
+    }
+
+    pub fn with_severity(mut self, severity: Severity) -> Self {
+        self.0.severity = severity;
+        self
+    }
+
+    pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.0.remedy = remedy.into();
+        self
+    }
+
+    pub fn with_sql(mut self, sql: impl Into<String>) -> Self {
+        self.0.sql = Some(sql.into());
+        self
+    }
+
+    pub fn at(mut self, place: &Place) -> Self {
+        self.0.place = Some(place.clone());
+        self
+    }
+
+    pub fn in_table(mut self, table: &impl Display) -> Self {
+        self.0.table = Some(table.to_string());
+        self
+    }
+
+    pub fn in_column(mut self, table: &impl Display, column: &str) -> Self {
+        self.0.column = Some(column.to_owned());
+        self.in_table(table)
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+impl Deref for Diagnostic {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let severity = if self.is_error() { "error" } else { "warning" };
+        write!(f, "{severity}[{}]: {}", self.code.name(), Printable(&self.message))?;
+        if let Some(Place { file, line }) = &self.place {
+            write!(f, "\n  ┌─ {}:{line}", Printable(file))?;
+        }
+        write!(f, "\n  = {}", Printable(&self.remedy))?;
+        self.sql.iter().try_for_each(|sql| write!(f, "\n      {}", Printable(sql)))
+    }
+}
+
+/// Every reason why a command or a step of it did not succeed.
+#[derive(Debug, Clone)]
+pub struct Failure(pub Vec<Diagnostic>);
+
+impl Failure {
+    /// Fails with all of `diagnostics` if one is an error, and otherwise gives back the warnings.
+    pub fn check(diagnostics: Vec<Diagnostic>) -> Result<Vec<Diagnostic>, Self> {
+        if diagnostics.iter().any(Diagnostic::is_error) { Err(Self(diagnostics)) } else { Ok(diagnostics) }
+    }
+
+    pub fn errors(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.0.iter().filter(|diagnostic| diagnostic.is_error())
+    }
+}
+
+impl From<Diagnostic> for Failure {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self(vec![diagnostic])
+    }
+}
+
+/// Shows text with its control characters escaped, so that a name cannot forge a log line or steer a terminal.
+pub struct Printable<'a>(pub &'a str);
+
+impl Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0
+            .chars()
+            .try_for_each(|c| if c.is_control() { c.escape_default().fmt(f) } else { f.write_char(c) })
+    }
+}
+
+/// The remedy for a name that matches nothing: the nearest candidate, or else `otherwise`.
+pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
+    walmask_sdk::nearest(name, candidates)
+        .map_or_else(|| otherwise.to_owned(), |nearest| format!("did you mean `{nearest}`?"))
+}

@@ -1,0 +1,56 @@
+use std::sync::Arc;
+
+use super::{Column, Position, Relation};
+
+/// An index into a batch's columns. Old and new rows share the columns, so one pass masks both alike.
+pub type Image = u32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Op {
+    Read,
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+}
+
+impl Op {
+    pub const ALL: [Self; 5] = [Self::Read, Self::Insert, Self::Update, Self::Delete, Self::Truncate];
+
+    pub fn letter(self) -> &'static str {
+        match self {
+            Self::Read => "r",
+            Self::Insert => "c",
+            Self::Update => "u",
+            Self::Delete => "d",
+            Self::Truncate => "t",
+        }
+    }
+}
+
+/// Where and when a change was made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Origin {
+    /// For a copy, the snapshot's place and the row's number in its table.
+    pub position: Position,
+    /// `None` for a copy.
+    pub transaction: Option<u32>,
+    /// The time of the commit or snapshot, in microseconds since 1970.
+    pub micros: i64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Change {
+    pub op: Op,
+    pub origin: Origin,
+    pub old: Option<Image>,
+    pub new: Option<Image>,
+}
+
+/// One table's changes, in order. Their positions give the order across tables.
+pub struct Batch {
+    pub relation: Arc<Relation>,
+    pub changes: Vec<Change>,
+    /// One for each of the relation's fields.
+    pub columns: Vec<Column>,
+}

@@ -1,0 +1,17 @@
+//! Tables, rows, positions and Postgres's text values. No I/O.
+
+pub mod array;
+mod batch;
+mod column;
+pub mod moment;
+mod name;
+mod position;
+mod table;
+
+pub use batch::{Batch, Change, Image, Op, Origin};
+pub use column::{Cell, Column, ColumnBuilder};
+pub use name::{TableName, display_identifier, quote_identifier};
+pub use position::{Lsn, Position};
+pub use table::{
+    ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf, Oid, Relation, Table, TableColumn, UniqueKey,
+};

@@ -1,0 +1,44 @@
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableName {
+    pub schema: String,
+    pub name: String,
+}
+
+impl TableName {
+    pub fn new(schema: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { schema: schema.into(), name: name.into() }
+    }
+
+    /// The name as it goes into a statement.
+    pub fn sql(&self) -> String {
+        format!("{}.{}", quote_identifier(&self.schema), quote_identifier(&self.name))
+    }
+
+    /// The name of a column of this table, for people.
+    pub fn column(&self, column: &str) -> String {
+        format!("{self}.{}", display_identifier(column))
+    }
+}
+
+/// The name as a rule would spell it.
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", display_identifier(&self.schema), display_identifier(&self.name))
+    }
+}
+
+pub fn quote_identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Quotes a name only where a rule would have to. It is not safe for SQL, which also has reserved words.
+pub fn display_identifier(name: &str) -> Cow<'_, str> {
+    let plain =
+        !name.is_empty() && name.chars().all(|c| c == '_' || c.is_alphanumeric() && !c.is_uppercase());
+    if plain { name.into() } else { quote_identifier(name).into() }
+}

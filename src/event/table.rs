@@ -1,0 +1,158 @@
+use walmask_sdk::{ColumnType, Kind};
+
+use super::TableName;
+
+pub type Oid = u32;
+/// `pg_attribute.attnum`, which a column keeps when it is renamed and no other column ever gets.
+pub type ColumnNumber = i16;
+
+/// A type with its domains resolved.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DataType {
+    /// The type itself, or an array's element.
+    pub scalar: ColumnType,
+    /// For an array, the byte between its elements.
+    pub array_delimiter: Option<u8>,
+}
+
+impl DataType {
+    pub fn named(name: &str) -> Self {
+        Self { scalar: ColumnType::named(name), array_delimiter: None }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.scalar.kind()
+    }
+
+    pub fn is_array(&self) -> bool {
+        self.array_delimiter.is_some()
+    }
+}
+
+impl std::fmt::Display for DataType {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.scalar, if self.is_array() { "[]" } else { "" })
+    }
+}
+
+/// The shape of a batch's rows.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Relation {
+    pub oid: Oid,
+    pub name: TableName,
+    pub fields: Vec<Field>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Field {
+    pub name: String,
+    pub data_type: DataType,
+    /// Whether it is part of the replica identity, and so of every old row.
+    pub identity: bool,
+}
+
+/// A plain table or the root of a partitioned one, as the catalog has it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Table {
+    pub oid: Oid,
+    pub name: TableName,
+    /// The tables that it inherits from, at any depth.
+    pub ancestors: Vec<TableName>,
+    pub partitioned: bool,
+    /// False for an unlogged table, which cannot be published.
+    pub logged: bool,
+    pub from_extension: bool,
+    /// Whether the connected role owns it, which publishing it takes.
+    pub owned: bool,
+    /// Whether the connected role may use its schema.
+    pub reachable: bool,
+    /// Whether row-level security applies to the connected role.
+    pub row_security: bool,
+    pub columns: Vec<TableColumn>,
+    pub dropped_columns: Vec<ColumnNumber>,
+    pub identity: Identity,
+    pub unique_keys: Vec<UniqueKey>,
+    pub foreign_keys: Vec<ForeignKey>,
+    /// What holds its rows: its partitions, or itself.
+    pub leaves: Vec<Leaf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TableColumn {
+    pub number: ColumnNumber,
+    pub name: String,
+    pub data_type: DataType,
+    pub not_null: bool,
+    pub generated: bool,
+    pub has_default: bool,
+    /// Whether rows older than the column show a default that was never written to them.
+    pub backfilled: bool,
+    /// Whether the connected role may select it.
+    pub readable: bool,
+    /// Whether its values can be long enough to be stored out of line.
+    pub toastable: bool,
+    /// The transaction that last altered it.
+    pub altered_by: u32,
+}
+
+/// What Postgres logs of an old row. Columns go by name, since a partition numbers them differently.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Identity {
+    None,
+    Key(Vec<String>),
+    Full,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct UniqueKey {
+    pub name: String,
+    pub primary: bool,
+    /// With the columns that its expressions read.
+    pub columns: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ForeignKey {
+    pub name: String,
+    pub columns: Vec<String>,
+    pub target: Oid,
+    pub target_columns: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Leaf {
+    pub oid: Oid,
+    pub name: TableName,
+    /// Changes when the table is truncated or rewritten.
+    pub file: Oid,
+    pub identity: Identity,
+}
+
+impl Table {
+    pub fn column(&self, name: &str) -> Option<&TableColumn> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// Its own name, then those of the tables that it inherits from.
+    pub fn lineage(&self) -> impl Iterator<Item = &TableName> {
+        std::iter::once(&self.name).chain(&self.ancestors)
+    }
+
+    /// The columns that tell its rows apart for a reader of its changes.
+    pub fn key(&self) -> &[String] {
+        match &self.identity {
+            Identity::Key(columns) => columns,
+            _ => self.unique_keys.iter().find(|key| key.primary).map_or(&[], |key| &key.columns),
+        }
+    }
+}
+
+impl Identity {
+    pub fn includes(&self, column: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::Key(columns) => columns.iter().any(|name| name == column),
+            Self::Full => true,
+        }
+    }
+}
