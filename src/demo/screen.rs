@@ -1,0 +1,69 @@
+//! What the demo prints.
+
+use std::io::{IsTerminal, Write};
+
+use serde_json::Value;
+
+use super::session::TextRow;
+
+/// The demo table's columns, each with room for its longest value, raw or masked.
+const COLUMNS: &[(&str, usize)] =
+    &[("id", 2), ("name", 12), ("email", 32), ("ssn", 11), ("password", 9), ("plan", 4)];
+
+#[derive(Clone, Copy)]
+enum Style {
+    Bold = 1,
+    Dim = 2,
+    Green = 32,
+}
+
+pub struct Screen {
+    colours: bool,
+}
+
+impl Screen {
+    pub fn new() -> Self {
+        let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        Self { colours: std::io::stdout().is_terminal() && !refused }
+    }
+
+    pub fn line(&self, text: &str) {
+        // A reader that has left, as `head` does, is no reason to fail.
+        let _ = writeln!(std::io::stdout(), "{text}");
+    }
+
+    pub fn heading(&self, text: &str) {
+        self.line(&format!("\n{}", self.styled(Style::Bold, text)));
+    }
+
+    pub fn indented(&self, text: &str) {
+        text.lines().for_each(|line| self.line(format!("  {line}").trim_end()));
+    }
+
+    pub fn column_names(&self) {
+        self.indented(&self.styled(Style::Dim, &row("", COLUMNS.iter().map(|(name, _)| (*name).to_owned()))));
+    }
+
+    /// A row as Postgres holds it, above the event that walmask wrote for it.
+    pub fn comparison(&self, label: &str, raw: &TextRow, event: &Value) {
+        let raw = raw.iter().map(|value| value.as_deref().unwrap_or("NULL").to_owned());
+        self.indented(&row(label, raw));
+        let image = if event["after"].is_null() { &event["before"] } else { &event["after"] };
+        let masked = COLUMNS.iter().map(|(name, _)| match image.get(name) {
+            Some(Value::String(text)) => text.clone(),
+            Some(Value::Null) => "NULL".to_owned(),
+            Some(other) => other.to_string(),
+            None => "-".to_owned(),
+        });
+        self.indented(&self.styled(Style::Green, &row("masked", masked)));
+    }
+
+    fn styled(&self, style: Style, text: &str) -> String {
+        if self.colours { format!("\x1b[{}m{text}\x1b[0m", style as u8) } else { text.to_owned() }
+    }
+}
+
+fn row(label: &str, values: impl Iterator<Item = String>) -> String {
+    let cells: String = values.zip(COLUMNS).map(|(value, (_, width))| format!("  {value:width$}")).collect();
+    format!("{label:6}{}", cells.trim_end())
+}
