@@ -1,0 +1,52 @@
+//! Masks that give a value's length, until they meet one that starts with `poison`.
+//!
+//! With the option `cured = true` they never misbehave, which stands for a mended plugin.
+
+use std::fmt::Write;
+use std::hint::black_box;
+
+use walmask_sdk::{Definition, Error, Mask, Result, Setup};
+
+const LONGEST: u32 = 8;
+const MEBIBYTE: usize = 1 << 20;
+
+type Fault = fn(&str, &mut String) -> Result<()>;
+
+fn length_until_poisoned(setup: &mut Setup, fault: Fault) -> Result<Mask> {
+    setup.text_value()?;
+    let cured = setup.option("cured")?.unwrap_or(false);
+    let mask = Mask::per_value(move |value, _, out| {
+        if value.starts_with("poison") && !cured {
+            fault(value, out)?;
+        }
+        Ok(write!(out, "{}", value.len())?)
+    });
+    Ok(mask.longest(LONGEST))
+}
+
+fn spin(_: &str, _: &mut String) -> Result<()> {
+    loop {
+        black_box(());
+    }
+}
+
+/// Takes a fixed amount, so that a test can set the limit on either side of it.
+fn allocate(_: &str, _: &mut String) -> Result<()> {
+    black_box(Vec::<u8>::with_capacity(48 * MEBIBYTE));
+    Ok(())
+}
+
+const MASKS: &[Definition] = &[
+    Definition::new("fail", "Fails with an error that quotes the value", |setup| {
+        length_until_poisoned(setup, |value, _| Err(Error::new(format!("cannot mask {value}"))))
+    }),
+    Definition::new("panic", "Panics with a message that quotes the value", |setup| {
+        length_until_poisoned(setup, |value, _| panic!("cannot mask {value}"))
+    }),
+    Definition::new("overrun", "Gives the value back, which is longer than it declared", |setup| {
+        length_until_poisoned(setup, |value, out| Ok(out.write_str(value)?))
+    }),
+    Definition::new("spin", "Never returns", |setup| length_until_poisoned(setup, spin)),
+    Definition::new("allocate", "Takes 48 MiB", |setup| length_until_poisoned(setup, allocate)),
+];
+walmask_sdk::export!(MASKS);

@@ -1,0 +1,20 @@
+//! Drives the `walmask` binary against real Postgres servers. Start with [`Lab`].
+
+mod config;
+mod event;
+mod lab;
+mod leaks;
+mod oracle;
+pub mod plugins;
+mod process;
+mod proxy;
+mod wait;
+mod writer;
+
+pub use event::{Event, ops};
+pub use lab::{KEY, Lab};
+pub use oracle::{hash, hash_with, hex};
+pub use process::{Outcome, Running, environment_of, walmask};
+pub use wait::{wait_for, wait_until};
+pub use walmask::demo::cluster::Options;
+pub use writer::Writer;

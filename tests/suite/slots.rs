@@ -1,0 +1,164 @@
+//! Whose slot it is, and what happens when it no longer holds every change.
+
+use crate::harness::{Lab, Options, ops};
+
+const ITEMS: &str = "create table items (id int primary key); insert into items values (1), (2)";
+
+fn drop_slot(lab: &Lab) {
+    lab.wait_for_idle_slots();
+    lab.sql(&format!("select pg_drop_replication_slot('{}')", lab.name));
+}
+
+fn create_slot(lab: &Lab, plugin: &str) {
+    lab.sql(&format!("select pg_create_logical_replication_slot('{}', '{plugin}')", lab.name));
+}
+
+/// Asserts that `run` refuses, and that the remedy it names makes the sink whole.
+#[track_caller]
+fn assert_gap_and_mend(lab: &Lab) {
+    lab.assert_refused("gap").says("resync --all");
+
+    lab.walmask(&["resync", "--all"]).succeeded();
+    lab.catch_up();
+    lab.sql("insert into items values (100)");
+    lab.catch_up();
+    lab.assert_replays("items", "id", |_| ());
+}
+
+#[test]
+fn a_dropped_slot_is_a_gap() {
+    let lab = Lab::start(ITEMS);
+    lab.catch_up();
+    lab.sql("delete from items where id = 1");
+    drop_slot(&lab);
+    assert_gap_and_mend(&lab);
+}
+
+#[test]
+fn a_recreated_slot_is_a_gap() {
+    let lab = Lab::start(ITEMS);
+    lab.catch_up();
+    drop_slot(&lab);
+    lab.sql("delete from items where id = 1");
+    create_slot(&lab, "pgoutput");
+    assert_gap_and_mend(&lab);
+}
+
+#[test]
+fn a_slot_that_someone_else_advanced_is_a_gap() {
+    let lab = Lab::start(ITEMS);
+    lab.catch_up();
+    lab.wait_for_idle_slots();
+    lab.sql("delete from items where id = 1");
+    lab.sql(&format!("select pg_replication_slot_advance('{}', pg_current_wal_lsn())", lab.name));
+    assert_gap_and_mend(&lab);
+}
+
+#[test]
+fn an_invalidated_slot_is_a_gap() {
+    let lab = Lab::alone(Options { settings: &[("max_slot_wal_keep_size", "32MB")], hba: &[] }, ITEMS);
+    lab.catch_up();
+    lab.wait_for_idle_slots();
+    for id in 3..8 {
+        lab.sql(&format!("insert into items values ({id}); select pg_switch_wal()"));
+    }
+    lab.sql("checkpoint");
+    assert_eq!(lab.value("select wal_status from pg_replication_slots"), "lost");
+    assert_gap_and_mend(&lab);
+}
+
+#[test]
+fn another_server_is_a_gap() {
+    let lab = Lab::start(ITEMS);
+    lab.catch_up();
+    let other =
+        Lab::alone(Options::default(), &format!("{ITEMS}; create publication walmask for table items"));
+    other.sql(&format!("select pg_create_logical_replication_slot('{}', 'pgoutput')", lab.name));
+
+    lab.env("SOURCE_URL", &other.url());
+    lab.assert_refused("gap");
+}
+
+#[test]
+fn deleted_files_are_copied_afresh_and_not_continued() {
+    let lab = Lab::start(ITEMS);
+    lab.catch_up();
+    std::fs::remove_dir_all(lab.path("out")).unwrap();
+    lab.sql("insert into items values (3)");
+
+    lab.catch_up();
+    lab.assert_replays("items", "id", |_| ());
+}
+
+#[test]
+fn a_slot_that_the_state_does_not_know_is_adopted_only_without_a_snapshot() {
+    let lab = Lab::start(&format!("{ITEMS}; create publication walmask for table items"));
+    create_slot(&lab, "pgoutput");
+    lab.sql("insert into items values (3)");
+
+    lab.assert_refused("slot-unknown").says("never");
+
+    lab.set("source.snapshot", "never");
+    assert_eq!(ops(&lab.new_events()), "c");
+}
+
+#[test]
+fn a_slot_of_another_output_plugin_is_refused() {
+    let lab = Lab::start(ITEMS);
+    create_slot(&lab, "test_decoding");
+    lab.set("source.snapshot", "never");
+
+    lab.assert_refused("slot-unusable").says("pgoutput");
+}
+
+#[test]
+fn a_slot_older_than_its_publication_is_an_error_that_says_so() {
+    let lab = Lab::start(ITEMS);
+    create_slot(&lab, "pgoutput");
+    lab.sql("insert into items values (3)");
+    lab.sql("create publication walmask for table items");
+    lab.set("source.snapshot", "never");
+
+    let outcome = lab.try_catch_up().says("error[publication-unusable]").says("slot");
+    assert!(!outcome.status.success(), "{outcome}");
+}
+
+#[test]
+fn a_slot_in_use_is_refused_and_its_user_goes_on() {
+    let lab = Lab::start(ITEMS);
+    let first = lab.stream();
+    let holder =
+        lab.value(&format!("select active_pid from pg_replication_slots where slot_name = '{}'", lab.name));
+    lab.wait_for_events(&first, 2);
+
+    lab.set("state.dir", "second-state");
+    lab.set("sinks.0.path", "second-out");
+    lab.set("source.snapshot", "never");
+    lab.assert_refused("slot-in-use").says(&holder);
+
+    lab.sql("insert into items values (3)");
+    lab.wait_for_events(&first, 3);
+    first.stop();
+}
+
+#[test]
+fn a_state_directory_and_a_sink_have_one_process_each() {
+    let lab = Lab::start(ITEMS);
+    let first = lab.stream();
+    lab.wait_for_events(&first, 2);
+
+    lab.assert_refused("state-in-use");
+
+    lab.set("state.dir", "second-state");
+    lab.set("source.slot", format!("{}_second", lab.name));
+    lab.assert_refused("sink-in-use");
+    first.stop();
+}
+
+#[test]
+fn a_server_with_no_free_slot_is_refused() {
+    let lab = Lab::alone(Options { settings: &[("max_replication_slots", "1")], hba: &[] }, ITEMS);
+    lab.sql("select pg_create_physical_replication_slot('taken')");
+
+    lab.assert_refused("no-free-slot").says("max_replication_slots");
+}

@@ -1,0 +1,125 @@
+//! The first copy, and its handover to the stream.
+
+use serde_json::json;
+
+use crate::harness::{Lab, Options, hash, ops};
+
+#[test]
+fn rows_that_exist_come_as_a_snapshot_and_later_ones_as_changes() {
+    let lab = Lab::start(
+        "create table users (id int primary key, email text);
+         insert into users values (1, 'ada@example.test')",
+    );
+    lab.mask("users.email", "hash");
+
+    let [copied] = lab.deliver();
+    lab.sql("insert into users values (2, 'alan@example.test')");
+    let [inserted] = lab.deliver();
+
+    assert_eq!((copied.op(), inserted.op()), ("r", "c"));
+    assert_eq!(copied.json["after"], json!({"id": 1, "email": hash("ada@example.test")}));
+    assert_eq!(inserted.json["after"], json!({"id": 2, "email": hash("alan@example.test")}));
+    assert_eq!((lab.slots(), lab.publications()), (vec![lab.name.clone()], vec!["walmask".to_owned()]));
+    let [] = lab.deliver();
+}
+
+#[test]
+fn snapshot_never_skips_the_rows_that_exist() {
+    let lab = Lab::start("create table items (id int primary key); insert into items values (1)");
+    lab.set("source.snapshot", "never");
+    let [] = lab.deliver();
+
+    lab.sql("insert into items values (2)");
+    let [insert] = lab.deliver();
+    assert_eq!(insert.after("id"), 2);
+}
+
+#[test]
+fn a_table_of_many_batches_arrives_whole() {
+    let lab = Lab::start(
+        "create table items (id int primary key, body text);
+         insert into items select n, repeat(md5(n::text), n % 8) from generate_series(1, 30000) n;
+         delete from items where id % 7 = 0",
+    );
+    lab.catch_up();
+    lab.assert_replays("items", "id", |_| ());
+}
+
+#[test]
+fn a_change_committed_during_the_copy_comes_once_after_it() {
+    let lab = Lab::start(
+        "create table a (id int primary key, note text); insert into a values (1, 'hold here');
+         create table b (id int primary key, note text); insert into b values (1, 'hold here')",
+    );
+    let proxy = lab.proxy();
+    proxy.hold_at("hold here");
+    let running = lab.spawn();
+    proxy.wait_until_held(&running);
+
+    // One table is being read, and the other may not have been opened yet.
+    lab.sql("insert into a values (2, 'late'); insert into b values (2, 'late')");
+    lab.sql("delete from a where id = 1; delete from b where id = 1");
+    proxy.release();
+    lab.wait_for_events(&running, 6);
+    running.stop();
+    lab.catch_up();
+
+    for table in ["a", "b"] {
+        assert_eq!(ops(&lab.events_of(table)), "rcd");
+        lab.assert_replays(table, "id", |_| ());
+    }
+}
+
+#[test]
+fn slot_creation_behind_an_open_transaction_names_the_process_and_misses_nothing() {
+    let lab = Lab::alone(Options::default(), "create table items (id int primary key); create schema other");
+    lab.sql("create table other.work (id int)");
+    let application = lab.connect();
+    let rows =
+        application.query("begin; insert into other.work values (1); select pg_backend_pid()").unwrap();
+    let process = rows[0][0].as_deref().unwrap();
+
+    let running = lab.spawn();
+    running.wait_for_log("[slot-waiting]");
+    assert!(running.log().split_once("[slot-waiting]").unwrap().1.contains(process));
+    application.query("insert into items values (1); commit").unwrap();
+
+    assert_eq!(ops(&lab.wait_for_events(&running, 1)), "r");
+    running.stop();
+    let [] = lab.deliver();
+}
+
+#[test]
+fn a_resync_starts_with_a_truncate_and_copies_only_that_table() {
+    let lab = Lab::start(
+        "create table a (id int primary key); insert into a values (1), (2);
+         create table b (id int primary key); insert into b values (1)",
+    );
+    lab.catch_up();
+    lab.sql("delete from a where id = 1; insert into b values (2)");
+
+    lab.walmask(&["resync", "public.a"]).succeeded();
+    lab.catch_up();
+
+    assert!(ops(&lab.events_of("a")).ends_with("tr"));
+    assert_eq!(ops(&lab.events_of("b")), "rc");
+    lab.assert_replays("a", "id", |_| ());
+    assert_eq!(lab.slots(), [&*lab.name], "the copy's temporary slot is gone");
+}
+
+#[test]
+fn rows_hidden_by_row_security_are_an_error_and_never_a_partial_copy() {
+    let lab = Lab::start(
+        "create table notes (id int primary key); insert into notes values (1), (2);
+         alter table notes enable row level security; create policy first on notes using (id = 1);
+         create publication walmask for table notes with (publish_via_partition_root)",
+    );
+    let role = &lab.name;
+    lab.sql(&format!("create role {role} login replication password 'pw'; grant select on notes to {role}"));
+    lab.env("SOURCE_URL", &lab.url_as(role, "pw"));
+
+    lab.assert_refused("row-security").says("public.notes");
+
+    lab.sql(&format!("alter role {role} bypassrls"));
+    assert_eq!(ops(&lab.new_events()), "rr");
+}
