@@ -1,0 +1,100 @@
+"""A throwaway Postgres with default settings, apart from logical decoding."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+# drain.py logs in with no password, so that way in leads only to a role with no power.
+SUPERUSER = "admin"
+READER = "postgres"
+DATABASE = "bench"
+ACCESS = f"local all all trust\nhost {DATABASE} {READER} 127.0.0.1/32 trust\n"
+
+
+class BenchError(Exception):
+    """A cause that is shown without a traceback."""
+
+
+@dataclass(frozen=True)
+class Server:
+    programs: Path
+    folder: Path
+    port: int
+    account: pwd.struct_passwd | None
+    """Who runs the server when this process is root."""
+
+    @property
+    def url(self) -> str:
+        return f"postgres://{READER}@127.0.0.1:{self.port}/{DATABASE}"
+
+    def sql(self, script: str, database: str = DATABASE, **variables: int) -> str:
+        options = [f"--set={name}={value}" for name, value in {"ON_ERROR_STOP": 1, **variables}.items()]
+        where = [f"--host={self.folder}", f"--port={self.port}", f"--username={SUPERUSER}", database]
+        return self.run("psql", "-XAtq", *options, *where, stdin=script)
+
+    def run(self, program: str, *arguments: str, stdin: str = "") -> str:
+        done = subprocess.run(
+            [self.programs / program, *arguments],
+            input=stdin,
+            capture_output=True,
+            text=True,
+            cwd=self.folder,
+            env={"PATH": os.defpath, "LC_ALL": "C"},
+            user=self.account.pw_uid if self.account else None,
+            group=self.account.pw_gid if self.account else None,
+            extra_groups=[] if self.account else None,
+        )
+        if done.returncode != 0:
+            raise BenchError(f"{program} failed: {done.stderr.strip()}")
+        return done.stdout.strip()
+
+
+@contextmanager
+def throwaway_server() -> Iterator[Server]:
+    programs = os.environ.get("WALMASK_PG_BIN")
+    if not programs:
+        raise BenchError("WALMASK_PG_BIN is not set: run this through `make bench` or scripts/with-postgres")
+    with tempfile.TemporaryDirectory(prefix="walmask-bench-") as folder:
+        server = Server(Path(programs), Path(folder), free_port(), unprivileged_account())
+        (server.folder / "hba.conf").write_text(ACCESS)
+        if server.account:
+            for path in (server.folder / "hba.conf", server.folder):
+                shutil.chown(path, server.account.pw_uid, server.account.pw_gid)
+        settings = {
+            "port": server.port,
+            "listen_addresses": "127.0.0.1",
+            "unix_socket_directories": folder,
+            "hba_file": f"{folder}/hba.conf",
+            "wal_level": "logical",
+        }
+        options = " ".join(f"-c {name}='{value}'" for name, value in settings.items())
+        server.run("initdb", "--no-sync", "--locale=C", "--encoding=UTF8", f"--username={SUPERUSER}", "data")
+        try:
+            server.run("pg_ctl", "start", "--pgdata=data", "--log=log", f"--options={options}")
+            server.sql(f"create database {DATABASE}; create role {READER} login replication", "postgres")
+            yield server
+        finally:
+            with suppress(BenchError):  # It may never have started.
+                server.run("pg_ctl", "stop", "--pgdata=data", "--mode=immediate")
+
+
+def unprivileged_account() -> pwd.struct_passwd | None:
+    """Postgres refuses to run as root."""
+    if os.geteuid() != 0:
+        return None
+    for name in ("postgres", "nobody"):
+        with suppress(KeyError):
+            return pwd.getpwnam(name)
+    raise BenchError("there is no user `postgres` or `nobody` to run the server as: do not run this as root")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
