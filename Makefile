@@ -1,0 +1,30 @@
+# Each target finds or installs what it needs. Rust must be there; `lint` and `bench` also need Python 3.11.
+WITH_POSTGRES := scripts/with-postgres
+
+.PHONY: demo test plugins demo-plugin lint bench
+
+# The whole job on a throwaway Postgres.
+demo:
+	$(WITH_POSTGRES) cargo run --release --locked -- demo
+
+# Every test, against real servers. `make test ARGS=recovery` runs those with that in their name.
+test:
+	scripts/build-plugins walmask-std pseudonym faulty
+	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(ARGS)
+
+# The standard masks as a component: target/plugins/walmask_std.wasm.
+plugins:
+	scripts/build-plugins walmask-std
+
+# Refreshes the component that `walmask demo` embeds.
+demo-plugin:
+	scripts/build-plugins pseudonym
+	cp target/plugins/pseudonym.wasm src/demo/pseudonym.wasm
+
+lint:
+	scripts/lint
+
+# See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker.
+bench: plugins
+	cargo build --release --locked
+	$(WITH_POSTGRES) python3 benches/stream.py $(ARGS)
