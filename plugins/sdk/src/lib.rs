@@ -31,11 +31,12 @@ mod literal;
 mod mask;
 mod row;
 mod setup;
+mod type_name;
 
 pub use column::{Column, ColumnView};
 pub use column_type::{ColumnType, Kind};
 pub use error::{Error, Result};
-pub use key::{Digest, Key};
+pub use key::{Digest, Key, Member};
 pub use mask::{Declarations, Definition, Mask, Output};
 pub use row::Row;
 pub use setup::{Setup, nearest};
