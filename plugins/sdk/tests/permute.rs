@@ -6,7 +6,7 @@ fn key() -> Key {
 
 fn images(key: &Key, count: u128, size: u128, tweak: u64) -> Vec<u128> {
     let mut members: Vec<_> = (0..count).map(|value| Member { value, size, tweak }).collect();
-    key.permute_all(&mut members).unwrap();
+    key.permute_all(&mut members).expect("each value is below its size");
     members.iter().map(|member| member.value).collect()
 }
 

@@ -1,5 +1,7 @@
 use walmask_sdk::{ColumnType, Kind, Mask, Result, Setup};
 
+use crate::constant::fixed;
+
 const MARKER: &str = "***MASKED***";
 
 pub fn bind(setup: &mut Setup) -> Result<Mask> {
@@ -11,17 +13,8 @@ pub fn bind(setup: &mut Setup) -> Result<Mask> {
     })
 }
 
-fn fixed(value: String) -> Mask {
-    let length = u32::try_from(value.chars().count()).ok();
-    let mask = Mask::per_row(1, move |_, outputs| {
-        outputs[0].push(Some(&value));
-        Ok(())
-    });
-    mask.longest(length)
-}
-
 /// The value that says nothing, for a type that has one.
-fn zero(column: &ColumnType) -> Option<&str> {
+pub fn zero(column: &ColumnType) -> Option<&str> {
     Some(match column.kind() {
         kind if kind.is_number() => "0",
         Kind::Money => "$0.00",
