@@ -2,9 +2,8 @@
 
 pub mod bucket;
 mod decimal;
+mod float;
 pub mod noise;
-
-use std::fmt::{Display, LowerExp, Write};
 
 pub use decimal::Decimal;
 use walmask_sdk::{ColumnType, Error, Kind, Result};
@@ -91,23 +90,7 @@ impl NumberType {
 
     /// Like [`Self::write`], for the float types.
     fn write_float(self, float: f64, out: &mut String) -> bool {
-        fn shortest(float: impl Display + LowerExp, plain_below: i32, out: &mut String) -> Option<()> {
-            let start = out.len();
-            write!(out, "{float:e}").ok()?;
-            let mark = start + out[start..].find('e')?;
-            let exponent: i32 = out[mark + 1..].parse().ok()?;
-            if (-4..plain_below).contains(&exponent) {
-                out.truncate(start);
-                write!(out, "{float}").ok()
-            } else {
-                out.truncate(mark);
-                write!(out, "e{exponent:+03}").ok()
-            }
-        }
-        match self.kind {
-            Kind::Real => (float as f32).is_finite() && shortest(float as f32, 6, out).is_some(),
-            _ => float.is_finite() && shortest(float, 15, out).is_some(),
-        }
+        float::write(float, self.kind == Kind::Real, out).is_some()
     }
 }
 
