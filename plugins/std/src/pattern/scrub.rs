@@ -34,14 +34,21 @@ pub fn write(text: &str, replace: Option<&str>, out: &mut String) {
 fn write_without_numbers(mut rest: &str, replace: Option<&str>, out: &mut String) {
     let mut in_word = false;
     while let Some(first) = rest.chars().next() {
+        let may_start_number = is_digit(first) || matches!(first, '+' | '(');
+        let may_start_word = !in_word && (first.is_ascii_alphanumeric() || first == ':');
         let word = || ip(rest).map(|length| (length, "[IP]")).or_else(|| Some((iban(rest)?, "[IBAN]")));
-        let length = match if in_word { None } else { word() }.or_else(|| number(rest)) {
+        let found = may_start_word.then(word).flatten().or_else(|| may_start_number.then(|| number(rest))?);
+        let length = match found {
             Some((length, marker)) => {
                 out.push_str(replace.unwrap_or(marker));
                 length
             }
+            None if !is_digit(first) => {
+                out.push(first);
+                first.len_utf8()
+            }
             None => {
-                let length = date(rest).unwrap_or_else(|| prefix(rest, is_digit).len().max(first.len_utf8()));
+                let length = date(rest).unwrap_or_else(|| prefix(rest, is_digit).len());
                 out.push_str(&rest[..length]);
                 length
             }
