@@ -1,8 +1,21 @@
 //! Masks a Postgres change stream. The `walmask` binary is the interface; this library is its inside.
 
+pub mod cli;
+pub mod config;
 pub mod demo;
 pub mod diagnostic;
+pub mod durable;
 pub mod event;
+pub mod format;
+pub mod mask;
+pub mod observe;
+pub mod pipeline;
+pub mod policy;
+pub mod postgres;
+pub mod preflight;
+pub mod sink;
+pub mod source;
+pub mod state;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

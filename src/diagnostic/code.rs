@@ -50,6 +50,7 @@ codes! {
     NullInCondition = "null-in-condition",
 
     // Changes to the schema or the rules
+    NewColumn = "new-column",
     ColumnMoved = "column-moved",
     RulesChanged = "rules-changed",
     ShapeUnknown = "shape-unknown",

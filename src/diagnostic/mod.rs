@@ -91,7 +91,8 @@ impl Diagnostic {
     }
 
     pub fn at(mut self, place: &Place) -> Self {
-        self.0.place = Some(place.clone());
+        // What comes from the command line or from a default has no line.
+        self.0.place = Some(place.clone()).filter(|place| place.line > 0);
         self
     }
 

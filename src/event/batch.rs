@@ -48,6 +48,7 @@ pub struct Change {
 }
 
 /// One table's changes, in order. Their positions give the order across tables.
+#[derive(Clone)]
 pub struct Batch {
     pub relation: Arc<Relation>,
     pub changes: Vec<Change>,

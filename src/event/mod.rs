@@ -5,12 +5,14 @@ mod batch;
 mod column;
 pub mod moment;
 mod name;
+mod number;
 mod position;
 mod table;
 
 pub use batch::{Batch, Change, Image, Op, Origin};
 pub use column::{Cell, Column, ColumnBuilder};
 pub use name::{TableName, display_identifier, quote_identifier};
+pub use number::is_json_number;
 pub use position::{Lsn, Position};
 pub use table::{
     ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf, Oid, Relation, Table, TableColumn, UniqueKey,

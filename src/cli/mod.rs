@@ -1,0 +1,137 @@
+//! Arguments, and output for people.
+
+mod check;
+mod preview;
+mod resync;
+mod run;
+mod status;
+mod teardown;
+mod try_mask;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::diagnostic::{Code, Diagnostic, Failure, Printable};
+use crate::observe;
+
+const DEFAULT_CONFIG: &str = "config.toml";
+
+/// Masks a Postgres change stream with built-in or WebAssembly masks.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// The config file; paths in it are relative to it [default: config.toml]
+    #[arg(long, short, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Copy the tables that need it, then stream their changes
+    Run(run::Arguments),
+    /// Show each column's fate and every problem, and change nothing
+    Check(check::Arguments),
+    /// Show a few masked rows of a table
+    Preview(preview::Arguments),
+    /// Mask the lines of standard input, without a database
+    Try(try_mask::Arguments),
+    /// Show positions, lag, each table's state and what blocks the pipeline
+    Status(status::Arguments),
+    /// Have tables copied afresh by the running or the next run
+    Resync(resync::Arguments),
+    /// Drop the slot, the state and a publication that walmask made
+    Teardown(teardown::Arguments),
+    /// Run the whole job on a throwaway Postgres
+    Demo,
+}
+
+/// How a command fell short.
+enum Exit {
+    /// Before any row moved.
+    Refused(Failure),
+    Failed(Failure),
+}
+
+impl<T: Into<Failure>> From<T> for Exit {
+    fn from(failure: T) -> Self {
+        Self::Refused(failure.into())
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { config, command } = Arguments::parse();
+    observe::log::start();
+    let (failure, status) =
+        match panic::catch_unwind(AssertUnwindSafe(|| dispatch(config.as_deref(), command))) {
+            Ok(Ok(())) => return ExitCode::SUCCESS,
+            Ok(Err(Exit::Refused(failure))) => (failure, 2),
+            Ok(Err(Exit::Failed(failure))) => (failure, 1),
+            Err(_) => return ExitCode::FAILURE,
+        };
+    for diagnostic in failure.0 {
+        let _ = writeln!(io::stderr(), "{diagnostic}");
+    }
+    ExitCode::from(status)
+}
+
+fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
+    let config = given_config.unwrap_or(Path::new(DEFAULT_CONFIG));
+    match command {
+        Command::Run(arguments) => block_on(run::main(config, arguments)),
+        Command::Check(arguments) => block_on(check::main(config, arguments)),
+        Command::Preview(arguments) => block_on(preview::main(config, arguments)),
+        Command::Try(arguments) => {
+            try_mask::main(given_config.or(config.exists().then_some(config)), arguments)
+        }
+        Command::Status(arguments) => block_on(status::main(config, arguments)),
+        Command::Resync(arguments) => resync::main(config, arguments),
+        Command::Teardown(arguments) => block_on(teardown::main(config, arguments)),
+        Command::Demo => crate::demo::run().map_err(Exit::Failed),
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<(), Exit>>) -> Result<(), Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| {
+        Diagnostic::error(
+            Code::Internal,
+            format!("cannot start: {error}"),
+            "check this process's resource limits",
+        )
+    })?;
+    let result = runtime.block_on(command);
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+/// Writes a result. A reader that has gone, such as `head`, is no failure.
+fn print(result: impl Display) -> Result<(), Exit> {
+    match write!(io::stdout(), "{result}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Exit::Failed(
+            Diagnostic::io(Code::SinkFailed, "write to", Path::new("standard output"), &error).into(),
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// Lines up rows of cells, indented.
+fn columns(rows: &[Vec<String>]) -> String {
+    let cells = |row: &Vec<String>| row.iter().map(|cell| Printable(cell).to_string()).collect();
+    let rows: Vec<Vec<String>> = rows.iter().map(cells).collect();
+    let width =
+        |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|it| it.chars().count()).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let padded: String =
+            row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
+        format!("{}\n", padded.trim_end())
+    };
+    rows.iter().map(line).collect()
+}

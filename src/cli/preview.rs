@@ -1,0 +1,142 @@
+use std::path::Path;
+
+use super::resync::find_tables;
+use super::{Exit, columns, print};
+use crate::config::{Config, Needs};
+use crate::diagnostic::{Code, Diagnostic, Failure};
+use crate::event::{Batch, Cell, Table};
+use crate::mask::Library;
+use crate::pipeline::Source;
+use crate::policy::{History, Standing};
+use crate::postgres::Sql;
+use crate::preflight::{self, Inputs};
+use crate::source::Survey;
+use crate::source::snapshot::Snapshot;
+use crate::state::StateDir;
+
+const WIDEST_CELL: usize = 200;
+/// How many rows are read in search of ones that pass a `where`.
+const FILTERED_SCAN: u64 = 100_000;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    table: String,
+    /// How many rows to show
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    rows: u16,
+    /// Also show the originals, which are personal data
+    #[arg(long)]
+    show_raw: bool,
+}
+
+pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
+    let config = &Config::load(config, Needs { sinks: false, ..Needs::ALL })?;
+    let library = &Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
+    let source = Source::connect(config).await?;
+    let accepted = StateDir::new(&config.state_dir).load_pipeline()?.1;
+    let survey = &Survey::take(
+        &source.sql,
+        &source.server,
+        &config.source,
+        accepted.as_ref().unwrap_or(&History::default()),
+    )
+    .await?;
+    let table = find_table(&arguments.table, survey)?;
+
+    let (server, accepted) = (&source.server, accepted.as_ref());
+    let review = preflight::review(Inputs {
+        config,
+        library,
+        server,
+        survey,
+        accepted,
+        resyncs: &[],
+        accept_change: false,
+        starting: true,
+    });
+    let reviewed = review.tables.iter().find(|reviewed| reviewed.oid == table.oid);
+    // A preview is for trying out changed rules, and needs no replication. What could expose a value still stops it.
+    let name = Some(table.name.to_string());
+    let matters = |problem: &&Diagnostic| {
+        let is_harmless =
+            matches!(problem.code, Code::RulesChanged | Code::NoReplicaIdentity | Code::PartitionIdentity);
+        !is_harmless && (problem.table.is_none() || problem.table == name)
+    };
+    let mut problems: Vec<_> =
+        review.problems.iter().filter(|it| it.is_error()).filter(matters).cloned().collect();
+    if let Some(Standing::Waiting(reasons) | Standing::Suspended(reasons)) = reviewed.map(|it| &it.standing) {
+        problems.extend(reasons.iter().filter(matters).cloned());
+    }
+    let Some(masker) = reviewed.and_then(|it| it.masker.as_ref()).filter(|_| problems.is_empty()) else {
+        return Err(Failure(problems).into());
+    };
+
+    let sql = Sql::connect_to(source.endpoint, &source.sql.address).await?;
+    let snapshot = Snapshot::begin(sql, None, survey.lsn, &[table]).await?;
+    snapshot.confirm_unchanged(&source.sql, &[table]).await?;
+    let member = survey.publication.as_ref().and_then(|publication| publication.members.get(&table.oid));
+    let limit = if masker.plan.filters.is_empty() { arguments.rows.into() } else { FILTERED_SCAN };
+    let mut reader = snapshot
+        .read(table, &masker.input, member.and_then(|it| it.row_filter.as_deref()), Some(limit))
+        .await?;
+    let mut shown = 0;
+    while shown < arguments.rows
+        && let Some(batch) = reader.next_batch().await?
+    {
+        let raw = arguments.show_raw.then(|| batch.clone());
+        let masked = masker.mask(batch, |_| {}).map_err(|problem| Exit::Failed(problem.into()))?;
+        for change in masked.changes.iter().take((arguments.rows - shown).into()) {
+            shown += 1;
+            print(format_args!(
+                "Row {shown}\n{}\n",
+                describe(&masked, raw.as_ref(), change.origin.position.ordinal)
+            ))?;
+        }
+    }
+    if shown == 0 { print(format_args!("{} has no row to show\n", table.name)) } else { Ok(()) }
+}
+
+/// A partition stands for its root.
+fn find_table<'a>(argument: &str, survey: &'a Survey) -> Result<&'a Table, Diagnostic> {
+    let names: Vec<_> = survey.listed.iter().map(|table| &table.name).collect();
+    let [name] = find_tables(argument, &names, "table")?[..] else {
+        return Err(Diagnostic::error(
+            Code::Usage,
+            format!("`{argument}` matches several tables"),
+            "name one, with its schema",
+        ));
+    };
+    let partition = survey.listed.iter().find(|table| table.name == *name && table.is_partition);
+    let name = partition.and_then(|partition| partition.ancestors.last()).unwrap_or(name);
+    survey.tables.iter().find(|table| table.name == *name).ok_or_else(|| {
+        Diagnostic::error(
+            Code::UnknownTable,
+            format!("{name} is not selected"),
+            "add it to `tables` under [source]",
+        )
+    })
+}
+
+/// The row with this number in its table, a column a line.
+fn describe(masked: &Batch, raw: Option<&Batch>, number: u64) -> String {
+    let cell = |batch: &Batch, name: &str| {
+        let change = batch.changes.iter().find(|change| change.origin.position.ordinal == number)?;
+        let column = batch.relation.fields.iter().position(|field| field.name == name)?;
+        Some(match batch.columns[column].get(change.new? as usize) {
+            Cell::Text(text) if text.chars().count() > WIDEST_CELL => {
+                text.chars().take(WIDEST_CELL).chain(['…']).collect()
+            }
+            Cell::Text(text @ ("" | "NULL")) => format!("'{text}'"),
+            Cell::Text(text) => text.to_owned(),
+            Cell::Null | Cell::Absent => "NULL".to_owned(),
+        })
+    };
+    let lines = raw.unwrap_or(masked).relation.fields.iter().map(|field| {
+        let result = cell(masked, &field.name).unwrap_or_else(|| "(omitted)".to_owned());
+        match raw.and_then(|raw| cell(raw, &field.name)) {
+            Some(original) => vec![field.name.clone(), original, format!("→  {result}")],
+            None => vec![field.name.clone(), result],
+        }
+    });
+    columns(&lines.collect::<Vec<_>>())
+}

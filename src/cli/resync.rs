@@ -1,0 +1,74 @@
+use std::path::Path;
+
+use super::{Exit, print};
+use crate::config::{Config, Needs};
+use crate::diagnostic::{Code, Diagnostic, Place, Result, suggest};
+use crate::event::TableName;
+use crate::policy::TablePattern;
+use crate::state::{Resync, StateDir};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Names or patterns, as in a rule
+    #[arg(value_name = "TABLE", required_unless_present = "all", conflicts_with = "all")]
+    tables: Vec<String>,
+    /// Every table; after a gap, this also replaces the slot
+    #[arg(long)]
+    all: bool,
+    /// Only for this sink
+    #[arg(long, value_name = "NAME")]
+    sink: Option<String>,
+}
+
+pub fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
+    let config = Config::load(config, Needs { sinks: true, ..Needs::default() })?;
+    let state = StateDir::new(&config.state_dir);
+    let history = state.load_pipeline()?.1.ok_or_else(|| {
+        let message = format!("{} holds no state, so there is nothing to resync", state.path().display());
+        Diagnostic::error(
+            Code::Usage,
+            message,
+            "`walmask run` copies every table; `walmask teardown` drops an old slot",
+        )
+    })?;
+    let sinks = || config.sinks.iter().map(|sink| sink.name.as_str());
+    let sink = arguments.sink.map(|wanted| {
+        sinks().find(|name| name.eq_ignore_ascii_case(&wanted)).map(str::to_owned).ok_or_else(|| {
+            let remedy = suggest(&wanted, sinks(), "give the `name` of one of the [[sinks]]");
+            Diagnostic::error(Code::Usage, format!("there is no sink `{wanted}`"), remedy)
+        })
+    });
+    let sink = sink.transpose()?.filter(|_| config.sinks.len() > 1);
+
+    let known: Vec<_> = history.tables.iter().filter(|it| it.is_admitted()).map(|it| &it.name).collect();
+    let mut tables = Vec::new();
+    for pattern in &arguments.tables {
+        tables.extend(find_tables(pattern, &known, "table that is delivered")?.into_iter().cloned());
+    }
+    let what = if arguments.all {
+        "Every table".to_owned()
+    } else {
+        tables.iter().map(TableName::to_string).collect::<Vec<_>>().join(", ")
+    };
+    Resync::request(&state, (!arguments.all).then_some(tables), sink)?;
+    print(format_args!(
+        "{what} will be copied afresh by the {} run\n",
+        if state.is_locked() { "current" } else { "next" }
+    ))
+}
+
+/// The tables that an argument names. On the command line the schema may be left out.
+pub fn find_tables<'a>(argument: &str, known: &[&'a TableName], kind: &str) -> Result<Vec<&'a TableName>> {
+    let parse = |text: &str| TablePattern::parse(text, &Place::default());
+    let pattern = parse(argument).or_else(|problem| parse(&format!("*.{argument}")).map_err(|_| problem))?;
+    let found: Vec<_> = known.iter().copied().filter(|table| pattern.matches(table)).collect();
+    if found.is_empty() {
+        let names: Vec<_> = known.iter().map(ToString::to_string).collect();
+        let qualified =
+            pattern.text.strip_prefix("*.").map_or(pattern.text.clone(), |name| format!("public.{name}"));
+        let remedy =
+            suggest(&qualified, names.iter().map(String::as_str), "`walmask check` lists the tables");
+        return Err(Diagnostic::error(Code::UnknownTable, format!("`{argument}` matches no {kind}"), remedy));
+    }
+    Ok(found)
+}

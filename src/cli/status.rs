@@ -1,0 +1,177 @@
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::{Exit, columns, print};
+use crate::config::{Config, Needs};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::event::Lsn;
+use crate::pipeline::Source;
+use crate::policy::{Standing, TableRecord};
+use crate::preflight::{stale_warning, suspended_warning};
+use crate::sink::{self, Ledger};
+use crate::source::slot::{Slot, gap};
+use crate::state::{Blocked, Resync, StateDir};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Status {
+    running: bool,
+    slot: SlotStatus,
+    /// Each sink's position, if it has one.
+    sinks: BTreeMap<String, Option<String>>,
+    tables: Vec<TableStatus>,
+    problems: Vec<Diagnostic>,
+}
+
+#[derive(Serialize)]
+struct SlotStatus {
+    name: String,
+    /// `None` if the source could not be asked.
+    exists: Option<bool>,
+    confirmed: Option<Lsn>,
+    lag_bytes: Option<i64>,
+    retained_wal_bytes: Option<i64>,
+}
+
+#[derive(Serialize)]
+struct TableStatus {
+    table: String,
+    state: &'static str,
+}
+
+/// It reports what it can also when the source is down, and then exits 1.
+pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
+    let config = Config::load(config, Needs { source: true, ..Needs::default() })?;
+    let slot = async { Slot::read(&Source::connect(&config).await?.sql, &config.source.slot).await }.await;
+    let status = Status::gather(&config, slot.as_ref().ok())?;
+    if arguments.json { print(format_args!("{:#}\n", serde_json::json!(status))) } else { print(status) }?;
+    slot.map(drop).map_err(|problem| Exit::Failed(problem.into()))
+}
+
+impl Status {
+    fn gather(config: &Config, asked: Option<&Option<Slot>>) -> Result<Self> {
+        let state = StateDir::new(&config.state_dir);
+        let (anchor, history) = state.load_pipeline()?;
+        let (records, resyncs) = (history.unwrap_or_default().tables, Resync::pending(&state)?);
+        let mut ledgers = BTreeMap::new();
+        for settings in &config.sinks {
+            let ledger = sink::read_ledger(settings, state.path())?;
+            ledgers.insert(
+                &*settings.name,
+                Some(ledger).filter(|it| anchor.as_ref().is_some_and(|own| own.epoch == it.epoch)),
+            );
+        }
+
+        let confirmed = anchor.and_then(|anchor| anchor.confirmed);
+        let slot = asked.and_then(Option::as_ref);
+        let mut problems = state.load::<Blocked>()?.map_or(Vec::new(), |blocked| blocked.problems);
+        if problems.is_empty()
+            && confirmed.is_some()
+            && asked.is_some()
+            && slot.is_none_or(|slot| slot.invalidated)
+        {
+            problems.push(gap(&format!("slot {} was dropped or invalidated", config.source.slot)));
+        }
+        problems.extend(records.iter().flat_map(table_problems));
+        let tables = records.iter().filter_map(|record| {
+            Some(TableStatus {
+                table: record.name.to_string(),
+                state: table_state(record, &ledgers, &resyncs)?,
+            })
+        });
+        Ok(Self {
+            running: state.is_locked(),
+            slot: SlotStatus {
+                name: config.source.slot.clone(),
+                exists: asked.map(Option::is_some),
+                confirmed: confirmed.or(slot.and_then(|slot| slot.confirmed)),
+                lag_bytes: slot.map(|slot| slot.lag_bytes),
+                retained_wal_bytes: slot.map(|slot| slot.retained_bytes),
+            },
+            tables: tables.collect(),
+            sinks: ledgers
+                .iter()
+                .map(|(name, it)| (name.to_string(), it.as_ref().map(|it| it.position.to_string())))
+                .collect(),
+            problems,
+        })
+    }
+}
+
+fn table_state(
+    record: &TableRecord,
+    ledgers: &BTreeMap<&str, Option<Ledger>>,
+    resyncs: &[Resync],
+) -> Option<&'static str> {
+    let is_held =
+        |(sink, ledger): (&&str, &Option<Ledger>)| ledger.as_ref().is_some_and(|it| it.holds(record, sink));
+    let is_requested =
+        ledgers.keys().any(|sink| resyncs.iter().any(|resync| resync.covers(&record.name, sink)));
+    Some(match record.standing {
+        Standing::Unused => return None,
+        Standing::Gone => "gone",
+        Standing::Waiting(_) => "left-out",
+        _ if is_requested => "resync-requested",
+        Standing::Suspended(_) => "suspended",
+        Standing::Active if !ledgers.iter().all(is_held) => "copying",
+        Standing::Active if record.stale.is_some() => "needs-resync",
+        Standing::Active => "streaming",
+    })
+}
+
+fn table_problems(record: &TableRecord) -> Vec<Diagnostic> {
+    match &record.standing {
+        Standing::Waiting(reasons) => reasons.clone(),
+        Standing::Suspended(causes) => {
+            causes.iter().cloned().chain([suspended_warning(record, causes)]).collect()
+        }
+        _ => stale_warning(record).into_iter().collect(),
+    }
+}
+
+impl Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "walmask is {}\n", if self.running { "running" } else { "not running" })?;
+        let slot = &self.slot;
+        let note = match slot.exists {
+            Some(true) => "",
+            Some(false) => " does not exist",
+            None => " could not be read",
+        };
+        let figures = [
+            ("confirmed position", slot.confirmed.map(|lsn| lsn.to_string())),
+            ("lag", slot.lag_bytes.map(size)),
+            ("retained WAL", slot.retained_wal_bytes.map(size)),
+        ];
+        let figures: Vec<_> =
+            figures.into_iter().filter_map(|(name, figure)| Some(vec![name.to_owned(), figure?])).collect();
+        writeln!(f, "Slot {}{note}\n{}", slot.name, columns(&figures))?;
+        let sink = |(name, at): (&String, &Option<String>)| {
+            vec![name.clone(), at.clone().unwrap_or("nothing yet".to_owned())]
+        };
+        writeln!(f, "Sinks\n{}", columns(&self.sinks.iter().map(sink).collect::<Vec<_>>()))?;
+        let tables: Vec<_> =
+            self.tables.iter().map(|it| vec![it.table.clone(), it.state.to_owned()]).collect();
+        write!(
+            f,
+            "Tables\n{}",
+            if tables.is_empty() { "  none yet\n".to_owned() } else { columns(&tables) }
+        )?;
+        self.problems.iter().try_for_each(|problem| writeln!(f, "\n{problem}"))
+    }
+}
+
+fn size(bytes: i64) -> String {
+    let units = [("GB", 1 << 30), ("MB", 1 << 20), ("kB", 1 << 10)];
+    let unit = units.into_iter().find(|(_, size)| bytes >= *size);
+    unit.map_or(format!("{bytes} bytes"), |(name, size)| format!("{:.1} {name}", bytes as f64 / size as f64))
+}

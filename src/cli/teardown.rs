@@ -1,0 +1,21 @@
+use std::path::Path;
+
+use super::{Exit, print};
+use crate::config::{Config, Needs};
+use crate::pipeline::Source;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Drop only the slot, which frees the WAL that it holds; the next run then needs `resync --all`
+    #[arg(long)]
+    slot_only: bool,
+}
+
+pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
+    let config = Config::load(config, Needs { source: true, ..Needs::default() })?;
+    let dropped = Source::connect(&config).await?.tear_down(arguments.slot_only).await?;
+    if dropped.is_empty() {
+        return print("Nothing to drop\n");
+    }
+    dropped.iter().try_for_each(|what| print(format_args!("Dropped {what}\n")))
+}

@@ -1,0 +1,160 @@
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use walmask_sdk::ColumnType;
+
+use super::{Exit, print};
+use crate::config::{Config, Needs, Rulebook, keyring_from_environment};
+use crate::diagnostic::{Code, Diagnostic, Failure, Place, Result};
+use crate::event::{Batch, Cell, Change, DataType, Field, Op, Origin, Position, TableName};
+use crate::mask::{Library, Masker};
+use crate::policy::{Exposure, Fate, MaskRule, MaskSpec, Plan, PlanColumn, Step};
+
+const LONGEST_LINE: u64 = 64 << 20;
+const NULL: &str = "\\N";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A built-in mask, a plugin's, or one that the config names
+    mask: String,
+    /// The type of the values, as in SQL
+    #[arg(long = "type", value_name = "TYPE", default_value = "text")]
+    data_type: String,
+    /// An option of the mask; may be repeated
+    #[arg(long = "option", value_name = "K=V")]
+    options: Vec<String>,
+    /// The label, if it is not the mask's name
+    #[arg(long)]
+    label: Option<String>,
+    /// Turn results of `fpe` back into their originals
+    #[arg(long)]
+    reverse: bool,
+}
+
+pub fn main(config: Option<&Path>, arguments: Arguments) -> Result<(), Exit> {
+    let (library, rulebook) = match config {
+        Some(path) => {
+            let config = Config::load(path, Needs { key: true, ..Needs::default() })?;
+            (Library::load(config.keyring?, &config.rulebook.plugins, &config.state_dir)?, config.rulebook)
+        }
+        None => {
+            (Library::load(keyring_from_environment()?, &<_>::default(), Path::new(""))?, Rulebook::default())
+        }
+    };
+    let data_type = parse_type(&arguments.data_type)?;
+    let mut spec = rulebook.mask(&arguments.mask, &Place::default());
+    spec.label = arguments.label.clone().unwrap_or(spec.label);
+    if library.outputs(&spec, rulebook.masks.keys())? != 1 {
+        return Err(usage(
+            format!("`{}` writes several columns", spec.title),
+            "try it with `walmask preview`",
+        )
+        .into());
+    }
+    // `value=12` may mean the number or the text, so the mask gets the second reading if it refuses the first.
+    let typed = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| text.into());
+    let masker =
+        bind(with_options(&spec, &arguments.options, typed)?, &data_type, &library).or_else(|refusal| {
+            bind(with_options(&spec, &arguments.options, |text| text.into())?, &data_type, &library)
+                .map_err(|_| refusal)
+        })?;
+
+    if !arguments.reverse {
+        return each_line(|lines| mask(&masker, lines));
+    }
+    if spec.name != "fpe" || data_type.is_array() {
+        return Err(
+            usage("only `fpe` on single values can be reversed".to_owned(), "leave out --reverse").into()
+        );
+    }
+    let key = library.keyring.labelled(&spec.label);
+    let unmask = |line: &String| {
+        walmask_std::unmask_fpe(&data_type.scalar, &key, line).map_err(|why| {
+            usage(format!("a line cannot be reversed: {why}"), "give the --type that it was masked as")
+        })
+    };
+    each_line(|lines| lines.iter().map(|line| Ok(unmask(line)? + "\n")).collect())
+}
+
+fn usage(message: String, remedy: &str) -> Diagnostic {
+    Diagnostic::error(Code::Usage, message, remedy)
+}
+
+fn parse_type(text: &str) -> Result<DataType> {
+    let element = text.trim().strip_suffix("[]");
+    let scalar = element.unwrap_or(text).parse::<ColumnType>().map_err(|why| {
+        usage(format!("--type: {why}"), "give a type such as text, bigint, varchar(11), date or text[]")
+    })?;
+    Ok(DataType { scalar, array_delimiter: element.map(|_| b',') })
+}
+
+fn with_options(
+    spec: &MaskSpec,
+    options: &[String],
+    read: impl Fn(&str) -> serde_json::Value,
+) -> Result<MaskSpec> {
+    let mut spec = spec.clone();
+    for option in options {
+        let (name, value) = option
+            .split_once('=')
+            .ok_or_else(|| usage(format!("--option {option} has no value"), "write --option K=V"))?;
+        spec.options.insert(name.to_owned(), read(value));
+    }
+    Ok(spec)
+}
+
+/// A plan of one column, so that a line takes the very path that a row's value does.
+fn bind(mask: MaskSpec, data_type: &DataType, library: &Library) -> Result<Masker, Failure> {
+    let rule =
+        MaskRule { columns: Vec::new(), mask, args: None, mask_nulls: false, paths: Vec::new(), when: None };
+    let field = Field { name: "line".to_owned(), data_type: data_type.clone(), identity: false };
+    let plan = Plan {
+        table: TableName::new("standard", "input"),
+        columns: vec![PlanColumn { rule_name: field.name.clone(), field, exposure: Exposure::Never }],
+        fates: vec![Fate::Mask],
+        steps: vec![Step { rule: Arc::new(rule), inputs: vec![Some(0)], outputs: vec![Some(0)], when: None }],
+        filters: Vec::new(),
+    };
+    Masker::bind(0, plan, library).map_err(Failure)
+}
+
+fn mask(masker: &Masker, lines: &[String]) -> Result<String> {
+    let origin = Origin { position: Position::default(), transaction: None, micros: 0 };
+    let changes =
+        (0..lines.len() as u32).map(|image| Change { op: Op::Read, origin, old: None, new: Some(image) });
+    let column = lines.iter().map(|line| Cell::Text(line)).collect();
+    let masked = masker.mask(
+        Batch { relation: masker.input.clone(), changes: changes.collect(), columns: vec![column] },
+        |_| {},
+    )?;
+    Ok((0..lines.len()).flat_map(|line| [masked.columns[0].get(line).text().unwrap_or(NULL), "\n"]).collect())
+}
+
+/// Answers the lines that have arrived before it waits for more, so that it also works at a terminal.
+fn each_line(answer: impl Fn(&[String]) -> Result<String>) -> Result<(), Exit> {
+    let failed = |problem: Diagnostic| Exit::Failed(problem.into());
+    let mut input = BufReader::new(io::stdin().lock());
+    let mut lines = Vec::new();
+    for number in 1u64.. {
+        let unreadable =
+            |why: &str| failed(usage(format!("line {number} {why}"), "give UTF-8 text, a value a line"));
+        let mut line = String::new();
+        let read =
+            input.by_ref().take(LONGEST_LINE).read_line(&mut line).map_err(|_| unreadable("is not UTF-8"))?;
+        if read as u64 == LONGEST_LINE {
+            return Err(unreadable("is longer than 64 MB"));
+        }
+        if read > 0 {
+            let line = if number == 1 { line.trim_start_matches('\u{feff}') } else { &line };
+            lines.push(line.lines().next().unwrap_or_default().to_owned());
+        }
+        if !input.buffer().contains(&b'\n') {
+            print(answer(&std::mem::take(&mut lines)).map_err(failed)?)?;
+        }
+        if read == 0 {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! `${VAR}` and `${file:PATH}` in strings.
+
+use std::env::{self, VarError};
+use std::path::Path;
+
+use super::document::{read_text, unreadable};
+use crate::diagnostic::{Code, Diagnostic, Result};
+
+/// Replaces each reference once: what it stands for is not searched again.
+/// `$${` is a literal `${`, and `${1}` stays as it is, for the replacement of a regular expression.
+pub fn expand(text: &str, folder: &Path) -> Result<String> {
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("${") {
+        let escaped = before.strip_suffix('$');
+        expanded += escaped.unwrap_or(before);
+        rest = after;
+        if escaped.is_some() || after.starts_with(|c: char| c.is_ascii_digit()) {
+            expanded += "${";
+            continue;
+        }
+        let (reference, after) = after.split_once('}').ok_or_else(malformed)?;
+        let value = match reference.strip_prefix("file:") {
+            Some(path) => {
+                let path = folder.join(path);
+                read_text(&path).map_err(|error| unreadable(&path, &error))?
+            }
+            None => variable(reference)?,
+        };
+        // Editors and `echo` end a secret with a newline that is no part of it.
+        expanded += value.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']);
+        rest = after;
+    }
+    Ok(expanded + rest)
+}
+
+fn variable(name: &str) -> Result<String> {
+    if name.is_empty() || !name.chars().all(|c| c == '_' || c.is_ascii_alphanumeric()) {
+        return Err(malformed());
+    }
+    env::var(name).map_err(|error| {
+        let fault = if error == VarError::NotPresent { "is not set" } else { "is not UTF-8" };
+        Diagnostic::error(
+            Code::MissingVariable,
+            format!("the environment variable {name} {fault}"),
+            format!("set {name}, or read the value from a file with ${{file:PATH}}"),
+        )
+    })
+}
+
+fn malformed() -> Diagnostic {
+    Diagnostic::error(
+        Code::BadValue,
+        "this string has a `${` that is neither ${NAME} nor ${file:PATH}",
+        "correct the reference, or write `$${` for a literal `${`",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_file_is_read_once_and_without_its_wrapping() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("secret"), "\u{feff}a${B}\r\n").unwrap();
+        assert_eq!(expand("<${file:secret}>", folder.path()).unwrap(), "<a${B}>");
+    }
+
+    #[test]
+    fn escapes_and_capture_groups_stay_text() {
+        assert_eq!(expand("$${A} ${1} $ {", Path::new("")).unwrap(), "${A} ${1} $ {");
+        for malformed in ["${", "${}", "${a b}", "${a=b}"] {
+            assert_eq!(expand(malformed, Path::new("")).unwrap_err().code, Code::BadValue);
+        }
+    }
+}

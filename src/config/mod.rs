@@ -1,0 +1,151 @@
+//! From TOML files to checked settings.
+
+pub mod document;
+mod expand;
+mod rules;
+pub mod section;
+mod sinks;
+
+use std::cell::RefCell;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+pub use rules::{PluginSettings, Rulebook};
+use section::{Reader, Section};
+pub use sinks::{FileSettings, SinkKind, SinkSettings};
+
+use crate::diagnostic::{Code, Diagnostic, Failure, Place, Result};
+use crate::mask::Keyring;
+use crate::policy::{Selection, TablePattern, Unlisted};
+use crate::postgres::Endpoint;
+
+const LONGEST_IDENTIFIER: usize = 63;
+
+pub struct Config {
+    pub source: SourceSettings,
+    /// An error where the key is missing or short, which only the commands that mask have to mind.
+    pub keyring: Result<Keyring>,
+    pub on_error: OnError,
+    pub state_dir: PathBuf,
+    pub listen: Option<SocketAddr>,
+    pub rulebook: Rulebook,
+    pub sinks: Vec<SinkSettings>,
+}
+
+pub struct SourceSettings {
+    /// An error where the URL is missing or malformed, which only the commands that connect have to mind.
+    pub endpoint: Result<Endpoint>,
+    pub slot: String,
+    pub publication: String,
+    pub selection: Selection,
+    /// Whether tables are copied before their changes are streamed.
+    pub snapshot: bool,
+    pub rescan: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnError {
+    Stop,
+    SuspendTable,
+}
+
+/// What a command cannot do without.
+#[derive(Clone, Copy, Default)]
+pub struct Needs {
+    pub source: bool,
+    pub key: bool,
+    pub sinks: bool,
+}
+
+impl Needs {
+    pub const ALL: Self = Self { source: true, key: true, sinks: true };
+}
+
+impl Config {
+    /// # Errors
+    /// With every problem in the file and those that it includes.
+    pub fn load(path: &Path, needs: Needs) -> Result<Self, Failure> {
+        let problems = RefCell::new(Vec::new());
+        let reader = Reader { folder: path.parent().unwrap_or(Path::new("")), problems: &problems };
+        let root = reader.setting("", document::load(path)?).section();
+        let top = root.place.clone();
+        let config = Self::read(root, reader);
+
+        let mut problems = problems.into_inner();
+        problems.extend(config.source.endpoint.as_ref().err().filter(|_| needs.source).cloned());
+        problems.extend(config.keyring.as_ref().err().filter(|_| needs.key).cloned());
+        if needs.sinks && config.sinks.is_empty() && problems.is_empty() {
+            let remedy = "add [[sinks]] with type = \"file\" and path = \"out\"";
+            problems.push(Diagnostic::error(Code::MissingKey, "the config has no sink", remedy).at(&top));
+        }
+        problems.sort_by_key(|problem| problem.place.as_ref().map(|place| (place.file.clone(), place.line)));
+        Failure::check(problems).map(|_| config)
+    }
+
+    fn read(mut root: Section<'_>, reader: Reader<'_>) -> Self {
+        let mut masking = root.section("masking");
+        let unlisted = [("stop", Unlisted::Stop), ("omit", Unlisted::Omit), ("keep", Unlisted::Keep)];
+        let unlisted = masking.get("unlisted").and_then(|it| it.choice(&unlisted)).unwrap_or(Unlisted::Stop);
+        let on_error = [("stop", OnError::Stop), ("suspend-table", OnError::SuspendTable)];
+        Self {
+            source: SourceSettings::read(root.section("source")),
+            keyring: masking
+                .find("key", "\"${WALMASK_KEY}\"")
+                .and_then(|key| Keyring::new(key.try_text()?).map_err(|problem| problem.at(&key.place))),
+            on_error: masking.get("on_error").and_then(|it| it.choice(&on_error)).unwrap_or(OnError::Stop),
+            state_dir: (root.section("state").get("dir").and_then(|dir| dir.path()))
+                .unwrap_or_else(|| reader.folder.join("state")),
+            listen: root.get("http").and_then(|http| listen_address(http.section())),
+            rulebook: Rulebook::read(&mut root, reader, unlisted),
+            sinks: sinks::read(root.list("sinks")),
+        }
+    }
+}
+
+/// The key of a command that runs without a config.
+pub fn keyring_from_environment() -> Result<Keyring> {
+    Keyring::new(expand::expand("${WALMASK_KEY}", Path::new(""))?)
+}
+
+impl SourceSettings {
+    fn read(mut source: Section<'_>) -> Self {
+        let fits = |name: &str| (1..=LONGEST_IDENTIFIER).contains(&name.len());
+        let is_slot_name = |name: &str| {
+            fits(name) && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+        };
+        let tables = source.get("tables").map(|tables| rules::patterns(tables.list(), TablePattern::parse));
+        let public = || TablePattern::parse("public.*", &Place::default()).into_iter().collect();
+        Self {
+            endpoint: source
+                .find("url", "\"${SOURCE_URL}\"")
+                .and_then(|url| Endpoint::parse(&url.try_text()?).map_err(|problem| problem.at(&url.place))),
+            slot: (source.get("slot"))
+                .and_then(|slot| slot.text_where("up to 63 lower-case letters, digits and `_`", is_slot_name))
+                .unwrap_or_else(|| "walmask".to_owned()),
+            publication: (source.get("publication"))
+                .and_then(|publication| publication.text_where("a name of up to 63 bytes", fits))
+                .unwrap_or_else(|| "walmask".to_owned()),
+            selection: Selection {
+                tables: tables.unwrap_or_else(public),
+                except: rules::patterns(source.list("except"), TablePattern::parse),
+            },
+            snapshot: (source.get("snapshot"))
+                .and_then(|snapshot| snapshot.choice(&[("initial", true), ("never", false)]))
+                .unwrap_or(true),
+            rescan: Duration::from_secs_f64(
+                source.get("rescan_seconds").and_then(|it| it.number(0.1..=86_400.0)).unwrap_or(10.0),
+            ),
+        }
+    }
+}
+
+fn listen_address(mut http: Section<'_>) -> Option<SocketAddr> {
+    let Some(listen) = http.get("listen") else { return Some(SocketAddr::from(([127, 0, 0, 1], 9187))) };
+    listen.parse(|address| {
+        address.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()).ok_or_else(|| {
+            let message = format!("`{address}` is not an address to listen on");
+            Diagnostic::error(Code::BadValue, message, "give a host and a port, such as \"127.0.0.1:9187\"")
+        })
+    })
+}

@@ -1,0 +1,215 @@
+//! Rules, named masks and plugins: the part of a config that `include` can add to.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::document;
+use super::section::{Reader, Section, Setting};
+use crate::diagnostic::{Code, Diagnostic, Place, Result};
+use crate::policy::{
+    ColumnPattern, Condition, JsonPath, MaskRule, MaskSpec, PlacedCondition, Rule, Rules, Selection,
+    TablePattern, Unlisted,
+};
+
+pub struct Rulebook {
+    pub rules: Rules,
+    pub masks: BTreeMap<String, MaskSpec>,
+    pub plugins: BTreeMap<String, PluginSettings>,
+}
+
+#[derive(Clone)]
+pub struct PluginSettings {
+    pub place: Place,
+    pub path: PathBuf,
+    pub memory_bytes: usize,
+    /// For one call, which masks one batch.
+    pub timeout: Duration,
+}
+
+impl Default for Rulebook {
+    fn default() -> Self {
+        Self {
+            rules: Rules { rules: Vec::new(), unlisted: Unlisted::Stop },
+            masks: BTreeMap::new(),
+            plugins: BTreeMap::new(),
+        }
+    }
+}
+
+impl Rulebook {
+    pub(super) fn read(root: &mut Section<'_>, reader: Reader<'_>, unlisted: Unlisted) -> Self {
+        let mut paths: Vec<_> = root
+            .list("include")
+            .iter()
+            .filter_map(|it| it.parse(|glob| included(reader.folder, glob)))
+            .flatten()
+            .collect();
+        paths.sort();
+        paths.dedup();
+        let open = |path| {
+            let reader = Reader { folder: Path::parent(path)?, ..reader };
+            Some(reader.setting("", reader.keep(document::load(path))?).section())
+        };
+        let mut files: Vec<_> = paths.iter().map(PathBuf::as_path).filter_map(open).collect();
+
+        // A rule may use a mask that a later file defines.
+        let mut book = Self::default();
+        book.read_definitions(root);
+        files.iter_mut().for_each(|file| book.read_definitions(file));
+        let rules =
+            root.list("rules").into_iter().chain(files.iter_mut().flat_map(|file| file.list("rules")));
+        book.rules = Rules { rules: rules.map(|rule| book.read_rule(rule.section())).collect(), unlisted };
+        book
+    }
+
+    /// The mask that a `with` stands for: a named one, or else one of walmask's or a plugin's.
+    pub fn mask(&self, with: &str, place: &Place) -> MaskSpec {
+        match self.masks.get(&with.to_lowercase()) {
+            Some(named) => MaskSpec { title: with.to_lowercase(), place: place.clone(), ..named.clone() },
+            None => MaskSpec::new(with, place),
+        }
+    }
+
+    fn read_definitions(&mut self, file: &mut Section<'_>) {
+        for (name, setting) in file.section("masks").named() {
+            let mut section = setting.section();
+            let mask = read_mask(&mut section, MaskSpec::new);
+            define(&mut self.masks, "mask", &name, mask, &section);
+        }
+        for (name, setting) in file.section("plugins").named() {
+            let mut section = setting.section();
+            let plugin = read_plugin(&mut section);
+            define(&mut self.plugins, "plugin", &name, plugin, &section);
+        }
+    }
+
+    fn read_rule(&self, mut rule: Section<'_>) -> Rule {
+        let tables = rule.require("tables", "[\"public.*\"]").map(Setting::list).unwrap_or_default();
+        Rule {
+            place: rule.place.clone(),
+            selection: Selection {
+                tables: patterns(tables, TablePattern::parse),
+                except: patterns(rule.list("except"), TablePattern::parse),
+            },
+            keep: patterns(rule.list("keep"), ColumnPattern::parse),
+            omit: patterns(rule.list("omit"), ColumnPattern::parse),
+            masks: rule
+                .list("mask")
+                .into_iter()
+                .filter_map(|mask| self.read_mask_rule(mask.section()))
+                .collect(),
+            filter: rule.get("where").and_then(|filter| condition(&filter)),
+            optional: rule.get("optional").and_then(|optional| optional.flag()).unwrap_or(false),
+        }
+    }
+
+    fn read_mask_rule(&self, mut entry: Section<'_>) -> Option<Arc<MaskRule>> {
+        let columns = entry.require("columns", "[\"email\"]").map(Setting::list);
+        if columns.as_ref().is_some_and(Vec::is_empty) {
+            let problem = Diagnostic::error(Code::BadValue, "`columns` is empty", "name the columns to mask");
+            entry.report(problem.at(&entry.place));
+        }
+        let columns = patterns(columns.unwrap_or_default(), ColumnPattern::parse);
+        let mask = read_mask(&mut entry, |with, place| self.mask(with, place));
+        let args = entry.get("args").map(|args| patterns(args.list(), argument));
+        let nulls = entry.get("nulls").and_then(|nulls| nulls.choice(&[("keep", false), ("mask", true)]));
+        let paths = patterns(entry.list("paths"), |path, _| {
+            JsonPath::parse(path).map_err(|why| {
+                let message = format!("`{path}` is not a JSON path: {why}");
+                Diagnostic::error(Code::BadPath, message, "write it like $.contacts[*].tel")
+            })
+        });
+        let when = entry.get("when").and_then(|when| condition(&when));
+        Some(Arc::new(MaskRule {
+            columns,
+            mask: mask?,
+            args,
+            mask_nulls: nulls.unwrap_or(false),
+            paths,
+            when,
+        }))
+    }
+}
+
+pub fn patterns<T>(settings: Vec<Setting<'_>>, parse: impl Fn(&str, &Place) -> Result<T>) -> Vec<T> {
+    settings.iter().filter_map(|setting| setting.parse(|text| parse(text, &setting.place))).collect()
+}
+
+fn argument(name: &str, place: &Place) -> Result<Option<ColumnPattern>> {
+    if name.is_empty() {
+        return Ok(None);
+    }
+    let pattern = ColumnPattern::parse(name, place)?;
+    if !pattern.is_literal() {
+        let message = format!("`{name}` in `args` is a pattern");
+        return Err(Diagnostic::error(Code::BadPattern, message, "name one column"));
+    }
+    Ok(Some(pattern))
+}
+
+fn condition(setting: &Setting<'_>) -> Option<Arc<PlacedCondition>> {
+    let condition = setting.parse(|source| {
+        Condition::parse(source).map_err(|why| {
+            let remedy = "write it in CEL, such as region == 'EU' && age >= 18";
+            Diagnostic::error(Code::BadCondition, format!("this condition is not valid: {why}"), remedy)
+        })
+    })?;
+    Some(Arc::new(PlacedCondition { condition, place: setting.place.clone() }))
+}
+
+fn read_mask(section: &mut Section<'_>, find: impl Fn(&str, &Place) -> MaskSpec) -> Option<MaskSpec> {
+    let with = section.require("with", "\"redact\"").and_then(|with| with.text());
+    let label = section.get("label").and_then(|label| label.text());
+    let options = section.section("options").named().into_iter().map(|(name, value)| (name, value.json()));
+    let mut mask = find(&with?, &section.place);
+    mask.options.extend(options);
+    mask.label = label.unwrap_or(mask.label);
+    Some(mask)
+}
+
+fn read_plugin(section: &mut Section<'_>) -> Option<PluginSettings> {
+    let memory_mb = section.get("memory_mb").and_then(|it| it.number(1.0..=4095.0)).unwrap_or(256.0);
+    let timeout_ms = section.get("timeout_ms").and_then(|it| it.number(1.0..=30_000.0)).unwrap_or(10_000.0);
+    Some(PluginSettings {
+        place: section.place.clone(),
+        path: section.require("path", "\"plugin.wasm\"")?.path()?,
+        memory_bytes: (memory_mb as usize) << 20,
+        timeout: Duration::from_millis(timeout_ms as u64),
+    })
+}
+
+fn define<T>(
+    defined: &mut BTreeMap<String, T>,
+    kind: &str,
+    name: &str,
+    item: Option<T>,
+    section: &Section<'_>,
+) {
+    let fault = if name.contains('.') {
+        "has a dot in its name"
+    } else if item.and_then(|item| defined.insert(name.to_lowercase(), item)).is_some() {
+        "is defined twice"
+    } else {
+        return;
+    };
+    let message = format!("the {kind} `{name}` {fault}");
+    section.report(Diagnostic::error(Code::BadValue, message, "give it another name").at(&section.place));
+}
+
+/// The files that an `include` names. Finding none is an error, since rules that silently went missing could
+/// leave a column to a broader `keep`.
+fn included(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>> {
+    let problem = |why: String| {
+        let message = format!("cannot include `{pattern}`: {why}");
+        Diagnostic::error(Code::ConfigUnreadable, message, "correct the pattern, or remove it")
+    };
+    let rooted = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
+    let options =
+        glob::MatchOptions { case_sensitive: false, require_literal_leading_dot: true, ..<_>::default() };
+    let paths =
+        glob::glob_with(&rooted.to_string_lossy(), options).map_err(|error| problem(error.msg.into()))?;
+    let paths = paths.collect::<Result<Vec<_>, _>>().map_err(|error| problem(error.to_string()))?;
+    if paths.is_empty() { Err(problem("no file matches".to_owned())) } else { Ok(paths) }
+}

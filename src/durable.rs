@@ -1,0 +1,84 @@
+//! Small files that survive a crash whole, and the locks that keep them to one process.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// A JSON file with a `format_version` beside its content.
+pub trait Stored: Serialize + DeserializeOwned {
+    const FORMAT_VERSION: u32;
+}
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    format_version: u32,
+    #[serde(flatten)]
+    content: &'a T,
+}
+
+/// Gives `None` if there is no such file.
+pub fn load<T: Stored>(path: &Path) -> io::Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Header {
+        format_version: u32,
+    }
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        read => read?,
+    };
+    let invalid = |why: String| io::Error::new(io::ErrorKind::InvalidData, why);
+    let damaged = |error: serde_json::Error| invalid(format!("it is damaged at line {}", error.line()));
+    let version = serde_json::from_slice::<Header>(&bytes).map_err(damaged)?.format_version;
+    if version != T::FORMAT_VERSION {
+        return Err(invalid(format!("it has format version {version}, which only a newer walmask reads")));
+    }
+    serde_json::from_slice(&bytes).map(Some).map_err(damaged)
+}
+
+/// Replaces the file in one step, readable by its owner only.
+pub fn save<T: Stored>(path: &Path, content: &T) -> io::Result<()> {
+    let mut bytes = serde_json::to_vec_pretty(&Versioned { format_version: T::FORMAT_VERSION, content })?;
+    bytes.push(b'\n');
+    let temporary = path.with_extension("new");
+    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
+    file.write_all(&bytes)?;
+    file.sync_data()?;
+    fs::rename(&temporary, path)?;
+    sync_parent(path)
+}
+
+/// Makes a file's name durable.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    File::open(parent.unwrap_or(Path::new(".")))?.sync_all()
+}
+
+/// Creates a folder and its missing parents, durably. `mode` applies to the folder itself.
+pub fn create_folder(path: &Path, mode: u32) -> io::Result<()> {
+    use std::os::unix::fs::DirBuilderExt;
+    if path.as_os_str().is_empty() || path.is_dir() {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), |parent| create_folder(parent, 0o777))?;
+    fs::DirBuilder::new().recursive(true).mode(mode).create(path)?;
+    sync_parent(path)
+}
+
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Holds the lock until the file is closed or the process dies. Gives `None` if another holds it.
+pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    let file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}

@@ -1,0 +1,127 @@
+//! The `json` format: an event a line.
+
+use std::io::Write;
+
+use super::json_value::{ValueWriter, write_string};
+use crate::event::{Cell, Change, Column, Image, Op, Origin, Relation};
+use crate::mask::Masked;
+
+/// Writes the events of one relation.
+pub struct Encoder {
+    /// Each field's `"name":`, and how its values are written.
+    fields: Vec<(Vec<u8>, ValueWriter)>,
+    table_oid: u32,
+    /// `source` up to the position.
+    source_start: Vec<u8>,
+    /// What all events of a transaction share, for the last one seen.
+    shared: Option<Shared>,
+}
+
+struct Shared {
+    origin: Origin,
+    id_start: Vec<u8>,
+    source: Vec<u8>,
+}
+
+impl Encoder {
+    pub fn new(database: &str, relation: &Relation) -> Self {
+        let keyed = |start: &[u8], text: &str, end: &[u8]| {
+            let mut out = start.to_vec();
+            write_string(text, &mut out);
+            out.extend_from_slice(end);
+            out
+        };
+        let source_start = [
+            keyed(b",\"source\":{\"db\":", database, b""),
+            keyed(b",\"schema\":", &relation.name.schema, b""),
+            keyed(b",\"table\":", &relation.name.name, b",\"lsn\":"),
+        ];
+        let fields =
+            relation.fields.iter().map(|it| (keyed(b"", &it.name, b":"), ValueWriter::new(&it.data_type)));
+        Self {
+            fields: fields.collect(),
+            table_oid: relation.oid,
+            source_start: source_start.concat(),
+            shared: None,
+        }
+    }
+
+    pub fn encode(&mut self, batch: &Masked, change: &Change, out: &mut Vec<u8>) {
+        self.write_event(&batch.columns, change, out);
+    }
+
+    /// The `t` with which a fresh copy voids all that came before it.
+    pub fn encode_reset(&mut self, origin: Origin, out: &mut Vec<u8>) {
+        self.write_event(&[], &Change { op: Op::Truncate, origin, old: None, new: None }, out);
+    }
+
+    fn write_event(&mut self, columns: &[Column], change: &Change, out: &mut Vec<u8>) {
+        let origin = change.origin;
+        let same_transaction = |it: &Shared| {
+            (it.origin.position.lsn, it.origin.transaction) == (origin.position.lsn, origin.transaction)
+        };
+        let shared = self.shared.take().filter(same_transaction).unwrap_or_else(|| self.share(origin));
+        out.extend_from_slice(&shared.id_start);
+        out.extend_from_slice(itoa::Buffer::new().format(origin.position.ordinal).as_bytes());
+        out.extend_from_slice(b"\",\"op\":\"");
+        out.extend_from_slice(change.op.letter().as_bytes());
+        out.extend_from_slice(b"\",\"before\":");
+        self.write_row(columns, change.old, out);
+        out.extend_from_slice(b",\"after\":");
+        let unsent = self.write_row(columns, change.new, out);
+        out.extend_from_slice(b",\"unchanged\":[");
+        if let Some(image) = change.new.filter(|_| unsent) {
+            for ((key, _), _) in
+                self.fields.iter().zip(columns).filter(|(_, it)| it.get(image as usize).is_absent())
+            {
+                out.extend_from_slice(&key[..key.len() - 1]);
+                out.push(b',');
+            }
+            out.pop();
+        }
+        out.push(b']');
+        out.extend_from_slice(&shared.source);
+        self.shared = Some(shared);
+    }
+
+    fn share(&self, origin: Origin) -> Shared {
+        let lsn = origin.position.lsn.0;
+        let mut id_start = Vec::new();
+        let mut source = self.source_start.clone();
+        let millis = origin.micros.div_euclid(1000);
+        let _ = match origin.transaction {
+            Some(transaction) => write!(id_start, "{{\"id\":\"{lsn:016X}-")
+                .and_then(|()| writeln!(source, "{lsn},\"txId\":{transaction},\"ts_ms\":{millis}}}}}")),
+            // Every table of a snapshot numbers its rows from 1.
+            None => write!(id_start, "{{\"id\":\"{lsn:016X}-r{}-", self.table_oid)
+                .and_then(|()| writeln!(source, "{lsn},\"txId\":null,\"ts_ms\":{millis}}}}}")),
+        };
+        Shared { origin, id_start, source }
+    }
+
+    /// Tells whether a value was absent.
+    fn write_row(&self, columns: &[Column], image: Option<Image>, out: &mut Vec<u8>) -> bool {
+        let Some(image) = image else {
+            out.extend_from_slice(b"null");
+            return false;
+        };
+        let mut unsent = false;
+        let mut separator = b'{';
+        for ((key, writer), column) in self.fields.iter().zip(columns) {
+            let cell = column.get(image as usize);
+            if cell.is_absent() {
+                unsent = true;
+                continue;
+            }
+            out.push(separator);
+            separator = b',';
+            out.extend_from_slice(key);
+            match cell {
+                Cell::Text(text) => writer.write(text, out),
+                _ => out.extend_from_slice(b"null"),
+            }
+        }
+        out.extend_from_slice(if separator == b'{' { b"{}" } else { b"}" });
+        unsent
+    }
+}

@@ -1,0 +1,30 @@
+//! Runs plans. Raw values end here.
+
+mod binding;
+mod fingerprint;
+mod keyring;
+mod library;
+mod masker;
+mod nested;
+mod rows;
+mod step;
+mod wasm;
+
+use std::ops::Deref;
+
+pub use keyring::Keyring;
+pub use library::Library;
+pub use masker::{Masker, Outcome, StepCost};
+
+use crate::event::Batch;
+
+/// Rows that have been through their table's plan. Only this module can make one.
+pub struct Masked(Batch);
+
+impl Deref for Masked {
+    type Target = Batch;
+
+    fn deref(&self) -> &Batch {
+        &self.0
+    }
+}

@@ -1,0 +1,62 @@
+//! The sandbox. A guest gets no files, network, clock or environment, and never the key.
+
+mod imports;
+mod instance;
+mod plugin;
+mod results;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, thread};
+
+pub use plugin::Plugin;
+use wasmtime::{Cache, CacheConfig, Config, Engine};
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+
+/// The resolution of a plugin's time limit.
+const TICK: Duration = Duration::from_millis(20);
+
+mod wit {
+    wasmtime::component::bindgen!({ path: "wit", world: "plugin", imports: { default: trappable } });
+}
+
+pub struct Runtime {
+    engine: Engine,
+}
+
+impl Runtime {
+    pub fn start(state_dir: &Path) -> Result<Self> {
+        let failed = |why: String| {
+            let message = format!("cannot start the WebAssembly runtime: {why}");
+            Diagnostic::error(Code::PluginInvalid, message, "use the built-in masks on this machine")
+        };
+        let mut config = Config::new();
+        config.epoch_interruption(true).wasm_backtrace_max_frames(None).cache(compile_cache(state_dir));
+        let engine = Engine::new(&config).map_err(|error| failed(error.to_string()))?;
+
+        let watched = engine.weak();
+        let tick = move || {
+            while watched.upgrade().map(|engine| engine.increment_epoch()).is_some() {
+                thread::sleep(TICK);
+            }
+        };
+        thread::Builder::new()
+            .name("epoch".to_owned())
+            .spawn(tick)
+            .map_err(|error| failed(error.to_string()))?;
+        Ok(Self { engine })
+    }
+}
+
+/// Without a usable folder, plugins are compiled at each start.
+fn compile_cache(state_dir: &Path) -> Option<Cache> {
+    let absolute = |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let user = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
+    let folders = user.map(|folder| folder.join("walmask")).into_iter().chain(state_dir.canonicalize());
+    folders.into_iter().find_map(|folder| {
+        let mut config = CacheConfig::new();
+        config.with_directory(folder.join("compiled"));
+        Cache::new(config).ok()
+    })
+}

@@ -1,0 +1,132 @@
+use std::fs::File;
+use std::io::Read;
+use std::sync::{Mutex, PoisonError};
+
+use walmask_sdk::{Column, ColumnView, Declarations, Output};
+use wasmtime::component::Component;
+
+use super::instance::{self, Host, Instance};
+use super::{Runtime, results, wit};
+use crate::config::PluginSettings;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::mask::binding::{Binding, Fault, Request};
+
+const MAX_PLUGIN_BYTES: u64 = 256 << 20;
+const LONGEST_REFUSAL: usize = 500;
+const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
+
+pub struct Plugin {
+    pub masks: Vec<ListedMask>,
+    settings: PluginSettings,
+    linked: wit::PluginPre<Host>,
+    /// Never sees a row, so what it says can be shown and stored.
+    advisor: Mutex<Option<Instance>>,
+    worker: Mutex<Option<Instance>>,
+}
+
+pub struct ListedMask {
+    pub name: String,
+    pub outputs: usize,
+}
+
+impl Plugin {
+    pub fn load(runtime: &Runtime, name: &str, settings: &PluginSettings) -> Result<Self> {
+        let path = &settings.path;
+        let invalid = |why: String, remedy: &str| {
+            Diagnostic::error(
+                Code::PluginInvalid,
+                format!("plugin `{name}` at {} {why}", path.display()),
+                remedy,
+            )
+        };
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_PLUGIN_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| Diagnostic::io(Code::PluginInvalid, "read the plugin", path, &error))?;
+        let rebuild = "point `path` at a component built on walmask's SDK";
+        if bytes.len() as u64 > MAX_PLUGIN_BYTES {
+            return Err(invalid("is larger than 256 MB".to_owned(), rebuild));
+        }
+        if bytes.starts_with(CORE_MODULE_HEADER) {
+            let why = "is a core WebAssembly module, not a component".to_owned();
+            return Err(invalid(why, "wrap it with `wasm-tools component new`"));
+        }
+        let component = Component::from_binary(&runtime.engine, &bytes)
+            .map_err(|_| invalid("is not a WebAssembly component, or is damaged".to_owned(), rebuild))?;
+        let linked = instance::link(&runtime.engine, &component).map_err(|error| {
+            let remedy =
+                "build it for the world in wit/plugin.wit, with no other imports: the sandbox has no WASI";
+            invalid(format!("does not fit walmask:plugin@1: {error}"), remedy)
+        })?;
+
+        let mut plugin = Self {
+            masks: Vec::new(),
+            settings: settings.clone(),
+            linked,
+            advisor: <_>::default(),
+            worker: <_>::default(),
+        };
+        let listed = plugin.with(&plugin.advisor, Instance::list_masks).map_err(|Fault(why)| {
+            invalid(format!("did not start: {why}"), "fix the plugin, or raise its limits")
+        })?;
+        plugin.masks =
+            listed.into_iter().map(|it| ListedMask { name: it.name, outputs: it.outputs as usize }).collect();
+        Ok(plugin)
+    }
+
+    /// `name` is in lower case.
+    pub fn mask(&self, name: &str) -> Option<&ListedMask> {
+        self.masks.iter().find(|mask| mask.name.to_lowercase() == name)
+    }
+
+    fn spelling<'a>(&'a self, request: &'a Request) -> &'a str {
+        self.mask(&request.mask).map_or(&request.mask, |mask| &mask.name)
+    }
+
+    pub fn declarations(&self, request: &Request) -> Result<Declarations, String> {
+        let declared = self
+            .with(&self.advisor, |instance| instance.bind(self.spelling(request), request))
+            .map_err(|Fault(why)| why)?
+            .map_err(|refusal| refusal.chars().take(LONGEST_REFUSAL).collect::<String>())?
+            .declarations;
+        let outputs = declared.outputs.iter().map(|it| Output {
+            text: it.text,
+            longest: it.longest,
+            nullable: it.nullable,
+        });
+        Ok(Declarations {
+            outputs: outputs.collect(),
+            version: declared.version,
+            deterministic: declared.deterministic,
+            collision_free: declared.collision_free,
+        })
+    }
+
+    pub fn apply(
+        &self,
+        binding: &Binding,
+        rows: usize,
+        inputs: &[ColumnView<'_>],
+    ) -> Result<Vec<Column>, Fault> {
+        self.with(&self.worker, |instance| {
+            results::check(
+                binding,
+                rows,
+                instance.apply(self.spelling(&binding.request), binding, rows, inputs)?,
+            )
+        })
+    }
+
+    /// An instance that failed is thrown away, since its memory may be in any state.
+    fn with<T>(
+        &self,
+        slot: &Mutex<Option<Instance>>,
+        call: impl FnOnce(&mut Instance) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut instance = slot.take().map_or_else(|| Instance::new(&self.linked, &self.settings), Ok)?;
+        let result = call(&mut instance)?;
+        *slot = Some(instance);
+        Ok(result)
+    }
+}

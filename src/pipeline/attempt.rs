@@ -1,0 +1,74 @@
+//! One connection's life: start, copy, stream, drain.
+
+use super::monitor::Confirmer;
+use super::routes::Routes;
+use super::stages::Stages;
+use super::start::Started;
+use super::stream::Decoder;
+use super::watcher::Watcher;
+use super::{Halt, Pipeline, Source};
+use crate::diagnostic::Code;
+
+impl Pipeline<'_> {
+    /// Returns `Ok` only once `--until-caught-up` is satisfied.
+    pub(super) async fn attempt(&self) -> Result<(), Halt> {
+        let source = self.unless_stopped(self.connect()).await?;
+        let Started { connection, exported, anchor, survey, history, maskers, sinks, mut ledgers } =
+            self.start(&source).await?;
+        let stages = Stages::start(self.config, sinks, &ledgers, &self.metrics)?;
+        let confirmer = Confirmer::new(&self.state, anchor, stages.progress());
+        let mut watcher = Watcher { pipeline: self, source: &source, survey, history };
+        self.started.set(true);
+        self.report_ready()?;
+
+        let mut streaming = None;
+        let deliver = async {
+            self.copy_tables(&mut watcher, &maskers, &mut ledgers, exported, &stages).await?;
+            let (settings, from) = (&self.config.source, ledgers.lowest());
+            let opened = self.unless_stopped(async {
+                Ok(connection.stream(&settings.slot, &settings.publication, from).await?)
+            });
+            let (stream, feedback) = streaming.insert(opened.await?);
+            tracing::info!("streaming from {from}");
+            let decoder = Decoder::new(Routes::new(&mut watcher, &ledgers), &stages, from, self.goal.get());
+            self.unless_stopped(async {
+                tokio::select! {
+                    result = decoder.run(stream, settings.rescan) => result,
+                    error = confirmer.keep_confirming(feedback) => Err(error.into()),
+                }
+            })
+            .await
+        };
+        let delivered = tokio::select! {
+            result = deliver => result,
+            halt = self.monitor(&source) => Err(halt),
+            // The stage's own error is collected below.
+            () = stages.broken() => Err(Halt::Restart),
+        };
+
+        if let Err(Halt::Failed(failure)) = &delivered {
+            // Draining waits for a stalled sink, and the walsender must not wait with it.
+            self.report_blocked(failure.errors().cloned().collect());
+            streaming.take_if(|_| failure.errors().any(|error| error.code == Code::Stalled));
+        }
+        let progress = stages.progress();
+        let drained = stages.finish().await;
+        progress.add_to(&mut self.receipt.borrow_mut());
+        let confirmed = confirmer.save().await;
+        if let (Some((stream, mut feedback)), Ok(confirmed)) = (streaming, &confirmed) {
+            let _ = feedback.confirm(*confirmed).await;
+            stream.close(feedback).await;
+        }
+        drained?;
+        confirmed?;
+        delivered.inspect(|()| watcher.report_stale(None))
+    }
+
+    async fn connect(&self) -> Result<Source<'_>, Halt> {
+        let source = Source::connect(self.config).await?;
+        if self.options.until_caught_up && self.goal.get().is_none() {
+            self.goal.set(Some(source.sql.reachable_wal_end().await?));
+        }
+        Ok(source)
+    }
+}

@@ -1,0 +1,92 @@
+//! Whether the slot still continues where the state left off.
+
+use crate::config::SourceSettings;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::Lsn;
+use crate::postgres::Server;
+use crate::source::connection::{Connection, System};
+use crate::source::publication::Publication;
+use crate::source::replication::older_than_publication;
+use crate::source::slot::{Slot, gap};
+use crate::state::Anchor;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SlotPlan {
+    Resume(Lsn),
+    /// Take over a slot that the state does not know, from its confirmed position.
+    Adopt(Lsn),
+    /// Start a new slot, in place of any of that name.
+    Create,
+}
+
+pub struct Continuity<'a> {
+    pub source: &'a SourceSettings,
+    pub server: &'a Server,
+    pub system: &'a System,
+    pub slot: Option<&'a Slot>,
+    pub publication: Option<&'a Publication>,
+    /// The furthest place that any sink has reached.
+    pub delivered: Lsn,
+}
+
+/// Dropping or reading another slot than the state's would leave that one behind, holding WAL.
+pub fn check_same_slot(anchor: &Anchor, source: &SourceSettings) -> Result<()> {
+    if anchor.slot == source.slot {
+        return Ok(());
+    }
+    let message = format!("the state belongs to slot {}, not to {}", anchor.slot, source.slot);
+    let remedy =
+        format!("set slot = \"{}\" and run `walmask teardown`, or use another [state] dir", anchor.slot);
+    Err(Diagnostic::error(Code::StateUnusable, message, remedy))
+}
+
+impl Continuity<'_> {
+    pub async fn plan(&self, anchor: Option<&Anchor>, connection: &mut Connection) -> Result<SlotPlan> {
+        let Some(anchor) = anchor else { return self.plan_first() };
+        check_same_slot(anchor, self.source)?;
+        let Some(confirmed) = anchor.confirmed else { return Ok(SlotPlan::Create) };
+        let delivered = self.delivered.max(confirmed);
+        if anchor.system_id != self.system.id || anchor.database != self.server.database {
+            return Err(gap("this is another server or database than the one that the state was made with"));
+        }
+        let history_ends = match anchor.timeline {
+            same if same == self.system.timeline => Some(self.system.wal_end),
+            earlier => connection.fork_point(self.system, earlier).await?,
+        };
+        if history_ends.is_none_or(|end| end < delivered) {
+            return Err(gap("the server was restored or promoted from before changes that were delivered"));
+        }
+        let name = &self.source.slot;
+        match self.slot {
+            None => Err(gap(&format!("slot {name} no longer exists"))),
+            Some(slot) if slot.invalidated => {
+                Err(gap(&format!("slot {name} was invalidated, and its WAL is gone")))
+            }
+            Some(slot) if slot.confirmed.is_none_or(|lsn| lsn > confirmed) => Err(gap(&format!(
+                "slot {name} is past {confirmed}, so it was recreated or read by someone else"
+            ))),
+            _ if self.publication.is_none_or(|publication| publication.oid != anchor.publication) => {
+                Err(gap("the slot is older than the publication, which was dropped or replaced"))
+            }
+            _ => Ok(SlotPlan::Resume(confirmed)),
+        }
+    }
+
+    fn plan_first(&self) -> Result<SlotPlan> {
+        let name = &self.source.slot;
+        let Some(slot) = self.slot else { return Ok(SlotPlan::Create) };
+        match slot.confirmed.filter(|_| !slot.invalidated) {
+            _ if self.source.snapshot => Err(Diagnostic::error(
+                Code::SlotUnknown,
+                format!("slot {name} exists, but the state does not know it"),
+                "restore the state, set another `slot`, adopt it with snapshot = \"never\", or drop it with `walmask teardown`",
+            )),
+            None => {
+                let message = format!("slot {name} was invalidated, and its WAL is gone");
+                Err(Diagnostic::error(Code::SlotUnusable, message, "drop it with `walmask teardown`"))
+            }
+            Some(_) if self.publication.is_none() => Err(older_than_publication()),
+            Some(confirmed) => Ok(SlotPlan::Adopt(confirmed)),
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Copies the tables that a sink lacks, all under one snapshot.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::ledgers::Ledgers;
+use super::stages::{Item, Stages};
+use super::watcher::Watcher;
+use super::{Halt, Pipeline};
+use crate::event::{Oid, Table};
+use crate::mask::Masker;
+use crate::postgres::Sql;
+use crate::source::slot::Exported;
+use crate::source::snapshot::Snapshot;
+
+struct Job<'a> {
+    table: &'a Table,
+    masker: &'a Arc<Masker>,
+    row_filter: Option<&'a str>,
+    /// For each sink, the number of the copy that it lacks.
+    copies: Vec<Option<u64>>,
+}
+
+impl Pipeline<'_> {
+    /// `exported` is the snapshot of a slot that is new. Otherwise a temporary slot provides one.
+    pub(super) async fn copy_tables(
+        &self,
+        watcher: &mut Watcher<'_>,
+        maskers: &HashMap<Oid, Arc<Masker>>,
+        ledgers: &mut Ledgers,
+        exported: Option<Exported>,
+        stages: &Stages,
+    ) -> Result<(), Halt> {
+        let Watcher { source, survey, history, .. } = watcher;
+        let mut jobs = Vec::new();
+        for record in &mut history.tables {
+            let copies = ledgers.missing_copies(self.config, record);
+            let (Some(table), Some(masker)) = (survey.table(record.oid), maskers.get(&record.oid)) else {
+                continue;
+            };
+            let member =
+                survey.publication.as_ref().and_then(|publication| publication.members.get(&record.oid));
+            record.stale.take_if(|_| copies.iter().all(Option::is_some));
+            if copies.iter().any(Option::is_some) {
+                jobs.push(Job {
+                    table,
+                    masker,
+                    row_filter: member.and_then(|it| it.row_filter.as_deref()),
+                    copies,
+                });
+            }
+        }
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        self.save_history(history)?;
+
+        let mut temporary = None;
+        let exported = match exported {
+            Some(exported) => exported,
+            None => self.create_slot(source, temporary.insert(source.replication().await?), None).await?,
+        };
+        self.report_ready()?;
+        // Catching up to the snapshot leaves the copied tables and the others at one moment.
+        self.goal.set(self.goal.get().map(|goal| goal.max(exported.lsn)));
+        self.unless_stopped(async {
+            let tables: Vec<_> = jobs.iter().map(|job| job.table).collect();
+            let sql = Sql::connect_to(source.endpoint, &source.sql.address).await?;
+            let snapshot = Snapshot::begin(sql, Some(&exported.name), exported.lsn, &tables).await?;
+            drop(temporary);
+            snapshot.confirm_unchanged(&source.sql, &tables).await?;
+            for job in jobs {
+                ledgers.note_copy(&job.table.name.to_string(), &job.copies, exported.lsn);
+                copy(job, &snapshot, stages).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+async fn copy(job: Job<'_>, snapshot: &Snapshot, stages: &Stages) -> Result<(), Halt> {
+    let Job { table, masker, row_filter, copies } = job;
+    tracing::info!("copying {}", table.name);
+    stages.send(Item::Reset { relation: masker.output.clone(), origin: snapshot.origin, copies }).await?;
+    let mut reader = snapshot.read(table, &masker.input, row_filter, None).await?;
+    let mut rows = 0;
+    while let Some(batch) = reader.next_batch().await? {
+        rows += batch.changes.len();
+        stages.send(Item::Rows { batches: vec![(masker.clone(), batch)], through: None }).await?;
+    }
+    tracing::info!("copied {rows} rows of {}", table.name);
+    stages.send(Item::Copied { table: table.name.to_string(), at: snapshot.origin.position.lsn }).await
+}

@@ -1,0 +1,159 @@
+//! Preflight: everything that is looked at before anything is changed. `check` and `run` share it.
+
+use super::continuity::{Continuity, SlotPlan};
+use super::ledgers;
+use crate::config::Config;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::mask::Library;
+use crate::policy::{History, Standing};
+use crate::postgres::{Endpoint, Server, Sql};
+use crate::preflight::{self, Inputs, Review};
+use crate::sink::{self, Feed};
+use crate::source::Survey;
+use crate::source::connection::{Connection, System};
+use crate::source::slot::Slot;
+use crate::state::{Anchor, Resync, StateDir};
+
+/// The source, connected.
+pub struct Source<'a> {
+    pub config: &'a Config,
+    pub endpoint: &'a Endpoint,
+    pub sql: Sql,
+    pub server: Server,
+}
+
+pub struct Inspection {
+    pub survey: Survey,
+    /// Its problems are all that were found, also those of the server, the slot and the sinks.
+    pub review: Review,
+    pub(super) anchor: Option<Anchor>,
+    pub(super) resyncs: Vec<Resync>,
+    /// `None` only where a problem is an error.
+    pub(super) replication: Option<(Connection, System, SlotPlan)>,
+}
+
+impl<'a> Source<'a> {
+    pub async fn connect(config: &'a Config) -> Result<Self> {
+        let endpoint = config.source.endpoint.as_ref().map_err(Clone::clone)?;
+        let sql = Sql::connect(endpoint).await?;
+        let server = Server::read(&sql).await?;
+        Ok(Self { config, endpoint, sql, server })
+    }
+
+    pub(super) async fn replication(&self) -> Result<Connection> {
+        Connection::open(self.endpoint, &self.sql.address, &self.server).await
+    }
+
+    pub(super) fn feed(&self) -> Feed<'_> {
+        Feed {
+            database: &self.server.database,
+            slot: &self.config.source.slot,
+            state_dir: &self.config.state_dir,
+        }
+    }
+
+    /// `starting` and `accept_change` are those of [`Inputs`].
+    pub async fn inspect(
+        &self,
+        library: &Library,
+        starting: bool,
+        accept_change: bool,
+    ) -> Result<Inspection> {
+        let (config, server) = (self.config, &self.server);
+        let state = StateDir::new(&config.state_dir);
+        let resyncs = Resync::pending(&state)?;
+        let (anchor, mut accepted) = state.load_pipeline()?;
+        let mut problems = preflight::server_problems(server);
+        let mut opened = None;
+        if problems.is_empty() {
+            let mut connection = self.replication().await?;
+            let system = connection.identify().await?;
+            if anchor.as_ref().is_some_and(|it| it.system_id != system.id || it.database != server.database) {
+                accepted.iter_mut().for_each(forget_oids);
+            }
+            opened = Some((connection, system));
+        }
+
+        let survey =
+            Survey::take(&self.sql, server, &config.source, accepted.as_ref().unwrap_or(&History::default()))
+                .await?;
+        let accepted = accepted.as_ref();
+        let inputs = Inputs {
+            config,
+            library,
+            server,
+            survey: &survey,
+            accepted,
+            resyncs: &resyncs,
+            accept_change,
+            starting,
+        };
+        let mut review = preflight::review(inputs);
+        problems.extend(preflight::publication_problems(inputs, &review));
+
+        let mut replication = None;
+        if let Some((mut connection, system)) = opened {
+            match self.plan_slot(inputs, &review, anchor.as_ref(), &system, &mut connection).await {
+                Ok(plan) => replication = Some((connection, system, plan)),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        problems.extend(config.sinks.iter().filter_map(|sink| sink::check(sink, self.feed()).err()));
+        problems.append(&mut review.problems);
+        problems.dedup();
+        review.problems = problems;
+        Ok(Inspection { survey, review, anchor, resyncs, replication })
+    }
+
+    async fn plan_slot(
+        &self,
+        inputs: Inputs<'_>,
+        review: &Review,
+        anchor: Option<&Anchor>,
+        system: &System,
+        connection: &mut Connection,
+    ) -> Result<SlotPlan> {
+        let (config, source) = (self.config, &self.config.source);
+        let slot = Slot::read(&self.sql, &source.slot).await?;
+        slot.as_ref().map_or(Ok(()), |slot| slot.check_fits(&source.slot))?;
+        // A ledger that cannot be read is reported with its sink.
+        let ledgers =
+            config.sinks.iter().filter_map(|it| Some((it, sink::read_ledger(it, &config.state_dir).ok()?)));
+        let ledgers: Vec<_> =
+            ledgers.filter(|(_, ledger)| anchor.is_some_and(|it| it.epoch == ledger.epoch)).collect();
+        let continuity = Continuity {
+            source,
+            server: &self.server,
+            system,
+            slot: slot.as_ref(),
+            publication: inputs.survey.publication.as_ref(),
+            delivered: ledgers.iter().map(|(_, ledger)| ledger.position.lsn).max().unwrap_or_default(),
+        };
+        let starts_over =
+            inputs.resyncs.iter().any(|resync| resync.tables.is_none() && resync.sink.is_none());
+        let plan = match continuity.plan(anchor, connection).await {
+            Err(problem) if problem.code == Code::Gap && starts_over => SlotPlan::Create,
+            plan => plan?,
+        };
+        match plan {
+            SlotPlan::Create if slot.is_none() && self.server.free_slots <= 0 => {
+                let remedy = "drop an unused slot, or raise max_replication_slots";
+                return Err(Diagnostic::error(Code::NoFreeSlot, "all replication slots are taken", remedy));
+            }
+            SlotPlan::Resume(confirmed) => {
+                ledgers.iter().try_for_each(|(sink, ledger)| {
+                    ledgers::check_current(ledger, sink, &review.history, confirmed)
+                })?;
+            }
+            _ => {}
+        }
+        Ok(plan)
+    }
+}
+
+/// Another database's OIDs mean nothing here. Its tables are matched by name, as if each had been replaced.
+fn forget_oids(history: &mut History) {
+    for record in &mut history.tables {
+        (record.oid, record.standing) = (0, Standing::Unused);
+    }
+}

@@ -1,0 +1,260 @@
+//! Wires source, masks and sinks together, and starts again after a transient fault.
+//!
+//! One thread reads and decodes, one masks, and each sink has its own. Bounded queues join them.
+
+mod attempt;
+mod continuity;
+mod copy;
+mod driver;
+mod inspect;
+mod ledgers;
+mod monitor;
+mod routes;
+mod stages;
+mod start;
+mod stream;
+mod teardown;
+mod watcher;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use inspect::{Inspection, Source};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::config::{Config, OnError};
+use crate::diagnostic::{Code, Diagnostic, Failure, Result, Severity};
+use crate::event::Lsn;
+use crate::mask::Library;
+use crate::observe::{self, Health, Metrics};
+use crate::policy::{History, Standing};
+use crate::preflight::suspended_warning;
+use crate::state::{Blocked, Receipt, StateDir};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+/// How long `--until-caught-up` tries a server that it has never reached.
+const PATIENCE_AT_START: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub until_caught_up: bool,
+    pub accept_change: bool,
+}
+
+pub struct Outcome {
+    /// `None` if the run was refused before any row could move.
+    pub receipt: Option<Receipt>,
+    pub result: Result<(), Failure>,
+}
+
+/// Why an attempt ended before it had caught up.
+enum Halt {
+    /// A signal asked for it.
+    Stop,
+    /// Tables must be copied, and copies happen only at the start.
+    Restart,
+    Failed(Failure),
+}
+
+impl<T: Into<Failure>> From<T> for Halt {
+    fn from(failure: T) -> Self {
+        Self::Failed(failure.into())
+    }
+}
+
+/// What lasts from one attempt to the next.
+struct Pipeline<'a> {
+    config: &'a Config,
+    options: Options,
+    library: Library,
+    state: StateDir,
+    metrics: Arc<Metrics>,
+    health: Arc<Health>,
+    stop: watch::Receiver<bool>,
+    /// Whether an attempt has passed preflight and has its slot.
+    started: Cell<bool>,
+    /// With `--until-caught-up`, the end of the WAL when the server was first reached.
+    goal: Cell<Option<Lsn>>,
+    logged: RefCell<HashSet<Diagnostic>>,
+    receipt: RefCell<Receipt>,
+}
+
+pub async fn run(config: &Config, options: Options) -> Outcome {
+    let state = StateDir::new(&config.state_dir);
+    let ready = listen_for_signals().map_err(Failure::from).and_then(|stop| {
+        let lock = state.lock()?;
+        Ok((lock, Pipeline::new(config, options, state, stop)?))
+    });
+    let (_lock, pipeline) = match ready {
+        Ok(ready) => ready,
+        Err(failure) => return Outcome { receipt: None, result: Err(failure) },
+    };
+    let mut result = pipeline.supervise().await;
+    let receipt = pipeline.started.get().then(|| pipeline.receipt.take());
+    if let Some(receipt) = &receipt {
+        result = result.and(pipeline.state.save(receipt).map_err(Failure::from));
+    }
+    Outcome { receipt, result }
+}
+
+/// The first signal asks for a clean stop. A second one ends the process, which loses nothing either.
+fn listen_for_signals() -> Result<watch::Receiver<bool>> {
+    let listen =
+        |kind| signal(kind).map_err(|error| internal(&format!("cannot listen for signals: {error}")));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let (stop, stopped) = watch::channel(false);
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            if stop.send_replace(true) {
+                std::process::exit(1);
+            }
+            tracing::info!("stopping");
+        }
+    });
+    Ok(stopped)
+}
+
+fn internal(what: &str) -> Diagnostic {
+    Diagnostic::error(Code::Internal, what, "run it again, which loses nothing, and report this if it recurs")
+}
+
+impl<'a> Pipeline<'a> {
+    fn new(
+        config: &'a Config,
+        options: Options,
+        state: StateDir,
+        stop: watch::Receiver<bool>,
+    ) -> Result<Self, Failure> {
+        let (metrics, health) = (Arc::<Metrics>::default(), Arc::<Health>::default());
+        if let Some(address) = config.listen {
+            observe::http::serve(address, metrics.clone(), health.clone())?;
+        }
+        Ok(Self {
+            library: Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?,
+            config,
+            options,
+            state,
+            metrics,
+            health,
+            stop,
+            started: Cell::new(false),
+            goal: Cell::new(None),
+            logged: RefCell::default(),
+            receipt: RefCell::default(),
+        })
+    }
+
+    /// The one recovery path: whatever went wrong, the next attempt starts from what the sinks hold.
+    async fn supervise(&self) -> Result<(), Failure> {
+        let launched = Instant::now();
+        let mut backoff = FIRST_BACKOFF;
+        loop {
+            let began = Instant::now();
+            let failure = match self.attempt().await {
+                Ok(()) => return self.refuse_suspended(),
+                Err(Halt::Stop) => return Ok(()),
+                Err(Halt::Restart) => continue,
+                Err(Halt::Failed(failure)) => failure,
+            };
+            failure.errors().for_each(|error| self.metrics.count_error(error));
+            if self.suspend(&failure)? {
+                continue;
+            }
+            self.report_blocked(failure.errors().cloned().collect());
+            let gives_up = self.options.until_caught_up
+                && self.goal.get().is_none()
+                && launched.elapsed() > PATIENCE_AT_START;
+            if gives_up || !failure.errors().all(|error| self.is_transient(error)) {
+                return Err(failure);
+            }
+            backoff = if began.elapsed() > LONGEST_BACKOFF {
+                FIRST_BACKOFF
+            } else {
+                (backoff * 2).min(LONGEST_BACKOFF)
+            };
+            failure.errors().for_each(|error| tracing::warn!("trying again in {backoff:?} after {error}"));
+            if self.unless_stopped(async { Ok(sleep(backoff).await) }).await.is_err() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn is_transient(&self, error: &Diagnostic) -> bool {
+        // Once the slot has been ours, its reader is most likely our own walsender, cut off and not yet aware of it.
+        error.code.is_transient() || error.code == Code::SlotInUse && self.started.get()
+    }
+
+    async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
+        let mut stop = self.stop.clone();
+        tokio::select! {
+            biased;
+            _ = stop.wait_for(|&stop| stop) => Err(Halt::Stop),
+            result = work => result,
+        }
+    }
+
+    /// Under `suspend-table`, sets aside the tables that a failure is about. Tells whether the rest can go on.
+    fn suspend(&self, failure: &Failure) -> Result<bool> {
+        // What the operator has just got wrong is refused; only what a migration did is suspended at the start.
+        let is_suspendable = |error: &Diagnostic| {
+            let migrated = matches!(error.code, Code::NewColumn | Code::ColumnMoved);
+            error.table.is_some() && !error.code.is_transient() && (migrated || self.started.get())
+        };
+        if self.config.on_error != OnError::SuspendTable || !failure.errors().all(is_suspendable) {
+            return Ok(false);
+        }
+        let Some(mut history) = self.state.load::<History>()? else { return Ok(false) };
+        let mut suspended = false;
+        for record in history.tables.iter_mut().filter(|record| record.is_streamed()) {
+            let name = Some(record.name.to_string());
+            let causes: Vec<_> = failure.errors().filter(|error| error.table == name).cloned().collect();
+            if !causes.is_empty() {
+                causes.iter().for_each(|cause| tracing::error!("{cause}"));
+                record.standing =
+                    if record.is_active() { Standing::Suspended(causes) } else { Standing::Unused };
+                suspended = true;
+            }
+        }
+        self.state.save(&history)?;
+        Ok(suspended)
+    }
+
+    /// A run that has caught up is complete only if no table is suspended.
+    fn refuse_suspended(&self) -> Result<(), Failure> {
+        let history = self.state.load::<History>()?.unwrap_or_default();
+        let errors = history.tables.iter().filter_map(|record| match &record.standing {
+            Standing::Suspended(causes) => {
+                Some(suspended_warning(record, causes).with_severity(Severity::Error))
+            }
+            _ => None,
+        });
+        Failure::check(errors.collect()).map(drop)
+    }
+
+    /// Tells `/readyz` and `status` why nothing moves.
+    fn report_blocked(&self, problems: Vec<Diagnostic>) {
+        self.health.set_unready(problems.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"));
+        // The state's disk may be the very problem.
+        let _ = self.state.save(&Blocked { problems });
+    }
+
+    fn report_ready(&self) -> Result<()> {
+        self.health.set_ready();
+        self.state.remove::<Blocked>()
+    }
+
+    /// Logs each warning once, however often a review finds it.
+    fn warn(&self, warnings: impl IntoIterator<Item = Diagnostic>) {
+        for warning in warnings {
+            if self.logged.borrow_mut().insert(warning.clone()) {
+                tracing::warn!("{warning}");
+            }
+        }
+    }
+}

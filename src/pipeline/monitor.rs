@@ -1,0 +1,75 @@
+//! What runs beside the reader, on timers of its own.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::stages::Progress;
+use super::{Halt, Pipeline, Source, internal};
+use crate::diagnostic::{Diagnostic, Result};
+use crate::event::Lsn;
+use crate::source::replication::Feedback;
+use crate::source::slot::Slot;
+use crate::state::{Anchor, Resync, StateDir};
+
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(500);
+const MONITOR_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Tells Postgres how far every sink has come.
+#[derive(Clone)]
+pub struct Confirmer {
+    state: StateDir,
+    /// As it is on disk. The lock also keeps a save that was cancelled from racing the next one.
+    saved: Arc<Mutex<Anchor>>,
+    progress: Progress,
+}
+
+impl Confirmer {
+    pub fn new(state: &StateDir, saved: Anchor, progress: Progress) -> Self {
+        Self { state: state.clone(), saved: Arc::new(Mutex::new(saved)), progress }
+    }
+
+    /// Gives the place that may be confirmed. It is saved first, so a slot that is further on was moved by another.
+    pub async fn save(&self) -> Result<Lsn> {
+        let Self { state, saved, progress } = self.clone();
+        let save = move || {
+            let mut saved = saved.lock().unwrap_or_else(PoisonError::into_inner);
+            let held = progress.lowest();
+            if Some(held) > saved.confirmed {
+                state.save(&Anchor { confirmed: Some(held), ..saved.clone() })?;
+                saved.confirmed = Some(held);
+            }
+            Ok(saved.confirmed.unwrap_or(held))
+        };
+        tokio::task::spawn_blocking(save).await.map_err(|_| internal("saving the position failed"))?
+    }
+
+    pub async fn keep_confirming(&self, feedback: &mut Feedback) -> Diagnostic {
+        loop {
+            if let Err(error) = async { feedback.confirm(self.save().await?).await }.await {
+                return error;
+            }
+            sleep(CONFIRM_INTERVAL).await;
+        }
+    }
+}
+
+impl Pipeline<'_> {
+    /// Keeps the slot's gauges current, until a resync is asked for or the source is lost.
+    pub(super) async fn monitor(&self, source: &Source<'_>) -> Halt {
+        let look = async || {
+            if let Some(slot) = Slot::read(&source.sql, &self.config.source.slot).await? {
+                self.metrics.slot_lag.set(slot.lag_bytes);
+                self.metrics.retained_wal.set(slot.retained_bytes);
+            }
+            if Resync::pending(&self.state)?.is_empty() { Ok(()) } else { Err(Halt::Restart) }
+        };
+        loop {
+            if let Err(halt) = look().await {
+                return halt;
+            }
+            sleep(MONITOR_INTERVAL).await;
+        }
+    }
+}

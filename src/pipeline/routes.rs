@@ -1,0 +1,175 @@
+//! Where each table's changes go, given the shape that its last Relation message announced.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::Halt;
+use super::ledgers::Ledgers;
+use super::watcher::Watcher;
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::event::{Batch, Field, Lsn, Oid, Origin, Position};
+use crate::mask::Masker;
+use crate::policy::{Plan, TableRecord, align};
+use crate::postgres::Types;
+use crate::source::BatchBuilder;
+use crate::source::pgoutput::Shape;
+
+const FOREVER: Position = Position { lsn: Lsn(u64::MAX), ordinal: 0 };
+
+pub struct Routes<'a, 'w> {
+    pub watcher: &'a mut Watcher<'w>,
+    ledgers: &'a Ledgers,
+    routes: Vec<Route>,
+    by_oid: HashMap<Oid, usize>,
+    /// The route of the last change, which the next one most often takes too.
+    last: usize,
+    /// The routes that have rows waiting.
+    waiting: Vec<usize>,
+}
+
+struct Route {
+    shape: Shape,
+    /// The last position that `target` holds for.
+    planned_through: Position,
+    /// `None` if no sink needs the changes.
+    target: Option<Target>,
+}
+
+pub struct Target {
+    masker: Arc<Masker>,
+    /// For each column of the shape, whether the plan reads it.
+    pub wanted: Vec<bool>,
+    pub builder: BatchBuilder,
+}
+
+impl<'a, 'w> Routes<'a, 'w> {
+    pub fn new(watcher: &'a mut Watcher<'w>, ledgers: &'a Ledgers) -> Self {
+        Self { watcher, ledgers, routes: Vec::new(), by_oid: HashMap::new(), last: 0, waiting: Vec::new() }
+    }
+
+    /// Even a shape that looks the same is planned afresh: a drop, a rename and an add can leave it identical.
+    pub fn announce(&mut self, shape: Shape) {
+        let index = *self.by_oid.entry(shape.oid).or_insert(self.routes.len());
+        match self.routes.get_mut(index) {
+            Some(route) => (route.shape, route.planned_through) = (shape, Position::default()),
+            None => self.routes.push(Route { shape, planned_through: Position::default(), target: None }),
+        }
+    }
+
+    #[inline]
+    pub fn find(&mut self, table: Oid) -> Option<usize> {
+        if self.routes.get(self.last)?.shape.oid != table {
+            self.last = *self.by_oid.get(&table)?;
+        }
+        Some(self.last)
+    }
+
+    #[inline]
+    pub fn is_planned(&self, route: usize, position: Position) -> bool {
+        position <= self.routes[route].planned_through
+    }
+
+    /// Where to add a change.
+    #[inline]
+    pub fn target(&mut self, route: usize) -> Option<&mut Target> {
+        let target = self.routes[route].target.as_mut()?;
+        if target.builder.rows() == 0 {
+            self.waiting.push(route);
+        }
+        Some(target)
+    }
+
+    pub fn take_batches(&mut self) -> Result<Vec<(Arc<Masker>, Batch)>> {
+        let mut batches = Vec::with_capacity(self.waiting.len());
+        for route in self.waiting.drain(..) {
+            if let Some(target) = &mut self.routes[route].target {
+                batches.push((target.masker.clone(), target.builder.take()?));
+            }
+        }
+        Ok(batches)
+    }
+
+    /// Plans a route for the change at `origin`. No row may be waiting in it.
+    pub async fn plan(&mut self, route: usize, origin: Origin) -> Result<(), Halt> {
+        let shape = self.routes[route].shape.clone();
+        let floor =
+            |routes: &Self| routes.record(&shape).and_then(|it| routes.ledgers.floor(it)).unwrap_or(FOREVER);
+        // Changes that a copy has overtaken are skipped unplanned, so their old shape can hold nothing up.
+        if origin.position > floor(self) {
+            self.watcher.catch_up(shape.oid, origin.transaction.unwrap_or_default()).await?;
+        }
+        let (target, planned_through) = match self.record(&shape) {
+            Some(record) if origin.position > floor(self) => {
+                self.plan_target(&shape, record, origin.position.lsn).await?
+            }
+            _ => (None, floor(self)),
+        };
+        self.routes[route] = Route { shape, planned_through, target };
+        Ok(())
+    }
+
+    /// A renamed table has two records, and the message's name tells which one a change belongs to.
+    fn record(&self, shape: &Shape) -> Option<&TableRecord> {
+        let records =
+            || self.watcher.history.tables.iter().filter(|it| it.oid == shape.oid && it.is_streamed());
+        records()
+            .find(|record| record.name == shape.name)
+            .or_else(|| records().find(|record| record.is_active()))
+    }
+
+    async fn plan_target(
+        &self,
+        shape: &Shape,
+        record: &TableRecord,
+        lsn: Lsn,
+    ) -> Result<(Option<Target>, Position), Halt> {
+        let pipeline = self.watcher.pipeline;
+        let fields = self.fields(shape).await?;
+        let rules = pipeline.config.rulebook.rules.for_table(record.lineage());
+        // A table that is gone has no catalog entry left that could explain a new name.
+        let is_explained =
+            record.is_active() || fields.iter().all(|it| record.known_names().any(|name| name == it.name));
+        let Some(alignment) = align(&fields, record, &rules, lsn).filter(|_| is_explained) else {
+            let table = &record.name;
+            let message = format!("the change at {lsn} has columns that {table} is not known to have had");
+            if record.is_active() {
+                let remedy = format!("run `walmask resync {table}`");
+                return Err(Diagnostic::error(Code::ShapeUnknown, message, remedy).in_table(table).into());
+            }
+            pipeline.warn([Diagnostic::warning(
+                Code::ShapeUnknown,
+                message,
+                "the table is gone, so it is skipped",
+            )]);
+            return Ok((None, FOREVER));
+        };
+
+        let wanted = alignment.columns.iter().map(Option::is_some).collect();
+        let columns = alignment.columns.into_iter().flatten().collect();
+        // The review has held the rules against today's shape. What an older shape lacks is no mistake in them.
+        let (plan, _) =
+            Plan::new(&record.name, columns, &rules, |mask| pipeline.library.outputs(mask, []).unwrap_or(1));
+        let masker = Masker::bind(record.oid, plan, &pipeline.library).map_err(|refusals| {
+            let remedy = format!(
+                "an older change has this type: use a mask that takes it, or run `walmask resync {}`",
+                record.name
+            );
+            Failure(refusals.into_iter().map(|refusal| refusal.with_remedy(&remedy)).collect())
+        })?;
+        let target =
+            Target { builder: BatchBuilder::new(masker.input.clone()), masker: Arc::new(masker), wanted };
+        Ok((Some(target), alignment.expires.map_or(FOREVER, Position::between_transactions)))
+    }
+
+    /// A row's shape comes from the message alone, since the catalog may be newer.
+    async fn fields(&self, shape: &Shape) -> Result<Vec<Field>> {
+        let mut types = Types::default();
+        types.load(&self.watcher.source.sql, shape.columns.iter().map(|column| column.type_oid)).await?;
+        let fields = shape.columns.iter().map(|column| Field {
+            name: column.name.clone(),
+            data_type: types.resolve(column.type_oid, column.type_modifier),
+            identity: column.identity,
+        });
+        Ok(fields.collect())
+    }
+}

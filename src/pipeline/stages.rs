@@ -1,0 +1,189 @@
+//! The masking thread, the sinks' threads, and the queues between them.
+
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use tokio::sync::{Notify, mpsc};
+
+use super::driver::Driver;
+use super::ledgers::Ledgers;
+use super::{Halt, internal};
+use crate::config::Config;
+use crate::diagnostic::{Failure, Result};
+use crate::event::{Batch, Lsn, Op, Origin, Position, Relation};
+use crate::mask::{Masked, Masker};
+use crate::observe::{Metrics, observe_repeatedly};
+use crate::postgres::within_stall;
+use crate::sink::Sink;
+use crate::state::{Receipt, SinkReceipt};
+
+const MASK_QUEUE: usize = 2;
+/// Enough to keep reading while a sink syncs.
+const SINK_QUEUE: usize = 16;
+
+pub enum Item<B> {
+    /// A table's copy begins, for the sinks that have a number in `copies`.
+    Reset {
+        relation: Arc<Relation>,
+        origin: Origin,
+        copies: Vec<Option<u64>>,
+    },
+    /// Rows of the copy in progress, or else the stream up to and including `through`.
+    Rows {
+        batches: Vec<B>,
+        through: Option<Position>,
+    },
+    Copied {
+        table: String,
+        at: Lsn,
+    },
+}
+
+type Raw = Item<(Arc<Masker>, Batch)>;
+
+/// What each sink has committed in this attempt, in the order of the config.
+#[derive(Clone)]
+pub struct Progress(Arc<Mutex<Vec<(String, SinkReceipt)>>>);
+
+impl Progress {
+    pub fn lock(&self) -> MutexGuard<'_, Vec<(String, SinkReceipt)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Every sink holds all that committed before this place. That is true of a sink inside a transaction too,
+    /// since its position names the start of that transaction's commit.
+    pub fn lowest(&self) -> Lsn {
+        self.lock().iter().map(|(_, sink)| sink.position.lsn).min().unwrap_or_default()
+    }
+
+    pub fn add_to(&self, receipt: &mut Receipt) {
+        for (name, sink) in self.lock().iter() {
+            receipt.sinks.entry(name.clone()).or_default().add(sink.clone());
+        }
+    }
+}
+
+pub struct Stages {
+    queue: mpsc::Sender<Raw>,
+    threads: Vec<JoinHandle<Result<()>>>,
+    ended: Arc<Notify>,
+    progress: Progress,
+}
+
+/// Signals the end of a thread, also of one that panics.
+struct EndSignal(Arc<Notify>);
+
+impl Drop for EndSignal {
+    fn drop(&mut self) {
+        self.0.notify_one();
+    }
+}
+
+impl Stages {
+    pub fn start(
+        config: &Config,
+        sinks: Vec<Box<dyn Sink>>,
+        ledgers: &Ledgers,
+        metrics: &Arc<Metrics>,
+    ) -> Result<Self> {
+        let receipts = config.sinks.iter().zip(&ledgers.0).map(|(sink, ledger)| {
+            (sink.name.clone(), SinkReceipt { position: ledger.position, ..SinkReceipt::default() })
+        });
+        let (queue, unmasked) = mpsc::channel(MASK_QUEUE);
+        let progress = Progress(Arc::new(Mutex::new(receipts.collect())));
+        let mut stages = Self { queue, threads: Vec::new(), ended: Arc::default(), progress };
+
+        let mut outlets = Vec::new();
+        for (index, (sink, ledger)) in sinks.into_iter().zip(&ledgers.0).enumerate() {
+            let (outlet, inlet) = sync_channel(SINK_QUEUE);
+            let latency = metrics.commit_to_sink.with_label_values(&[&config.sinks[index].name]);
+            let driver = Driver::new(sink, ledger.clone(), index, stages.progress(), latency);
+            stages.spawn("sink", move || driver.run(&inlet))?;
+            outlets.push(outlet);
+        }
+        let metrics = metrics.clone();
+        stages.spawn("mask", move || mask_all(unmasked, &outlets, &metrics))?;
+        Ok(stages)
+    }
+
+    fn spawn(&mut self, name: &str, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        let signal = EndSignal(self.ended.clone());
+        let thread = thread::Builder::new().name(name.to_owned()).spawn(move || {
+            let _signal = signal;
+            work()
+        });
+        self.threads.push(thread.map_err(|error| internal(&format!("cannot start a thread: {error}")))?);
+        Ok(())
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.progress.clone()
+    }
+
+    /// Waits while the queues are full.
+    pub async fn send(&self, item: Raw) -> Result<(), Halt> {
+        let sent = within_stall("hand rows to the sinks", self.queue.send(item)).await;
+        let sent = sent.map_err(|stall| stall.with_remedy("check the sinks' disks and readers"))?;
+        // A stage has failed, and `finish` will say why.
+        sent.map_err(|_| Halt::Restart)
+    }
+
+    /// Resolves when a stage has failed.
+    pub async fn broken(&self) {
+        self.ended.notified().await;
+    }
+
+    /// Lets the sinks commit what is on its way, and gives the errors of the stages that failed.
+    pub async fn finish(self) -> Result<(), Failure> {
+        let Self { queue, threads, .. } = self;
+        drop(queue);
+        let crashed = || internal("a thread of the pipeline crashed");
+        let join = move || {
+            threads.into_iter().filter_map(|it| it.join().unwrap_or_else(|_| Err(crashed())).err()).collect()
+        };
+        Failure::check(tokio::task::spawn_blocking(join).await.map_err(|_| crashed())?).map(drop)
+    }
+}
+
+fn mask_all(
+    mut unmasked: mpsc::Receiver<Raw>,
+    outlets: &[SyncSender<Arc<Item<Masked>>>],
+    metrics: &Metrics,
+) -> Result<()> {
+    while let Some(item) = unmasked.blocking_recv() {
+        let item = Arc::new(match item {
+            Item::Reset { relation, origin, copies } => Item::Reset { relation, origin, copies },
+            Item::Copied { table, at } => Item::Copied { table, at },
+            Item::Rows { batches, through } => {
+                let masked = batches.into_iter().map(|(masker, batch)| mask(&masker, batch, metrics));
+                Item::Rows { batches: masked.collect::<Result<_>>()?, through }
+            }
+        });
+        if outlets.iter().any(|outlet| outlet.send(item.clone()).is_err()) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn mask(masker: &Masker, batch: Batch, metrics: &Metrics) -> Result<Masked> {
+    let table = masker.plan.table.to_string();
+    let events = batch.changes.len();
+    let started = Instant::now();
+    let masked = masker.mask(batch, |cost| {
+        metrics.mask_seconds.with_label_values(&[&table, cost.mask]).inc_by(cost.time.as_secs_f64());
+        metrics.mask_values.with_label_values(&[&table, cost.mask]).inc_by(cost.values as u64);
+    })?;
+    let overhead = started.elapsed().as_secs_f64() / events as f64;
+    observe_repeatedly(&metrics.event_overhead.with_label_values(&[&table]), [(overhead, events)]);
+
+    let mut counts = [0; Op::ALL.len()];
+    masked.changes.iter().for_each(|change| counts[change.op as usize] += 1);
+    for (op, count) in Op::ALL.into_iter().zip(counts).filter(|(_, count)| *count > 0) {
+        metrics.events.with_label_values(&[&table, op.letter()]).inc_by(count);
+    }
+    tracing::trace!("masked {events} events of {table}");
+    Ok(masked)
+}

@@ -1,0 +1,162 @@
+//! From a passed preflight to a publication, a slot and a saved state.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::continuity::SlotPlan;
+use super::ledgers::Ledgers;
+use super::{Halt, Inspection, Pipeline, Source, internal};
+use crate::diagnostic::{Failure, Result};
+use crate::event::Oid;
+use crate::event::moment::now_micros;
+use crate::mask::Masker;
+use crate::policy::{History, Standing};
+use crate::sink::{self, Sink};
+use crate::source::Survey;
+use crate::source::connection::Connection;
+use crate::source::publication::{self, Publication};
+use crate::source::slot::{self, Exported, Slot};
+use crate::state::Anchor;
+
+const BLOCKER_POLL: Duration = Duration::from_secs(1);
+
+pub struct Started {
+    pub connection: Connection,
+    /// The snapshot of a slot that was just created.
+    pub exported: Option<Exported>,
+    pub anchor: Anchor,
+    pub survey: Survey,
+    pub history: History,
+    /// For each active table.
+    pub maskers: HashMap<Oid, Arc<Masker>>,
+    pub sinks: Vec<Box<dyn Sink>>,
+    pub ledgers: Ledgers,
+}
+
+impl Pipeline<'_> {
+    pub(super) async fn start(&self, source: &Source<'_>) -> Result<Started, Halt> {
+        let settings = &self.config.source;
+        let Inspection { survey, mut review, anchor, resyncs, replication } =
+            self.unless_stopped(self.inspect(source)).await?;
+        self.warn(Failure::check(std::mem::take(&mut review.problems))?);
+        let (mut connection, system, plan) =
+            replication.ok_or_else(|| internal("preflight left no connection"))?;
+        let opened = self.config.sinks.iter().map(|settings| sink::open(settings, source.feed()));
+        let (sinks, ledgers): (Vec<_>, Vec<_>) = opened.collect::<Result<_>>()?;
+
+        if anchor.is_none() {
+            self.state.remove::<History>()?;
+        }
+        let resumed = anchor.filter(|_| matches!(plan, SlotPlan::Resume(_)));
+        let mut anchor = Anchor {
+            epoch: resumed.map_or_else(|| format!("{}-{}", system.id, now_micros()), |anchor| anchor.epoch),
+            system_id: system.id,
+            timeline: system.timeline,
+            database: source.server.database.clone(),
+            slot: settings.slot.clone(),
+            publication: 0,
+            confirmed: None,
+        };
+        let existing = survey.publication.as_ref();
+        let changes =
+            publication::changes(existing, &settings.publication, &settings.slot, &review.admitted(&survey));
+        if !changes.is_empty() {
+            publication::apply(&source.sql, &changes).await?;
+        }
+        let (confirmed, exported) = match plan {
+            SlotPlan::Resume(confirmed) | SlotPlan::Adopt(confirmed) => (confirmed, None),
+            SlotPlan::Create => {
+                let created = self.replace_slot(source, &mut connection, &anchor).await;
+                if created.is_err() && existing.is_none() {
+                    let _ = publication::remove(&source.sql, &settings.publication).await;
+                }
+                created.map(|exported| (exported.lsn, Some(exported)))?
+            }
+        };
+
+        let mut history = review.history;
+        let publication =
+            Publication::read(&source.sql, &source.server, &settings.publication, &settings.slot).await?;
+        for record in history.tables.iter_mut().filter(|record| record.is_active()) {
+            record.membership =
+                publication.as_ref().and_then(|it| it.members.get(&record.oid)).map(|it| it.membership);
+        }
+        (anchor.publication, anchor.confirmed) = (publication.map_or(0, |it| it.oid), Some(confirmed));
+        self.save_history(&history)?;
+        self.state.save(&anchor)?;
+        resyncs.iter().try_for_each(|resync| resync.done())?;
+
+        let active = review.tables.into_iter().filter(|table| table.standing == Standing::Active);
+        let maskers: HashMap<_, _> = active.filter_map(|table| Some((table.oid, table.masker?))).collect();
+        maskers.values().for_each(|masker| self.metrics.introduce(masker));
+        let ledgers = Ledgers::prepare(ledgers, self.config, &history, &anchor.epoch, confirmed);
+        Ok(Started { connection, exported, anchor, survey, history, maskers, sinks, ledgers })
+    }
+
+    async fn inspect(&self, source: &Source<'_>) -> Result<Inspection, Halt> {
+        Slot::read_idle(&source.sql, &self.config.source.slot).await?;
+        let starting = !self.started.get();
+        Ok(source.inspect(&self.library, starting, starting && self.options.accept_change).await?)
+    }
+
+    async fn replace_slot(
+        &self,
+        source: &Source<'_>,
+        connection: &mut Connection,
+        anchor: &Anchor,
+    ) -> Result<Exported, Halt> {
+        // Saved first, so that after a crash the slot is known to be ours and unused.
+        self.state.save(anchor)?;
+        slot::remove(&source.sql, &anchor.slot).await?;
+        let created = self.create_slot(source, connection, Some(&anchor.slot)).await;
+        if matches!(created, Err(Halt::Stop)) {
+            slot::remove(&source.sql, &anchor.slot).await?;
+        }
+        created
+    }
+
+    /// Creates a slot, temporary if it has no name, and says meanwhile what that waits for.
+    pub(super) async fn create_slot(
+        &self,
+        source: &Source<'_>,
+        connection: &mut Connection,
+        name: Option<&str>,
+    ) -> Result<Exported, Halt> {
+        let walsender = connection.pid;
+        let explain = async {
+            loop {
+                sleep(BLOCKER_POLL).await;
+                if let Some(blocker) = slot::blocker(&source.sql, walsender).await? {
+                    self.report_blocked(vec![blocker.clone()]);
+                    self.warn([blocker]);
+                }
+            }
+        };
+        let create = async {
+            tokio::select! {
+                created = connection.create_slot(&source.server, name) => Ok(created?),
+                lost = explain => lost,
+            }
+        };
+        let created = self.unless_stopped(create).await;
+        if matches!(created, Err(Halt::Stop)) {
+            slot::end_walsender(&source.sql, walsender).await?;
+        }
+        created
+    }
+
+    pub(super) fn save_history(&self, history: &History) -> Result<()> {
+        self.metrics.count_tables(history);
+        self.receipt.borrow_mut().fingerprints = (history.tables.iter().filter(|record| record.is_active()))
+            .map(|record| {
+                let masked =
+                    record.live_columns().filter_map(|it| it.name.clone().zip(it.fingerprint.clone()));
+                (record.name.to_string(), masked.collect())
+            })
+            .collect();
+        self.state.save(history)
+    }
+}

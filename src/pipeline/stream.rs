@@ -1,0 +1,201 @@
+//! Turns the slot's messages into batches, and never holds a whole transaction.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use super::Halt;
+use super::routes::Routes;
+use super::stages::{Item, Stages};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::event::{Lsn, Oid, Op, Origin, Position};
+use crate::postgres::STALL;
+use crate::source::pgoutput::{Message, OldRow, Tuple};
+use crate::source::replication::{Received, Stream};
+use crate::source::{BATCH_BYTES, BATCH_ROWS};
+
+/// How long rows wait for company before they are handed on.
+const ROW_LINGER: Duration = Duration::from_millis(2);
+/// The same for progress that brings no rows.
+const PROGRESS_LINGER: Duration = Duration::from_millis(100);
+
+pub struct Decoder<'a, 'w> {
+    routes: Routes<'a, 'w>,
+    stages: &'a Stages,
+    goal: Option<Lsn>,
+    /// The origin of the last change, inside a transaction.
+    transaction: Option<Origin>,
+    /// Everything up to here is waiting in the routes, or has been handed on.
+    position: Position,
+    handed_on: Position,
+    waiting_since: Option<Instant>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl<'a, 'w> Decoder<'a, 'w> {
+    pub fn new(routes: Routes<'a, 'w>, stages: &'a Stages, from: Lsn, goal: Option<Lsn>) -> Self {
+        let position = Position::between_transactions(from);
+        Self {
+            routes,
+            stages,
+            goal,
+            transaction: None,
+            position,
+            handed_on: position,
+            waiting_since: None,
+            rows: 0,
+            bytes: 0,
+        }
+    }
+
+    /// Returns `Ok` once the goal is reached.
+    pub async fn run(mut self, stream: &mut Stream, rescan: Duration) -> Result<(), Halt> {
+        let mut next_rescan = Instant::now() + rescan;
+        let mut silent_since = None;
+        self.routes.watcher.report_stale(Some(self.position.lsn));
+        loop {
+            while !self.has_caught_up()
+                && let Some((received, bytes)) = stream.next_buffered()?
+            {
+                self.receive(received, bytes).await?;
+            }
+            if self.has_caught_up() {
+                return self.hand_on().await;
+            }
+
+            let now = Instant::now();
+            let linger = if self.rows > 0 { ROW_LINGER } else { PROGRESS_LINGER };
+            let due = (self.position > self.handed_on || self.rows > 0)
+                .then(|| *self.waiting_since.get_or_insert(now) + linger);
+            if due.is_some_and(|due| due <= now) {
+                self.hand_on().await?;
+            } else if next_rescan <= now {
+                self.hand_on().await?;
+                self.routes.watcher.rescan().await?;
+                self.routes.watcher.report_stale(Some(self.position.lsn));
+                next_rescan = Instant::now() + rescan;
+            } else {
+                let stall = *silent_since.get_or_insert(now) + STALL;
+                tokio::select! {
+                    biased;
+                    filled = stream.fill() => silent_since = filled.map(|()| None)?,
+                    () = sleep_until(due.unwrap_or(stall).min(next_rescan)) => if stall <= Instant::now() {
+                        let remedy = "check the server and the network";
+                        return Err(Diagnostic::error(Code::Stalled, "the slot has been silent for 60 s", remedy).into());
+                    },
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn has_caught_up(&self) -> bool {
+        self.transaction.is_none() && self.goal.is_some_and(|goal| self.position.lsn >= goal)
+    }
+
+    async fn receive(&mut self, received: Received<'_>, bytes: usize) -> Result<(), Halt> {
+        match received {
+            Received::Change(Message::Row { table, op, old, new }) => {
+                self.add(table, op, old, new, bytes).await?;
+                // Twice the limit, so that a transaction of ordinary size ends a batch and is not split by one.
+                if self.is_full(2) {
+                    self.hand_on().await?;
+                }
+            }
+            Received::Change(Message::Begin { commit_lsn, micros, transaction }) => {
+                let position = Position::between_transactions(commit_lsn);
+                self.advance(position);
+                if !self.has_caught_up() {
+                    self.transaction = Some(Origin { position, transaction: Some(transaction), micros });
+                }
+            }
+            Received::Change(Message::Commit { end_lsn }) => {
+                self.transaction = None;
+                self.advance(Position::between_transactions(end_lsn));
+                // A sink that commits only between transactions is waiting for the end of a split one.
+                if self.is_full(1) || !self.handed_on.is_between_transactions() {
+                    self.hand_on().await?;
+                }
+            }
+            Received::Change(Message::Truncate(tables)) => self.truncate(&tables).await?,
+            Received::Change(Message::Relation(shape)) => self.routes.announce(shape),
+            Received::Keepalive(lsn) if self.transaction.is_none() => {
+                self.advance(Position::between_transactions(lsn))
+            }
+            Received::Change(Message::Other) | Received::Keepalive(_) | Received::Nothing => {}
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, position: Position) {
+        self.position = self.position.max(position);
+    }
+
+    #[inline]
+    fn is_full(&self, times: usize) -> bool {
+        self.rows >= BATCH_ROWS * times || self.bytes >= BATCH_BYTES * times
+    }
+
+    /// The route of the change that comes `ahead` places after the last one, planned for it.
+    #[inline]
+    async fn route(&mut self, table: Oid, ahead: u64) -> Result<(usize, Origin), Halt> {
+        let (Some(mut origin), Some(route)) = (self.transaction, self.routes.find(table)) else {
+            let message = "the server sent a change without its transaction or its table";
+            return Err(Diagnostic::error(
+                Code::SourceProtocol,
+                message,
+                "check that the URL points at Postgres itself",
+            )
+            .into());
+        };
+        origin.position.ordinal += ahead;
+        if !self.routes.is_planned(route, origin.position) {
+            // Also lets out what came before a change of schema that stops the run.
+            if self.rows > 0 {
+                self.hand_on().await?;
+            }
+            Box::pin(self.routes.plan(route, origin)).await?;
+        }
+        Ok((route, origin))
+    }
+
+    #[inline]
+    async fn add(
+        &mut self,
+        table: Oid,
+        op: Op,
+        old: Option<OldRow<'_>>,
+        new: Option<Tuple<'_>>,
+        bytes: usize,
+    ) -> Result<(), Halt> {
+        let (route, origin) = self.route(table, 1).await?;
+        if let Some(target) = self.routes.target(route) {
+            target.builder.push_change((op, origin), old, new, &target.wanted)?;
+            self.rows += 1;
+            self.bytes += bytes;
+        }
+        self.transaction = Some(origin);
+        self.advance(origin.position);
+        Ok(())
+    }
+
+    /// Plans every table first, so that one statement's truncates travel together.
+    async fn truncate(&mut self, tables: &[Oid]) -> Result<(), Halt> {
+        for (ahead, &table) in (1..).zip(tables) {
+            let (_, origin) = self.route(table, ahead).await?;
+            Box::pin(self.routes.watcher.note_truncate(table, origin.transaction.unwrap_or_default()))
+                .await?;
+        }
+        for &table in tables {
+            self.add(table, Op::Truncate, None, None, 0).await?;
+        }
+        Ok(())
+    }
+
+    async fn hand_on(&mut self) -> Result<(), Halt> {
+        let batches = self.routes.take_batches()?;
+        (self.rows, self.bytes, self.waiting_since, self.handed_on) = (0, 0, None, self.position);
+        self.stages.send(Item::Rows { batches, through: Some(self.position) }).await
+    }
+}

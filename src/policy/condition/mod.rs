@@ -1,0 +1,115 @@
+//! `when` and `where`: CEL over a raw row.
+
+mod check;
+mod compile;
+mod functions;
+#[cfg(test)]
+mod tests;
+mod types;
+mod value;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use cel::common::types::CelBool;
+use cel::common::value::{CowVal, Val};
+use cel::context::VariableResolver;
+use cel::{Context, IdedExpr, Value};
+
+use crate::diagnostic::Printable;
+use crate::event::{Cell, DataType};
+
+/// The most bytes in a condition.
+pub const MAX_LENGTH: usize = 8192;
+/// The most levels of operators, calls and brackets in a condition. CEL's interpreter recurses on them.
+pub const MAX_NESTING: u16 = 32;
+
+/// A parsed condition. It knows its columns' names, and is given their types at each use.
+pub struct Condition {
+    source: String,
+    /// Columns appear in it as [`column_variable`]s.
+    expression: IdedExpr,
+    functions: Context<'static, 'static>,
+    columns: Vec<String>,
+    mentions_null: bool,
+}
+
+impl Condition {
+    /// The error is one line.
+    pub fn parse(source: &str) -> Result<Self, String> {
+        compile::compile(source).map_err(|message| Printable(&message).to_string())
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The distinct columns that it reads, as it spells them.
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
+    pub fn mentions_null(&self) -> bool {
+        self.mentions_null
+    }
+
+    /// Refuses what could never be decided, or would always be false, on columns of these types.
+    /// `types` is parallel to [`Self::columns`].
+    pub fn check(&self, types: &[DataType]) -> Result<(), String> {
+        check::check(self, types).map_err(|message| Printable(&message).to_string())
+    }
+
+    /// `types` is parallel to [`Self::columns`].
+    pub fn evaluator<'a>(&'a self, types: &'a [DataType]) -> Evaluator<'a> {
+        Evaluator { condition: self, types, row: Row(Vec::with_capacity(types.len())) }
+    }
+}
+
+impl fmt::Debug for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Condition").field(&self.source).finish()
+    }
+}
+
+/// Decides a condition for one row after another.
+pub struct Evaluator<'a> {
+    condition: &'a Condition,
+    types: &'a [DataType],
+    row: Row,
+}
+
+impl Evaluator<'_> {
+    /// `value` gives the cell for an index into [`Condition::columns`]. The result is `None` if evaluation
+    /// fails, gives no boolean or depends on an absent cell. CEL's errors quote values, so they are dropped.
+    pub fn decide<'v>(&mut self, value: impl Fn(usize) -> Cell<'v>) -> Option<bool> {
+        let types = self.types.iter().take(self.condition.columns.len());
+        self.row.0.clear();
+        self.row.0.extend(types.enumerate().map(|(index, data_type)| value::typed(value(index), data_type)));
+        let scope = Context::Child {
+            parent: &self.condition.functions,
+            variables: BTreeMap::new(),
+            resolver: Some(&self.row),
+        };
+        let result = Value::resolve_val(&self.condition.expression, &scope).ok()?;
+        result.downcast_ref::<CelBool>().map(|result| *result.inner())
+    }
+}
+
+/// An absent or unreadable cell is an undeclared variable, which CEL's `&&` and `||` forgive if the other
+/// side settles the result.
+struct Row(Vec<Option<Box<dyn Val>>>);
+
+impl VariableResolver for Row {
+    fn resolve<'b>(&'b self, variable: &str) -> Option<CowVal<'b, 'b>> {
+        Some(CowVal::Borrowed(self.0.get(column_index(variable)?)?.as_deref()?))
+    }
+}
+
+/// The variable that stands for a column. No condition can spell it, so none can shadow it.
+fn column_variable(index: usize) -> String {
+    format!("#{index}")
+}
+
+fn column_index(variable: &str) -> Option<usize> {
+    variable.strip_prefix('#')?.parse().ok()
+}

@@ -1,0 +1,17 @@
+//! From rules and a table's columns to a plan, and what is remembered of each table. No I/O.
+
+mod align;
+pub mod condition;
+pub mod json_path;
+mod pattern;
+mod plan;
+mod record;
+mod rules;
+
+pub use align::align;
+pub use condition::Condition;
+pub use json_path::JsonPath;
+pub use pattern::{ColumnPattern, Pattern, Selection, TablePattern};
+pub use plan::{Exposure, Fate, Plan, PlanColumn, PlannedCondition, Step};
+pub use record::{ColumnRecord, History, Stale, Standing, TableRecord};
+pub use rules::{MaskRule, MaskSpec, PlacedCondition, Rule, Rules, TableRules, Unlisted, Verdict};

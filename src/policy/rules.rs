@@ -1,0 +1,134 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{ColumnPattern, Condition, JsonPath, Selection};
+use crate::diagnostic::Place;
+use crate::event::TableName;
+
+pub struct Rules {
+    /// In file order.
+    pub rules: Vec<Rule>,
+    pub unlisted: Unlisted,
+}
+
+/// What becomes of a column that no rule covers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unlisted {
+    Stop,
+    Omit,
+    Keep,
+}
+
+pub struct Rule {
+    pub place: Place,
+    pub selection: Selection,
+    pub keep: Vec<ColumnPattern>,
+    pub omit: Vec<ColumnPattern>,
+    pub masks: Vec<Arc<MaskRule>>,
+    pub filter: Option<Arc<PlacedCondition>>,
+    /// Whether its names may match nothing.
+    pub optional: bool,
+}
+
+pub struct MaskRule {
+    pub columns: Vec<ColumnPattern>,
+    pub mask: MaskSpec,
+    /// Replaces the inputs. `None` among them passes NULL.
+    pub args: Option<Vec<Option<ColumnPattern>>>,
+    pub mask_nulls: bool,
+    pub paths: Vec<JsonPath>,
+    pub when: Option<Arc<PlacedCondition>>,
+}
+
+pub struct PlacedCondition {
+    pub condition: Condition,
+    pub place: Place,
+}
+
+#[derive(Clone)]
+pub struct MaskSpec {
+    /// What the rule called it, for messages and metrics.
+    pub title: String,
+    pub place: Place,
+    pub plugin: Option<String>,
+    pub name: String,
+    pub label: String,
+    pub options: BTreeMap<String, serde_json::Value>,
+}
+
+impl MaskSpec {
+    /// `with` is `mask` or `plugin.mask`.
+    pub fn new(with: &str, place: &Place) -> Self {
+        let title = with.to_lowercase();
+        let (plugin, name) =
+            title.split_once('.').map_or((None, &*title), |(plugin, name)| (Some(plugin), name));
+        Self {
+            place: place.clone(),
+            plugin: plugin.map(str::to_owned),
+            name: name.to_owned(),
+            label: name.to_owned(),
+            options: BTreeMap::new(),
+            title,
+        }
+    }
+
+    pub fn options_json(&self) -> String {
+        serde_json::Value::from_iter(self.options.clone()).to_string()
+    }
+}
+
+/// The rules that apply to one table.
+pub struct TableRules<'a> {
+    pub rules: Vec<&'a Rule>,
+    pub unlisted: Unlisted,
+}
+
+/// What a table's rules say of a column's name, from the least strict to the most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    KeepByName,
+    KeepByPattern,
+    Silent,
+    Mask,
+    Omit,
+}
+
+impl Rules {
+    pub fn for_table<'a>(&self, lineage: impl IntoIterator<Item = &'a TableName>) -> TableRules<'_> {
+        let lineage: Vec<_> = lineage.into_iter().collect();
+        let rules =
+            self.rules.iter().filter(|rule| rule.selection.includes(lineage.iter().copied())).collect();
+        TableRules { rules, unlisted: self.unlisted }
+    }
+}
+
+impl Rule {
+    /// Every pattern that gives a column its fate.
+    pub fn column_patterns(&self) -> impl Iterator<Item = &ColumnPattern> {
+        self.keep.iter().chain(&self.omit).chain(self.masks.iter().flat_map(|mask| &mask.columns))
+    }
+}
+
+impl MaskRule {
+    pub fn covers(&self, column: &str) -> bool {
+        self.columns.iter().any(|pattern| pattern.matches(column))
+    }
+}
+
+impl TableRules<'_> {
+    pub fn verdict(&self, column: &str) -> Verdict {
+        let rules = || self.rules.iter();
+        let keeps = || rules().flat_map(|rule| &rule.keep).filter(|pattern| pattern.matches(column));
+        if rules().flat_map(|rule| &rule.omit).any(|pattern| pattern.matches(column)) {
+            Verdict::Omit
+        } else if rules().flat_map(|rule| &rule.masks).any(|mask| mask.covers(column)) {
+            Verdict::Mask
+        } else if keeps().any(ColumnPattern::is_literal) {
+            Verdict::KeepByName
+        } else if keeps().next().is_some() {
+            Verdict::KeepByPattern
+        } else {
+            Verdict::Silent
+        }
+    }
+}

@@ -1,0 +1,68 @@
+use super::Sql;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::Lsn;
+
+const OLDEST_VERSION: i32 = 14;
+
+/// What a connection tells of its server and role.
+pub struct Server {
+    pub major_version: i32,
+    pub database: String,
+    pub user: String,
+    pub wal_level: String,
+    pub standby: bool,
+    pub may_replicate: bool,
+    pub may_create: bool,
+    pub has_wal_senders: bool,
+    pub free_slots: i64,
+}
+
+impl Server {
+    pub async fn read(sql: &Sql) -> Result<Self> {
+        // Managed services grant replication through a role of their own, and not by the attribute.
+        let query = "
+            select current_setting('server_version_num')::int / 10000, current_database()::text, session_user::text,
+                   current_setting('wal_level'), pg_is_in_recovery(),
+                   exists (select from pg_roles where rolname = session_user and (rolreplication or rolsuper)
+                                                   or rolname = 'rds_replication' and pg_has_role(oid, 'member')),
+                   has_database_privilege(current_database(), 'create'),
+                   current_setting('max_wal_senders')::int > 0,
+                   current_setting('max_replication_slots')::int - (select count(*) from pg_replication_slots)";
+        let row = sql.query_one("read the server's settings", query, &[]).await?;
+        let server = Self {
+            major_version: row.get(0),
+            database: row.get(1),
+            user: row.get(2),
+            wal_level: row.get(3),
+            standby: row.get(4),
+            may_replicate: row.get(5),
+            may_create: row.get(6),
+            has_wal_senders: row.get(7),
+            free_slots: row.get(8),
+        };
+        if server.major_version < OLDEST_VERSION {
+            let message = format!("the server is Postgres {}", server.major_version);
+            return Err(Diagnostic::error(Code::UnsupportedServer, message, "use Postgres 14 or later"));
+        }
+        Ok(server)
+    }
+}
+
+impl Sql {
+    /// A place in the WAL beyond every commit that is visible so far.
+    pub async fn wal_end(&self) -> Result<Lsn> {
+        let query = "select (case when pg_is_in_recovery() then pg_last_wal_replay_lsn()
+                                  else pg_current_wal_insert_lsn() end - '0/0')::int8";
+        Ok(Lsn(self.query_one("read the WAL position", query, &[]).await?.get::<_, i64>(0) as u64))
+    }
+
+    /// Like [`Self::wal_end`], and sure to be reached by a walsender soon, which sends only what is flushed.
+    pub async fn reachable_wal_end(&self) -> Result<Lsn> {
+        let end = self.wal_end().await?;
+        // Taking a transaction id makes this statement commit, which the WAL writer then flushes.
+        let flush = "select case when pg_is_in_recovery() then null
+                                 when (pg_current_wal_flush_lsn() - '0/0')::int8 < $1 then txid_current() end";
+        self.query("flush the WAL", flush, &[&(end.0 as i64)]).await?;
+        Ok(end)
+    }
+}

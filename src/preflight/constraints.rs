@@ -1,0 +1,231 @@
+//! Holds the masks' declarations against keys, constraints and types.
+
+use std::collections::HashMap;
+
+use walmask_sdk::Kind;
+
+use super::Inputs;
+use super::table::Candidate;
+use crate::diagnostic::{Code, Diagnostic, Place, Severity};
+use crate::event::{Identity, Table, TableColumn};
+use crate::mask::Masker;
+use crate::policy::{Fate, PlannedCondition, Step};
+
+/// Postgres moves values out of line once a row passes about 2 kB, and a character takes up to four bytes.
+const SHORTEST_TOASTED: u32 = 500;
+const COLLISION_REMEDY: &str = "use a collision-free mask, such as `email`, `hash` or `fpe`";
+
+/// What every sink depends on is an error. What only a database would mind is a warning.
+pub fn problems(table: &Table, masker: &Masker, fates: &[Fate]) -> Vec<Diagnostic> {
+    let checker = Checker { table, masker };
+    let mut problems = Vec::new();
+    for (column, fate) in table.columns.iter().zip(fates) {
+        let found = match masker.plan.position(&column.name) {
+            Some(index) if *fate == Fate::Mask => checker.masked(column, index),
+            _ if !fate.leaves() && *fate != Fate::Unlisted && table.identity != Identity::Full => table
+                .identity
+                .includes(&column.name)
+                .then(|| checker.omitted_key(column))
+                .into_iter()
+                .collect(),
+            _ => Vec::new(),
+        };
+        problems.extend(found.into_iter().map(|problem| problem.in_column(&table.name, &column.name)));
+    }
+    problems.extend(masker.plan.filters.iter().filter_map(|filter| checker.filter(filter)));
+    for step in &masker.plan.steps {
+        problems.extend(checker.identity_reads(step).or_else(|| checker.unsent_inputs(step)));
+        problems.extend(checker.null_in_condition(step));
+    }
+    problems
+}
+
+struct Checker<'a> {
+    table: &'a Table,
+    masker: &'a Masker,
+}
+
+impl Checker<'_> {
+    fn name(&self, column: usize) -> String {
+        self.table.name.column(self.masker.plan.name(column))
+    }
+
+    fn is_identity(&self, column: &usize) -> bool {
+        self.masker.plan.columns[*column].field.identity
+    }
+
+    fn catalog(&self, column: usize) -> Option<&TableColumn> {
+        self.table.column(self.masker.plan.name(column))
+    }
+
+    fn needs_full(&self, code: Code, message: String, remedy: &str, place: &Place) -> Diagnostic {
+        let sql = format!("ALTER TABLE {} REPLICA IDENTITY FULL;", self.table.name.sql());
+        Diagnostic::error(code, message, remedy).with_sql(sql).at(place).in_table(&self.table.name)
+    }
+
+    fn omitted_key(&self, column: &TableColumn) -> Diagnostic {
+        let name = self.table.name.column(&column.name);
+        let message = format!("{name} tells which row a change is for, but does not leave");
+        Diagnostic::error(
+            Code::IdentityOmitted,
+            message,
+            "keep it, or mask it with `hash` or `fpe`; or omit every column",
+        )
+    }
+
+    fn masked(&self, column: &TableColumn, index: usize) -> Vec<Diagnostic> {
+        let (table, outcome, name) = (self.table, &self.masker.outcomes[index], self.name(index));
+        let masks: Vec<_> = self.masker.plan.masks_of(index).collect();
+        let Some(last) = masks.last() else { return Vec::new() };
+        let mask = masks.iter().map(|mask| format!("`{}`", mask.title)).collect::<Vec<_>>().join(" then ");
+        let mut problems = Vec::new();
+
+        let is_key = table.key().contains(&column.name);
+        if table.identity.includes(&column.name) && !outcome.deterministic {
+            let message =
+                format!("{name} is part of the replica identity, but {mask} gives one value many results");
+            problems.push(Diagnostic::error(
+                Code::IdentityNotDeterministic,
+                message,
+                "use a deterministic mask",
+            ));
+        } else if !outcome.collision_free
+            && (is_key || table.unique_keys.iter().any(|it| it.columns.contains(&column.name)))
+        {
+            let (role, severity) =
+                if is_key { ("a key", Severity::Error) } else { ("unique", Severity::Warning) };
+            let message = format!("{name} is {role}, but {mask} gives many values one result");
+            problems.push(
+                Diagnostic::error(Code::UniqueCollision, message, COLLISION_REMEDY).with_severity(severity),
+            );
+        }
+        let (own, result) = (&column.data_type.scalar, &outcome.data_type.scalar);
+        if own.kind() != Kind::Text && result.kind() == Kind::Text {
+            let message = format!("{name} is {}, and {mask} turns it into text", column.data_type);
+            problems.push(Diagnostic::warning(
+                Code::TypeMismatch,
+                message,
+                "have its readers expect text, or use a mask for its type",
+            ));
+        } else if own.length.is_some_and(|room| result.length.is_none_or(|needed| needed > room)) {
+            let needed = result.length.map_or("more".to_owned(), |needed| needed.to_string());
+            let message = format!("{name} is {}, but {mask} can give {needed} characters", column.data_type);
+            problems.push(Diagnostic::warning(
+                Code::ValueTooLong,
+                message,
+                "have its readers allow for that, or use a shorter mask",
+            ));
+        }
+        if column.not_null && outcome.makes_null {
+            let message = format!("{name} is NOT NULL, but {mask} can give NULL");
+            problems.push(Diagnostic::warning(
+                Code::NullInNotNull,
+                message,
+                "have its readers allow for that, or use `redact`",
+            ));
+        }
+        problems.into_iter().map(|problem| problem.at(&last.place)).collect()
+    }
+
+    fn filter(&self, filter: &PlannedCondition) -> Option<Diagnostic> {
+        let outside = filter.reads.iter().flatten().copied().find(|column| !self.is_identity(column))?;
+        let message =
+            format!("`where` reads {}, which Postgres does not send for an old row", self.name(outside));
+        let remedy = "read only the replica identity, or set REPLICA IDENTITY FULL";
+        Some(self.needs_full(Code::IdentityReads, message, remedy, &filter.placed.place))
+    }
+
+    /// An old key must get the result that it got when it was new. An earlier mask on one of its inputs counts too,
+    /// and is checked in its own turn, since that input is part of the identity.
+    fn identity_reads(&self, step: &Step) -> Option<Diagnostic> {
+        let key = self.name(step.written().find(|column| self.is_identity(column))?);
+        let outside = self.name(step.read().find(|column| !self.is_identity(column))?);
+        let message =
+            format!("the mask of {key} reads {outside}, which Postgres does not send with an old key");
+        let remedy = "read only the replica identity, or set REPLICA IDENTITY FULL";
+        Some(self.needs_full(Code::IdentityReads, message, remedy, &step.rule.mask.place))
+    }
+
+    fn unsent_inputs(&self, step: &Step) -> Option<Diagnostic> {
+        let can_be_unsent = |column: &usize| {
+            let is_long = |it: &TableColumn| {
+                it.data_type.is_array() || it.data_type.scalar.length.is_none_or(|n| n >= SHORTEST_TOASTED)
+            };
+            !self.is_identity(column) && self.catalog(*column).is_some_and(|it| it.toastable && is_long(it))
+        };
+        let mut needed =
+            step.inputs.iter().flatten().copied().chain(step.written().filter(|_| step.when.is_some()));
+        let long = needed.find(|column| {
+            can_be_unsent(column) && step.read().any(|it| it != *column && !self.is_identity(&it))
+        })?;
+        let message = format!(
+            "an update that leaves a long value of {} unchanged does not send it, and would stop the run",
+            self.name(long)
+        );
+        let remedy = "if its values can pass 2 kB, set REPLICA IDENTITY FULL";
+        Some(
+            self.needs_full(Code::UnchangedInput, message, remedy, &step.rule.mask.place)
+                .with_severity(Severity::Warning),
+        )
+    }
+
+    fn null_in_condition(&self, step: &Step) -> Option<Diagnostic> {
+        let when = step.when.as_ref().filter(|when| !when.placed.condition.mentions_null())?;
+        let may_be_null = |column: &usize| {
+            !step.written().any(|it| it == *column) && self.catalog(*column).is_some_and(|it| !it.not_null)
+        };
+        let nullable = when.reads.iter().flatten().copied().find(may_be_null)?;
+        let message = format!(
+            "{} can be NULL, which equals nothing, so `when` may be false and keep the value",
+            self.name(nullable)
+        );
+        let remedy =
+            format!("say what NULL means, such as with `|| {} == null`", self.masker.plan.name(nullable));
+        Some(
+            Diagnostic::warning(Code::NullInCondition, message, remedy)
+                .at(&when.placed.place)
+                .in_table(&self.table.name),
+        )
+    }
+}
+
+/// Both ends of a foreign key need the same mask, or the join would break.
+pub fn check_foreign_keys(inputs: Inputs<'_>, candidates: &mut [Candidate<'_>]) {
+    let bound = candidates.iter().enumerate().filter(|(_, candidate)| candidate.masker.is_some());
+    let by_oid: HashMap<_, _> = bound.map(|(index, candidate)| (candidate.table.oid, index)).collect();
+    let mut problems = Vec::new();
+    for (from_index, from) in candidates.iter().enumerate().filter(|(_, from)| from.masker.is_some()) {
+        for key in &from.table.foreign_keys {
+            let Some(&to_index) = by_oid.get(&key.target) else { continue };
+            let to = &candidates[to_index];
+            for ends in
+                key.columns.iter().zip(&key.target_columns).map(|(own, target)| [(from, own), (to, target)])
+            {
+                // A table that is not delivered yet must not stop one that is.
+                let blamed =
+                    if from.record.is_active() && !to.record.is_active() { to_index } else { from_index };
+                problems.extend(mismatch(inputs, &key.name, ends).map(|problem| (blamed, problem)));
+            }
+        }
+    }
+    for (index, problem) in problems {
+        let candidate = &mut candidates[index];
+        candidate.problems.push(problem.in_table(&candidate.table.name));
+    }
+}
+
+fn mismatch(inputs: Inputs<'_>, key: &str, ends: [(&Candidate<'_>, &String); 2]) -> Option<Diagnostic> {
+    let [one, other] = ends.map(|(end, column)| end.fingerprint(inputs, column, |it| it.name.clone().into()));
+    if one == other || !ends.iter().all(|(end, column)| end.fate(column).is_some_and(Fate::leaves)) {
+        return None;
+    }
+    let [from, to] = ends.map(|(end, column)| end.table.name.column(column));
+    let message = format!("foreign key {key} joins {from} to {to}, but they are not masked alike");
+    let problem =
+        Diagnostic::error(Code::ForeignKeyMismatch, message, "give both the same mask, options and label");
+    let mask = ends.iter().find_map(|(end, column)| {
+        let plan = &end.masker.as_ref()?.plan;
+        plan.masks_of(plan.position(column)?).next()
+    })?;
+    Some(problem.at(&mask.place))
+}

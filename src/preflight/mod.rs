@@ -1,0 +1,175 @@
+//! Holds the rules against the catalog and against what was accepted before. No I/O.
+//!
+//! `check` prints a review, `run` starts with one, and a running pipeline makes another when the catalog changes.
+
+mod access;
+mod changes;
+mod constraints;
+mod names;
+mod records;
+mod stale;
+mod table;
+
+use std::sync::Arc;
+
+pub use access::{publication_problems, server_problems};
+pub use stale::{TRUNCATED_PARTITION, stale_warning};
+use table::Candidate;
+
+use crate::config::Config;
+use crate::diagnostic::{Code, Diagnostic, Severity};
+use crate::event::{Oid, Table};
+use crate::mask::{Library, Masker};
+use crate::policy::{Fate, History, MaskSpec, Standing, TableRecord};
+use crate::postgres::Server;
+use crate::source::Survey;
+use crate::state::Resync;
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub config: &'a Config,
+    pub library: &'a Library,
+    pub server: &'a Server,
+    pub survey: &'a Survey,
+    /// `None` before the first run.
+    pub accepted: Option<&'a History>,
+    pub resyncs: &'a [Resync],
+    pub accept_change: bool,
+    /// Whether the config was just read. Later, a name that stops matching is no mistake in it.
+    pub starting: bool,
+}
+
+pub struct Review {
+    /// What to store, if no problem is an error.
+    pub history: History,
+    /// The selected tables, by name.
+    pub tables: Vec<ReviewedTable>,
+    pub problems: Vec<Diagnostic>,
+}
+
+pub struct ReviewedTable {
+    pub oid: Oid,
+    pub standing: Standing,
+    /// For each of the table's columns.
+    pub fates: Vec<Fate>,
+    /// For rows of today's shape. `None` if a mask refused.
+    pub masker: Option<Arc<Masker>>,
+}
+
+impl Inputs<'_> {
+    /// A mask that does not exist is reported once by name, and counts as having one output.
+    fn outputs_of(&self, mask: &MaskSpec) -> usize {
+        self.library.outputs(mask, []).unwrap_or(1)
+    }
+
+    fn is_resynced(&self, table: &Table) -> bool {
+        let covered = |sink: &str| self.resyncs.iter().any(|resync| resync.covers(&table.name, sink));
+        !self.resyncs.is_empty() && self.config.sinks.iter().all(|sink| covered(&sink.name))
+    }
+}
+
+impl Review {
+    /// The tables that belong in the publication.
+    pub fn admitted<'a>(&self, survey: &'a Survey) -> Vec<&'a Table> {
+        self.history
+            .tables
+            .iter()
+            .filter(|it| it.is_admitted())
+            .filter_map(|it| survey.table(it.oid))
+            .collect()
+    }
+}
+
+pub fn review(inputs: Inputs<'_>) -> Review {
+    let mut history = inputs.accepted.cloned().unwrap_or_default();
+    let mut problems = names::problems(inputs, &history);
+    let selection = &inputs.config.source.selection;
+    let selected: Vec<_> =
+        inputs.survey.tables.iter().filter(|it| selection.includes(it.lineage())).collect();
+
+    let records = records::take_records(inputs, &mut history, &selected, &mut problems);
+    let mut candidates: Vec<_> = selected
+        .iter()
+        .zip(records)
+        .map(|(table, record)| Candidate::review(inputs, table, record))
+        .collect();
+    constraints::check_foreign_keys(inputs, &mut candidates);
+
+    let mut tables = Vec::new();
+    for mut candidate in candidates {
+        problems.extend(decide(inputs, &mut candidate, &mut history));
+        let Candidate { table, record, fates, masker, .. } = candidate;
+        tables.push(ReviewedTable {
+            oid: table.oid,
+            standing: record.standing.clone(),
+            fates,
+            masker: masker.map(Arc::new),
+        });
+        history.tables.push(record);
+    }
+    records::finish(inputs, &mut history);
+    Review { history, tables, problems }
+}
+
+/// Gives a table its standing, and returns what to report of it.
+fn decide(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, history: &mut History) -> Vec<Diagnostic> {
+    let (table, problems) = (candidate.table, std::mem::take(&mut candidate.problems));
+    let errors: Vec<_> = problems.iter().filter(|problem| problem.is_error()).cloned().collect();
+    let unpublishable =
+        errors.iter().any(|error| matches!(error.code, Code::NoReplicaIdentity | Code::TableLeftOut));
+    let record = &mut candidate.record;
+
+    if let Standing::Suspended(causes) = &record.standing
+        && !unpublishable
+    {
+        return vec![suspended_warning(record, causes)];
+    }
+    if errors.is_empty() && !candidate.fates.iter().any(|fate| fate.leaves()) {
+        record.standing = Standing::Unused;
+    } else if errors.is_empty() {
+        records::admit(inputs, record, history, candidate.chosen_now);
+    } else if must_refuse(inputs, table, record, &errors, unpublishable) {
+        return problems;
+    } else {
+        let reasons =
+            errors.into_iter().map(|error| error.with_severity(Severity::Warning)).collect::<Vec<_>>();
+        record.standing = Standing::Waiting(reasons.clone());
+        if reasons.iter().any(|reason| reason.code == Code::TableLeftOut) {
+            return reasons;
+        }
+        let remedy = "solve the problems below, and it is added and copied";
+        let left_out = Diagnostic::warning(Code::TableLeftOut, format!("{} is left out", table.name), remedy);
+        return [left_out.in_table(&table.name)].into_iter().chain(reasons).collect();
+    }
+    problems
+}
+
+/// Whether a table's errors stop the whole pipeline, and do not just keep that table out. A migration that adds a
+/// table never does, and neither does one that takes a replica identity away: the table must be unpublished.
+fn must_refuse(
+    inputs: Inputs<'_>,
+    table: &Table,
+    record: &TableRecord,
+    errors: &[Diagnostic],
+    unpublishable: bool,
+) -> bool {
+    let has = |wanted: &dyn Fn(Code) -> bool| errors.iter().any(|error| wanted(error.code));
+    let config = inputs.config;
+    if inputs.accepted.is_none() {
+        return !has(&|code| code == Code::TableLeftOut) || config.source.selection.names(&table.name);
+    }
+    if record.is_active() {
+        return !unpublishable;
+    }
+    let is_mistake = |code| matches!(code, Code::MaskRefused | Code::BadCondition | Code::UnknownColumn);
+    let is_named = || config.rulebook.rules.rules.iter().any(|rule| rule.selection.names(&table.name));
+    inputs.starting && has(&is_mistake) && is_named()
+}
+
+pub fn suspended_warning(record: &TableRecord, causes: &[Diagnostic]) -> Diagnostic {
+    let table = &record.name;
+    let cause = causes.first().map_or("", |cause| &cause.message);
+    let remedy = format!("remove the cause, then run `walmask resync {table}`");
+    Diagnostic::warning(Code::TableSuspended, format!("{table} is suspended: {cause}"), remedy)
+        .in_table(table)
+}

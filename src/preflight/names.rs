@@ -1,0 +1,119 @@
+//! Checks that the names in a config exist.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::Inputs;
+use crate::diagnostic::{Code, Diagnostic, Severity, suggest};
+use crate::event::{TableName, display_identifier};
+use crate::policy::{ColumnPattern, History, Pattern, Rule, Selection, TablePattern};
+
+pub fn problems(inputs: Inputs<'_>, history: &History) -> Vec<Diagnostic> {
+    if !inputs.starting {
+        return Vec::new();
+    }
+    let names = Names { inputs, history };
+    let (source, rulebook) = (&inputs.config.source, &inputs.config.rulebook);
+    let mut problems: Vec<_> = names.check_tables(&source.selection).collect();
+    for rule in &rulebook.rules.rules {
+        if !rule.optional {
+            problems.extend(names.check_tables(&rule.selection));
+            problems.extend(names.check_columns(rule));
+        }
+        for entry in &rule.masks {
+            match inputs.library.outputs(&entry.mask, rulebook.masks.keys()) {
+                Err(unknown) => problems.push(unknown),
+                Ok(1) => {}
+                Ok(outputs)
+                    if outputs == entry.columns.len() && entry.columns.iter().all(|it| it.is_literal()) => {}
+                Ok(outputs) => {
+                    let message = format!("`{}` writes {outputs} columns at once", entry.mask.title);
+                    let remedy = format!("give `columns` exactly {outputs} names, and no pattern");
+                    problems
+                        .push(Diagnostic::error(Code::MaskOutputs, message, remedy).at(&entry.mask.place));
+                }
+            }
+        }
+    }
+    problems
+}
+
+/// The names in the catalog, and those that the state remembers: a backlog may still use them.
+#[derive(Clone, Copy)]
+struct Names<'a> {
+    inputs: Inputs<'a>,
+    history: &'a History,
+}
+
+impl<'a> Names<'a> {
+    fn tables(self) -> impl Iterator<Item = &'a TableName> {
+        let listed =
+            self.inputs.survey.listed.iter().filter(|table| !table.is_partition).map(|table| &table.name);
+        listed.chain(self.history.tables.iter().map(|record| &record.name))
+    }
+
+    fn check_tables(self, selection: &'a Selection) -> impl Iterator<Item = Diagnostic> {
+        let patterns = selection.tables.iter().chain(&selection.except);
+        let unmatched = patterns.filter(move |pattern| !self.tables().any(|table| pattern.matches(table)));
+        unmatched.map(move |pattern| self.unmatched_table(pattern))
+    }
+
+    fn unmatched_table(self, pattern: &TablePattern) -> Diagnostic {
+        let partition = self.inputs.survey.listed.iter().find(|table| pattern.matches(&table.name));
+        let remedy = match partition.and_then(|partition| partition.ancestors.last()) {
+            Some(root) => format!("a partition takes its root's name and rules: write {root}"),
+            None => {
+                let names: Vec<_> = self.tables().map(TableName::to_string).collect();
+                suggest(&pattern.text, names.iter().map(String::as_str), OTHERWISE)
+            }
+        };
+        unmatched(pattern, pattern.is_literal(), Code::UnknownTable, "table", remedy)
+    }
+
+    fn check_columns(self, rule: &Rule) -> Vec<Diagnostic> {
+        let tables =
+            self.inputs.survey.tables.iter().filter(|table| rule.selection.includes(table.lineage()));
+        let records = self.history.tables.iter().filter(|record| rule.selection.includes(record.lineage()));
+        let columns: BTreeSet<&str> = (tables.flat_map(|table| &table.columns).map(|column| &*column.name))
+            .chain(records.flat_map(|record| record.known_names()))
+            .collect();
+        if columns.is_empty() {
+            return self.unselected(rule).into_iter().collect();
+        }
+        let unmatched_column = |pattern: &ColumnPattern| {
+            let names: Vec<_> = columns.iter().map(|name| display_identifier(name)).collect();
+            let remedy = suggest(&pattern.text, names.iter().map(|name| &**name), OTHERWISE);
+            unmatched(
+                pattern,
+                pattern.is_literal(),
+                Code::UnknownColumn,
+                "column of this rule's tables",
+                remedy,
+            )
+        };
+        let mut seen = HashSet::new();
+        let patterns = rule.column_patterns().filter(|pattern| seen.insert(&pattern.text));
+        patterns
+            .filter(|pattern| !columns.iter().any(|column| pattern.matches(column)))
+            .map(unmatched_column)
+            .collect()
+    }
+
+    fn unselected(self, rule: &Rule) -> Option<Diagnostic> {
+        let table = self.tables().find(|table| rule.selection.includes([*table]))?;
+        let message = format!("this rule has no effect, since [source] does not select {table}");
+        Some(
+            Diagnostic::warning(Code::UnmatchedPattern, message, "add it to `tables` under [source]")
+                .at(&rule.place),
+        )
+    }
+}
+
+const OTHERWISE: &str =
+    "correct it or remove it; in a rule, optional = true allows names that a migration will add";
+
+fn unmatched<M>(pattern: &Pattern<M>, literal: bool, code: Code, kind: &str, remedy: String) -> Diagnostic {
+    let (code, severity) =
+        if literal { (code, Severity::Error) } else { (Code::UnmatchedPattern, Severity::Warning) };
+    let message = format!("`{}` matches no {kind}", pattern.text);
+    Diagnostic::error(code, message, remedy).with_severity(severity).at(&pattern.place)
+}

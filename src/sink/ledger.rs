@@ -1,0 +1,43 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::durable::Stored;
+use crate::event::{Lsn, Position};
+use crate::policy::TableRecord;
+
+/// What a sink holds. It is kept with the sink's data, and committed with it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    /// Names the life of the slot that the positions and copy numbers belong to.
+    pub epoch: String,
+    /// It holds every change up to and including this one.
+    pub position: Position,
+    /// By table name.
+    pub tables: BTreeMap<String, Mark>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Mark {
+    /// The number of the table's copy.
+    pub copy: u64,
+    /// The copy holds what committed before this place. `None` until the copy is whole.
+    pub copied_at: Option<Lsn>,
+}
+
+impl Stored for Ledger {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+impl Ledger {
+    /// The position up to which a table's changes are held already, or `None` if it has no whole copy.
+    pub fn floor(&self, table: &str) -> Option<Position> {
+        Some(self.position.max(Position::between_transactions(self.tables.get(table)?.copied_at?)))
+    }
+
+    /// Whether it holds the copy of a table that the record calls for.
+    pub fn holds(&self, record: &TableRecord, sink: &str) -> bool {
+        let mark = self.tables.get(&record.name.to_string());
+        mark.is_some_and(|mark| mark.copy == record.copy_for(sink) && mark.copied_at.is_some())
+    }
+}

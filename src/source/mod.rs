@@ -1,0 +1,17 @@
+//! The publication, the slot, snapshots and the stream of changes.
+
+mod batch;
+pub mod connection;
+mod copy_text;
+pub mod pgoutput;
+pub mod publication;
+pub mod replication;
+pub mod slot;
+pub mod snapshot;
+mod survey;
+mod visibility;
+mod wire;
+
+pub use batch::{BATCH_BYTES, BATCH_ROWS, BatchBuilder};
+pub use survey::Survey;
+pub use visibility::Visibility;

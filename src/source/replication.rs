@@ -1,0 +1,145 @@
+//! The streaming half of the replication protocol.
+
+use std::time::Duration;
+
+use bytes::{BufMut, BytesMut};
+use postgres_protocol::message::frontend;
+
+use super::connection::{Connection, Reader, Writer};
+use super::pgoutput::{self, POSTGRES_EPOCH_MICROS};
+use super::wire::{Cursor, malformed, server_error};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::moment::now_micros;
+use crate::event::{Lsn, quote_identifier};
+use crate::postgres::{ServerError, connection_lost, quote_literal, within_stall};
+
+const DOING: &str = "read from the slot";
+const SHORT_READ: usize = 256 << 10;
+const TCP_PAUSE: Duration = Duration::from_micros(200);
+/// A Unix socket holds only a few hundred messages, and a full one stops the walsender.
+const UNIX_PAUSE: Duration = Duration::from_micros(50);
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub struct Stream {
+    reader: Reader,
+    pause: Duration,
+    last_read_was_short: bool,
+}
+
+pub struct Feedback(Writer);
+
+pub enum Received<'a> {
+    Change(pgoutput::Message<'a>),
+    /// Every transaction that committed before this place has been sent.
+    Keepalive(Lsn),
+    Nothing,
+}
+
+impl Connection {
+    /// Streams the transactions that commit at or after `from`.
+    pub async fn stream(mut self, slot: &str, publication: &str, from: Lsn) -> Result<(Stream, Feedback)> {
+        let command = format!(
+            "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names {})",
+            quote_identifier(slot),
+            quote_literal(&quote_identifier(publication)),
+        );
+        within_stall(DOING, self.command(DOING, &command)).await??;
+        let pause = if self.over_unix_socket { UNIX_PAUSE } else { TCP_PAUSE };
+        Ok((Stream { reader: self.reader, pause, last_read_was_short: false }, Feedback(self.writer)))
+    }
+}
+
+impl Stream {
+    /// The next message that has been read whole, and its size.
+    #[inline]
+    pub fn next_buffered(&mut self) -> Result<Option<(Received<'_>, usize)>> {
+        let Some((tag, body)) = self.reader.buffered()? else { return Ok(None) };
+        let received = match tag {
+            b'd' => copy_data(Cursor(body)).ok_or_else(|| malformed("a change"))?,
+            b'E' => return Err(diagnose(&server_error(body), DOING)),
+            b'N' => match server_error(body) {
+                // From Postgres 18 on this is only a warning, and the changes are skipped.
+                notice if notice.sqlstate == "55000" => return Err(older_than_publication()),
+                _ => Received::Nothing,
+            },
+            b'c' | b'C' => return Err(connection_lost(DOING)),
+            _ => Received::Nothing,
+        };
+        Ok(Some((received, body.len())))
+    }
+
+    /// Waits for more. Cancelling it loses nothing.
+    pub async fn fill(&mut self) -> Result<()> {
+        // The walsender can slow down fourfold when its reader wakes for every message. The runtime's timers are
+        // too coarse for this pause, and a thread that waited in the runtime would be woken all the same.
+        if std::mem::take(&mut self.last_read_was_short) {
+            std::thread::sleep(self.pause);
+        }
+        self.last_read_was_short = self.reader.fill().await? < SHORT_READ;
+        Ok(())
+    }
+
+    /// Says goodbye and waits for the walsender to go, so that the last confirmation counts and the slot is free.
+    pub async fn close(mut self, mut feedback: Feedback) {
+        let farewell = async {
+            let terminate = |out: &mut BytesMut| {
+                frontend::terminate(out);
+                Ok(())
+            };
+            if feedback.0.send(terminate).await.is_ok() {
+                while self.reader.next().await.is_ok() {}
+            }
+        };
+        let _ = tokio::time::timeout(FAREWELL, farewell).await;
+    }
+}
+
+#[inline]
+fn copy_data(mut body: Cursor<'_>) -> Option<Received<'_>> {
+    match body.u8()? {
+        b'w' => {
+            // A row's own LSN is neither unique nor ordered, so the header is of no use.
+            body.bytes(24)?;
+            pgoutput::parse(body.0).map(Received::Change)
+        }
+        b'k' => Some(Received::Keepalive(Lsn(body.u64()?))),
+        _ => None,
+    }
+}
+
+impl Feedback {
+    /// Lets the server discard the WAL before `lsn`, and asks it for a keepalive.
+    pub async fn confirm(&mut self, lsn: Lsn) -> Result<()> {
+        let mut update = BytesMut::from(&b"r"[..]);
+        (0..3).for_each(|_| update.put_u64(lsn.0));
+        update.put_i64(now_micros() - POSTGRES_EPOCH_MICROS);
+        update.put_u8(1);
+        self.0.send(|out| frontend::CopyData::new(update).map(|message| message.write(out))).await
+    }
+}
+
+pub(super) fn diagnose(error: &ServerError, doing: &str) -> Diagnostic {
+    match error.sqlstate.as_str() {
+        "42601" => Diagnostic::error(
+            Code::UnsupportedServer,
+            format!(
+                "cannot {doing}: replication commands do not get through, as happens with a connection pooler"
+            ),
+            "point the URL at Postgres itself",
+        ),
+        "42704" if error.message.contains("publication") => older_than_publication(),
+        "42704" | "55000" | "58P01" => super::slot::gap(&format!(
+            "the slot was dropped or has lost its WAL (SQLSTATE {})",
+            error.sqlstate
+        )),
+        _ => error.diagnose(doing),
+    }
+}
+
+pub fn older_than_publication() -> Diagnostic {
+    Diagnostic::error(
+        Code::PublicationUnusable,
+        "the slot is older than its publication, so the changes in between cannot be decoded",
+        "name the publication that the slot was used with, or run `walmask teardown` and start afresh",
+    )
+}

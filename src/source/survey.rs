@@ -1,0 +1,101 @@
+//! One consistent look at the source's catalog.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::Visibility;
+use super::publication::Publication;
+use crate::config::SourceSettings;
+use crate::diagnostic::Result;
+use crate::event::{ColumnNumber, Leaf, Lsn, Oid, Table};
+use crate::policy::History;
+use crate::postgres::catalog::{self, Listed};
+use crate::postgres::{Server, Sql};
+
+pub struct Survey {
+    pub listed: Vec<Listed>,
+    /// The selected tables, and those that were admitted under a name that they no longer have.
+    pub tables: Vec<Table>,
+    pub publication: Option<Publication>,
+    /// The partitions that brought rows with them since the history was written.
+    pub attached: BTreeSet<Oid>,
+    /// The survey shows the work of these transactions.
+    pub visibility: Visibility,
+    /// Whatever it shows committed before this place.
+    pub lsn: Lsn,
+    by_oid: HashMap<Oid, usize>,
+}
+
+impl Survey {
+    pub async fn take(
+        sql: &Sql,
+        server: &Server,
+        source: &SourceSettings,
+        history: &History,
+    ) -> Result<Self> {
+        let doing = "read the catalog";
+        sql.execute(doing, "begin isolation level repeatable read read only").await?;
+        let visibility = Visibility::now(sql).await?;
+        let listed = catalog::list(sql).await?;
+        let admitted: HashMap<_, _> = history
+            .tables
+            .iter()
+            .filter(|record| record.is_admitted())
+            .map(|record| (record.oid, record))
+            .collect();
+        let is_wanted =
+            |table: &&Listed| admitted.contains_key(&table.oid) || source.selection.includes(table.lineage());
+        let wanted: Vec<_> = listed.iter().filter(|table| !table.is_partition).filter(is_wanted).collect();
+        let tables = catalog::describe(sql, &wanted).await?;
+        let publication = Publication::read(sql, server, &source.publication, &source.slot).await?;
+        let lsn = sql.wal_end().await?;
+        sql.execute(doing, "commit").await?;
+
+        let mut attached = BTreeSet::new();
+        for (table, record) in tables.iter().filter_map(|table| Some((table, admitted.get(&table.oid)?))) {
+            for leaf in table.leaves.iter().filter(|leaf| !record.files.contains_key(&leaf.oid)) {
+                if came_with_rows(sql, leaf).await {
+                    attached.insert(leaf.oid);
+                }
+            }
+        }
+        let by_oid = tables.iter().enumerate().map(|(index, table)| (table.oid, index)).collect();
+        Ok(Self { listed, tables, publication, attached, visibility, lsn, by_oid })
+    }
+
+    pub fn table(&self, oid: Oid) -> Option<&Table> {
+        self.by_oid.get(&oid).map(|&index| &self.tables[index])
+    }
+
+    pub fn shows_the_same_as(&self, other: &Self) -> bool {
+        (&self.listed, &self.tables, &self.publication) == (&other.listed, &other.tables, &other.publication)
+    }
+
+    /// Whether a table still has the name and the columns that the survey found. Far cheaper than another survey.
+    pub async fn still_holds_for(&self, sql: &Sql, oid: Oid) -> Result<bool> {
+        let Some(table) = self.table(oid) else { return Ok(true) };
+        let query = "
+            select attnum, xmin::text::int8, attisdropped from pg_attribute
+            where attrelid = $1 and attnum > 0 and attrelid = to_regclass($2) order by attisdropped, attnum";
+        let rows = sql.query("read the catalog", query, &[&oid, &table.name.sql()]).await?;
+        let found = rows.iter().map(|row| {
+            (
+                row.get::<_, ColumnNumber>(0),
+                Some(row.get::<_, i64>(1) as u32).filter(|_| !row.get::<_, bool>(2)),
+            )
+        });
+        let live = table.columns.iter().map(|column| (column.number, Some(column.altered_by)));
+        Ok(found.eq(live.chain(table.dropped_columns.iter().map(|&number| (number, None)))))
+    }
+}
+
+/// Whether a partition has a row that is older than its attachment, and so is in no change of its root.
+/// One that cannot be read is taken to.
+async fn came_with_rows(sql: &Sql, leaf: &Leaf) -> bool {
+    let query = format!(
+        "select exists (select from only {} r, pg_inherits i
+                        where i.inhrelid = $1
+                          and (age(r.xmin) > age(i.xmin) or r.xmin = i.xmin and r.cmin::text::int8 < i.cmin::text::int8))",
+        leaf.name.sql()
+    );
+    sql.query_one("look into a new partition", &query, &[&leaf.oid]).await.map_or(true, |row| row.get(0))
+}

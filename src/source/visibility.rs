@@ -1,0 +1,27 @@
+use crate::diagnostic::Result;
+use crate::postgres::Sql;
+
+/// Which transactions had ended at some moment.
+///
+/// A commit is streamed as soon as it is flushed, which is before other sessions can see it, and with a
+/// synchronous standby long before. Until then the catalog is older than the stream.
+#[derive(Clone)]
+pub struct Visibility {
+    next: u32,
+    running: Vec<u32>,
+}
+
+impl Visibility {
+    pub async fn now(sql: &Sql) -> Result<Self> {
+        let query =
+            "select txid_snapshot_xmax(s), array(select txid_snapshot_xip(s)) from txid_current_snapshot() s";
+        let row = sql.query_one("read the running transactions", query, &[]).await?;
+        let running = row.get::<_, Vec<i64>>(1).into_iter().map(|id| id as u32).collect();
+        Ok(Self { next: row.get::<_, i64>(0) as u32, running })
+    }
+
+    /// Transaction ids wrap around, so they are compared by their distance.
+    pub fn sees(&self, transaction: u32) -> bool {
+        (transaction.wrapping_sub(self.next) as i32) < 0 && !self.running.contains(&transaction)
+    }
+}

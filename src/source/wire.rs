@@ -1,0 +1,138 @@
+//! Frames of the Postgres protocol, read without a copy or an allocation for each.
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::postgres::{ServerError, connection_lost};
+
+pub const MAX_ROW_BYTES: usize = 256 << 20;
+const BUFFER_BYTES: usize = 1 << 20;
+const HEADER_BYTES: usize = 5;
+
+pub fn row_too_large() -> Diagnostic {
+    Diagnostic::error(
+        Code::RowTooLarge,
+        "a row is larger than 256 MB as text",
+        "leave its large column out with a publication's column list, or its table with `except`; \
+         then `walmask teardown --slot-only` and `walmask resync --all`",
+    )
+}
+
+pub fn malformed(what: &str) -> Diagnostic {
+    let message = format!("the server sent {what} that walmask cannot read");
+    Diagnostic::error(Code::SourceProtocol, message, "check that the URL points at Postgres itself")
+}
+
+/// Reads big-endian fields off the front of a message. Each method gives `None` at the end of the data.
+#[derive(Clone, Copy)]
+pub struct Cursor<'a>(pub &'a [u8]);
+
+impl<'a> Cursor<'a> {
+    #[inline]
+    pub fn bytes(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..length)
+    }
+
+    #[inline]
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        self.bytes(N)?.try_into().ok()
+    }
+
+    #[inline]
+    pub fn u8(&mut self) -> Option<u8> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn u16(&mut self) -> Option<u16> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    pub fn c_bytes(&mut self) -> Option<&'a [u8]> {
+        let length = memchr::memchr(0, self.0)?;
+        self.bytes(length + 1).map(|bytes| &bytes[..length])
+    }
+
+    pub fn c_string(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.c_bytes()?).ok()
+    }
+}
+
+pub struct Frames<R> {
+    socket: R,
+    buffer: Vec<u8>,
+    /// Where the unread part of the buffer starts.
+    start: usize,
+}
+
+impl<R: AsyncRead + Unpin> Frames<R> {
+    pub fn new(socket: R) -> Self {
+        Self { socket, buffer: Vec::with_capacity(BUFFER_BYTES), start: 0 }
+    }
+
+    /// The length of the next frame, once its header is in.
+    #[inline]
+    fn next_length(&self) -> Result<Option<usize>> {
+        let mut header = Cursor(&self.buffer[self.start..]);
+        match header.u8().and_then(|_| header.u32()).map(|length| length as usize + 1) {
+            Some(..HEADER_BYTES) => Err(malformed("a frame")),
+            Some(length) if length > MAX_ROW_BYTES => Err(row_too_large()),
+            length => Ok(length),
+        }
+    }
+
+    #[inline]
+    pub fn has_frame(&self) -> Result<bool> {
+        Ok(self.next_length()?.is_some_and(|length| self.start + length <= self.buffer.len()))
+    }
+
+    /// The tag and body of the next frame, if all of it has been read.
+    #[inline]
+    pub fn buffered(&mut self) -> Result<Option<(u8, &[u8])>> {
+        let frame = self.next_length()?.and_then(|length| self.buffer.get(self.start..self.start + length));
+        self.start += frame.map_or(0, <[u8]>::len);
+        Ok(frame.map(|frame| (frame[0], &frame[HEADER_BYTES..])))
+    }
+
+    /// Waits for more bytes and gives their number. Cancelling it loses none.
+    pub async fn fill(&mut self) -> Result<usize> {
+        let wanted = self.next_length()?.unwrap_or(0).max(BUFFER_BYTES);
+        self.buffer.drain(..self.start);
+        self.start = 0;
+        self.buffer.shrink_to(wanted);
+        self.buffer.reserve_exact(wanted.saturating_sub(self.buffer.len()).max(1));
+        let read = self.socket.read_buf(&mut self.buffer).await;
+        read.ok().filter(|&bytes| bytes > 0).ok_or_else(|| connection_lost("read from the slot"))
+    }
+
+    pub async fn next(&mut self) -> Result<(u8, &[u8])> {
+        while !self.has_frame()? {
+            self.fill().await?;
+        }
+        self.buffered()?.ok_or_else(|| malformed("a frame"))
+    }
+}
+
+/// Reads the body of an error or a notice.
+pub fn server_error(body: &[u8]) -> ServerError {
+    let mut error = ServerError { sqlstate: String::new(), message: String::new() };
+    let mut fields = Cursor(body);
+    while let (Some(tag), Some(value)) = (fields.u8(), fields.c_bytes()) {
+        match tag {
+            b'C' => error.sqlstate = String::from_utf8_lossy(value).into_owned(),
+            b'M' => error.message = String::from_utf8_lossy(value).into_owned(),
+            _ => {}
+        }
+    }
+    error
+}

@@ -1,0 +1,159 @@
+//! The state directory: what was accepted, how far the slot is confirmed, and notes between processes.
+//! It holds names, positions and fingerprints, and never a value.
+
+mod notes;
+mod resync;
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use notes::{Blocked, Receipt, SinkReceipt};
+pub use resync::Resync;
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::durable::{self, Stored};
+use crate::event::{Lsn, Oid};
+use crate::policy::History;
+
+const LOCK: &str = "lock";
+/// `status` takes the lock for an instant, to see whether it is held.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A file that the state directory has one of.
+pub trait StateFile: Stored {
+    const NAME: &'static str;
+}
+
+/// Which slot the state belongs to, and how far it has been read. It is saved before each confirmation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Anchor {
+    /// New with each slot. Sinks store it, so that they never mistake one slot's positions for another's.
+    pub epoch: String,
+    pub system_id: String,
+    pub timeline: u32,
+    pub database: String,
+    pub slot: String,
+    pub publication: Oid,
+    /// `None` while the slot is being created.
+    pub confirmed: Option<Lsn>,
+}
+
+impl Stored for Anchor {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+impl StateFile for Anchor {
+    const NAME: &'static str = "position.json";
+}
+
+impl Stored for History {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+impl StateFile for History {
+    const NAME: &'static str = "tables.json";
+}
+
+#[derive(Clone)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    pub fn new(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Creates the directory if need be, and keeps other processes out until the file is dropped.
+    pub fn lock(&self) -> Result<File> {
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        loop {
+            let lock =
+                durable::create_folder(&self.0, 0o700).and_then(|()| durable::try_lock(&self.0.join(LOCK)));
+            match lock.map_err(|error| failed("use the state directory", &self.0, &error))? {
+                Some(lock) => return Ok(lock),
+                None if Instant::now() < deadline => std::thread::sleep(LOCK_PATIENCE / 20),
+                None => {
+                    let message = format!("{} and its slot are in use by another walmask", self.0.display());
+                    let remedy = "stop that process, or give this one its own [state] dir and slot";
+                    return Err(Diagnostic::error(Code::StateInUse, message, remedy));
+                }
+            }
+        }
+    }
+
+    pub fn is_locked(&self) -> bool {
+        File::open(self.0.join(LOCK)).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
+    pub fn load<T: StateFile>(&self) -> Result<Option<T>> {
+        load(&self.0.join(T::NAME))
+    }
+
+    pub fn save<T: StateFile>(&self, content: &T) -> Result<()> {
+        let path = self.0.join(T::NAME);
+        durable::save(&path, content).map_err(|error| failed("write", &path, &error))
+    }
+
+    pub fn remove<T: StateFile>(&self) -> Result<()> {
+        remove(&self.0.join(T::NAME))
+    }
+
+    /// The anchor and the history. Until a slot has been created nothing counts as accepted.
+    pub fn load_pipeline(&self) -> Result<(Option<Anchor>, Option<History>)> {
+        let (anchor, history) = (self.load::<Anchor>()?, self.load::<History>()?);
+        if history.is_none() && anchor.as_ref().is_some_and(|anchor| anchor.confirmed.is_some()) {
+            let missing = io::Error::new(io::ErrorKind::InvalidData, "it is missing");
+            return Err(failed("read", &self.0.join(History::NAME), &missing));
+        }
+        Ok((anchor.clone(), history.filter(|_| anchor.is_some())))
+    }
+
+    /// Removes walmask's files, and the directory if that leaves it empty: it may hold other things too.
+    pub fn erase(&self) -> Result<()> {
+        let own = [Anchor::NAME, History::NAME, Blocked::NAME, Receipt::NAME, LOCK];
+        let is_own = |name: &str| {
+            let name = name.strip_suffix(".new").map_or(name.to_owned(), |stem| format!("{stem}.json"));
+            own.contains(&&*name)
+                || name.ends_with(".json") && (name.starts_with("sink-") || resync::is_request(&name))
+        };
+        self.files(is_own)?.iter().try_for_each(|path| remove(path))?;
+        let _ = fs::remove_dir(&self.0);
+        Ok(())
+    }
+
+    fn files(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+        let entries = match fs::read_dir(&self.0).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            entries => entries.map_err(|error| failed("read", &self.0, &error))?,
+        };
+        Ok(entries
+            .iter()
+            .filter(|it| it.file_name().to_str().is_some_and(&wanted))
+            .map(|it| it.path())
+            .collect())
+    }
+}
+
+fn load<T: Stored>(path: &Path) -> Result<Option<T>> {
+    durable::load(path).map_err(|error| failed("read", path, &error))
+}
+
+fn remove(path: &Path) -> Result<()> {
+    durable::remove_if_present(path).map_err(|error| failed("remove", path, &error))
+}
+
+fn failed(action: &str, path: &Path, error: &io::Error) -> Diagnostic {
+    let problem = Diagnostic::io(Code::StateUnusable, action, path, error);
+    match error.kind() {
+        io::ErrorKind::InvalidData => {
+            problem.with_remedy("restore it, or run `walmask teardown` to start afresh")
+        }
+        _ => problem,
+    }
+}

@@ -1,0 +1,56 @@
+//! What a run leaves for `status` and for people.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::StateFile;
+use crate::diagnostic::Diagnostic;
+use crate::durable::Stored;
+use crate::event::Position;
+
+/// Why the pipeline stopped or is waiting. There is no such file while it works.
+#[derive(Serialize, Deserialize)]
+pub struct Blocked {
+    pub problems: Vec<Diagnostic>,
+}
+
+impl Stored for Blocked {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+impl StateFile for Blocked {
+    const NAME: &'static str = "blocked.json";
+}
+
+/// What the last run delivered.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Receipt {
+    pub sinks: BTreeMap<String, SinkReceipt>,
+    /// For each table, the fingerprint of each masked column.
+    pub fingerprints: BTreeMap<String, BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SinkReceipt {
+    pub position: Position,
+    /// The events committed for each table.
+    pub rows: BTreeMap<String, u64>,
+}
+
+impl SinkReceipt {
+    pub fn add(&mut self, later: Self) {
+        self.position = later.position;
+        for (table, rows) in later.rows {
+            *self.rows.entry(table).or_default() += rows;
+        }
+    }
+}
+
+impl Stored for Receipt {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+impl StateFile for Receipt {
+    const NAME: &'static str = "receipt.json";
+}

@@ -1,0 +1,53 @@
+//! Requests for fresh copies. Each is a file of its own, so `resync` needs no lock and a running pipeline sees it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{StateDir, failed, load, remove};
+use crate::diagnostic::Result;
+use crate::durable::{self, Stored};
+use crate::event::TableName;
+use crate::event::moment::now_micros;
+
+#[derive(Serialize, Deserialize)]
+pub struct Resync {
+    /// `None` is all of them.
+    pub tables: Option<Vec<TableName>>,
+    /// `None` is all of them.
+    pub sink: Option<String>,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+impl Stored for Resync {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+pub(super) fn is_request(file_name: &str) -> bool {
+    file_name.starts_with("resync-") && file_name.ends_with(".json")
+}
+
+impl Resync {
+    pub fn request(state: &StateDir, tables: Option<Vec<TableName>>, sink: Option<String>) -> Result<()> {
+        let path = state.0.join(format!("resync-{}-{}.json", now_micros(), std::process::id()));
+        durable::save(&path, &Self { tables, sink, path: path.clone() })
+            .map_err(|error| failed("write", &path, &error))
+    }
+
+    pub fn pending(state: &StateDir) -> Result<Vec<Self>> {
+        let read =
+            |path: PathBuf| Some(load::<Self>(&path).transpose()?.map(|request| Self { path, ..request }));
+        state.files(is_request)?.into_iter().filter_map(read).collect()
+    }
+
+    pub fn covers(&self, table: &TableName, sink: &str) -> bool {
+        self.tables.as_ref().is_none_or(|tables| tables.contains(table))
+            && self.sink.as_ref().is_none_or(|only| only == sink)
+    }
+
+    /// Call once the history that calls for the copies is saved.
+    pub fn done(&self) -> Result<()> {
+        remove(&self.path)
+    }
+}
