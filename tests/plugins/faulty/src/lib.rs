@@ -36,6 +36,17 @@ fn allocate(_: &str, _: &mut String) -> Result<()> {
     Ok(())
 }
 
+/// Writes how many inputs are not NULL, and their total length.
+fn measure(setup: &mut Setup) -> Result<Mask> {
+    let inputs = setup.inputs.len();
+    Ok(Mask::per_row(2, move |row, outputs| {
+        let values = || (0..inputs).filter_map(|input| row.input(input));
+        outputs[0].push(Some(&values().count().to_string()));
+        outputs[1].push(Some(&values().map(str::len).sum::<usize>().to_string()));
+        Ok(())
+    }))
+}
+
 const MASKS: &[Definition] = &[
     Definition::new("fail", "Fails with an error that quotes the value", |setup| {
         length_until_poisoned(setup, |value, _| Err(Error::new(format!("cannot mask {value}"))))
@@ -48,5 +59,6 @@ const MASKS: &[Definition] = &[
     }),
     Definition::new("spin", "Never returns", |setup| length_until_poisoned(setup, spin)),
     Definition::new("allocate", "Takes 48 MiB", |setup| length_until_poisoned(setup, allocate)),
+    Definition::new("measure", "Has two outputs and no fault", measure).with_outputs(2),
 ];
 walmask_sdk::export!(MASKS);

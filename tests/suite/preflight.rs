@@ -1,0 +1,170 @@
+//! `check`, and the same checks in `run`.
+
+use serde_json::json;
+
+use crate::harness::Lab;
+
+const SHOP: &str = "create table customers (id bigint primary key, email text not null unique, ssn varchar(11), age smallint,
+                        profile jsonb, lower_email text generated always as (lower(email)) stored);
+                    create table orders (id int primary key, customer_id integer references customers)";
+
+fn codes(report: &serde_json::Value, severity: &str) -> Vec<String> {
+    let problems =
+        report["problems"].as_array().unwrap().iter().filter(|problem| problem["severity"] == severity);
+    let mut codes: Vec<_> = problems.map(|problem| problem["code"].as_str().unwrap().to_owned()).collect();
+    codes.sort();
+    codes
+}
+
+#[test]
+fn check_shows_each_column_s_fate_and_changes_nothing() {
+    let lab = Lab::start(SHOP);
+    lab.rules("[[rules]]\ntables = ['public.*']\nkeep = ['*']\nomit = ['profile']");
+    lab.mask("customers.email", "email");
+
+    lab.walmask(&["check"])
+        .succeeded()
+        .says("mask email")
+        .says("Columns: 8 (1 masked, 2 omitted, 5 kept, 0 without a rule)");
+    let report = lab.walmask(&["check", "--json"]).succeeded().json();
+    let fates: Vec<_> =
+        report["tables"][0]["columns"].as_array().unwrap().iter().map(|it| &it["fate"]).collect();
+    assert_eq!(fates, ["keep", "mask", "keep", "keep", "omit", "generated"]);
+    assert_eq!((&report["ok"], &report["totals"]["tables"]), (&json!(true), &json!(2)));
+    assert!(lab.slots().is_empty() && lab.publications().is_empty());
+    assert!(!lab.path("state").exists() && !lab.path("out").exists());
+}
+
+#[test]
+fn every_problem_is_reported_at_once_with_its_line_and_the_nearest_name() {
+    let lab = Lab::start(SHOP);
+    lab.rules(
+        "[[rules]]\ntables = ['public.custmers']
+         [[rules]]\ntables = ['public.customers']\nkeep = ['id', 'age', 'profile', 'nothing_*']
+         mask = [
+           { columns = ['emial'], with = 'hash' },
+           { columns = ['ssn'], with = 'redcat' },
+           { columns = ['age'], with = 'hash', options = { lenght = 8 } },
+           { columns = ['profile'], with = 'redact', when = 'aeg > 1' },
+         ]
+         [[rules]]\ntables = ['public.orders']\nkeep = ['*']\nmask = [{ columns = ['id'], with = 'city' }]",
+    );
+
+    let report = lab.walmask(&["check", "--json"]).exited(2).json();
+    let expected = [
+        "mask-refused",
+        "mask-refused",
+        "unknown-column",
+        "unknown-column",
+        "unknown-mask",
+        "unknown-table",
+        "unlisted-column",
+    ];
+    assert_eq!(
+        (codes(&report, "error"), codes(&report, "warning")),
+        (expected.map(String::from).to_vec(), vec!["unmatched-pattern".to_owned()])
+    );
+    for mut outcome in [lab.walmask(&["check"]).exited(2), lab.assert_refused("unknown-column")] {
+        for (wrong, right) in [
+            ("custmers", "public.customers"),
+            ("emial", "email"),
+            ("redcat", "redact"),
+            ("lenght", "length"),
+            ("aeg", "age"),
+        ] {
+            outcome = outcome.says(&lab.place_of(wrong)).says(&format!("did you mean `{right}`?"));
+        }
+    }
+}
+
+#[test]
+fn a_bad_condition_path_or_pattern_is_refused() {
+    let lab = Lab::start(SHOP);
+    for (column, entry, code) in [
+        ("ssn", "when = 'age >'", "bad-condition"),
+        ("ssn", "when = \"age == '18'\"", "bad-condition"),
+        ("ssn", "when = 'age'", "bad-condition"),
+        ("profile", "paths = ['$.a[']", "bad-path"),
+        ("ssn", "paths = ['$.a']", "mask-refused"),
+        ("/(/", "nulls = 'keep'", "bad-pattern"),
+    ] {
+        lab.rules("[[rules]]\ntables = ['public.*']\nkeep = ['*']");
+        lab.mask_with(&format!("customers.{column}"), &format!("with = 'redact', {entry}"));
+        lab.assert_refused(code).says(&lab.place_of(entry));
+    }
+}
+
+#[test]
+fn a_key_must_leave_and_its_mask_must_keep_rows_apart() {
+    let lab = Lab::start("create table users (email text primary key, n int)");
+    for (rule, code) in [
+        ("mask = [{ columns = ['email'], with = 'redact' }]", "unique-collision"),
+        ("mask = [{ columns = ['email'], with = 'hash', options.length = 8 }]", "unique-collision"),
+        ("mask = [{ columns = ['email'], with = 'random' }]", "identity-not-deterministic"),
+        ("omit = ['email']", "identity-omitted"),
+    ] {
+        lab.rules(&format!("[[rules]]\ntables = ['public.users']\nkeep = ['*']\n{rule}"));
+        lab.assert_refused(code).says("public.users.email");
+    }
+}
+
+#[test]
+fn what_only_a_database_would_mind_is_a_warning_and_nothing_is_cut() {
+    let lab = Lab::start(&format!("{SHOP}; insert into customers values (1, 'a', '987-65-4320', 36)"));
+    lab.mask("customers.email", "null");
+    lab.mask("customers.ssn", "redact");
+    lab.mask("customers.age", "hash");
+
+    let report = lab.walmask(&["check", "--json"]).succeeded().json();
+    assert_eq!(
+        codes(&report, "warning"),
+        ["null-in-not-null", "type-mismatch", "unique-collision", "value-too-long"]
+    );
+    let [row] = lab.deliver();
+    assert_eq!(row.after("ssn"), "***MASKED***");
+}
+
+#[test]
+fn both_ends_of_a_foreign_key_need_one_mask_and_then_join_across_types() {
+    let lab = Lab::start(&format!(
+        "{SHOP}; insert into customers (id, email) select n * 997, n from generate_series(1, 50) n;
+         insert into orders select id, id from customers"
+    ));
+    lab.mask("customers.id", "fpe");
+    lab.assert_refused("foreign-key-mismatch").says("public.orders.customer_id");
+    lab.mask_with("orders.customer_id", "with = 'fpe', label = 'other'");
+    lab.assert_refused("foreign-key-mismatch");
+
+    lab.rules("[[rules]]\ntables = ['public.*']\nkeep = ['*']");
+    lab.mask("customers.id", "fpe");
+    lab.mask("orders.customer_id", "fpe");
+    lab.catch_up();
+    let (customers, orders) = (lab.replay("customers", "id"), lab.replay("orders", "customer_id"));
+    assert_eq!(customers.len(), 50);
+    assert!(customers.keys().eq(orders.keys()));
+    assert!(orders.values().any(|order| order["id"] != order["customer_id"]));
+}
+
+#[test]
+fn a_rule_for_a_partition_points_at_its_root() {
+    let lab = Lab::start(
+        "create table t (id int primary key, a text) partition by range (id); create table t_1 partition of t default",
+    );
+    lab.mask("t_1.a", "hash");
+    lab.assert_refused("unknown-table").says("write public.t");
+}
+
+#[test]
+fn check_sql_prints_all_that_an_administrator_must_run() {
+    let lab = Lab::start(
+        "create table users (id int primary key); create table log (line text); insert into log values ('a')",
+    );
+    lab.sql(&format!("create role {}_reader login password 'secret'", lab.name));
+    lab.env("SOURCE_URL", &lab.url_as(&format!("{}_reader", lab.name), "secret"));
+    lab.walmask(&["check"]).refused("missing-privilege");
+
+    lab.sql(&lab.walmask(&["check", "--sql"]).succeeded().stdout);
+    lab.walmask(&["check", "--sql"]).succeeded().says("Nothing to run");
+    let [row] = lab.deliver();
+    assert_eq!(row.after("line"), "a");
+}

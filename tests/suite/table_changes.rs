@@ -1,0 +1,163 @@
+//! Tables and partitions that come, go and change their names.
+
+use crate::harness::{Lab, hash, ops};
+
+const USERS: &str =
+    "create table users (id int primary key, email text); insert into users values (1, 'canary1')";
+const PARTITIONED: &str = "create table t (id int primary key) partition by range (id);
+    create table t_1 partition of t for values from (0) to (10); create table t_2 partition of t for values from (10) to (20);
+    insert into t values (1), (11)";
+
+fn watching(schema: &str) -> Lab {
+    let lab = Lab::start(schema);
+    lab.set("source.rescan_seconds", 0.1);
+    lab
+}
+
+fn published(lab: &Lab) -> Vec<String> {
+    lab.values("select tablename from pg_publication_tables order by 1")
+}
+
+#[test]
+fn a_later_table_is_added_and_copied_while_the_pipeline_runs() {
+    let lab = watching(USERS);
+    lab.rules(
+        "[[rules]]\ntables = ['public.*']\nkeep = ['id']\nmask = [{ columns = ['email'], with = 'hash' }]",
+    );
+    let running = lab.stream();
+    lab.sql("create table staff (id int primary key, email text); insert into staff values (1, 'canary2')");
+    lab.wait_for_events(&running, 2);
+    lab.sql("insert into staff values (2, 'canary2')");
+    lab.wait_for_events(&running, 3);
+
+    assert_eq!(
+        (ops(&lab.events_of("staff")), ops(&lab.events_of("users"))),
+        ("rc".to_owned(), "r".to_owned())
+    );
+    lab.assert_replays("staff", "id", |row| row["email"] = hash("canary2").into());
+}
+
+#[test]
+fn a_later_table_stays_out_until_all_its_columns_have_a_fate() {
+    let lab = watching("create table t (id int primary key)");
+    let running = lab.stream();
+    lab.sql("create table cards (id int primary key, number text); insert into cards values (1, 'canary'); insert into t values (1)");
+    running.wait_for_log("warning[table-left-out]: public.cards");
+    running.wait_until("the metric", || {
+        running.metrics().sum("walmask_tables", &[("state", "left_out")]) == Some(1.0)
+    });
+    running.stop();
+    lab.catch_up().says("public.cards.number has no rule");
+    assert_eq!((published(&lab), ops(&lab.events())), (vec!["t".to_owned()], "c".to_owned()));
+
+    lab.rules(
+        "[[rules]]\ntables = ['public.*']\nkeep = ['*']\n[[rules]]\ntables = ['public.cards']\nkeep = ['*']",
+    );
+    lab.mask("cards.number", "hash");
+    let [card] = lab.deliver();
+    assert_eq!(card.after("number"), &hash("canary"));
+    lab.assert_nowhere("canary");
+}
+
+#[test]
+fn a_table_is_published_only_while_it_has_a_replica_identity() {
+    let lab = watching("create table t (id int primary key)");
+    lab.set("masking.unlisted", "keep");
+    let running = lab.stream();
+    lab.sql("create table log (id int); insert into log values (1); alter table t drop constraint t_pkey");
+    running.wait_until("an empty publication", || published(&lab).is_empty());
+    lab.sql("update log set id = 2; insert into t values (1); update t set id = 2");
+
+    lab.sql("alter table t add primary key (id); alter table log replica identity full");
+    lab.wait_for_events(&running, 3);
+    lab.assert_replays("t", "id", |_| ());
+    lab.assert_replays("log", "id", |_| ());
+}
+
+#[test]
+fn a_table_that_is_renamed_over_a_published_one_is_copied_and_the_old_one_stays_out() {
+    let lab = watching(USERS);
+    lab.mask("users.email", "hash");
+    let running = lab.stream();
+    lab.sql("create table staging (like users including all); insert into staging values (2, 'canary2')");
+    running.wait_for_log("public.staging is left out");
+    lab.sql("alter table users rename to users_old; alter table staging rename to users; insert into users_old values (3, 'canary3')");
+    running.wait_until("the new table", || lab.replay("users", "id").contains_key("2"));
+    running.stop();
+
+    lab.walmask(&["run", "--until-caught-up", "--accept-change"])
+        .succeeded()
+        .says("users_old.email was hidden");
+    lab.assert_replays("users", "id", |row| row["email"] = hash("canary2").into());
+    assert_eq!(published(&lab), ["users"]);
+    lab.assert_nowhere("canary");
+}
+
+#[test]
+fn a_dropped_table_s_last_changes_arrive_and_its_rules_stay_valid() {
+    let lab = Lab::start(USERS);
+    lab.mask("users.email", "hash");
+    lab.catch_up();
+    lab.sql("insert into users values (2, 'canary2'); drop table users");
+
+    lab.catch_up().says("warning[table-gone]");
+    assert_eq!(lab.events()[1].after("email"), &hash("canary2"));
+    assert_eq!(lab.walmask(&["status", "--json"]).json()["tables"][0]["state"], "gone");
+    lab.catch_up();
+}
+
+#[test]
+fn a_table_that_was_out_of_the_selection_or_the_publication_is_copied_again() {
+    let lab = Lab::start(USERS);
+    lab.catch_up();
+    lab.set("source.except", vec!["public.users"]);
+    lab.catch_up();
+    assert!(published(&lab).is_empty());
+    lab.sql("insert into users values (2, 'b')");
+    lab.unset("source.except");
+    assert_eq!(ops(&lab.new_events()), "trr");
+
+    lab.sql("alter publication walmask drop table users; insert into users values (3, 'c'); alter publication walmask add table users");
+    assert_eq!(ops(&lab.new_events()), "trrr");
+}
+
+#[test]
+fn partitions_that_take_or_bring_rows_need_a_resync() {
+    for (migration, reason) in [
+        ("alter table t detach partition t_1", "detached or dropped"),
+        ("drop table t_1", "detached or dropped"),
+        ("truncate t_1", "truncated"),
+        (
+            "create table t_3 (id int primary key); insert into t_3 values (21); alter table t attach partition t_3 default",
+            "attached",
+        ),
+    ] {
+        let lab = Lab::start(PARTITIONED);
+        lab.catch_up();
+        lab.sql(migration);
+        lab.catch_up().says("warning[needs-resync]").says(reason);
+        lab.walmask(&["resync", "public.t"]).succeeded();
+        lab.catch_up().never_says("needs-resync");
+        lab.assert_replays("t", "id", |_| ());
+    }
+}
+
+#[test]
+fn a_new_partition_and_a_truncated_root_need_none() {
+    let lab = Lab::start(PARTITIONED);
+    lab.catch_up();
+    lab.sql("truncate t; create table t_3 partition of t default; insert into t values (21)");
+    lab.catch_up().never_says("needs-resync");
+    lab.assert_replays("t", "id", |_| ());
+}
+
+#[test]
+fn a_partition_that_lacks_its_root_s_full_identity_is_foretold_and_reported() {
+    let lab = watching(
+        "create table t (id int primary key) partition by range (id); alter table t replica identity full",
+    );
+    let running = lab.stream();
+    running.wait_for_log("will not inherit REPLICA IDENTITY FULL");
+    lab.sql("create table t_1 partition of t default");
+    running.wait_for_log("the replica identity of partition public.t_1 differs");
+}
