@@ -4,6 +4,7 @@ pub mod cli;
 pub mod config;
 pub mod demo;
 pub mod diagnostic;
+pub mod discover;
 pub mod durable;
 pub mod event;
 pub mod format;

@@ -1,6 +1,7 @@
 //! Arguments, and output for people.
 
 mod check;
+mod init;
 mod preview;
 mod resync;
 mod run;
@@ -38,6 +39,8 @@ enum Command {
     Run(run::Arguments),
     /// Show each column's fate and every problem, and change nothing
     Check(check::Arguments),
+    /// Scan a database for personal data, and print a config for it
+    Init(init::Arguments),
     /// Show a few masked rows of a table
     Preview(preview::Arguments),
     /// Mask the lines of standard input, without a database
@@ -86,6 +89,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
     match command {
         Command::Run(arguments) => block_on(run::main(config, arguments)),
         Command::Check(arguments) => block_on(check::main(config, arguments)),
+        Command::Init(arguments) => block_on(init::main(arguments)),
         Command::Preview(arguments) => block_on(preview::main(config, arguments)),
         Command::Try(arguments) => {
             try_mask::main(given_config.or(config.exists().then_some(config)), arguments)

@@ -11,7 +11,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use rules::{PluginSettings, Rulebook};
+pub use rules::{PluginSettings, Rulebook, patterns};
 use section::{Reader, Section};
 pub use sinks::{FileSettings, SinkKind, SinkSettings};
 

@@ -81,6 +81,7 @@ codes! {
     Gap = "gap",
     InvalidEncoding = "invalid-encoding",
     RowTooLarge = "row-too-large",
+    NotSampled = "not-sampled",
 
     // Masks
     PluginInvalid = "plugin-invalid",

@@ -9,6 +9,7 @@ mod conditions;
 mod config_files;
 mod connections;
 mod demo;
+mod discovery;
 mod file_sink;
 mod masking;
 mod metrics;

@@ -1,0 +1,38 @@
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use super::{Exit, print};
+use crate::diagnostic::{Place, Result};
+use crate::discover::{self, IdentifyRule, Totals};
+use crate::policy::{Selection, TablePattern};
+use crate::postgres::{Endpoint, Sql};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The database to scan, such as postgres://user@host/shop
+    #[arg(long)]
+    url: String,
+    /// Scan only these tables, such as 'crm.*'; may be repeated [default: every schema]
+    #[arg(long, value_name = "PATTERN")]
+    tables: Vec<String>,
+    /// A TOML file with identification rules of your own
+    #[arg(long, value_name = "FILE")]
+    identify: Option<PathBuf>,
+}
+
+pub async fn main(arguments: Arguments) -> Result<(), Exit> {
+    let rules = arguments.identify.as_deref().map(IdentifyRule::load).transpose()?.unwrap_or_default();
+    let tables = arguments.tables.iter().map(|pattern| TablePattern::parse(pattern, &Place::default()));
+    let selection = Selection { tables: tables.collect::<Result<_>>()?, except: Vec::new() };
+    let sql = Sql::connect(&Endpoint::parse(&arguments.url)?).await?;
+
+    let proposal = discover::propose(&sql, &selection, &rules).await?;
+    print(&proposal)?;
+    let Totals { tables, kept, masked, omitted, to_review } = proposal.totals();
+    let warnings: String = proposal.warnings.iter().map(|warning| format!("{warning}\n")).collect();
+    let _ = writeln!(
+        io::stderr(),
+        "{warnings}tables: {tables}; columns kept: {kept}, masked: {masked}, omitted: {omitted}, to review: {to_review}"
+    );
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! Picks the first mask that suits a finding and fits the columns. The masks themselves say what fits.
+
+use walmask_sdk::{ColumnType, Declarations, Kind, Setup};
+
+use super::finding::Remedy;
+
+/// A standard mask with its options.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MaskChoice {
+    pub name: String,
+    /// A JSON object.
+    pub options: String,
+}
+
+/// What the columns that must share a mask ask of it.
+#[derive(Default)]
+pub struct Demands<'a> {
+    pub types: Vec<&'a ColumnType>,
+    pub not_null: bool,
+    pub unique: bool,
+    /// Whether they must be delivered, as a replica identity or a foreign key must.
+    pub required: bool,
+}
+
+impl MaskChoice {
+    pub fn new(name: &str, options: &str) -> Self {
+        Self { name: name.to_owned(), options: options.to_owned() }
+    }
+
+    /// The error is the mask's refusal.
+    pub fn bind(&self, column: &ColumnType) -> walmask_sdk::Result<Declarations> {
+        let definition = walmask_std::MASKS.iter().find(|mask| mask.name == self.name);
+        let definition = definition.ok_or_else(|| walmask_sdk::Error::new("it is not a standard mask"))?;
+        let mask = definition.bind(Setup::new(&self.options, vec![column.clone()], vec![column.clone()])?)?;
+        Ok(mask.declarations().clone())
+    }
+
+    fn fits(&self, demands: &Demands<'_>) -> bool {
+        demands.types.iter().all(|column| {
+            self.bind(column).is_ok_and(|declared| {
+                let has_room = |longest: Option<u32>| {
+                    column.length.is_none_or(|room| longest.is_some_and(|it| it <= room))
+                };
+                let fits_column = declared.outputs.iter().all(|output| {
+                    !(output.nullable && demands.not_null)
+                        && (!output.text || column.kind() == Kind::Text && has_room(output.longest))
+                });
+                fits_column
+                    && (declared.collision_free || !demands.unique)
+                    && (declared.deterministic || !demands.required)
+            })
+        })
+    }
+}
+
+/// Gives `None` if the columns are to be omitted.
+pub fn choose(remedy: &Remedy, demands: &Demands<'_>) -> Option<MaskChoice> {
+    let mut candidates = match remedy {
+        Remedy::Mask(mask) => vec![mask.clone()],
+        Remedy::For(category) => {
+            category.masks().iter().map(|(name, options)| MaskChoice::new(name, options)).collect()
+        }
+    };
+    if candidates.is_empty() && !demands.required {
+        return None;
+    }
+    let hash = MaskChoice::new("hash", "{}");
+    if demands.unique {
+        // A digest gives away less than `fpe`, which keeps each value's length and layout.
+        candidates.extend([
+            hash.clone(),
+            MaskChoice::new("hash", r#"{"length":20}"#),
+            MaskChoice::new("fpe", "{}"),
+        ]);
+    } else {
+        candidates.extend([MaskChoice::new("redact", "{}"), MaskChoice::new("redact", r#"{"value":"*"}"#)]);
+    }
+    // `hash` takes any type, at the price of a warning that the column becomes text.
+    candidates.into_iter().find(|mask| mask.fits(demands)).or(demands.required.then_some(hash))
+}

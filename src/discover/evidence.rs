@@ -1,0 +1,78 @@
+//! What the sample of a table showed.
+
+use std::collections::BTreeMap;
+
+use walmask_sdk::Kind;
+
+use super::content::Tally;
+use super::document::Shape;
+use super::identify::IdentifyRule;
+use crate::event::DataType;
+use crate::event::array::{self, Token};
+
+/// What was seen in one column, or at one place in its documents.
+#[derive(Default)]
+pub struct Values {
+    pub tally: Tally,
+    /// For the index of each identification rule with `values`, how many matched.
+    pub matches: BTreeMap<usize, usize>,
+}
+
+impl Values {
+    pub fn add(&mut self, value: &str, rules: &[IdentifyRule]) {
+        self.tally.add(value);
+        for (index, _) in rules.iter().enumerate().filter(|(_, rule)| rule.matches_value(value)) {
+            *self.matches.entry(index).or_default() += 1;
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct ColumnEvidence {
+    pub values: Values,
+    /// The documents of a JSON column, or those found in a text column.
+    pub shape: Shape,
+    pub documents: usize,
+    /// Values that were too large or too odd to look into.
+    pub unread: usize,
+}
+
+impl ColumnEvidence {
+    /// `text` may have been cut short.
+    pub fn add(&mut self, text: &str, data_type: &DataType, rules: &[IdentifyRule]) {
+        let Some(delimiter) = data_type.array_delimiter else {
+            return self.add_scalar(text, data_type.kind(), rules);
+        };
+        let scanned = array::scan(text, delimiter, |token| {
+            if let Token::Element(element) = token {
+                self.add_scalar(&element, data_type.kind(), rules);
+            }
+        });
+        self.unread += usize::from(scanned.is_err());
+    }
+
+    fn add_scalar(&mut self, text: &str, kind: Kind, rules: &[IdentifyRule]) {
+        if kind != Kind::Json {
+            self.values.add(text, rules);
+        }
+        if kind == Kind::Json || text.trim_start().starts_with(['{', '[']) {
+            match serde_json::from_str(text) {
+                Ok(document) => {
+                    self.documents += 1;
+                    self.shape.add(&document, self.documents, rules);
+                }
+                Err(_) => self.unread += usize::from(kind == Kind::Json),
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct TableEvidence {
+    /// `None` if no rows were asked for, or none could be read.
+    pub rows: Option<usize>,
+    /// Parallel to the table's columns.
+    pub columns: Vec<ColumnEvidence>,
+    /// Why the table could not be sampled, if so.
+    pub failure: Option<String>,
+}

@@ -1,0 +1,52 @@
+//! Why a table cannot be streamed as it is, and what would fix that.
+
+use super::LeftOut;
+use crate::event::{Identity, Table, TableName, quote_identifier};
+
+pub fn left_out(table: &Table, role: &str) -> Option<LeftOut> {
+    let (name, role) = (table.name.sql(), quote_identifier(role));
+    let (mut reasons, mut fixes) = (Vec::new(), Vec::new());
+    if table.from_extension {
+        reasons.push("it belongs to an extension");
+    }
+    if !table.logged {
+        reasons.push("it is unlogged");
+        fixes.push(format!("ALTER TABLE {name} SET LOGGED;"));
+    }
+    if let Some(fault) = identity_fault(table) {
+        reasons.push(fault);
+        let members =
+            table.leaves.iter().filter(|leaf| leaf.oid != table.oid).map(|leaf| (&leaf.name, &leaf.identity));
+        let members = [(&table.name, &table.identity)].into_iter().chain(members);
+        let full = |name: &TableName| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", name.sql());
+        fixes
+            .extend(members.filter(|(_, identity)| **identity != Identity::Full).map(|(name, _)| full(name)));
+    }
+    if !table.reachable {
+        reasons.push("this role may not use its schema");
+        fixes.push(format!("GRANT USAGE ON SCHEMA {} TO {role};", quote_identifier(&table.name.schema)));
+    }
+    if table.columns.iter().any(|column| !column.readable && !column.generated) {
+        reasons.push("this role may not read it");
+        fixes.push(format!("GRANT SELECT ON {name} TO {role};"));
+    }
+    if table.row_security {
+        reasons.push("row-level security hides rows from this role");
+        fixes.push(format!("ALTER ROLE {role} BYPASSRLS;"));
+    }
+    (!reasons.is_empty()).then(|| LeftOut { name: table.name.clone(), reason: reasons.join("; "), fixes })
+}
+
+fn identity_fault(table: &Table) -> Option<&'static str> {
+    let is_generated = |name: &String| table.column(name).is_some_and(|column| column.generated);
+    Some(match &table.identity {
+        Identity::None => "it has no primary key or other replica identity",
+        Identity::Key(key) if key.iter().any(is_generated) => {
+            "its key has a generated column, which never leaves"
+        }
+        own if table.leaves.iter().any(|leaf| leaf.identity != *own) => {
+            "a partition's replica identity differs from its own"
+        }
+        _ => return None,
+    })
+}

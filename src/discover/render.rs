@@ -1,0 +1,209 @@
+//! Writes the config. Names come from the database, so each is escaped for where it lands.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::{self, Display};
+
+use serde_json::Value;
+
+use super::decision::{Action, Decision};
+use super::{LeftOut, Proposal, ProposedTable};
+use crate::diagnostic::Printable;
+use crate::event::{TableName, display_identifier, quote_identifier};
+
+const HEAD: &str = "\
+# Proposed by `walmask init` from names, types and a sample of rows. A sample can miss things, so read
+# the `keep` lists too. Lines marked for review are masked or omitted until you decide otherwise.
+# Then set SOURCE_URL and WALMASK_KEY, and run `walmask check`.
+";
+
+const MASKING_AND_SINK: &str = r#"
+[masking]
+key = "${WALMASK_KEY}"  # 32 bytes or more, such as from `openssl rand -hex 32`
+unlisted = "stop"       # a column that is added later does not leave until a rule names it
+
+[[sinks]]
+name = "lake"
+type = "file"
+path = "out"
+format = "json"
+"#;
+
+impl Display for Proposal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names =
+            || self.tables.iter().map(|it| &it.table.name).chain(self.left_out.iter().map(|it| &it.name));
+        let spelling = TableSpelling::new(names());
+        let selected = match &self.selected[..] {
+            [] => BTreeSet::from_iter(names().map(|name| format!("{}.*", spelling.schema(name)))),
+            patterns => patterns.iter().cloned().collect(),
+        };
+        writeln!(f, "{HEAD}\n[source]\nurl = \"${{SOURCE_URL}}\"\ntables = {}", list(selected))?;
+        if !self.left_out.is_empty() {
+            writeln!(f, "# After fixing one of these, take it off the list and give it a rule.\nexcept = [")?;
+            for LeftOut { name, reason, fixes } in &self.left_out {
+                writeln!(f, "  {},  # {}", text(&spelling.table(name)), Printable(reason))?;
+                fixes.iter().try_for_each(|fix| writeln!(f, "  #   {}", Printable(fix)))?;
+            }
+            writeln!(f, "]")?;
+        }
+        f.write_str(MASKING_AND_SINK)?;
+
+        let mut heirs: HashMap<_, Vec<_>> = HashMap::new();
+        for ProposedTable { table, .. } in &self.tables {
+            table
+                .ancestors
+                .iter()
+                .for_each(|ancestor| heirs.entry(ancestor).or_default().push(spelling.table(&table.name)));
+        }
+        for proposed in &self.tables {
+            let name = &proposed.table.name;
+            writeln!(
+                f,
+                "\n# {}\n[[rules]]\ntables = {}",
+                Printable(&proposed.note),
+                list([spelling.table(name)])
+            )?;
+            if let Some(heirs) = heirs.remove(name) {
+                writeln!(
+                    f,
+                    "except = {}  # these inherit from it, and have rules of their own",
+                    list(heirs)
+                )?;
+            }
+            write_columns(proposed, f)?;
+        }
+        Ok(())
+    }
+}
+
+fn write_columns(proposed: &ProposedTable, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let columns = &proposed.table.columns;
+    let spelling = Spelling::new(columns.iter().map(|column| column.name.as_str()));
+    let mut lists = [("keep", Vec::new()), ("omit", Vec::new()), ("mask", Vec::new())];
+    for (column, decisions) in columns.iter().zip(&proposed.decisions) {
+        let name = text(&spelling.of(&column.name));
+        if column.generated {
+            writeln!(f, "# {name} is generated, so it never leaves")?;
+        }
+        for decision in decisions {
+            let (list, entry) = match &decision.action {
+                Action::Keep => (0, name.clone()),
+                Action::Omit => (1, name.clone()),
+                Action::Mask { mask, path } => {
+                    let paths = path.iter().map(|path| format!(", paths = {}", list([path.clone()])));
+                    let options = serde_json::from_str(&mask.options).ok().filter(|_| mask.options != "{}");
+                    let options = options.iter().map(|options| format!(", options = {}", value(options)));
+                    let (paths, options): (String, String) = (paths.collect(), options.collect());
+                    (2, format!("{{ columns = [{name}]{paths}, with = {}{options} }}", text(&mask.name)))
+                }
+            };
+            lists[list].1.push((entry + ",", decision));
+        }
+    }
+    lists
+        .iter()
+        .filter(|(_, entries)| !entries.is_empty())
+        .try_for_each(|(key, entries)| write_list(key, entries, f))
+}
+
+fn write_list(key: &str, entries: &[(String, &Decision)], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    const WIDEST_ALIGNED: usize = 60;
+    let widths = entries.iter().map(|(entry, _)| entry.chars().count());
+    let width = widths.filter(|&width| width <= WIDEST_ALIGNED).max().unwrap_or(0);
+    writeln!(f, "{key} = [")?;
+    for (entry, Decision { reason, review, .. }) in entries {
+        writeln!(f, "  {entry:width$}  # {}{}", if *review { "REVIEW: " } else { "" }, Printable(reason))?;
+    }
+    writeln!(f, "]")
+}
+
+/// A bare name in a rule ignores case, so `ssn` beside `"SSN"` needs quotes too.
+struct Spelling(HashMap<String, usize>);
+
+impl Spelling {
+    fn new<'a>(names: impl Iterator<Item = &'a str>) -> Self {
+        let mut twins = HashMap::new();
+        BTreeSet::from_iter(names)
+            .iter()
+            .for_each(|name| *twins.entry(name.to_lowercase()).or_default() += 1);
+        Self(twins)
+    }
+
+    fn of(&self, name: &str) -> String {
+        let has_twin = self.0.get(&name.to_lowercase()).is_some_and(|&count| count > 1);
+        if has_twin { quote_identifier(name) } else { display_identifier(name).into_owned() }
+    }
+}
+
+struct TableSpelling {
+    schemas: Spelling,
+    tables: Spelling,
+}
+
+impl TableSpelling {
+    fn new<'a>(names: impl Iterator<Item = &'a TableName>) -> Self {
+        let (schemas, tables): (Vec<_>, Vec<_>) = names.map(|name| (&*name.schema, &*name.name)).unzip();
+        Self { schemas: Spelling::new(schemas.into_iter()), tables: Spelling::new(tables.into_iter()) }
+    }
+
+    fn schema(&self, name: &TableName) -> String {
+        self.schemas.of(&name.schema)
+    }
+
+    fn table(&self, name: &TableName) -> String {
+        format!("{}.{}", self.schema(name), self.tables.of(&name.name))
+    }
+}
+
+/// A TOML string on one line, which the config's `${…}` expansion gives back unchanged.
+fn text(content: &str) -> String {
+    quoted(&content.replace("${", "$${"))
+}
+
+fn quoted(content: &str) -> String {
+    if content.contains(['"', '\\']) && !content.contains(|c: char| c == '\'' || c.is_control()) {
+        return format!("'{content}'");
+    }
+    // JSON's escapes are all TOML's, but JSON leaves DEL as it is.
+    Value::from(content).to_string().replace('\u{7f}', "\\u007f")
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    value(&Value::from_iter(items))
+}
+
+fn value(json: &Value) -> String {
+    let key = |key: &str| {
+        let is_bare = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if is_bare { key.to_owned() } else { quoted(key) }
+    };
+    match json {
+        Value::String(content) => text(content),
+        Value::Array(items) => format!("[{}]", items.iter().map(value).collect::<Vec<_>>().join(", ")),
+        Value::Object(members) => {
+            let members: Vec<_> =
+                members.iter().map(|(name, it)| format!("{} = {}", key(name), value(it))).collect();
+            format!("{{ {} }}", members.join(", "))
+        }
+        scalar => scalar.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn any_name_stays_one_string_on_one_line(name in "[a\"'\\\\\n\r\t\u{1b}\u{7f}#${}\\]é]{0,8}") {
+            let line = format!("name = {}  # {}", text(&name), Printable(&name));
+            let parsed: toml::Table = line.parse().unwrap();
+            prop_assert_eq!(line.lines().count(), 1);
+            prop_assert_eq!(parsed["name"].as_str().unwrap(), name.replace("${", "$${"));
+        }
+    }
+}

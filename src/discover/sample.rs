@@ -1,0 +1,130 @@
+//! Reads a few rows from all over a table. The load is bounded in pages, rows, bytes and time.
+
+use walmask_sdk::Kind;
+
+use super::evidence::{ColumnEvidence, TableEvidence};
+use super::identify::IdentifyRule;
+use crate::diagnostic::Result;
+use crate::event::{Table, TableColumn, quote_identifier};
+use crate::postgres::Sql;
+
+/// The second figure is for a table whose pages are nearly empty.
+const PAGES: [f64; 2] = [64.0, 1024.0];
+const ROWS: usize = 300;
+const ENOUGH_ROWS: usize = 30;
+const ROWS_A_FETCH: usize = 50;
+const TABLE_BYTES: usize = 8 << 20;
+const VALUE_CHARACTERS: usize = 32 << 10;
+/// The server would have to unpack and print all of a larger document to give its start.
+const STORED_BYTES: usize = 256 << 10;
+
+/// The seed makes a second scan see the same rows.
+const BEGIN: &str =
+    "begin read only; set local lock_timeout = '2s'; set local statement_timeout = '10s'; select setseed(0)";
+const DOING: &str = "sample it";
+
+/// A table that cannot be read gives evidence of that failure. Only a lost connection is an error.
+pub async fn sample(sql: &Sql, table: &Table, rules: &[IdentifyRule]) -> Result<TableEvidence> {
+    let reads_all = rules.iter().any(IdentifyRule::reads_values);
+    let columns = table.columns.iter().enumerate();
+    let columns =
+        columns.filter(|(_, column)| !column.generated && (reads_all || can_tell(column))).collect();
+    let sampler = Sampler { sql, table, columns, rules };
+    if sampler.columns.is_empty() {
+        return Ok(sampler.no_evidence());
+    }
+    sql.execute("begin to sample", BEGIN).await?;
+    let evidence = sampler.run().await;
+    sql.execute(&format!("sample {}", table.name), "rollback").await?;
+    Ok(evidence.unwrap_or_else(|problem| TableEvidence {
+        failure: Some(problem.message.clone()),
+        ..sampler.no_evidence()
+    }))
+}
+
+/// Whether its values can say more than its type does. A card number fits the larger numbers.
+fn can_tell(column: &TableColumn) -> bool {
+    matches!(column.data_type.kind(), Kind::Text | Kind::Json | Kind::Other | Kind::BigInt | Kind::Numeric)
+}
+
+struct Sampler<'a> {
+    sql: &'a Sql,
+    table: &'a Table,
+    /// With their indexes in the table.
+    columns: Vec<(usize, &'a TableColumn)>,
+    rules: &'a [IdentifyRule],
+}
+
+impl Sampler<'_> {
+    fn no_evidence(&self) -> TableEvidence {
+        let columns = self.table.columns.iter().map(|_| ColumnEvidence::default()).collect();
+        TableEvidence { rows: None, columns, failure: None }
+    }
+
+    async fn run(&self) -> Result<TableEvidence> {
+        // The planner's estimate would be stale, or missing in a table that was never analysed.
+        let size =
+            "select coalesce(sum(pg_relation_size(leaf)), 0)::float8 / current_setting('block_size')::int
+                    from unnest($1::oid[]) leaf";
+        let leaves: Vec<_> = self.table.leaves.iter().map(|leaf| leaf.oid).collect();
+        let all_pages: f64 = self.sql.query_one(DOING, size, &[&leaves]).await?.get(0);
+        let mut evidence = self.no_evidence();
+        for pages in PAGES {
+            evidence = self.read(100.0 * pages / all_pages.max(pages)).await?;
+            if all_pages <= pages || evidence.rows >= Some(ENOUGH_ROWS) {
+                break;
+            }
+        }
+        Ok(evidence)
+    }
+
+    async fn read(&self, percent: f64) -> Result<TableEvidence> {
+        self.sql
+            .execute(DOING, &format!("close all; declare sample cursor for {}", self.query(percent)))
+            .await?;
+        let mut evidence = self.no_evidence();
+        let (mut rows, mut bytes) = (0, 0);
+        loop {
+            let fetched = self.sql.query(DOING, &format!("fetch {ROWS_A_FETCH} from sample"), &[]).await?;
+            for row in &fetched {
+                for (&(index, column), value) in self.columns.iter().zip(row.get::<_, Vec<Option<&str>>>(0)) {
+                    let value = value.unwrap_or_default();
+                    bytes += value.len();
+                    if !value.is_empty() {
+                        evidence.columns[index].add(value, &column.data_type, self.rules);
+                    }
+                }
+            }
+            rows += fetched.len();
+            if fetched.len() < ROWS_A_FETCH || rows >= ROWS || bytes >= TABLE_BYTES {
+                return Ok(TableEvidence { rows: Some(rows), ..evidence });
+            }
+        }
+    }
+
+    /// Rows are drawn first and printed after, so that only those that are fetched have their large values read.
+    fn query(&self, percent: f64) -> String {
+        let list = |item: fn(&TableColumn) -> String| {
+            self.columns.iter().map(|(_, column)| item(column)).collect::<Vec<_>>().join(", ")
+        };
+        format!(
+            "select array[{}] from (select {} from {} {} tablesample system ({percent}) repeatable (0)
+                                    order by random() limit {ROWS}) drawn",
+            list(start_of_value),
+            list(|column| quote_identifier(&column.name)),
+            if self.table.partitioned { "" } else { "only" },
+            self.table.name.sql(),
+        )
+    }
+}
+
+fn start_of_value(column: &TableColumn) -> String {
+    let name = quote_identifier(&column.name);
+    let text = if column.data_type.kind() == Kind::Text && !column.data_type.is_array() {
+        format!("{name}::text")
+    } else {
+        // A lone brace reads as a document or array that was cut short. Unlike a cast, `concat` prints as COPY does.
+        format!("case when pg_column_size({name}) > {STORED_BYTES} then '{{' else concat({name}) end")
+    };
+    format!("left({text} collate \"C\", {VALUE_CHARACTERS})")
+}
