@@ -40,7 +40,8 @@ pub fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     });
     let sink = sink.transpose()?.filter(|_| config.sinks.len() > 1);
 
-    let known: Vec<_> = history.tables.iter().filter(|it| it.is_admitted()).map(|it| &it.name).collect();
+    let known: Vec<_> =
+        history.tables.iter().filter(|it| it.is_active() || it.is_held_up()).map(|it| &it.name).collect();
     let mut tables = Vec::new();
     for pattern in &arguments.tables {
         tables.extend(find_tables(pattern, &known, "table that is delivered")?.into_iter().cloned());

@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::event::Lsn;
 use crate::pipeline::Source;
 use crate::policy::{Standing, TableRecord};
-use crate::preflight::{stale_warning, suspended_warning};
+use crate::preflight::standing_problems;
 use crate::sink::{self, Ledger};
 use crate::source::slot::{Slot, gap};
 use crate::state::{Blocked, Resync, StateDir};
@@ -81,7 +81,7 @@ impl Status {
         {
             problems.push(gap(&format!("slot {} was dropped or invalidated", config.source.slot)));
         }
-        problems.extend(records.iter().flat_map(table_problems));
+        problems.extend(records.iter().flat_map(standing_problems));
         let tables = records.iter().filter_map(|record| {
             Some(TableStatus {
                 table: record.name.to_string(),
@@ -126,16 +126,6 @@ fn table_state(
         Standing::Active if record.stale.is_some() => "needs-resync",
         Standing::Active => "streaming",
     })
-}
-
-fn table_problems(record: &TableRecord) -> Vec<Diagnostic> {
-    match &record.standing {
-        Standing::Waiting(reasons) => reasons.clone(),
-        Standing::Suspended(causes) => {
-            causes.iter().cloned().chain([suspended_warning(record, causes)]).collect()
-        }
-        _ => stale_warning(record).into_iter().collect(),
-    }
 }
 
 impl Display for Status {

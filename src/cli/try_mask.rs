@@ -52,13 +52,11 @@ pub fn main(config: Option<&Path>, arguments: Arguments) -> Result<(), Exit> {
         )
         .into());
     }
-    // `value=12` may mean the number or the text, so the mask gets the second reading if it refuses the first.
-    let typed = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| text.into());
+    // `value=12` may mean the number or the text, so the mask gets each reading in turn.
+    let read = |as_text| bind(with_options(&spec, &arguments.options, as_text)?, &data_type, &library);
+    let readings = 1..1u32 << arguments.options.len().min(8);
     let masker =
-        bind(with_options(&spec, &arguments.options, typed)?, &data_type, &library).or_else(|refusal| {
-            bind(with_options(&spec, &arguments.options, |text| text.into())?, &data_type, &library)
-                .map_err(|_| refusal)
-        })?;
+        read(0).or_else(|refusal| readings.into_iter().find_map(|it| read(it).ok()).ok_or(refusal))?;
 
     if !arguments.reverse {
         return each_line(|lines| mask(&masker, lines));
@@ -89,17 +87,15 @@ fn parse_type(text: &str) -> Result<DataType> {
     Ok(DataType { scalar, array_delimiter: element.map(|_| b',') })
 }
 
-fn with_options(
-    spec: &MaskSpec,
-    options: &[String],
-    read: impl Fn(&str) -> serde_json::Value,
-) -> Result<MaskSpec> {
+/// An option is read as JSON if it can be, unless its bit in `as_text` is set.
+fn with_options(spec: &MaskSpec, options: &[String], as_text: u32) -> Result<MaskSpec> {
     let mut spec = spec.clone();
-    for option in options {
+    for (bit, option) in (0..).zip(options) {
         let (name, value) = option
             .split_once('=')
             .ok_or_else(|| usage(format!("--option {option} has no value"), "write --option K=V"))?;
-        spec.options.insert(name.to_owned(), read(value));
+        let typed = serde_json::from_str(value).ok().filter(|_| as_text.unbounded_shr(bit) & 1 == 0);
+        spec.options.insert(name.to_owned(), typed.unwrap_or_else(|| value.into()));
     }
     Ok(spec)
 }

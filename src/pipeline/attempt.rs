@@ -1,5 +1,10 @@
 //! One connection's life: start, copy, stream, drain.
 
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::sleep;
+
 use super::monitor::Confirmer;
 use super::routes::Routes;
 use super::stages::Stages;
@@ -7,7 +12,10 @@ use super::start::Started;
 use super::stream::Decoder;
 use super::watcher::Watcher;
 use super::{Halt, Pipeline, Source};
-use crate::diagnostic::Code;
+use crate::diagnostic::{Code, Diagnostic};
+
+/// Under the 30 s that Kubernetes gives a process to stop.
+const STOP_PATIENCE: Duration = Duration::from_secs(25);
 
 impl Pipeline<'_> {
     /// Returns `Ok` only once `--until-caught-up` is satisfied.
@@ -52,7 +60,13 @@ impl Pipeline<'_> {
             streaming.take_if(|_| failure.errors().any(|error| error.code == Code::Stalled));
         }
         let progress = stages.progress();
-        let drained = stages.finish().await;
+        let drained = tokio::select! {
+            drained = stages.finish() => drained,
+            () = self.stop_requested().then(|()| sleep(STOP_PATIENCE)) => {
+                let remedy = "check its disk or its reader; what it had not committed comes with the next run";
+                Err(Diagnostic::error(Code::SinkFailed, "a sink did not finish its work in time", remedy).into())
+            }
+        };
         progress.add_to(&mut self.receipt.borrow_mut());
         let confirmed = confirmer.save().await;
         if let (Some((stream, mut feedback)), Ok(confirmed)) = (streaming, &confirmed) {

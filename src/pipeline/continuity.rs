@@ -72,7 +72,7 @@ impl Continuity<'_> {
         }
     }
 
-    fn plan_first(&self) -> Result<SlotPlan> {
+    pub fn plan_first(&self) -> Result<SlotPlan> {
         let name = &self.source.slot;
         let Some(slot) = self.slot else { return Ok(SlotPlan::Create) };
         match slot.confirmed.filter(|_| !slot.invalidated) {

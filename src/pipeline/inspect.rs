@@ -9,9 +9,9 @@ use crate::policy::{History, Standing};
 use crate::postgres::{Endpoint, Server, Sql};
 use crate::preflight::{self, Inputs, Review};
 use crate::sink::{self, Feed};
-use crate::source::Survey;
 use crate::source::connection::{Connection, System};
 use crate::source::slot::Slot;
+use crate::source::{Survey, publication};
 use crate::state::{Anchor, Resync, StateDir};
 
 /// The source, connected.
@@ -42,6 +42,18 @@ impl<'a> Source<'a> {
 
     pub(super) async fn replication(&self) -> Result<Connection> {
         Connection::open(self.endpoint, &self.sql.address, &self.server).await
+    }
+
+    /// Takes out of walmask's publication the tables that have lost their replica identity. No other problem may
+    /// delay that, since the application cannot update them meanwhile.
+    pub(super) async fn unpublish_broken(&self, survey: &Survey) -> Result<()> {
+        let Some(publication) = survey.publication.as_ref().filter(|it| it.managed) else { return Ok(()) };
+        let published = survey.tables.iter().filter(|table| publication.members.contains_key(&table.oid));
+        let broken = published.filter(|table| preflight::breaks_writes(table)).map(|table| &table.name);
+        match publication::alter_statement(&self.config.source.publication, "DROP", broken) {
+            Some(statement) => publication::apply(&self.sql, &statement).await,
+            None => Ok(()),
+        }
     }
 
     pub(super) fn feed(&self) -> Feed<'_> {
@@ -129,9 +141,14 @@ impl<'a> Source<'a> {
             publication: inputs.survey.publication.as_ref(),
             delivered: ledgers.iter().map(|(_, ledger)| ledger.position.lsn).max().unwrap_or_default(),
         };
+        let is_elsewhere = anchor.is_some_and(|anchor| anchor.system_id != system.id);
         let starts_over =
             inputs.resyncs.iter().any(|resync| resync.tables.is_none() && resync.sink.is_none());
         let plan = match continuity.plan(anchor, connection).await {
+            // On another server, a slot of this name is someone else's.
+            Err(problem) if problem.code == Code::Gap && starts_over && is_elsewhere => {
+                continuity.plan_first()?
+            }
             Err(problem) if problem.code == Code::Gap && starts_over => SlotPlan::Create,
             plan => plan?,
         };

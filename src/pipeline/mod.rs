@@ -9,6 +9,7 @@ mod driver;
 mod inspect;
 mod ledgers;
 mod monitor;
+mod partitions;
 mod routes;
 mod stages;
 mod start;
@@ -32,7 +33,7 @@ use crate::event::Lsn;
 use crate::mask::Library;
 use crate::observe::{self, Health, Metrics};
 use crate::policy::{History, Standing};
-use crate::preflight::suspended_warning;
+use crate::preflight::standing_problems;
 use crate::state::{Blocked, Receipt, StateDir};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -157,7 +158,7 @@ impl<'a> Pipeline<'a> {
         loop {
             let began = Instant::now();
             let failure = match self.attempt().await {
-                Ok(()) => return self.refuse_suspended(),
+                Ok(()) => return self.refuse_held_up(),
                 Err(Halt::Stop) => return Ok(()),
                 Err(Halt::Restart) => continue,
                 Err(Halt::Failed(failure)) => failure,
@@ -179,8 +180,9 @@ impl<'a> Pipeline<'a> {
                 (backoff * 2).min(LONGEST_BACKOFF)
             };
             failure.errors().for_each(|error| tracing::warn!("trying again in {backoff:?} after {error}"));
-            if self.unless_stopped(async { Ok(sleep(backoff).await) }).await.is_err() {
-                return Ok(());
+            tokio::select! {
+                () = self.stop_requested() => return Ok(()),
+                () = sleep(backoff) => {}
             }
         }
     }
@@ -190,11 +192,14 @@ impl<'a> Pipeline<'a> {
         error.code.is_transient() || error.code == Code::SlotInUse && self.started.get()
     }
 
+    async fn stop_requested(&self) {
+        let _ = self.stop.clone().wait_for(|&stop| stop).await;
+    }
+
     async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
-        let mut stop = self.stop.clone();
         tokio::select! {
             biased;
-            _ = stop.wait_for(|&stop| stop) => Err(Halt::Stop),
+            () = self.stop_requested() => Err(Halt::Stop),
             result = work => result,
         }
     }
@@ -225,16 +230,11 @@ impl<'a> Pipeline<'a> {
         Ok(suspended)
     }
 
-    /// A run that has caught up is complete only if no table is suspended.
-    fn refuse_suspended(&self) -> Result<(), Failure> {
+    /// A run that has caught up is complete only if no table that it used to deliver is held up.
+    fn refuse_held_up(&self) -> Result<(), Failure> {
         let history = self.state.load::<History>()?.unwrap_or_default();
-        let errors = history.tables.iter().filter_map(|record| match &record.standing {
-            Standing::Suspended(causes) => {
-                Some(suspended_warning(record, causes).with_severity(Severity::Error))
-            }
-            _ => None,
-        });
-        Failure::check(errors.collect()).map(drop)
+        let problems = history.tables.iter().filter(|record| record.is_held_up()).flat_map(standing_problems);
+        Failure::check(problems.map(|problem| problem.with_severity(Severity::Error)).collect()).map(drop)
     }
 
     /// Tells `/readyz` and `status` why nothing moves.

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use super::Halt;
 use super::ledgers::Ledgers;
+use super::partitions::KeyedPartitions;
 use super::watcher::Watcher;
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::event::{Batch, Field, Lsn, Oid, Origin, Position};
 use crate::mask::Masker;
 use crate::policy::{Plan, TableRecord, align};
 use crate::postgres::Types;
+use crate::preflight::identity_problems;
 use crate::source::BatchBuilder;
 use crate::source::pgoutput::Shape;
 
@@ -23,6 +25,8 @@ pub struct Routes<'a, 'w> {
     by_oid: HashMap<Oid, usize>,
     /// The route of the last change, which the next one most often takes too.
     last: usize,
+    /// The route of a partitioned table that was just announced.
+    announced_root: Option<usize>,
     /// The routes that have rows waiting.
     waiting: Vec<usize>,
 }
@@ -33,6 +37,7 @@ struct Route {
     planned_through: Position,
     /// `None` if no sink needs the changes.
     target: Option<Target>,
+    partitions: KeyedPartitions,
 }
 
 pub struct Target {
@@ -44,15 +49,32 @@ pub struct Target {
 
 impl<'a, 'w> Routes<'a, 'w> {
     pub fn new(watcher: &'a mut Watcher<'w>, ledgers: &'a Ledgers) -> Self {
-        Self { watcher, ledgers, routes: Vec::new(), by_oid: HashMap::new(), last: 0, waiting: Vec::new() }
+        Self {
+            watcher,
+            ledgers,
+            routes: Vec::new(),
+            by_oid: HashMap::new(),
+            last: 0,
+            announced_root: None,
+            waiting: Vec::new(),
+        }
     }
 
     /// Even a shape that looks the same is planned afresh: a drop, a rename and an add can leave it identical.
-    pub fn announce(&mut self, shape: Shape) {
+    pub fn announce(&mut self, shape: Shape, at: Position) {
+        let surveyed = self.watcher.survey.table(shape.oid);
+        if let Some(root) = self.announced_root.take().filter(|_| surveyed.is_none()) {
+            let root = &mut self.routes[root];
+            root.partitions.note(&root.shape, &shape, at);
+        }
         let index = *self.by_oid.entry(shape.oid).or_insert(self.routes.len());
+        self.announced_root = surveyed.is_some_and(|table| table.partitioned).then_some(index);
+        let planned_through = Position::default();
         match self.routes.get_mut(index) {
-            Some(route) => (route.shape, route.planned_through) = (shape, Position::default()),
-            None => self.routes.push(Route { shape, planned_through: Position::default(), target: None }),
+            Some(route) => (route.shape, route.planned_through) = (shape, planned_through),
+            None => {
+                self.routes.push(Route { shape, planned_through, target: None, partitions: <_>::default() })
+            }
         }
     }
 
@@ -91,6 +113,7 @@ impl<'a, 'w> Routes<'a, 'w> {
 
     /// Plans a route for the change at `origin`. No row may be waiting in it.
     pub async fn plan(&mut self, route: usize, origin: Origin) -> Result<(), Halt> {
+        self.announced_root = None;
         let shape = self.routes[route].shape.clone();
         let floor =
             |routes: &Self| routes.record(&shape).and_then(|it| routes.ledgers.floor(it)).unwrap_or(FOREVER);
@@ -100,11 +123,13 @@ impl<'a, 'w> Routes<'a, 'w> {
         }
         let (target, planned_through) = match self.record(&shape) {
             Some(record) if origin.position > floor(self) => {
+                let table = self.watcher.survey.table(shape.oid);
+                let shape = self.routes[route].partitions.narrow(shape.clone(), table, floor(self));
                 self.plan_target(&shape, record, origin.position.lsn).await?
             }
             _ => (None, floor(self)),
         };
-        self.routes[route] = Route { shape, planned_through, target };
+        (self.routes[route].target, self.routes[route].planned_through) = (target, planned_through);
         Ok(())
     }
 
@@ -149,6 +174,11 @@ impl<'a, 'w> Routes<'a, 'w> {
         // The review has held the rules against today's shape. What an older shape lacks is no mistake in them.
         let (plan, _) =
             Plan::new(&record.name, columns, &rules, |mask| pipeline.library.outputs(mask, []).unwrap_or(1));
+        let remedy = format!(
+            "set REPLICA IDENTITY FULL on the table and any partitions, then run `walmask resync {}`",
+            record.name
+        );
+        Failure::check(identity_problems(&plan).into_iter().map(|it| it.with_remedy(&remedy)).collect())?;
         let masker = Masker::bind(record.oid, plan, &pipeline.library).map_err(|refusals| {
             let remedy = format!(
                 "an older change has this type: use a mask that takes it, or run `walmask resync {}`",

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::continuity::SlotPlan;
 use super::ledgers::Ledgers;
 use super::{Halt, Inspection, Pipeline, Source, internal};
-use crate::diagnostic::{Failure, Result};
+use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::event::Oid;
 use crate::event::moment::now_micros;
 use crate::mask::Masker;
@@ -41,6 +41,9 @@ impl Pipeline<'_> {
         let settings = &self.config.source;
         let Inspection { survey, mut review, anchor, resyncs, replication } =
             self.unless_stopped(self.inspect(source)).await?;
+        if review.problems.iter().any(Diagnostic::is_error) {
+            source.unpublish_broken(&survey).await?;
+        }
         self.warn(Failure::check(std::mem::take(&mut review.problems))?);
         let (mut connection, system, plan) =
             replication.ok_or_else(|| internal("preflight left no connection"))?;
@@ -64,7 +67,7 @@ impl Pipeline<'_> {
         let changes =
             publication::changes(existing, &settings.publication, &settings.slot, &review.admitted(&survey));
         if !changes.is_empty() {
-            publication::apply(&source.sql, &changes).await?;
+            self.unless_stopped(async { Ok(publication::apply(&source.sql, &changes).await?) }).await?;
         }
         let (confirmed, exported) = match plan {
             SlotPlan::Resume(confirmed) | SlotPlan::Adopt(confirmed) => (confirmed, None),

@@ -10,7 +10,7 @@ use super::stages::{Item, Stages};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::{Lsn, Oid, Op, Origin, Position};
 use crate::postgres::STALL;
-use crate::source::pgoutput::{Message, OldRow, Tuple};
+use crate::source::pgoutput::{Message, Tuple};
 use crate::source::replication::{Received, Stream};
 use crate::source::{BATCH_BYTES, BATCH_ROWS};
 
@@ -119,7 +119,7 @@ impl<'a, 'w> Decoder<'a, 'w> {
                 }
             }
             Received::Change(Message::Truncate(tables)) => self.truncate(&tables).await?,
-            Received::Change(Message::Relation(shape)) => self.routes.announce(shape),
+            Received::Change(Message::Relation(shape)) => self.routes.announce(shape, self.position),
             Received::Keepalive(lsn) if self.transaction.is_none() => {
                 self.advance(Position::between_transactions(lsn))
             }
@@ -165,7 +165,7 @@ impl<'a, 'w> Decoder<'a, 'w> {
         &mut self,
         table: Oid,
         op: Op,
-        old: Option<OldRow<'_>>,
+        old: Option<Tuple<'_>>,
         new: Option<Tuple<'_>>,
         bytes: usize,
     ) -> Result<(), Halt> {

@@ -40,6 +40,7 @@ impl Watcher<'_> {
                 starting: false,
             };
             let mut review = preflight::review(inputs);
+            self.source.unpublish_broken(&survey).await?;
             let warnings = Failure::check(std::mem::take(&mut review.problems))?;
             let (name, slot) = (&config.source.publication, &config.source.slot);
             let changes =

@@ -3,7 +3,7 @@
 //! The message gives names in column order, but no numbers, and it may be older than several renames and drops.
 //! Rules must follow a column and not its name, or a rename could put a secret under a kept name.
 
-use super::{ColumnRecord, Exposure, Fate, PlanColumn, TableRecord, TableRules};
+use super::{ColumnRecord, Exposure, Fate, PlanColumn, TableRecord, TableRules, Verdict};
 use crate::event::{Field, Lsn};
 
 /// The cost of an alignment is the number of names that it cannot account for.
@@ -31,8 +31,7 @@ pub fn align(fields: &[Field], record: &TableRecord, rules: &TableRules<'_>, lsn
         let unseen = candidates.iter().any(|column| !column.names_at(lsn).any(|name| name == field.name));
         let names = (unseen.then_some(&field.name).into_iter())
             .chain(candidates.iter().filter_map(|column| column.name.as_ref()));
-        let hiding =
-            |name: &&String| Some(rules.verdict(name)).filter(|verdict| *verdict >= super::Verdict::Mask);
+        let hiding = |name: &&String| Some(rules.verdict(name)).filter(|verdict| *verdict >= Verdict::Mask);
         let is_own = |name: &&String| candidates.iter().any(|column| column.name.as_ref() == Some(name));
         let rule_name = names.max_by_key(|name| (hiding(name), is_own(name), rules.verdict(name)))?.clone();
         Some(PlanColumn { field: field.clone(), rule_name, exposure })
@@ -64,9 +63,16 @@ fn candidates<'a>(
     known: &[&'a ColumnRecord],
     lsn: Lsn,
 ) -> Option<Vec<Vec<&'a ColumnRecord>>> {
+    // A hidden column may have been renamed over a dropped one before it was dropped itself.
+    let dropped = || known.iter().filter(|column| column.dropped_by.is_some());
+    let was_dropped: Vec<_> = fields
+        .iter()
+        .map(|field| dropped().any(|it| it.names_at(lsn).any(|name| name == field.name)))
+        .collect();
     let pair = |field: usize, column: usize| match known[column] {
         column if column.names_at(lsn).any(|name| name == fields[field].name) => 0,
         column if is_withheld(column) => IMPOSSIBLE,
+        column if was_dropped[field] && column.dropped_by.is_some() && column.hidden_as.is_some() => 0,
         _ => 1,
     };
     let skip = |column: usize| {

@@ -81,11 +81,20 @@ impl TablePattern {
 
 impl Selection {
     /// `lineage` is a table's name and then its ancestors': what selects a table selects those that inherit from it.
+    pub fn reaches<'a>(&self, lineage: impl IntoIterator<Item = &'a TableName>) -> bool {
+        let mut names = lineage.into_iter().take_while(|name| !self.excepts(name));
+        names.any(|name| self.tables.iter().any(|pattern| pattern.matches(name)))
+    }
+
+    /// For what lets data out: an `except` then holds for a table's heirs too, unless they are singled out.
     pub fn includes<'a>(&self, lineage: impl IntoIterator<Item = &'a TableName>) -> bool {
-        lineage
-            .into_iter()
-            .take_while(|name| !self.except.iter().any(|pattern| pattern.matches(name)))
-            .any(|name| self.tables.iter().any(|pattern| pattern.matches(name)))
+        let lineage: Vec<_> = lineage.into_iter().collect();
+        self.reaches(lineage.iter().copied())
+            && (!lineage.iter().any(|name| self.excepts(name)) || self.names(lineage[0]))
+    }
+
+    pub fn excepts(&self, table: &TableName) -> bool {
+        self.except.iter().any(|pattern| pattern.matches(table))
     }
 
     /// Whether a table is singled out, and not only caught by a pattern.

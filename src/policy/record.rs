@@ -16,6 +16,8 @@ pub struct History {
     pub excepted: Vec<String>,
     /// Each accepted `keep` pattern, after a table pattern of its rule.
     pub keep_patterns: BTreeSet<(String, String)>,
+    /// The names that decided the rules of each table and partition in the database, selected or not.
+    pub lineages: BTreeMap<Oid, Vec<TableName>>,
     /// The last number given to a copy.
     pub copies: u64,
 }
@@ -44,6 +46,8 @@ pub struct TableRecord {
     /// The file of each leaf.
     pub files: BTreeMap<Oid, Oid>,
     pub stale: Option<Stale>,
+    /// A former name whose rules hid more than today's do.
+    pub protected_as: Option<TableName>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -98,6 +102,11 @@ impl History {
 impl TableRecord {
     pub fn is_active(&self) -> bool {
         self.standing == Standing::Active
+    }
+
+    /// Whether it was delivered and is now held up, so that the sinks have old rows of it.
+    pub fn is_held_up(&self) -> bool {
+        self.copy > 0 && matches!(self.standing, Standing::Waiting(_) | Standing::Suspended(_))
     }
 
     /// Whether it belongs in the publication.

@@ -80,6 +80,8 @@ impl MaskSpec {
 /// The rules that apply to one table.
 pub struct TableRules<'a> {
     pub rules: Vec<&'a Rule>,
+    /// Those whose `keep` applies too.
+    pub keeping: Vec<&'a Rule>,
     pub unlisted: Unlisted,
 }
 
@@ -96,13 +98,19 @@ pub enum Verdict {
 impl Rules {
     pub fn for_table<'a>(&self, lineage: impl IntoIterator<Item = &'a TableName>) -> TableRules<'_> {
         let lineage: Vec<_> = lineage.into_iter().collect();
-        let rules =
-            self.rules.iter().filter(|rule| rule.selection.includes(lineage.iter().copied())).collect();
-        TableRules { rules, unlisted: self.unlisted }
+        let rules: Vec<_> =
+            self.rules.iter().filter(|it| it.selection.reaches(lineage.iter().copied())).collect();
+        let keeping =
+            rules.iter().copied().filter(|it| it.selection.includes(lineage.iter().copied())).collect();
+        TableRules { rules, keeping, unlisted: self.unlisted }
     }
 }
 
 impl Rule {
+    pub fn hides(&self) -> bool {
+        !self.omit.is_empty() || !self.masks.is_empty() || self.filter.is_some()
+    }
+
     /// Every pattern that gives a column its fate.
     pub fn column_patterns(&self) -> impl Iterator<Item = &ColumnPattern> {
         self.keep.iter().chain(&self.omit).chain(self.masks.iter().flat_map(|mask| &mask.columns))
@@ -118,7 +126,8 @@ impl MaskRule {
 impl TableRules<'_> {
     pub fn verdict(&self, column: &str) -> Verdict {
         let rules = || self.rules.iter();
-        let keeps = || rules().flat_map(|rule| &rule.keep).filter(|pattern| pattern.matches(column));
+        let keeps =
+            || self.keeping.iter().flat_map(|rule| &rule.keep).filter(|pattern| pattern.matches(column));
         if rules().flat_map(|rule| &rule.omit).any(|pattern| pattern.matches(column)) {
             Verdict::Omit
         } else if rules().flat_map(|rule| &rule.masks).any(|mask| mask.covers(column)) {

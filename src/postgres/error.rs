@@ -39,7 +39,8 @@ impl ServerError {
             "22021" | "22P05" => withheld(
                 Code::InvalidEncoding,
                 "a value is not valid in the database's encoding, or has no UTF-8 form",
-                "repair the value, which the server's log shows, and resync its table",
+                "repair the value, which the server's log shows; if it is in the slot too, \
+                 then run `walmask teardown --slot-only` and `walmask resync --all`",
             ),
             state if state.starts_with("08") || state.starts_with("53") => withheld(
                 Code::SourceUnreachable,

@@ -15,6 +15,8 @@ pub struct Server {
     pub may_create: bool,
     pub has_wal_senders: bool,
     pub free_slots: i64,
+    /// Whether walmask would count as a synchronous standby.
+    pub would_wait_for_walmask: bool,
 }
 
 impl Server {
@@ -27,7 +29,8 @@ impl Server {
                                                    or rolname = 'rds_replication' and pg_has_role(oid, 'member')),
                    has_database_privilege(current_database(), 'create'),
                    current_setting('max_wal_senders')::int > 0,
-                   current_setting('max_replication_slots')::int - (select count(*) from pg_replication_slots)";
+                   current_setting('max_replication_slots')::int - (select count(*) from pg_replication_slots),
+                   current_setting('synchronous_standby_names') ~* '[*]|(^|[^[:alnum:]_])walmask($|[^[:alnum:]_])'";
         let row = sql.query_one("read the server's settings", query, &[]).await?;
         let server = Self {
             major_version: row.get(0),
@@ -39,6 +42,7 @@ impl Server {
             may_create: row.get(6),
             has_wal_senders: row.get(7),
             free_slots: row.get(8),
+            would_wait_for_walmask: row.get(9),
         };
         if server.major_version < OLDEST_VERSION {
             let message = format!("the server is Postgres {}", server.major_version);

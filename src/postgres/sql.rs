@@ -115,6 +115,17 @@ impl Sql {
         Self::call(doing, self.client.batch_execute(statements)).await
     }
 
+    /// For statements about tables that a migration may have dropped or renamed since they were looked up.
+    pub async fn execute_on_tables(&self, doing: &str, statements: &str) -> Result<()> {
+        within_stall(doing, self.client.batch_execute(statements)).await?.map_err(|error| {
+            if !matches!(error.code().map(|code| code.code()), Some("42P01" | "3F000" | "42704" | "42710")) {
+                return Self::diagnose(doing, &error);
+            }
+            let message = format!("cannot {doing}: a table changed meanwhile");
+            Diagnostic::error(Code::CatalogChanged, message, "nothing to do: walmask looks again")
+        })
+    }
+
     pub async fn query(
         &self,
         doing: &str,

@@ -24,6 +24,14 @@ pub fn server_problems(server: &Server) -> Vec<Diagnostic> {
         let message = "the server is a standby, which cannot decode changes before Postgres 16";
         problems.push(Diagnostic::error(Code::UnsupportedServer, message, "point the URL at the primary"));
     }
+    if server.would_wait_for_walmask {
+        let message = "synchronous_standby_names matches walmask, so the source's commits would wait for it";
+        problems.push(Diagnostic::error(
+            Code::UnsupportedServer,
+            message,
+            "list the standbys there by name, without `*`",
+        ));
+    }
     if !server.may_replicate {
         let message = format!("role {} lacks the REPLICATION privilege", server.user);
         let problem = Diagnostic::error(Code::MissingPrivilege, message, "have an administrator grant it");
@@ -57,9 +65,10 @@ pub fn publication_problems(inputs: Inputs<'_>, review: &Review) -> Vec<Diagnost
     };
     let message = format!("cannot create publication {name}: {lack}");
     let problem = Diagnostic::error(Code::MissingPrivilege, message, "have an administrator create it");
-    // Publishing a table without a replica identity would break the application's writes.
-    let safe: Vec<_> = tables.into_iter().filter(|table| identity_problems(table).is_empty()).collect();
-    vec![problem.with_sql(publication::create_statement(name, &safe))]
+    // Publishing a table before it has a replica identity would break the application's writes.
+    let first = tables.iter().flat_map(|table| identity_problems(table)).filter_map(|it| it.sql.clone());
+    let statements: Vec<_> = first.chain([publication::create_statement(name, &tables)]).collect();
+    vec![problem.with_sql(statements.join(" "))]
 }
 
 /// A reason to leave a table out that is no fault of its rules.
@@ -144,6 +153,11 @@ pub fn table_problems(
         problems.push(Diagnostic::error(Code::PublicationUnusable, message, remedy).in_table(name));
     }
     problems
+}
+
+/// Whether publishing a table makes its updates and deletes fail.
+pub fn breaks_writes(table: &Table) -> bool {
+    identity_problems(table).iter().any(|problem| problem.code == Code::NoReplicaIdentity)
 }
 
 fn identity_problems(table: &Table) -> Vec<Diagnostic> {

@@ -5,7 +5,7 @@ use super::records::Prior;
 use super::table::Candidate;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::{Lsn, Table, TableColumn, display_identifier};
-use crate::policy::{ColumnRecord, Fate, TableRecord, TableRules, Verdict};
+use crate::policy::{ColumnRecord, Fate, Rule, TableRecord, TableRules, Verdict};
 
 /// Notes the columns that were added, renamed and dropped, all of it before `now`.
 pub fn follow_catalog(record: &mut TableRecord, table: &Table, now: Lsn) {
@@ -36,11 +36,11 @@ pub fn follow_catalog(record: &mut TableRecord, table: &Table, now: Lsn) {
 /// A `keep` pattern covers the columns that exist when it is accepted: at the first run, when it first appears in
 /// the config, and on `--accept-change`.
 pub fn extend_coverage(inputs: Inputs<'_>, table: &Table, rules: &TableRules<'_>, prior: &mut Prior) {
-    let Prior { record, chosen_now, inherited } = prior;
+    let Prior { record, chosen_now, inherited, .. } = prior;
     let accepted = inputs.accepted.filter(|_| !inputs.accept_change && !*chosen_now);
     let patterns = || {
         rules
-            .rules
+            .keeping
             .iter()
             .flat_map(|rule| rule.keep.iter().filter(|it| !it.is_literal()).map(move |it| (rule, it)))
     };
@@ -77,7 +77,7 @@ pub fn record_fates(
     // Without a masker the fingerprints are unknown, and the refusal is reported already.
     let guarded = before.is_active() && !inputs.accept_change && !inputs.is_resynced(table);
     let compared = guarded && candidate.masker.is_some();
-    let changes = Changes { table, before, rules };
+    let changes = Changes { table, before, rules, accept_change: inputs.accept_change };
     let by_number = |column: &TableColumn| column.number.into();
     let fingerprints: Vec<_> =
         table.columns.iter().map(|it| candidate.fingerprint(inputs, &it.name, by_number)).collect();
@@ -104,6 +104,11 @@ pub fn record_fates(
         let problem = match (fate, column.fate) {
             (Fate::Unlisted, _) => Some(changes.unlisted(column, name)),
             _ if exposure.is_some() => exposure.clone(),
+            (Fate::Keep, _) if changes.is_let_out_by_accepting(inputs, column, name) => {
+                let message = format!("{} is kept from now on, by a `keep` pattern", table.name.column(name));
+                Some(Diagnostic::warning(Code::NewColumn, message, "if it is personal, mask it and resync"))
+            }
+            _ if changes.moved(column).is_some() => None,
             (_, Some(old)) if compared && (old, &column.fingerprint) != (fate, &fingerprint) => {
                 changes.fate(name, old, fate)
             }
@@ -125,12 +130,21 @@ struct Changes<'a> {
     table: &'a Table,
     before: &'a TableRecord,
     rules: &'a TableRules<'a>,
+    accept_change: bool,
 }
 
 impl Changes<'_> {
     fn earlier(&self, column: &ColumnRecord) -> Option<&ColumnRecord> {
         let columns = &self.before.columns;
         columns.binary_search_by_key(&column.number, |it| it.number).ok().map(|index| &columns[index])
+    }
+
+    fn is_let_out_by_accepting(&self, inputs: Inputs<'_>, column: &ColumnRecord, name: &str) -> bool {
+        let was_covered = self.earlier(column).is_some_and(|earlier| earlier.covered);
+        self.accept_change
+            && inputs.accepted.is_some()
+            && !was_covered
+            && self.rules.verdict(name) == Verdict::KeepByPattern
     }
 
     /// A hidden column that was dropped or renamed.
@@ -150,13 +164,17 @@ impl Changes<'_> {
         Some(Diagnostic::error(Code::ColumnMoved, message, remedy).in_column(&self.table.name, name))
     }
 
-    /// A column that was hidden under one name and would be kept under another. Accepting does not allow that,
-    /// unless the rules single out a name that is new to the table.
+    /// A column that was hidden under one name and would be kept under another. That takes --accept-change, and a
+    /// rule that singles out both the table and a name that is new to it.
     fn exposure(&self, column: &ColumnRecord, name: &str, fate: Fate) -> Option<Diagnostic> {
         let full_name = self.table.name.column(name);
         let hidden_as = column.hidden_as.as_ref().filter(|it| fate == Fate::Keep && **it != full_name)?;
         let is_new_name = || !self.before.known_names().any(|known| known.eq_ignore_ascii_case(name));
-        if self.rules.verdict(name) == Verdict::KeepByName && is_new_name() {
+        let is_singled_out = |rule: &&Rule| {
+            rule.selection.names(&self.table.name)
+                && rule.keep.iter().any(|it| it.is_literal() && it.matches(name))
+        };
+        if self.accept_change && self.rules.rules.iter().any(is_singled_out) && is_new_name() {
             return None;
         }
         let message = format!("{full_name} was hidden as {hidden_as}, and the rules would now keep it");

@@ -6,10 +6,10 @@ use walmask_sdk::Kind;
 
 use super::Inputs;
 use super::table::Candidate;
-use crate::diagnostic::{Code, Diagnostic, Place, Severity};
-use crate::event::{Identity, Table, TableColumn};
+use crate::diagnostic::{Code, Diagnostic, Severity};
+use crate::event::{Identity, Table, TableColumn, TableName};
 use crate::mask::Masker;
-use crate::policy::{Fate, PlannedCondition, Step};
+use crate::policy::{Fate, Plan, Step};
 
 /// Postgres moves values out of line once a row passes about 2 kB, and a character takes up to four bytes.
 const SHORTEST_TOASTED: u32 = 500;
@@ -32,12 +32,38 @@ pub fn problems(table: &Table, masker: &Masker, fates: &[Fate]) -> Vec<Diagnosti
         };
         problems.extend(found.into_iter().map(|problem| problem.in_column(&table.name, &column.name)));
     }
-    problems.extend(masker.plan.filters.iter().filter_map(|filter| checker.filter(filter)));
+    problems.extend(identity_problems(&masker.plan));
     for step in &masker.plan.steps {
-        problems.extend(checker.identity_reads(step).or_else(|| checker.unsent_inputs(step)));
+        problems.extend(checker.unsent_inputs(step));
         problems.extend(checker.null_in_condition(step));
     }
     problems
+}
+
+/// Conditions and arguments that an old row could not answer, so that it would not match the new row that it was.
+pub fn identity_problems(plan: &Plan) -> Vec<Diagnostic> {
+    let is_identity = |column: &usize| plan.columns[*column].field.identity;
+    let name = |column| plan.table.column(plan.name(column));
+    let filters = plan.filters.iter().filter_map(|filter| {
+        let outside = filter.reads.iter().flatten().copied().find(|column| !is_identity(column))?;
+        Some(("`where`".to_owned(), outside, &filter.placed.place))
+    });
+    let masks = plan.steps.iter().filter_map(|step| {
+        let (key, outside) =
+            (step.written().find(is_identity)?, step.read().find(|column| !is_identity(column))?);
+        Some((format!("the mask of {}", name(key)), outside, &step.rule.mask.place))
+    });
+    let problem = |(reader, outside, place)| {
+        let message =
+            format!("{reader} reads {}, which Postgres does not send for an old row", name(outside));
+        let remedy = "read only the replica identity, or set REPLICA IDENTITY FULL";
+        needs_full(&plan.table, Diagnostic::error(Code::IdentityReads, message, remedy).at(place))
+    };
+    filters.chain(masks).map(problem).collect()
+}
+
+fn needs_full(table: &TableName, problem: Diagnostic) -> Diagnostic {
+    problem.with_sql(format!("ALTER TABLE {} REPLICA IDENTITY FULL;", table.sql())).in_table(table)
 }
 
 struct Checker<'a> {
@@ -56,11 +82,6 @@ impl Checker<'_> {
 
     fn catalog(&self, column: usize) -> Option<&TableColumn> {
         self.table.column(self.masker.plan.name(column))
-    }
-
-    fn needs_full(&self, code: Code, message: String, remedy: &str, place: &Place) -> Diagnostic {
-        let sql = format!("ALTER TABLE {} REPLICA IDENTITY FULL;", self.table.name.sql());
-        Diagnostic::error(code, message, remedy).with_sql(sql).at(place).in_table(&self.table.name)
     }
 
     fn omitted_key(&self, column: &TableColumn) -> Diagnostic {
@@ -127,25 +148,6 @@ impl Checker<'_> {
         problems.into_iter().map(|problem| problem.at(&last.place)).collect()
     }
 
-    fn filter(&self, filter: &PlannedCondition) -> Option<Diagnostic> {
-        let outside = filter.reads.iter().flatten().copied().find(|column| !self.is_identity(column))?;
-        let message =
-            format!("`where` reads {}, which Postgres does not send for an old row", self.name(outside));
-        let remedy = "read only the replica identity, or set REPLICA IDENTITY FULL";
-        Some(self.needs_full(Code::IdentityReads, message, remedy, &filter.placed.place))
-    }
-
-    /// An old key must get the result that it got when it was new. An earlier mask on one of its inputs counts too,
-    /// and is checked in its own turn, since that input is part of the identity.
-    fn identity_reads(&self, step: &Step) -> Option<Diagnostic> {
-        let key = self.name(step.written().find(|column| self.is_identity(column))?);
-        let outside = self.name(step.read().find(|column| !self.is_identity(column))?);
-        let message =
-            format!("the mask of {key} reads {outside}, which Postgres does not send with an old key");
-        let remedy = "read only the replica identity, or set REPLICA IDENTITY FULL";
-        Some(self.needs_full(Code::IdentityReads, message, remedy, &step.rule.mask.place))
-    }
-
     fn unsent_inputs(&self, step: &Step) -> Option<Diagnostic> {
         let can_be_unsent = |column: &usize| {
             let is_long = |it: &TableColumn| {
@@ -163,10 +165,10 @@ impl Checker<'_> {
             self.name(long)
         );
         let remedy = "if its values can pass 2 kB, set REPLICA IDENTITY FULL";
-        Some(
-            self.needs_full(Code::UnchangedInput, message, remedy, &step.rule.mask.place)
-                .with_severity(Severity::Warning),
-        )
+        Some(needs_full(
+            &self.table.name,
+            Diagnostic::warning(Code::UnchangedInput, message, remedy).at(&step.rule.mask.place),
+        ))
     }
 
     fn null_in_condition(&self, step: &Step) -> Option<Diagnostic> {

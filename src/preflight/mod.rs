@@ -5,6 +5,7 @@
 mod access;
 mod changes;
 mod constraints;
+mod lineage;
 mod names;
 mod records;
 mod stale;
@@ -12,7 +13,8 @@ mod table;
 
 use std::sync::Arc;
 
-pub use access::{publication_problems, server_problems};
+pub use access::{breaks_writes, publication_problems, server_problems};
+pub use constraints::identity_problems;
 pub use stale::{TRUNCATED_PARTITION, stale_warning};
 use table::Candidate;
 
@@ -166,7 +168,18 @@ fn must_refuse(
     inputs.starting && has(&is_mistake) && is_named()
 }
 
-pub fn suspended_warning(record: &TableRecord, causes: &[Diagnostic]) -> Diagnostic {
+/// What keeps a table from being up to date.
+pub fn standing_problems(record: &TableRecord) -> Vec<Diagnostic> {
+    match &record.standing {
+        Standing::Waiting(reasons) => reasons.clone(),
+        Standing::Suspended(causes) => {
+            causes.iter().cloned().chain([suspended_warning(record, causes)]).collect()
+        }
+        _ => stale_warning(record).into_iter().collect(),
+    }
+}
+
+fn suspended_warning(record: &TableRecord, causes: &[Diagnostic]) -> Diagnostic {
     let table = &record.name;
     let cause = causes.first().map_or("", |cause| &cause.message);
     let remedy = format!("remove the cause, then run `walmask resync {table}`");

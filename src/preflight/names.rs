@@ -70,9 +70,8 @@ impl<'a> Names<'a> {
     }
 
     fn check_columns(self, rule: &Rule) -> Vec<Diagnostic> {
-        let tables =
-            self.inputs.survey.tables.iter().filter(|table| rule.selection.includes(table.lineage()));
-        let records = self.history.tables.iter().filter(|record| rule.selection.includes(record.lineage()));
+        let tables = self.inputs.survey.tables.iter().filter(|table| rule.selection.reaches(table.lineage()));
+        let records = self.history.tables.iter().filter(|record| rule.selection.reaches(record.lineage()));
         let columns: BTreeSet<&str> = (tables.flat_map(|table| &table.columns).map(|column| &*column.name))
             .chain(records.flat_map(|record| record.known_names()))
             .collect();
@@ -99,7 +98,7 @@ impl<'a> Names<'a> {
     }
 
     fn unselected(self, rule: &Rule) -> Option<Diagnostic> {
-        let table = self.tables().find(|table| rule.selection.includes([*table]))?;
+        let table = self.tables().find(|table| rule.selection.reaches([*table]))?;
         let message = format!("this rule has no effect, since [source] does not select {table}");
         Some(
             Diagnostic::warning(Code::UnmatchedPattern, message, "add it to `tables` under [source]")

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Inputs;
+use super::{Inputs, lineage};
 use crate::diagnostic::{Code, Diagnostic, Place};
 use crate::event::{Table, TableName};
 use crate::policy::{ColumnRecord, History, Selection, Standing, TablePattern, TableRecord};
@@ -14,6 +14,8 @@ pub struct Prior {
     pub chosen_now: bool,
     /// The columns that a `keep` pattern covered in the table that had its name before.
     pub inherited: BTreeSet<String>,
+    /// Whether it took the name of a table that was delivered.
+    pub replaces: bool,
 }
 
 /// Takes the selected tables' records out of the history, and retires those that stay.
@@ -41,6 +43,7 @@ pub fn take_records(
             namesake.iter().flat_map(|record| record.live_columns()).filter(|column| column.covered);
         Prior {
             inherited: covered.filter_map(|column| column.name.clone()).collect(),
+            replaces: namesake.is_some_and(|record| record.copy > 0),
             record: own.unwrap_or_else(|| new_record(table, latest(&|record| record.oid == table.oid))),
             chosen_now: !earlier.includes(table.lineage()),
         }
@@ -67,6 +70,7 @@ fn new_record(table: &Table, renamed_from: Option<&TableRecord>) -> TableRecord 
     TableRecord {
         oid: table.oid,
         name: table.name.clone(),
+        protected_as: renamed_from.and_then(|record| record.protected_as.clone()),
         columns: renamed_from.iter().flat_map(|record| &record.columns).map(carry).collect(),
         ..TableRecord::default()
     }
@@ -117,6 +121,7 @@ pub fn finish(inputs: Inputs<'_>, history: &mut History) {
     let texts = |patterns: &[TablePattern]| patterns.iter().map(|pattern| pattern.text.clone()).collect();
     history.selected = texts(&inputs.config.source.selection.tables);
     history.excepted = texts(&inputs.config.source.selection.except);
+    history.lineages = lineage::all(inputs);
     history.keep_patterns.clear();
     for rule in &inputs.config.rulebook.rules.rules {
         for keep in rule.keep.iter().filter(|keep| !keep.is_literal()) {

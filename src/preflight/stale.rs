@@ -47,6 +47,6 @@ fn reason(inputs: Inputs<'_>, candidate: &Candidate<'_>, before: &TableRecord) -
 pub fn stale_warning(record: &TableRecord) -> Option<Diagnostic> {
     let (table, stale) = (&record.name, record.stale.as_ref().filter(|_| record.is_active())?);
     let message = format!("{table} needs a resync: {}, and Postgres sends no change for that", stale.reason);
-    let remedy = format!("run `walmask resync {table}`, or dismiss this with --accept-change");
+    let remedy = format!("run `walmask resync {table}`");
     Some(Diagnostic::warning(Code::NeedsResync, message, remedy).in_table(table))
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::records::Prior;
-use super::{Inputs, access, changes, constraints, stale};
+use super::{Inputs, access, changes, constraints, lineage, stale};
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::event::{Field, Table, TableColumn};
 use crate::mask::Masker;
@@ -30,12 +30,13 @@ impl<'a> Candidate<'a> {
         changes::follow_catalog(&mut prior.record, table, inputs.survey.lsn);
         changes::extend_coverage(inputs, table, &rules, &mut prior);
 
-        let Prior { record, chosen_now, .. } = prior;
+        let Prior { mut record, chosen_now, replaces, .. } = prior;
+        let held = lineage::hold(inputs, table, &mut record, replaces);
         let mut candidate =
             Self { table, record, chosen_now, fates: Vec::new(), masker: None, problems: Vec::new() };
         candidate.plan(inputs, &rules);
         let is_wanted = candidate.fates.iter().any(|fate| fate.leaves() || *fate == Fate::Unlisted);
-        if let Some(exclusion) = access::exclusion(inputs, table).filter(|_| is_wanted) {
+        if let Some(exclusion) = held.or_else(|| access::exclusion(inputs, table)).filter(|_| is_wanted) {
             candidate.problems = vec![exclusion];
             return candidate;
         }
@@ -67,17 +68,18 @@ impl<'a> Candidate<'a> {
             rule_name: column.name.clone(),
             exposure: if record.covered { Exposure::ByPattern } else { Exposure::ByName },
         });
-        let (plan, problems) =
+        let (mut plan, problems) =
             Plan::new(&table.name, columns.collect(), rules, |mask| inputs.outputs_of(mask));
         let mut planned = plan.fates.iter().copied();
         self.fates =
             table.columns.iter().filter_map(|column| withheld(column).or_else(|| planned.next())).collect();
         self.problems = problems;
-        if plan.steps.iter().all(|step| inputs.library.outputs(&step.rule.mask, []).is_ok()) {
-            match Masker::bind(table.oid, plan, inputs.library) {
-                Ok(masker) => self.masker = Some(masker),
-                Err(refusals) => self.problems.extend(refusals),
-            }
+        // A mask that does not exist is reported by name, and the others still have their say.
+        let steps = plan.steps.len();
+        plan.steps.retain(|step| inputs.library.outputs(&step.rule.mask, []).is_ok());
+        match Masker::bind(table.oid, plan, inputs.library) {
+            Ok(masker) => self.masker = Some(masker).filter(|masker| masker.plan.steps.len() == steps),
+            Err(refusals) => self.problems.extend(refusals),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::copy_text;
-use super::pgoutput::{OldRow, Tuple, Value};
+use super::pgoutput::{Tuple, Value};
 use super::wire::malformed;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Batch, Change, ColumnBuilder, Image, Op, Origin, Relation};
@@ -38,11 +38,11 @@ impl BatchBuilder {
     pub fn push_change(
         &mut self,
         (op, origin): (Op, Origin),
-        old: Option<OldRow<'_>>,
+        old: Option<Tuple<'_>>,
         new: Option<Tuple<'_>>,
         wanted: &[bool],
     ) -> Result<()> {
-        let old = old.map(|old| self.push_tuple(old.tuple, wanted, old.key_only, false)).transpose()?;
+        let old = old.map(|old| self.push_tuple(old, wanted, true, false)).transpose()?;
         let new = new.map(|new| self.push_tuple(new, wanted, false, old.is_some())).transpose()?;
         self.changes.push(Change { op, origin, old, new });
         Ok(())
@@ -53,7 +53,7 @@ impl BatchBuilder {
         &mut self,
         tuple: Tuple<'_>,
         wanted: &[bool],
-        key_only: bool,
+        is_old: bool,
         follows_old: bool,
     ) -> Result<Image> {
         if tuple.width != wanted.len() {
@@ -62,7 +62,8 @@ impl BatchBuilder {
         let values = tuple.values().zip(wanted).filter(|(_, wanted)| **wanted);
         for (((value, _), column), field) in values.zip(&mut self.columns).zip(&self.relation.fields) {
             match value {
-                _ if key_only && !field.identity => column.push_absent(),
+                // Outside the identity, an old row has NULL for what was not logged.
+                Value::Null if is_old && !field.identity => column.push_absent(),
                 Value::Text(text) => column.push_text(text),
                 Value::Null => column.push_null(),
                 Value::Unchanged if follows_old => column.push_unchanged(),

@@ -20,7 +20,7 @@ pub enum Message<'a> {
     Row {
         table: Oid,
         op: Op,
-        old: Option<OldRow<'a>>,
+        old: Option<Tuple<'a>>,
         new: Option<Tuple<'a>>,
     },
     Truncate(Vec<Oid>),
@@ -42,13 +42,6 @@ pub struct ShapeColumn {
     pub identity: bool,
     pub type_oid: Oid,
     pub type_modifier: i32,
-}
-
-#[derive(Clone, Copy)]
-pub struct OldRow<'a> {
-    /// If so, the NULLs outside the identity stand for values that were not sent.
-    pub key_only: bool,
-    pub tuple: Tuple<'a>,
 }
 
 /// A row whose values have been checked to be all there.
@@ -118,9 +111,8 @@ fn shape(body: &mut Cursor<'_>) -> Option<Shape> {
     Some(Shape { oid, name, columns: columns.collect::<Option<_>>()? })
 }
 
-fn old_row<'a>(body: &mut Cursor<'a>) -> Option<OldRow<'a>> {
-    let kind = body.u8().filter(|kind| matches!(kind, b'K' | b'O'))?;
-    Some(OldRow { key_only: kind == b'K', tuple: tuple(body)? })
+fn old_row<'a>(body: &mut Cursor<'a>) -> Option<Tuple<'a>> {
+    body.u8().filter(|kind| matches!(kind, b'K' | b'O')).and_then(|_| tuple(body))
 }
 
 #[inline]
@@ -159,8 +151,8 @@ mod tests {
         let Some(Message::Row { table: 7, old: Some(old), new: Some(new), .. }) = parse(UPDATE) else {
             panic!()
         };
-        assert!(old.key_only);
-        assert!(matches!(old.tuple.values().collect::<Vec<_>>()[..], [Value::Text(b"1"), Value::Null]));
+
+        assert!(matches!(old.values().collect::<Vec<_>>()[..], [Value::Text(b"1"), Value::Null]));
         assert!(matches!(new.values().collect::<Vec<_>>()[..], [Value::Text(b"2"), Value::Unchanged]));
     }
 
@@ -180,7 +172,7 @@ mod tests {
             let mut message = UPDATE.to_vec();
             message[at] = byte;
             if let Some(Message::Row { old, new, .. }) = parse(&message) {
-                for tuple in old.map(|old| old.tuple).into_iter().chain(new) {
+                for tuple in old.into_iter().chain(new) {
                     prop_assert_eq!(tuple.values().count(), tuple.width);
                 }
             }

@@ -102,17 +102,23 @@ pub fn changes(existing: Option<&Publication>, name: &str, slot: &str, tables: &
         }
     };
     let wanted: BTreeSet<_> = tables.iter().map(|table| table.oid).collect();
-    let dropped = table_list(members.iter().filter(|(oid, _)| !wanted.contains(oid)).map(|(_, it)| &it.name));
-    let added = table_list(tables.iter().filter(|it| !members.contains_key(&it.oid)).map(|it| &it.name));
-    let alter = |(verb, list): (&str, Option<String>)| {
-        Some(format!("ALTER PUBLICATION {quoted} {verb} TABLE {};", list?))
-    };
-    [("DROP", dropped), ("ADD", added)].into_iter().filter_map(alter).collect()
+    let dropped = members.iter().filter(|(oid, _)| !wanted.contains(oid)).map(|(_, it)| &it.name);
+    let added = tables.iter().filter(|it| !members.contains_key(&it.oid)).map(|it| &it.name);
+    alter_statement(name, "DROP", dropped).into_iter().chain(alter_statement(name, "ADD", added)).collect()
 }
 
-/// Runs [`changes`] as one transaction, which gives up before the stall limit rather than queue for a lock unseen.
+pub fn alter_statement<'a>(
+    name: &str,
+    verb: &str,
+    tables: impl Iterator<Item = &'a TableName>,
+) -> Option<String> {
+    Some(format!("ALTER PUBLICATION {} {verb} TABLE {};", quote_identifier(name), table_list(tables)?))
+}
+
+/// Runs statements as one transaction, which soon says so if a migration holds a table's lock.
 pub async fn apply(sql: &Sql, changes: &str) -> Result<()> {
-    sql.execute("update the publication", &format!("set local lock_timeout = '50s'; {changes}")).await
+    sql.execute_on_tables("update the publication", &format!("set local lock_timeout = '5s'; {changes}"))
+        .await
 }
 
 pub async fn remove(sql: &Sql, name: &str) -> Result<()> {

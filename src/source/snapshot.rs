@@ -32,13 +32,7 @@ impl Snapshot {
         statements += "set local lock_timeout = '50s';";
         // LOCK TABLE would need a privilege on the whole table, where one on its columns is enough to copy it.
         statements.extend(tables.iter().map(|table| format!("select from {} limit 0;", from_clause(table))));
-        let doing = "lock the tables to copy";
-        within_stall(doing, sql.client.batch_execute(&statements)).await?.map_err(|error| {
-            match error.code().map(|code| code.code()) {
-                Some("42P01" | "3F000") => changed("a table"),
-                _ => Sql::diagnose(doing, &error),
-            }
-        })?;
+        sql.execute_on_tables("lock the tables to copy", &statements).await?;
         let origin =
             Origin { position: Position::between_transactions(lsn), transaction: None, micros: now_micros() };
         Ok(Self { sql, origin })
@@ -48,21 +42,21 @@ impl Snapshot {
     /// A table that was rewritten in between would look empty, and a renamed column would get the wrong rule.
     pub async fn confirm_unchanged(&self, latest: &Sql, tables: &[&Table]) -> Result<()> {
         let oids: HashSet<_> = tables.iter().map(|table| table.oid).collect();
-        for sql in [&self.sql, latest] {
+        let describe = async |sql: &Sql| {
             let listed = catalog::list(sql).await?;
             let listed: Vec<&Listed> = listed.iter().filter(|table| oids.contains(&table.oid)).collect();
             let found = catalog::describe(sql, &listed).await?;
-            let found: HashMap<_, _> = found.iter().map(|table| (table.oid, table)).collect();
-            let is_same = |one: &Table, other: &Table| {
-                (&one.name, &one.columns, &one.leaves) == (&other.name, &other.columns, &other.leaves)
-            };
-            if let Some(table) =
-                tables.iter().find(|it| !found.get(&it.oid).is_some_and(|found| is_same(it, found)))
-            {
-                return Err(changed(&table.name.to_string()));
-            }
-        }
-        Ok(())
+            Result::<_>::Ok(found.into_iter().map(|table| (table.oid, table)).collect::<HashMap<_, _>>())
+        };
+        let (then, now) = (describe(&self.sql).await?, describe(latest).await?);
+        let is_unchanged = |planned: &Table| {
+            let Some((then, now)) = then.get(&planned.oid).zip(now.get(&planned.oid)) else { return false };
+            then.leaves == now.leaves
+                && [then, now].iter().all(|it| it.name == planned.name && it.columns == planned.columns)
+        };
+        let Some(table) = tables.iter().find(|table| !is_unchanged(table)) else { return Ok(()) };
+        let message = format!("{} changed just as its copy began", table.name);
+        Err(Diagnostic::error(Code::CatalogChanged, message, "nothing to do: the copy starts again"))
     }
 
     /// Reads the fields of `relation`. `row_filter` is a publication's, and `limit` a number of rows.
@@ -74,10 +68,10 @@ impl Snapshot {
         limit: Option<u64>,
     ) -> Result<TableReader<'_>> {
         let doing = format!("copy {}", table.name);
-        let leaves: Vec<_> = table.leaves.iter().map(|leaf| leaf.oid).collect();
-        let size = "select coalesce(max(pg_relation_size(leaf)), 0) / current_setting('block_size')::int8
-                    from unnest($1::oid[]) leaf";
-        let pages: i64 = self.sql.query_one(&doing, size, &[&leaves]).await?.get(0);
+        // The partitions are looked up afresh, since one may have come since the table was planned.
+        let size = "select max(pg_relation_size(member)) / current_setting('block_size')::int8
+                    from (select relid from pg_partition_tree($1::oid) union select $1::oid) tree(member)";
+        let pages: i64 = self.sql.query_one(&doing, size, &[&table.oid]).await?.get(0);
 
         let columns: Vec<_> = relation.fields.iter().map(|field| quote_identifier(&field.name)).collect();
         let select = format!(
@@ -110,11 +104,6 @@ impl Snapshot {
 /// A table that inherits from this one is copied under its own name.
 fn from_clause(table: &Table) -> String {
     format!("{}{}", if table.partitioned { "" } else { "only " }, table.name.sql())
-}
-
-fn changed(what: &str) -> Diagnostic {
-    let message = format!("{what} changed just as its copy began");
-    Diagnostic::error(Code::CatalogChanged, message, "nothing to do: the copy starts again")
 }
 
 pub struct TableReader<'a> {

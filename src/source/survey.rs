@@ -89,7 +89,7 @@ impl Survey {
 }
 
 /// Whether a partition has a row that is older than its attachment, and so is in no change of its root.
-/// One that cannot be read is taken to.
+/// Where the role may read only the root, one that was created and attached apart, and is not empty, is taken to.
 async fn came_with_rows(sql: &Sql, leaf: &Leaf) -> bool {
     let query = format!(
         "select exists (select from only {} r, pg_inherits i
@@ -97,5 +97,12 @@ async fn came_with_rows(sql: &Sql, leaf: &Leaf) -> bool {
                           and (age(r.xmin) > age(i.xmin) or r.xmin = i.xmin and r.cmin::text::int8 < i.cmin::text::int8))",
         leaf.name.sql()
     );
-    sql.query_one("look into a new partition", &query, &[&leaf.oid]).await.map_or(true, |row| row.get(0))
+    let guess = "select pg_relation_size(i.inhrelid) > 0 and t.xmin <> i.xmin
+                 from pg_inherits i join pg_type t on t.typrelid = i.inhrelid where i.inhrelid = $1";
+    for query in [&query, guess] {
+        if let Ok(row) = sql.query_one("look into a new partition", query, &[&leaf.oid]).await {
+            return row.get(0);
+        }
+    }
+    true
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::Lab;
+use crate::harness::{Lab, Options};
 
 const SHOP: &str = "create table customers (id bigint primary key, email text not null unique, ssn varchar(11), age smallint,
                         profile jsonb, lower_email text generated always as (lower(email)) stored);
@@ -167,4 +167,12 @@ fn check_sql_prints_all_that_an_administrator_must_run() {
     lab.walmask(&["check", "--sql"]).succeeded().says("Nothing to run");
     let [row] = lab.deliver();
     assert_eq!(row.after("line"), "a");
+}
+
+#[test]
+fn a_server_whose_commits_would_wait_for_walmask_is_refused() {
+    let settings = &[("synchronous_standby_names", "*"), ("synchronous_commit", "local")];
+    Lab::alone(Options { settings, hba: &[] }, SHOP)
+        .assert_refused("unsupported-server")
+        .says("synchronous_standby_names");
 }

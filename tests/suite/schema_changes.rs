@@ -233,3 +233,47 @@ fn migrations_under_load_leak_nothing_and_lose_nothing() {
     lab.assert_replays("later", "id", |row| row["secret"] = hash("canary").into());
     lab.assert_nowhere("canary");
 }
+
+#[test]
+fn no_resync_and_no_broad_keep_lets_a_renamed_secret_out() {
+    let lab = Lab::start("create table t (id int primary key, ssn text); insert into t values (1, 'canary')");
+    lab.rules("[[rules]]\ntables = ['public.*']\nkeep = ['id', 'note']\noptional = true");
+    lab.mask("t.ssn", "hash");
+    lab.catch_up();
+    lab.sql("alter table t rename ssn to note");
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    lab.assert_refused("column-moved");
+    lab.walmask(ACCEPT).refused("column-moved");
+    lab.assert_nowhere("canary");
+
+    lab.rules("[[rules]]\ntables = ['public.t']\nkeep = ['id', 'note']");
+    lab.assert_refused("column-moved");
+    lab.walmask(ACCEPT).succeeded();
+    lab.assert_replays("t", "id", |_| ());
+}
+
+#[test]
+fn a_secret_that_took_a_kept_name_and_was_then_dropped_stays_hidden() {
+    let lab = people();
+    lab.sql(
+        "alter table t drop note; alter table t rename ssn to note; insert into t values (2, 'canary2');
+         alter table t drop note",
+    );
+    lab.walmask(ACCEPT).succeeded();
+    assert_eq!(rows(&lab)[1], json!({"id": 2, "note": hash("canary2")}));
+}
+
+#[test]
+fn changes_made_under_too_small_an_identity_are_never_skipped_quietly() {
+    let lab = Lab::start(
+        "create table t (id int primary key, region text); alter table t replica identity full; insert into t values (1, 'EU')",
+    );
+    lab.rules("[[rules]]\ntables = ['public.t']\nkeep = ['*']\nwhere = \"region == 'EU'\"");
+    lab.catch_up();
+    lab.sql("alter table t replica identity default; delete from t; alter table t replica identity full");
+    lab.try_catch_up().failed("identity-reads").says("walmask resync public.t");
+
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    lab.catch_up();
+    assert!(rows(&lab).is_empty());
+}

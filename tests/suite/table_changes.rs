@@ -87,7 +87,7 @@ fn a_table_that_is_renamed_over_a_published_one_is_copied_and_the_old_one_stays_
 
     lab.walmask(&["run", "--until-caught-up", "--accept-change"])
         .succeeded()
-        .says("users_old.email was hidden");
+        .says("protected as those of public.users");
     lab.assert_replays("users", "id", |row| row["email"] = hash("canary2").into());
     assert_eq!(published(&lab), ["users"]);
     lab.assert_nowhere("canary");
@@ -160,4 +160,79 @@ fn a_partition_that_lacks_its_root_s_full_identity_is_foretold_and_reported() {
     running.wait_for_log("will not inherit REPLICA IDENTITY FULL");
     lab.sql("create table t_1 partition of t default");
     running.wait_for_log("the replica identity of partition public.t_1 differs");
+}
+
+#[test]
+fn rows_that_slip_out_from_under_their_rules_stay_out_until_a_rule_names_them() {
+    let lab = Lab::start(
+        "create table users (id int primary key, name text) partition by range (id); create table users_1 partition of users default;
+         create table orders (id int primary key, name text); create table audit (like orders including all);
+         create table staff (like orders including all); create table crew (primary key (id)) inherits (staff);
+         insert into users values (1, 'canary'); insert into orders table users; insert into audit table users; insert into crew table users",
+    );
+    lab.set("source.except", vec!["public.audit"]);
+    lab.rules("[[rules]]\ntables = ['public.*']\nkeep = ['id', 'name']\n[[rules]]\ntables = ['public.orders']\nwhere = 'id > 1'");
+    lab.mask("users.name", "hash");
+    lab.mask("staff.name", "hash");
+    lab.catch_up();
+    lab.sql(
+        "alter table users detach partition users_1; alter table orders rename to orders_old;
+         alter table audit rename to audit_old; alter table crew no inherit staff; create table audit ()",
+    );
+    lab.walmask(&["resync", "--all"]).succeeded();
+    lab.walmask(&["run", "--until-caught-up", "--accept-change"]).failed("table-left-out");
+    assert_eq!(published(&lab), ["staff", "users"]);
+
+    lab.mask("users_1.name", "hash");
+    lab.mask("crew.name", "hash");
+    lab.catch_up();
+    lab.assert_replays("users_1", "id", |row| row["name"] = hash("canary").into());
+    lab.assert_nowhere("canary");
+}
+
+#[test]
+fn an_except_holds_for_the_tables_that_inherit() {
+    let lab = Lab::start(&format!(
+        "{USERS}; create table heirs (primary key (id)) inherits (users); insert into heirs values (2, 'canary')"
+    ));
+    lab.set("source.except", vec!["public.users"]);
+    let [] = lab.deliver();
+}
+
+#[test]
+fn a_partition_that_logs_only_its_key_gives_absent_values_and_misleads_no_condition() {
+    for has_condition in [false, true] {
+        let lab = Lab::start(
+            "create table t (id int, email text, region text, primary key (id, email)) partition by range (id);
+             alter table t replica identity full",
+        );
+        lab.mask_with(
+            "t.email",
+            if has_condition { "with = 'hash', when = \"region == 'EU'\"" } else { "with = 'hash'" },
+        );
+        lab.catch_up();
+        lab.sql("create table t_1 partition of t default; insert into t values (1, 'canary', 'EU'); delete from t");
+        if has_condition {
+            lab.try_catch_up().failed("identity-reads");
+            lab.sql("alter table t_1 replica identity full");
+            lab.walmask(&["resync", "public.t"]).succeeded();
+            lab.catch_up();
+            lab.sql("insert into t values (1, 'canary', 'EU'); delete from t");
+        }
+        let [_, delete] = lab.deliver();
+        assert_eq!(delete.json["before"].get("region").is_some(), has_condition);
+        lab.assert_nowhere("canary");
+    }
+}
+
+#[test]
+fn a_table_that_lost_its_identity_is_unpublished_even_when_the_run_is_refused() {
+    let lab = Lab::start(&format!("{USERS}; create table t (id int primary key)"));
+    lab.catch_up();
+    lab.sql("alter table t drop constraint t_pkey; alter table users add tax_no text");
+    lab.try_catch_up().refused("new-column");
+    assert_eq!(published(&lab), ["users"]);
+
+    lab.mask("users.tax_no", "hash");
+    lab.try_catch_up().failed("no-replica-identity");
 }
