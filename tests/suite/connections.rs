@@ -1,5 +1,8 @@
 //! Reaching the source and logging in, on the SQL and the replication connection alike.
 
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener};
+
 use crate::harness::{Lab, Options, ops};
 
 const ITEMS: &str = "create table items (id int primary key); insert into items values (1)";
@@ -79,4 +82,22 @@ fn run_waits_for_a_server_that_is_down_but_until_caught_up_gives_up() {
     lab.cluster.resume().unwrap();
     lab.wait_for_events(&running, 1);
     running.stop();
+}
+
+#[test]
+fn a_pooler_that_refuses_the_login_is_named_as_the_cause() {
+    let lab = Lab::start(ITEMS);
+    // It answers as PgBouncer does to a login that has settings.
+    let pooler = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    lab.env("SOURCE_URL", &format!("postgres://app@{}/app?sslmode=disable", pooler.local_addr().unwrap()));
+    pooler.set_nonblocking(true).unwrap();
+    let running = lab.spawn();
+
+    let (mut client, _) = running.wait_for("a connection", || pooler.accept().ok());
+    client.set_nonblocking(false).unwrap();
+    assert!(client.read(&mut [0; 4096]).unwrap() > 0);
+    let fields = b"SFATAL\0C08P01\0Munsupported startup parameter: options\0\0";
+    client.write_all(&[&b"E"[..], &(fields.len() as u32 + 4).to_be_bytes(), fields].concat()).unwrap();
+
+    running.wait().refused("unsupported-server").says("pooler");
 }

@@ -170,19 +170,14 @@ fn the_slot_advances_when_only_unpublished_tables_or_other_databases_are_written
 }
 
 #[test]
-fn feedback_keeps_an_idle_connection_alive() {
-    let lab = Lab::start(ITEMS);
-    lab.sql(&format!("alter database {} set wal_sender_timeout = '4s'", lab.name));
+fn an_idle_stream_keeps_sending_feedback() {
+    let lab = Lab::alone(Options::default(), ITEMS);
     let running = lab.stream();
-    let walsender = format!("select active_pid from pg_replication_slots where slot_name = '{}'", lab.name);
-    lab.wait_for_sql(&format!("select ({walsender}) is not null"));
-    let first = lab.value(&walsender);
 
-    lab.wait_for_sql(&format!(
-        "select not exists (select from pg_stat_replication where pid = {first}
-                            and coalesce(reply_time, backend_start) < backend_start + '6s')"
-    ));
+    for _ in 0..2 {
+        let now = lab.value("select now()");
+        lab.wait_for_sql(&format!("select reply_time > '{now}' from pg_stat_replication"));
+    }
 
-    assert_eq!(lab.value(&walsender), first);
-    running.stop();
+    running.stop().never_says("error[");
 }

@@ -139,7 +139,7 @@ impl Running {
     pub fn wait(self) -> Outcome {
         let status = wait_for("walmask to end", || self.status());
         let outcome = Outcome { status, stdout: self.stdout(), stderr: self.log() };
-        assert!(!outcome.stderr.contains("panicked at"), "walmask panicked");
+        assert!(!outcome.stderr.contains("error[internal]"), "walmask has a bug");
         outcome
     }
 

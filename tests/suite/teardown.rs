@@ -1,0 +1,78 @@
+//! `teardown` removes what walmask made, and nothing else.
+
+use crate::harness::{Lab, ops};
+
+const ITEMS: &str = "create table items (id int primary key); insert into items values (1), (2)";
+
+#[test]
+fn it_drops_the_slot_the_publication_and_the_state_and_a_new_run_starts_afresh() {
+    let lab = Lab::start(ITEMS);
+    lab.catch_up();
+
+    lab.walmask(&["teardown"]).succeeded().says(&lab.name);
+
+    assert_eq!((lab.slots(), lab.publications()), (vec![], vec![]));
+    assert!(!lab.path("state").exists());
+    assert_eq!(ops(&lab.events()), "rr");
+    lab.walmask(&["teardown"]).succeeded().says("Nothing");
+
+    lab.sql("delete from items where id = 1");
+    assert_eq!(ops(&lab.new_events()), "tr");
+    lab.assert_replays("items", "id", |_| ());
+}
+
+#[test]
+fn it_leaves_someone_else_s_publication_and_files() {
+    let lab = Lab::start(&format!("{ITEMS}; create publication walmask for table items"));
+    lab.catch_up();
+    lab.write("state/notes.txt", "mine");
+
+    lab.walmask(&["teardown"]).succeeded();
+
+    assert_eq!((lab.slots(), lab.publications()), (vec![], vec!["walmask".to_owned()]));
+    assert_eq!(lab.all_files("state"), [lab.path("state/notes.txt")]);
+}
+
+#[test]
+fn slot_only_keeps_the_rest_and_leaves_a_gap() {
+    let lab = Lab::start(ITEMS);
+    lab.catch_up();
+
+    lab.walmask(&["teardown", "--slot-only"]).succeeded();
+
+    assert_eq!((lab.slots(), lab.publications()), (vec![], vec!["walmask".to_owned()]));
+    lab.walmask(&["status"]).succeeded().says("error[gap]");
+    lab.assert_refused("gap");
+}
+
+#[test]
+fn it_is_refused_while_the_pipeline_runs() {
+    let lab = Lab::start(ITEMS);
+    let running = lab.stream();
+
+    lab.walmask(&["teardown"]).refused("state-in-use");
+
+    lab.sql("insert into items values (3)");
+    lab.wait_for_events(&running, 3);
+    running.stop();
+}
+
+#[test]
+fn it_works_when_the_state_is_lost_or_damaged() {
+    for damaged in [false, true] {
+        let lab = Lab::start(ITEMS);
+        lab.catch_up();
+        if damaged {
+            lab.all_files("state").iter().for_each(|file| std::fs::write(file, "{").unwrap());
+        } else {
+            std::fs::remove_dir_all(lab.path("state")).unwrap();
+        }
+        lab.assert_refused(if damaged { "state-unusable" } else { "slot-unknown" }).says("teardown");
+
+        lab.walmask(&["teardown"]).succeeded();
+
+        assert_eq!((lab.slots(), lab.publications()), (vec![], vec![]));
+        lab.catch_up();
+        lab.assert_replays("items", "id", |_| ());
+    }
+}
