@@ -39,11 +39,12 @@ impl Playground {
         demo
     }
 
-    /// Files, and processes that have this folder in their command line.
+    /// Files, and processes that have a path in this folder in their command line.
     fn leftovers(&self) -> Vec<String> {
         let processes = Command::new("ps").args(["-A", "-ww", "-o", "args"]).output().unwrap().stdout;
         let processes = String::from_utf8_lossy(&processes);
-        let ours = processes.lines().filter(|line| line.contains(self.0.path().to_str().unwrap()));
+        let inside = format!("{}/", self.0.path().display());
+        let ours = processes.lines().filter(|line| line.contains(&inside));
         let files =
             fs::read_dir(self.tmp()).unwrap().map(|entry| entry.unwrap().path().display().to_string());
         files.chain(ours.map(str::to_owned)).collect()

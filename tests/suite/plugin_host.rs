@@ -27,7 +27,7 @@ fn use_mask(lab: &Lab, entry: &str) {
 #[track_caller]
 fn assert_fails_closed(lab: &Lab, mask: &str) -> Outcome {
     let outcome = lab.try_catch_up().failed("mask-failed").says("public.notes").says("body").says(mask);
-    assert!(lab.events().iter().all(|event| event.after("id").as_i64() < Some(500)));
+    assert!(lab.events().iter().all(|event| event.op() == "t" || event.after("id").as_i64() < Some(500)));
     lab.assert_nowhere("canary");
     outcome
 }

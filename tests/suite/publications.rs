@@ -122,11 +122,14 @@ fn an_inheritance_child_is_a_table_of_its_own_and_is_not_copied_twice() {
 }
 
 #[test]
-fn publishing_a_parent_does_not_publish_a_child_that_has_no_identity() {
+fn a_child_with_no_identity_is_refused_and_once_excepted_is_not_published_with_its_parent() {
     let lab = Lab::start(
         "create table people (id int primary key); create schema archive;
          create table archive.people () inherits (public.people); insert into archive.people values (1)",
     );
+    lab.assert_refused("no-replica-identity").says("archive.people");
+
+    lab.set("source.except", vec!["archive.people"]);
     lab.catch_up();
 
     assert_eq!(published(&lab), ["public.people"]);
