@@ -4,10 +4,13 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use crate::checksum::sha256;
 use crate::event::TableName;
 
 pub const UNFINISHED_EXTENSION: &str = "part";
 const EXTENSION: &str = "jsonl";
+/// In bytes, on the common file systems.
+const LONGEST_NAME: usize = 255;
 
 /// Holds the manifest, the lock and unfinished files. No table's folder starts with a dot.
 pub fn private(root: &Path) -> PathBuf {
@@ -31,7 +34,13 @@ pub fn table_folder(table: &TableName) -> String {
             escaped
         })
     };
-    format!("{}.{}", escape(&table.schema, "%/\\."), escape(&table.name, "%/\\"))
+    let name = format!("{}.{}", escape(&table.schema, "%/\\."), escape(&table.name, "%/\\"));
+    if name.len() <= LONGEST_NAME {
+        return name;
+    }
+    // No name that fits has `%%`, and the digest tells apart those that do not.
+    let ending = format!("%%{}", sha256(name.as_bytes()));
+    format!("{}{ending}", &name[..name.floor_char_boundary(LONGEST_NAME - ending.len())])
 }
 
 /// The highest number among the finished files in a folder.
@@ -58,5 +67,15 @@ mod tests {
         assert_eq!(folder("a", "b.c"), "a.b.c");
         assert_eq!(folder("a.b", "c"), "a%2Eb.c");
         assert_eq!(folder("a%2Eb", "c\n"), "a%252Eb.c%0A");
+    }
+
+    #[test]
+    fn names_that_outgrow_a_file_system_are_cut_and_stay_distinct() {
+        for letter in ["/", "€"] {
+            let long = letter.repeat(62);
+            let [one, other] =
+                ["a", "b"].map(|last| table_folder(&TableName::new(&long, long.clone() + last)));
+            assert!(one.len() <= LONGEST_NAME && one != other, "{one}");
+        }
     }
 }
