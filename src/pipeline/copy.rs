@@ -7,6 +7,7 @@ use super::ledgers::Ledgers;
 use super::stages::{Item, Stages};
 use super::watcher::Watcher;
 use super::{Halt, Pipeline};
+use crate::diagnostic::Printable;
 use crate::event::{Oid, Table};
 use crate::mask::Masker;
 use crate::postgres::Sql;
@@ -81,7 +82,7 @@ impl Pipeline<'_> {
 
 async fn copy(job: Job<'_>, snapshot: &Snapshot, stages: &Stages) -> Result<(), Halt> {
     let Job { table, masker, row_filter, copies } = job;
-    tracing::info!("copying {}", table.name);
+    tracing::info!("copying {}", Printable(&table.name.to_string()));
     stages.send(Item::Reset { relation: masker.output.clone(), origin: snapshot.origin, copies }).await?;
     let mut reader = snapshot.read(table, &masker.input, row_filter, None).await?;
     let mut rows = 0;
@@ -89,6 +90,6 @@ async fn copy(job: Job<'_>, snapshot: &Snapshot, stages: &Stages) -> Result<(), 
         rows += batch.changes.len();
         stages.send(Item::Rows { batches: vec![(masker.clone(), batch)], through: None }).await?;
     }
-    tracing::info!("copied {rows} rows of {}", table.name);
+    tracing::info!("copied {rows} rows of {}", Printable(&table.name.to_string()));
     stages.send(Item::Copied { table: table.name.to_string(), at: snapshot.origin.position.lsn }).await
 }

@@ -11,7 +11,7 @@ use super::driver::Driver;
 use super::ledgers::Ledgers;
 use super::{Halt, internal};
 use crate::config::Config;
-use crate::diagnostic::{Failure, Result};
+use crate::diagnostic::{Failure, Printable, Result};
 use crate::event::{Batch, Lsn, Op, Origin, Position, Relation};
 use crate::mask::{Masked, Masker};
 use crate::observe::{Metrics, observe_repeatedly};
@@ -184,6 +184,6 @@ fn mask(masker: &Masker, batch: Batch, metrics: &Metrics) -> Result<Masked> {
     for (op, count) in Op::ALL.into_iter().zip(counts).filter(|(_, count)| *count > 0) {
         metrics.events.with_label_values(&[&table, op.letter()]).inc_by(count);
     }
-    tracing::trace!("masked {events} events of {table}");
+    tracing::trace!("masked {events} events of {}", Printable(&table));
     Ok(masked)
 }

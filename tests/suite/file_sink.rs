@@ -103,7 +103,8 @@ fn every_table_name_gets_a_folder_of_its_own_inside_the_sink() {
              insert into {schema}.{table} values (1)"
         ));
     }
-    lab.catch_up();
+    lab.env("RUST_LOG", "trace");
+    lab.catch_up().says(r"line\nbreak").never_says("line\nbreak");
     for (schema, table) in &tables {
         lab.sql(&format!("insert into {schema}.{table} values (2)"));
     }
