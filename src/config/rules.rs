@@ -23,6 +23,8 @@ pub struct Rulebook {
 pub struct PluginSettings {
     pub place: Place,
     pub path: PathBuf,
+    /// The checksum that the file must have, in hex.
+    pub sha256: Option<String>,
     pub memory_bytes: usize,
     /// For one call, which masks one batch.
     pub timeout: Duration,
@@ -172,7 +174,9 @@ fn read_mask(section: &mut Section<'_>, find: impl Fn(&str, &Place) -> MaskSpec)
 fn read_plugin(section: &mut Section<'_>) -> Option<PluginSettings> {
     let memory_mb = section.get("memory_mb").and_then(|it| it.number(1.0..=4095.0)).unwrap_or(256.0);
     let timeout_ms = section.get("timeout_ms").and_then(|it| it.number(1.0..=30_000.0)).unwrap_or(10_000.0);
+    let is_checksum = |text: &str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     Some(PluginSettings {
+        sha256: section.get("sha256").and_then(|it| it.text_where("64 hex digits", is_checksum)),
         place: section.place.clone(),
         path: section.require("path", "\"plugin.wasm\"")?.path()?,
         memory_bytes: (memory_mb as usize) << 20,

@@ -7,6 +7,7 @@ use wasmtime::component::Component;
 
 use super::instance::{self, Host, Instance};
 use super::{Runtime, results, wit};
+use crate::checksum::sha256;
 use crate::config::PluginSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::mask::binding::{Binding, Fault, Request};
@@ -46,6 +47,10 @@ impl Plugin {
         let rebuild = "point `path` at a component built on walmask's SDK";
         if bytes.len() as u64 > MAX_PLUGIN_BYTES {
             return Err(invalid("is larger than 256 MB".to_owned(), rebuild));
+        }
+        if settings.sha256.as_ref().is_some_and(|pinned| !pinned.eq_ignore_ascii_case(&sha256(&bytes))) {
+            let why = format!("has the checksum {}, which is not the pinned one", sha256(&bytes));
+            return Err(invalid(why, "restore the file, or update `sha256` if you trust this one"));
         }
         if bytes.starts_with(CORE_MODULE_HEADER) {
             let why = "is a core WebAssembly module, not a component".to_owned();
