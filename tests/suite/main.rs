@@ -27,6 +27,7 @@ mod slots;
 mod snapshot;
 mod standard_masks;
 mod status;
+mod stored_formats;
 mod stream;
 mod table_changes;
 mod teardown;

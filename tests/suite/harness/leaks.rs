@@ -42,7 +42,7 @@ fn spellings(value: &str) -> [String; 3] {
     [value.to_owned(), super::oracle::hex(value.as_bytes()), listed.trim_matches(['[', ']']).to_owned()]
 }
 
-fn files_under(path: &Path) -> Vec<PathBuf> {
+pub fn files_under(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
         Err(_) if path.is_file() => vec![path.to_owned()],

@@ -13,6 +13,7 @@ mod writer;
 
 pub use event::{Event, ops};
 pub use lab::{KEY, Lab};
+pub use leaks::files_under;
 pub use oracle::{hash, hash_with, hex};
 pub use process::{Outcome, Running, environment_of, walmask};
 pub use wait::{wait_for, wait_until};
