@@ -12,6 +12,7 @@ mod demo;
 mod discovery;
 mod file_sink;
 mod masking;
+mod memory;
 mod metrics;
 mod nested_values;
 mod no_leaks;

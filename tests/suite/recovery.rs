@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Lab, Options, Writer, hash, ops};
+use crate::harness::{Lab, Options, Proxy, Running, Writer, hash, ops};
 
 const ACCOUNTS: &str = "create table accounts (id int primary key, email text, version int default 0)";
 const ROWS: usize = 12_000;
@@ -22,6 +22,16 @@ fn fill(lab: &Lab) {
     lab.sql(&format!(
         "insert into accounts select n, 'user' || n || '@example.test' from generate_series(1, {ROWS}) n"
     ));
+}
+
+fn held_late_in_the_snapshot() -> (Lab, Proxy, Running) {
+    let lab = accounts(Lab::start(ACCOUNTS));
+    fill(&lab);
+    let proxy = lab.proxy();
+    proxy.hold_at(LATE_ROW);
+    let running = lab.spawn();
+    proxy.wait_until_held(&running);
+    (lab, proxy, running)
 }
 
 /// Inserts, updates, changes a key and deletes, all over the table.
@@ -83,12 +93,7 @@ fn writes_all_through_the_snapshot_and_across_restarts_arrive_exactly_once() {
 
 #[test]
 fn a_kill_in_the_snapshot_resets_the_table_and_copies_it_again() {
-    let lab = accounts(Lab::start(ACCOUNTS));
-    fill(&lab);
-    let proxy = lab.proxy();
-    proxy.hold_at(LATE_ROW);
-    let running = lab.spawn();
-    proxy.wait_until_held(&running);
+    let (lab, proxy, running) = held_late_in_the_snapshot();
     let delivered = lab.wait_for_events(&running, 1);
     running.kill();
     proxy.cut();
@@ -105,12 +110,7 @@ fn a_kill_in_the_snapshot_resets_the_table_and_copies_it_again() {
 
 #[test]
 fn sigterm_in_the_snapshot_exits_0_and_the_next_run_completes_it() {
-    let lab = accounts(Lab::start(ACCOUNTS));
-    fill(&lab);
-    let proxy = lab.proxy();
-    proxy.hold_at(LATE_ROW);
-    let running = lab.spawn();
-    proxy.wait_until_held(&running);
+    let (lab, proxy, running) = held_late_in_the_snapshot();
     lab.sql("update accounts set version = 1 where id % 100 = 0");
 
     running.stop();

@@ -16,6 +16,7 @@ pub use lab::{KEY, Lab};
 pub use leaks::files_under;
 pub use oracle::{hash, hash_with, hex};
 pub use process::{Outcome, Running, environment_of, walmask};
+pub use proxy::Proxy;
 pub use wait::{wait_for, wait_until};
 pub use walmask::demo::cluster::Options;
 pub use writer::Writer;

@@ -116,6 +116,13 @@ impl Running {
         Metrics(response.body)
     }
 
+    /// Its resident memory now.
+    pub fn megabytes(&self) -> u64 {
+        let id = self.process.lock().unwrap().id().to_string();
+        let kilobytes = Command::new("ps").args(["-o", "rss=", "-p", &id]).output().unwrap().stdout;
+        String::from_utf8(kilobytes).unwrap().trim().parse::<u64>().unwrap() / 1024
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.process.lock().unwrap().signal(signal).unwrap();
     }

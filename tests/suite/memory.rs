@@ -1,0 +1,30 @@
+//! Memory does not grow with the size of a table or a transaction.
+
+use crate::harness::{Lab, Options};
+
+/// At 10 kB each, three times the limit. Compressed, they take little room in the server.
+const ROWS: u32 = 40_000;
+const LIMIT_MB: u64 = 128;
+
+#[test]
+fn a_table_and_a_transaction_far_larger_than_the_limit_pass_within_it() {
+    let lab = Lab::alone(Options::default(), "create table documents (id serial primary key, body text)");
+    lab.mask("documents.body", "redact");
+    let insert =
+        format!("insert into documents (body) select repeat('x', 10000) from generate_series(1, {ROWS})");
+    lab.sql(&insert);
+    let (running, mut peak) = (lab.spawn(), 0);
+    let mut watch_until = |events: u32| {
+        running.wait_until("the rows to be masked", || {
+            peak = peak.max(running.megabytes());
+            running.metrics().sum("walmask_events_total", &[]) == Some(events.into())
+        });
+    };
+
+    watch_until(ROWS);
+    lab.sql(&insert);
+    watch_until(2 * ROWS);
+
+    assert!((1..=LIMIT_MB).contains(&peak), "{peak} MB");
+    running.stop();
+}
