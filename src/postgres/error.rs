@@ -23,6 +23,11 @@ impl ServerError {
                 "the URL points at a connection pooler",
                 "point it at Postgres itself",
             ),
+            "42704" if message.contains("idle_session_timeout") => withheld(
+                Code::UnsupportedServer,
+                "the server is Postgres 13 or older",
+                "use Postgres 14 or later",
+            ),
             "28P01" => told(Code::AuthenticationFailed, "correct the user or the password in the URL"),
             "28000" => told(Code::AuthenticationFailed, "correct the user, or allow it in pg_hba.conf"),
             "3D000" => told(Code::SourceFailed, "correct the database in the URL"),

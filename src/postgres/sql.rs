@@ -17,6 +17,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("statement_timeout", "0"),
     ("lock_timeout", "0"),
     ("idle_in_transaction_session_timeout", "0"),
+    ("idle_session_timeout", "0"),
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO,YMD"),
     ("TimeZone", "UTC"),
@@ -36,7 +37,7 @@ const SETTINGS: &[(&str, &str)] = &[
 
 /// Settings that older servers lack, and would refuse at login.
 const NEWER_SETTINGS: &str = "select set_config(name, '0', false) from pg_settings \
-    where name in ('idle_session_timeout', 'transaction_timeout')";
+    where name = 'transaction_timeout'";
 
 pub struct Sql {
     pub client: Client,
