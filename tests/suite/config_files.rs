@@ -12,7 +12,8 @@ fn a_byte_order_mark_crlf_utf16_and_letter_case_change_nothing() {
     lab.env("SLOT", &lab.name);
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let utf16 = |text: &str| windows(text).encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let savers: [&dyn Fn(&str) -> _; 3] = [&|text| text.into(), &|text| windows(text).into(), &utf16];
+    type Saver<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let savers: [Saver<'_>; 3] = [&|text| text.into(), &|text| windows(text).into(), &utf16];
     for (id, save) in (1..).zip(savers) {
         lab.write("config.toml", save(CONFIG));
         lab.write("key.txt", save(&format!("{KEY}\n")));
