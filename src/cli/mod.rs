@@ -95,7 +95,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
             try_mask::main(given_config.or(config.exists().then_some(config)), arguments)
         }
         Command::Status(arguments) => block_on(status::main(config, arguments)),
-        Command::Resync(arguments) => resync::main(config, arguments),
+        Command::Resync(arguments) => block_on(resync::main(config, arguments)),
         Command::Teardown(arguments) => block_on(teardown::main(config, arguments)),
         Command::Demo => crate::demo::run().map_err(Exit::Failed),
     }

@@ -4,7 +4,9 @@ use super::{Exit, print};
 use crate::config::{Config, Needs};
 use crate::diagnostic::{Code, Diagnostic, Place, Result, suggest};
 use crate::event::TableName;
-use crate::policy::TablePattern;
+use crate::pipeline::Source;
+use crate::policy::{History, TablePattern};
+use crate::postgres::catalog;
 use crate::state::{Resync, StateDir};
 
 #[derive(clap::Args)]
@@ -20,10 +22,12 @@ pub struct Arguments {
     sink: Option<String>,
 }
 
-pub fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
+pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let config = Config::load(config, Needs { sinks: true, ..Needs::default() })?;
     let state = StateDir::new(&config.state_dir);
-    let history = state.load_pipeline()?.1.ok_or_else(|| {
+    // A table that a Postgres sink refuses for its rows is not in the state yet, and nor may anything else be.
+    let history = state.load_pipeline()?.1.or_else(|| config.has_postgres_sink().then(History::default));
+    let history = history.ok_or_else(|| {
         let message = format!("{} holds no state, so there is nothing to resync", state.path().display());
         Diagnostic::error(
             Code::Usage,
@@ -40,8 +44,18 @@ pub fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     });
     let sink = sink.transpose()?.filter(|_| config.sinks.len() > 1);
 
-    let known: Vec<_> =
+    let mut known: Vec<_> =
         history.tables.iter().filter(|it| it.is_active() || it.is_held_up()).map(|it| &it.name).collect();
+    let is_unknown = |pattern: &String| find_tables(pattern, &known, "").is_err();
+    let mut listed = Vec::new();
+    if config.has_postgres_sink() && arguments.tables.iter().any(is_unknown) {
+        listed = catalog::list(&Source::connect(&config).await?.sql).await?;
+    }
+    let selected =
+        listed.iter().filter(|it| !it.is_partition && config.source.selection.includes(it.lineage()));
+    known.extend(selected.map(|table| &table.name));
+    known.sort();
+    known.dedup();
     let mut tables = Vec::new();
     for pattern in &arguments.tables {
         tables.extend(find_tables(pattern, &known, "table that is delivered")?.into_iter().cloned());

@@ -11,7 +11,7 @@ use crate::event::Lsn;
 use crate::pipeline::Source;
 use crate::policy::{Standing, TableRecord};
 use crate::preflight::standing_problems;
-use crate::sink::{self, Ledger};
+use crate::sink::{self, Feed, Ledger};
 use crate::source::slot::{Slot, gap};
 use crate::state::{Blocked, Resync, StateDir};
 
@@ -52,22 +52,27 @@ struct TableStatus {
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let config = Config::load(config, Needs { source: true, ..Needs::default() })?;
     let slot = async { Slot::read(&Source::connect(&config).await?.sql, &config.source.slot).await }.await;
-    let status = Status::gather(&config, slot.as_ref().ok())?;
+    let status = Status::gather(&config, slot.as_ref().ok()).await?;
     if arguments.json { print(format_args!("{:#}\n", serde_json::json!(status))) } else { print(status) }?;
     slot.map(drop).map_err(|problem| Exit::Failed(problem.into()))
 }
 
 impl Status {
-    fn gather(config: &Config, asked: Option<&Option<Slot>>) -> Result<Self> {
+    async fn gather(config: &Config, asked: Option<&Option<Slot>>) -> Result<Self> {
         let state = StateDir::new(&config.state_dir);
         let (anchor, history) = state.load_pipeline()?;
         let (records, resyncs) = (history.unwrap_or_default().tables, Resync::pending(&state)?);
         let mut ledgers = BTreeMap::new();
+
+        let database = anchor.as_ref().map_or("", |anchor| &anchor.database);
+        let feed = Feed { database, slot: &config.source.slot, state_dir: state.path() };
+        let mut unreadable = Vec::new();
         for settings in &config.sinks {
-            let ledger = sink::read_ledger(settings, state.path())?;
+            let ledger =
+                sink::read_ledger(settings, feed).await.map_err(|problem| unreadable.push(problem)).ok();
             ledgers.insert(
                 &*settings.name,
-                Some(ledger).filter(|it| anchor.as_ref().is_some_and(|own| own.epoch == it.epoch)),
+                ledger.filter(|it| anchor.as_ref().is_some_and(|own| own.epoch == it.epoch)),
             );
         }
 
@@ -81,6 +86,7 @@ impl Status {
         {
             problems.push(gap(&format!("slot {} was dropped or invalidated", config.source.slot)));
         }
+        problems.extend(unreadable);
         problems.extend(records.iter().flat_map(standing_problems));
         let tables = records.iter().filter_map(|record| {
             Some(TableStatus {

@@ -104,7 +104,12 @@ fn with_options(spec: &MaskSpec, options: &[String], as_text: u32) -> Result<Mas
 fn bind(mask: MaskSpec, data_type: &DataType, library: &Library) -> Result<Masker, Failure> {
     let rule =
         MaskRule { columns: Vec::new(), mask, args: None, mask_nulls: false, paths: Vec::new(), when: None };
-    let field = Field { name: "line".to_owned(), data_type: data_type.clone(), identity: false };
+    let field = Field {
+        name: "line".to_owned(),
+        data_type: data_type.clone(),
+        identity: false,
+        source: <_>::default(),
+    };
     let plan = Plan {
         table: TableName::new("standard", "input"),
         columns: vec![PlanColumn { rule_name: field.name.clone(), field, exposure: Exposure::Never }],

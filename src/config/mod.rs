@@ -2,6 +2,7 @@
 
 pub mod document;
 mod expand;
+mod postgres_sink;
 mod rules;
 pub mod section;
 mod sinks;
@@ -11,6 +12,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use postgres_sink::PostgresSettings;
 pub use rules::{PluginSettings, Rulebook, patterns};
 use section::{Reader, Section};
 pub use sinks::{FileSettings, SinkKind, SinkSettings};
@@ -75,12 +77,19 @@ impl Config {
         let mut problems = problems.into_inner();
         problems.extend(config.source.endpoint.as_ref().err().filter(|_| needs.source).cloned());
         problems.extend(config.keyring.as_ref().err().filter(|_| needs.key).cloned());
+        let targets =
+            config.sinks.iter().filter_map(SinkSettings::postgres).filter(|_| needs.source && needs.sinks);
+        problems.extend(targets.filter_map(|target| target.endpoint.as_ref().err().cloned()));
         if needs.sinks && config.sinks.is_empty() && problems.is_empty() {
             let remedy = "add [[sinks]] with type = \"file\" and path = \"out\"";
             problems.push(Diagnostic::error(Code::MissingKey, "the config has no sink", remedy).at(&top));
         }
         problems.sort_by_key(|problem| problem.place.as_ref().map(|place| (place.file.clone(), place.line)));
         Failure::check(problems).map(|_| config)
+    }
+
+    pub fn has_postgres_sink(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.postgres().is_some())
     }
 
     fn read(mut root: Section<'_>, reader: Reader<'_>) -> Self {
@@ -117,9 +126,7 @@ impl SourceSettings {
         let tables = source.get("tables").map(|tables| rules::patterns(tables.list(), TablePattern::parse));
         let public = || TablePattern::parse("public.*", &Place::default()).into_iter().collect();
         Self {
-            endpoint: source
-                .find("url", "\"${SOURCE_URL}\"")
-                .and_then(|url| Endpoint::parse(&url.try_text()?).map_err(|problem| problem.at(&url.place))),
+            endpoint: endpoint(&mut source, "\"${SOURCE_URL}\""),
             slot: (source.get("slot"))
                 .and_then(|slot| slot.text_where("up to 63 lower-case letters, digits and `_`", is_slot_name))
                 .unwrap_or_else(|| "walmask".to_owned()),
@@ -138,6 +145,11 @@ impl SourceSettings {
             ),
         }
     }
+}
+
+fn endpoint(section: &mut Section<'_>, example: &str) -> Result<Endpoint> {
+    let url = section.find("url", example)?;
+    Endpoint::parse(&url.try_text()?).map_err(|problem| problem.at(&url.place))
 }
 
 fn listen_address(mut http: Section<'_>) -> Option<SocketAddr> {

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::PostgresSettings;
 use super::section::{Section, Setting};
 use crate::diagnostic::{Code, Diagnostic};
 
@@ -12,6 +13,13 @@ pub struct SinkSettings {
 pub enum SinkKind {
     File(FileSettings),
     StandardOutput,
+    Postgres(Box<PostgresSettings>),
+}
+
+impl SinkSettings {
+    pub fn postgres(&self) -> Option<&PostgresSettings> {
+        if let SinkKind::Postgres(settings) = &self.kind { Some(settings) } else { None }
+    }
 }
 
 #[derive(Clone)]
@@ -48,7 +56,12 @@ fn read_sink(sink: &mut Section<'_>) -> Option<SinkSettings> {
     };
     let name =
         sink.get("name").and_then(|name| name.text_where("up to 63 letters, digits, `_` and `-`", is_name));
-    sink.require("type", "\"file\"").and_then(|kind| kind.choice(&[("file", ())]));
+    let is_postgres =
+        sink.require("type", "\"file\"").and_then(|it| it.choice(&[("file", false), ("postgres", true)]));
+    if is_postgres == Some(true) {
+        let kind = SinkKind::Postgres(Box::new(PostgresSettings::read(sink)));
+        return Some(SinkSettings { name: name.unwrap_or_else(|| "postgres".to_owned()), kind });
+    }
     sink.get("format").and_then(|format| format.choice(&[("json", ())]));
     let roll_seconds = sink.get("roll_seconds").and_then(|it| it.number(0.01..=86_400.0)).unwrap_or(1.0);
     let roll_mb = sink.get("roll_mb").and_then(|it| it.number(0.001..=65_536.0)).unwrap_or(64.0);

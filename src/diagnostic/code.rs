@@ -89,6 +89,15 @@ codes! {
 
     // Sinks, state and the process
     SinkFailed = "sink-failed",
+    TargetUnreachable = "target-unreachable",
+    TargetIsSource = "target-is-source",
+    TargetNotEmpty = "target-not-empty",
+    TargetMismatch = "target-mismatch",
+    TargetLeftOut = "target-left-out",
+    TargetRole = "target-role",
+    TargetRejected = "target-rejected",
+    TargetConflict = "target-conflict",
+    TargetSchema = "target-schema",
     SinkInUse = "sink-in-use",
     DiskFull = "disk-full",
     Stalled = "stalled",
@@ -102,6 +111,14 @@ codes! {
 impl Code {
     /// Whether waiting and starting again can help.
     pub fn is_transient(self) -> bool {
-        matches!(self, Self::SourceUnreachable | Self::CatalogChanged | Self::DiskFull | Self::Stalled)
+        matches!(
+            self,
+            Self::SourceUnreachable
+                | Self::CatalogChanged
+                | Self::DiskFull
+                | Self::Stalled
+                | Self::TargetUnreachable
+                | Self::TargetSchema
+        )
     }
 }

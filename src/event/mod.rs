@@ -15,5 +15,6 @@ pub use name::{TableName, display_identifier, quote_identifier};
 pub use number::is_json_number;
 pub use position::{Lsn, Position};
 pub use table::{
-    ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf, Oid, Relation, Table, TableColumn, UniqueKey,
+    ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf, Oid, Provenance, Relation, Table, TableColumn,
+    UniqueKey,
 };

@@ -49,6 +49,17 @@ pub struct Field {
     pub data_type: DataType,
     /// Whether it is part of the replica identity, and so of every old row.
     pub identity: bool,
+    pub source: Provenance,
+}
+
+/// Where a field's values come from.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Provenance {
+    /// `None` where an old change could mean either of two columns.
+    pub number: Option<ColumnNumber>,
+    pub masked: bool,
+    /// Whether a mask may have turned a value into NULL.
+    pub makes_null: bool,
 }
 
 /// A plain table or the root of a partitioned one, as the catalog has it.

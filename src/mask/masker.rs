@@ -9,8 +9,8 @@ use super::rows::Rows;
 use super::step::BoundStep;
 use super::{Library, Masked};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::event::{Batch, DataType, Field, Oid, Relation};
-use crate::policy::Plan;
+use crate::event::{Batch, DataType, Field, Oid, Provenance, Relation};
+use crate::policy::{Fate, Plan};
 
 pub struct Masker {
     pub plan: Plan,
@@ -75,8 +75,15 @@ impl Masker {
 
         let fields = || plan.columns.iter().map(|column| &column.field);
         let leaving = fields().zip(&outcomes).zip(&plan.fates).filter(|(_, fate)| fate.leaves());
-        let masked = leaving
-            .map(|((field, outcome), _)| Field { data_type: outcome.data_type.clone(), ..field.clone() });
+        let masked = leaving.map(|((field, outcome), fate)| Field {
+            data_type: outcome.data_type.clone(),
+            source: Provenance {
+                masked: *fate == Fate::Mask,
+                makes_null: outcome.makes_null,
+                ..field.source
+            },
+            ..field.clone()
+        });
         let relation = |fields| Arc::new(Relation { oid, name: plan.table.clone(), fields });
         let (input, output) = (relation(fields().cloned().collect()), relation(masked.collect()));
         Ok(Self { plan, outcomes, input, output, steps })

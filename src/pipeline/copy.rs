@@ -70,7 +70,15 @@ impl Pipeline<'_> {
             let snapshot = Snapshot::begin(sql, Some(&exported.name), exported.lsn, &tables).await?;
             drop(temporary);
             snapshot.confirm_unchanged(&source.sql, &tables).await?;
-            for job in jobs {
+            if self.config.has_postgres_sink() {
+                stages.be_patient_until(exported.lsn);
+            }
+            stages
+                .send(Item::Copies(
+                    jobs.iter().map(|job| (job.masker.output.clone(), job.copies.clone())).collect(),
+                ))
+                .await?;
+            for job in parents_first(jobs) {
                 ledgers.note_copy(&job.table.name.to_string(), &job.copies, exported.lsn);
                 copy(job, &snapshot, stages).await?;
             }
@@ -78,6 +86,21 @@ impl Pipeline<'_> {
         })
         .await
     }
+}
+
+/// For a target whose foreign keys are checked during the load. A cycle is cut anywhere.
+fn parents_first(jobs: Vec<Job<'_>>) -> Vec<Job<'_>> {
+    let mut path: Vec<_> = jobs.iter().rev().map(|job| (job.table.oid, None)).collect();
+    let mut waiting: HashMap<_, _> = jobs.into_iter().map(|job| (job.table.oid, job)).collect();
+    let mut ordered = Vec::new();
+    while let Some((oid, visited)) = path.pop() {
+        ordered.extend(visited);
+        if let Some(job) = waiting.remove(&oid) {
+            let parents = job.table.foreign_keys.iter().map(|key| (key.target, None));
+            path.extend([(oid, Some(job))].into_iter().chain(parents));
+        }
+    }
+    ordered
 }
 
 async fn copy(job: Job<'_>, snapshot: &Snapshot, stages: &Stages) -> Result<(), Halt> {

@@ -16,7 +16,7 @@ use crate::observe::observe_repeatedly;
 use crate::sink::{Ledger, Mark, Portion, Sink};
 use crate::state::SinkReceipt;
 
-/// A sink that rolls slowly must not make an idle slot hold WAL.
+/// Progress without rows is committed at this pace, whatever a sink's own, so that an idle slot holds no WAL.
 const IDLE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Driver {
@@ -56,12 +56,9 @@ impl Driver {
 
     pub fn run(mut self, inlet: &Receiver<Arc<Item<Masked>>>) -> Result<()> {
         loop {
-            let patience = if self.rows.is_empty() {
-                self.sink.patience().min(IDLE_PATIENCE)
-            } else {
-                self.sink.patience()
-            };
-            let item = match self.uncommitted_since.map(|since| patience.saturating_sub(since.elapsed())) {
+            let patience = if self.rows.is_empty() { IDLE_PATIENCE } else { self.sink.patience() };
+            let due_since = self.uncommitted_since.filter(|_| self.sink.may_commit(&self.ledger));
+            let item = match due_since.map(|since| patience.saturating_sub(since.elapsed())) {
                 None => inlet.recv().map_err(RecvTimeoutError::from),
                 Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
                 Some(left) => inlet.recv_timeout(left),
@@ -69,7 +66,7 @@ impl Driver {
             match item {
                 Ok(item) => self.take(&item)?,
                 Err(RecvTimeoutError::Timeout) => self.commit()?,
-                Err(RecvTimeoutError::Disconnected) if self.uncommitted_since.is_some() => {
+                Err(RecvTimeoutError::Disconnected) if due_since.is_some() => {
                     return self.commit();
                 }
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -79,6 +76,10 @@ impl Driver {
 
     fn take(&mut self, item: &Item<Masked>) -> Result<()> {
         match item {
+            Item::Copies(tables) => {
+                let own = tables.iter().filter(|(_, copies)| copies[self.index].is_some());
+                self.sink.expect_copies(&own.map(|(relation, _)| relation.clone()).collect::<Vec<_>>())?;
+            }
             Item::Reset { relation, origin, copies } => {
                 let Some(copy) = copies[self.index] else { return Ok(()) };
                 let known =

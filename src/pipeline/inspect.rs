@@ -1,5 +1,7 @@
 //! Preflight: everything that is looked at before anything is changed. `check` and `run` share it.
 
+use std::collections::HashMap;
+
 use super::continuity::{Continuity, SlotPlan};
 use super::ledgers;
 use crate::config::Config;
@@ -8,6 +10,7 @@ use crate::mask::Library;
 use crate::policy::{History, Standing};
 use crate::postgres::{Endpoint, Server, Sql};
 use crate::preflight::{self, Inputs, Review};
+use crate::sink::postgres::{Delivered, Replica};
 use crate::sink::{self, Feed};
 use crate::source::connection::{Connection, System};
 use crate::source::slot::Slot;
@@ -28,6 +31,8 @@ pub struct Inspection {
     pub review: Review,
     pub(super) anchor: Option<Anchor>,
     pub(super) resyncs: Vec<Resync>,
+    /// For each sink, if it is a Postgres sink that could be reached.
+    pub(super) replicas: Vec<Option<Replica>>,
     /// `None` only where a problem is an error.
     pub(super) replication: Option<(Connection, System, SlotPlan)>,
 }
@@ -110,11 +115,54 @@ impl<'a> Source<'a> {
                 Err(problem) => problems.push(problem),
             }
         }
-        problems.extend(config.sinks.iter().filter_map(|sink| sink::check(sink, self.feed()).err()));
+        let replicas = self.inspect_sinks(&survey, &review, &mut problems).await;
         problems.append(&mut review.problems);
         problems.dedup();
         review.problems = problems;
-        Ok(Inspection { survey, review, anchor, resyncs, replication })
+        Ok(Inspection { survey, review, anchor, resyncs, replicas, replication })
+    }
+
+    async fn inspect_sinks(
+        &self,
+        survey: &Survey,
+        review: &Review,
+        problems: &mut Vec<Diagnostic>,
+    ) -> Vec<Option<Replica>> {
+        let records: HashMap<_, _> =
+            review.history.tables.iter().filter(|it| it.is_active()).map(|it| (it.oid, it)).collect();
+        let delivered = review.tables.iter().filter_map(|reviewed| {
+            let masker = reviewed.masker.as_ref()?;
+            let member =
+                survey.publication.as_ref().and_then(|publication| publication.members.get(&reviewed.oid));
+            let filtered =
+                !masker.plan.filters.is_empty() || member.is_some_and(|member| member.row_filter.is_some());
+            Some(Delivered {
+                table: survey.table(reviewed.oid)?,
+                masker,
+                record: records.get(&reviewed.oid)?,
+                filtered,
+            })
+        });
+        let delivered: Vec<_> = delivered.collect();
+        let mut replicas = Vec::new();
+        for settings in &self.config.sinks {
+            let inspected = match settings.postgres() {
+                None => sink::check_files(settings, self.feed()).map(|()| (None, Vec::new())),
+                Some(target) => sink::postgres::inspect(
+                    self.config,
+                    (&settings.name, target),
+                    self.feed(),
+                    &self.sql,
+                    &delivered,
+                )
+                .await
+                .map(|(replica, found)| (Some(replica), found)),
+            };
+            let (replica, found) = inspected.unwrap_or_else(|problem| (None, vec![problem]));
+            replicas.push(replica);
+            problems.extend(found);
+        }
+        replicas
     }
 
     async fn plan_slot(
@@ -129,10 +177,15 @@ impl<'a> Source<'a> {
         let slot = Slot::read(&self.sql, &source.slot).await?;
         slot.as_ref().map_or(Ok(()), |slot| slot.check_fits(&source.slot))?;
         // A ledger that cannot be read is reported with its sink.
-        let ledgers =
-            config.sinks.iter().filter_map(|it| Some((it, sink::read_ledger(it, &config.state_dir).ok()?)));
-        let ledgers: Vec<_> =
-            ledgers.filter(|(_, ledger)| anchor.is_some_and(|it| it.epoch == ledger.epoch)).collect();
+        let mut ledgers = Vec::new();
+        for sink in &config.sinks {
+            let ledger = sink::read_ledger(sink, self.feed()).await.ok();
+            ledgers.extend(
+                ledger
+                    .filter(|ledger| anchor.is_some_and(|it| it.epoch == ledger.epoch))
+                    .map(|ledger| (sink, ledger)),
+            );
+        }
         let continuity = Continuity {
             source,
             server: &self.server,

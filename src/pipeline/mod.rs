@@ -155,6 +155,7 @@ impl<'a> Pipeline<'a> {
     async fn supervise(&self) -> Result<(), Failure> {
         let launched = Instant::now();
         let mut backoff = FIRST_BACKOFF;
+        let mut last_rejection = None;
         loop {
             let began = Instant::now();
             let failure = match self.attempt().await {
@@ -163,13 +164,22 @@ impl<'a> Pipeline<'a> {
                 Err(Halt::Restart) => continue,
                 Err(Halt::Failed(failure)) => failure,
             };
+            // The source may have a new enum label or a column that now takes NULL, which the stream does not
+            // announce. A sink catches up on those as it opens, so only the same rejection twice is final.
+            let rejection = failure.errors().find(|error| error.code == Code::TargetRejected).cloned();
+            if rejection.is_some() && std::mem::replace(&mut last_rejection, rejection.clone()) != rejection {
+                continue;
+            }
             failure.errors().for_each(|error| self.metrics.count_error(error));
             if self.suspend(&failure)? {
                 continue;
             }
             self.report_blocked(failure.errors().cloned().collect());
+            let is_unreachable =
+                |error: &Diagnostic| matches!(error.code, Code::SourceUnreachable | Code::TargetUnreachable);
             let gives_up = self.options.until_caught_up
-                && self.goal.get().is_none()
+                && !self.started.get()
+                && failure.errors().any(is_unreachable)
                 && launched.elapsed() > PATIENCE_AT_START;
             if gives_up || !failure.errors().all(|error| self.is_transient(error)) {
                 return Err(failure);

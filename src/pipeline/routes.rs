@@ -199,6 +199,7 @@ impl<'a, 'w> Routes<'a, 'w> {
             name: column.name.clone(),
             data_type: types.resolve(column.type_oid, column.type_modifier),
             identity: column.identity,
+            source: <_>::default(),
         });
         Ok(fields.collect())
     }

@@ -1,5 +1,6 @@
 //! The masking thread, the sinks' threads, and the queues between them.
 
+use std::cell::Cell;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -24,6 +25,8 @@ const MASK_QUEUE: usize = 2;
 const SINK_QUEUE: usize = 16;
 
 pub enum Item<B> {
+    /// The tables that are about to be copied, each with the `copies` of its reset.
+    Copies(Vec<(Arc<Relation>, Vec<Option<u64>>)>),
     /// A table's copy begins, for the sinks that have a number in `copies`.
     Reset {
         relation: Arc<Relation>,
@@ -70,6 +73,7 @@ pub struct Stages {
     threads: Vec<JoinHandle<Result<()>>>,
     ended: Arc<Notify>,
     progress: Progress,
+    patient_until: Cell<Option<Lsn>>,
 }
 
 /// Signals the end of a thread, also of one that panics.
@@ -93,7 +97,13 @@ impl Stages {
         });
         let (queue, unmasked) = mpsc::channel(MASK_QUEUE);
         let progress = Progress(Arc::new(Mutex::new(receipts.collect())));
-        let mut stages = Self { queue, threads: Vec::new(), ended: Arc::default(), progress };
+        let mut stages = Self {
+            queue,
+            threads: Vec::new(),
+            ended: Arc::default(),
+            progress,
+            patient_until: Cell::new(None),
+        };
 
         let mut outlets = Vec::new();
         for (index, (sink, ledger)) in sinks.into_iter().zip(&ledgers.0).enumerate() {
@@ -122,12 +132,28 @@ impl Stages {
         self.progress.clone()
     }
 
+    /// Lifts the stall limit until the sinks have committed past `lsn`. Emptying a large table and building
+    /// its indexes take long, and starting again would only repeat them.
+    pub fn be_patient_until(&self, lsn: Lsn) {
+        self.patient_until.set(Some(lsn));
+    }
+
+    fn is_patient(&self) -> bool {
+        self.patient_until.get().is_some_and(|lsn| self.progress.lowest() <= lsn)
+    }
+
     /// Waits while the queues are full.
     pub async fn send(&self, item: Raw) -> Result<(), Halt> {
-        let sent = within_stall("hand rows to the sinks", self.queue.send(item)).await;
-        let sent = sent.map_err(|stall| stall.with_remedy("check the sinks' disks and readers"))?;
-        // A stage has failed, and `finish` will say why.
-        sent.map_err(|_| Halt::Restart)
+        loop {
+            match within_stall("hand rows to the sinks", self.queue.reserve()).await {
+                // A stage has failed, and `finish` will say why.
+                Ok(place) => return place.map(|place| place.send(item)).map_err(|_| Halt::Restart),
+                Err(_) if self.is_patient() => {}
+                Err(stall) => {
+                    return Err(stall.with_remedy("check the sinks' disks, readers and locks").into());
+                }
+            }
+        }
     }
 
     /// Resolves when a stage has failed.
@@ -156,6 +182,7 @@ fn mask_all(
         let item = Arc::new(match item {
             Item::Reset { relation, origin, copies } => Item::Reset { relation, origin, copies },
             Item::Copied { table, at } => Item::Copied { table, at },
+            Item::Copies(tables) => Item::Copies(tables),
             Item::Rows { batches, through } => {
                 let masked = batches.into_iter().map(|(masker, batch)| mask(&masker, batch, metrics));
                 Item::Rows { batches: masked.collect::<Result<_>>()?, through }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::sleep;
 
 use super::continuity::SlotPlan;
@@ -39,7 +40,7 @@ pub struct Started {
 impl Pipeline<'_> {
     pub(super) async fn start(&self, source: &Source<'_>) -> Result<Started, Halt> {
         let settings = &self.config.source;
-        let Inspection { survey, mut review, anchor, resyncs, replication } =
+        let Inspection { survey, mut review, anchor, resyncs, replicas, replication } =
             self.unless_stopped(self.inspect(source)).await?;
         if review.problems.iter().any(Diagnostic::is_error) {
             source.unpublish_broken(&survey).await?;
@@ -47,8 +48,15 @@ impl Pipeline<'_> {
         self.warn(Failure::check(std::mem::take(&mut review.problems))?);
         let (mut connection, system, plan) =
             replication.ok_or_else(|| internal("preflight left no connection"))?;
-        let opened = self.config.sinks.iter().map(|settings| sink::open(settings, source.feed()));
-        let (sinks, ledgers): (Vec<_>, Vec<_>) = opened.collect::<Result<_>>()?;
+        let opening = self
+            .config
+            .sinks
+            .iter()
+            .zip(replicas)
+            .map(|(sink, replica)| sink::open(sink, source.feed(), replica));
+        let opened =
+            self.unless_stopped(async { Ok(stream::iter(opening).then(|it| it).try_collect().await?) });
+        let (sinks, ledgers): (Vec<_>, Vec<_>) = opened.await?;
 
         if anchor.is_none() {
             self.state.remove::<History>()?;

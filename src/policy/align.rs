@@ -34,7 +34,9 @@ pub fn align(fields: &[Field], record: &TableRecord, rules: &TableRules<'_>, lsn
         let hiding = |name: &&String| Some(rules.verdict(name)).filter(|verdict| *verdict >= Verdict::Mask);
         let is_own = |name: &&String| candidates.iter().any(|column| column.name.as_ref() == Some(name));
         let rule_name = names.max_by_key(|name| (hiding(name), is_own(name), rules.verdict(name)))?.clone();
-        Some(PlanColumn { field: field.clone(), rule_name, exposure })
+        let mut field = field.clone();
+        field.source.number = if let [only] = candidates[..] { Some(only.number) } else { None };
+        Some(PlanColumn { field, rule_name, exposure })
     });
     let stamps = known.iter().flat_map(|column| {
         column.former_names.iter().map(|(_, until)| *until).chain(column.dropped_by).chain([column.added_by])
@@ -142,6 +144,7 @@ mod tests {
             name: name.to_string(),
             data_type: DataType::named("text"),
             identity: false,
+            source: <_>::default(),
         };
         let known: Vec<_> = columns.iter().filter(|it| it.dropped_by.is_none_or(|by| lsn < by)).collect();
         let found = candidates(&names.iter().map(field).collect::<Vec<_>>(), &known, lsn)?;

@@ -11,7 +11,7 @@ mod rules;
 pub use align::align;
 pub use condition::Condition;
 pub use json_path::JsonPath;
-pub use pattern::{ColumnPattern, Pattern, Selection, TablePattern};
+pub use pattern::{ColumnPattern, Pattern, Selection, TablePattern, parse_name};
 pub use plan::{Exposure, Fate, Plan, PlanColumn, PlannedCondition, Step};
 pub use record::{ColumnRecord, History, Stale, Standing, TableRecord};
 pub use rules::{MaskRule, MaskSpec, PlacedCondition, Rule, Rules, TableRules, Unlisted, Verdict};

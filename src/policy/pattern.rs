@@ -118,6 +118,20 @@ impl NameMatcher {
     }
 }
 
+/// The parts of a dotted name, read as SQL reads them. Gives `None` for a pattern or an overlong name.
+pub fn parse_name(text: &str) -> Option<Vec<String>> {
+    let (NameMatcher::Quoted(name) | NameMatcher::Bare(name), rest) = identifier(text.trim(), true).ok()?
+    else {
+        return None;
+    };
+    let rest = if rest.is_empty() {
+        Vec::new()
+    } else {
+        parse_name(rest.strip_prefix('.').filter(|it| it.len() < 256)?)?
+    };
+    (1..64).contains(&name.len()).then(|| [vec![name], rest].concat())
+}
+
 fn parse<M>(
     text: &str,
     place: &Place,

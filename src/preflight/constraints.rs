@@ -15,9 +15,10 @@ use crate::policy::{Fate, Plan, Step};
 const SHORTEST_TOASTED: u32 = 500;
 const COLLISION_REMEDY: &str = "use a collision-free mask, such as `email`, `hash` or `fpe`";
 
-/// What every sink depends on is an error. What only a database would mind is a warning.
-pub fn problems(table: &Table, masker: &Masker, fates: &[Fate]) -> Vec<Diagnostic> {
-    let checker = Checker { table, masker };
+/// What every sink depends on is an error. What only a database minds is one with a Postgres sink, and else a warning.
+pub fn problems(inputs: Inputs<'_>, table: &Table, masker: &Masker, fates: &[Fate]) -> Vec<Diagnostic> {
+    let for_database = if inputs.config.has_postgres_sink() { Severity::Error } else { Severity::Warning };
+    let checker = Checker { table, masker, for_database };
     let mut problems = Vec::new();
     for (column, fate) in table.columns.iter().zip(fates) {
         let found = match masker.plan.position(&column.name) {
@@ -69,6 +70,7 @@ fn needs_full(table: &TableName, problem: Diagnostic) -> Diagnostic {
 struct Checker<'a> {
     table: &'a Table,
     masker: &'a Masker,
+    for_database: Severity,
 }
 
 impl Checker<'_> {
@@ -101,6 +103,8 @@ impl Checker<'_> {
         let mask = masks.iter().map(|mask| format!("`{}`", mask.title)).collect::<Vec<_>>().join(" then ");
         let mut problems = Vec::new();
 
+        // NULLs are all distinct to a unique index.
+        let is_nulled = last.name == "null";
         let is_key = table.key().contains(&column.name);
         if table.identity.includes(&column.name) && !outcome.deterministic {
             let message =
@@ -111,10 +115,10 @@ impl Checker<'_> {
                 "use a deterministic mask",
             ));
         } else if !outcome.collision_free
-            && (is_key || table.unique_keys.iter().any(|it| it.columns.contains(&column.name)))
+            && (is_key || !is_nulled && table.unique_keys.iter().any(|it| it.columns.contains(&column.name)))
         {
             let (role, severity) =
-                if is_key { ("a key", Severity::Error) } else { ("unique", Severity::Warning) };
+                if is_key { ("a key", Severity::Error) } else { ("unique", self.for_database) };
             let message = format!("{name} is {role}, but {mask} gives many values one result");
             problems.push(
                 Diagnostic::error(Code::UniqueCollision, message, COLLISION_REMEDY).with_severity(severity),
@@ -126,7 +130,7 @@ impl Checker<'_> {
             problems.push(Diagnostic::warning(
                 Code::TypeMismatch,
                 message,
-                "have its readers expect text, or use a mask for its type",
+                "sinks get text, so have readers expect that, or use a mask for its type",
             ));
         } else if own.length.is_some_and(|room| result.length.is_none_or(|needed| needed > room)) {
             let needed = result.length.map_or("more".to_owned(), |needed| needed.to_string());
@@ -134,16 +138,19 @@ impl Checker<'_> {
             problems.push(Diagnostic::warning(
                 Code::ValueTooLong,
                 message,
-                "have its readers allow for that, or use a shorter mask",
+                "sinks get it whole, as text, so have readers allow for that, or use a shorter mask",
             ));
         }
         if column.not_null && outcome.makes_null {
             let message = format!("{name} is NOT NULL, but {mask} can give NULL");
-            problems.push(Diagnostic::warning(
-                Code::NullInNotNull,
-                message,
-                "have its readers allow for that, or use `redact`",
-            ));
+            problems.push(
+                Diagnostic::error(
+                    Code::NullInNotNull,
+                    message,
+                    "use a mask that gives a value, such as `redact`",
+                )
+                .with_severity(self.for_database),
+            );
         }
         problems.into_iter().map(|problem| problem.at(&last.place)).collect()
     }

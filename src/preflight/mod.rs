@@ -109,6 +109,7 @@ pub fn review(inputs: Inputs<'_>) -> Review {
         });
         history.tables.push(record);
     }
+    records::resync_joined(inputs, &mut history);
     records::finish(inputs, &mut history);
     Review { history, tables, problems }
 }

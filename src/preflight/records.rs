@@ -116,6 +116,29 @@ pub fn admit(inputs: Inputs<'_>, record: &mut TableRecord, history: &mut History
     }
 }
 
+/// In a database, tables that foreign keys join are replaced together, or one would refer to rows that are gone.
+pub fn resync_joined(inputs: Inputs<'_>, history: &mut History) {
+    let keys = inputs
+        .survey
+        .tables
+        .iter()
+        .flat_map(|table| table.foreign_keys.iter().map(|key| [table.oid, key.target]));
+    let keys: Vec<_> = keys.collect();
+    for sink in inputs.config.sinks.iter().filter(|sink| sink.postgres().is_some()) {
+        let is_asked =
+            |record: &&TableRecord| inputs.resyncs.iter().any(|it| it.covers(&record.name, &sink.name));
+        let mut joined: BTreeSet<_> =
+            history.tables.iter().filter(is_asked).map(|record| record.oid).collect();
+        while let Some(ends) = keys.iter().find(|[from, to]| joined.contains(from) != joined.contains(to)) {
+            joined.extend(ends);
+        }
+        let copy = if joined.is_empty() { continue } else { history.next_copy() };
+        for record in history.tables.iter_mut().filter(|it| it.is_active() && joined.contains(&it.oid)) {
+            record.resyncs.insert(sink.name.clone(), copy);
+        }
+    }
+}
+
 /// Notes the config as accepted, and forgets the tables whose names others have taken over.
 pub fn finish(inputs: Inputs<'_>, history: &mut History) {
     let texts = |patterns: &[TablePattern]| patterns.iter().map(|pattern| pattern.text.clone()).collect();

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::records::Prior;
 use super::{Inputs, access, changes, constraints, lineage, stale};
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::event::{Field, Table, TableColumn};
+use crate::event::{Field, Provenance, Table, TableColumn};
 use crate::mask::Masker;
 use crate::policy::{Exposure, Fate, Plan, PlanColumn, Standing, TableRecord, TableRules};
 
@@ -64,6 +64,7 @@ impl<'a> Candidate<'a> {
                 name: column.name.clone(),
                 data_type: column.data_type.clone(),
                 identity: table.identity.includes(&column.name),
+                source: Provenance { number: Some(column.number), ..Provenance::default() },
             },
             rule_name: column.name.clone(),
             exposure: if record.covered { Exposure::ByPattern } else { Exposure::ByName },
@@ -95,7 +96,7 @@ impl<'a> Candidate<'a> {
         self.problems.extend(problems.into_iter().map(soften));
         self.problems.extend(access::future_partition_warning(self.table));
         if let Some(masker) = &self.masker {
-            self.problems.extend(constraints::problems(self.table, masker, &self.fates));
+            self.problems.extend(constraints::problems(inputs, self.table, masker, &self.fates));
         }
     }
 

@@ -2,15 +2,17 @@
 
 mod file;
 mod ledger;
+pub mod postgres;
 mod stdout;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use ledger::{Ledger, Mark};
 
 use crate::config::{SinkKind, SinkSettings};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Change, Origin, Relation};
 use crate::mask::Masked;
 
@@ -31,12 +33,22 @@ pub struct Portion<'a> {
 
 /// Work that was not committed is given up when a sink is dropped.
 pub trait Sink: Send {
+    /// Announces all the tables that are about to be copied to it, before the first.
+    fn expect_copies(&mut self, _: &[Arc<Relation>]) -> Result<()> {
+        Ok(())
+    }
+
     /// Prepares for a fresh copy of a table. `ledger` already marks it as being copied, and `known` tells
     /// whether it had a mark before.
     fn reset(&mut self, relation: &Relation, origin: Origin, ledger: &Ledger, known: bool) -> Result<()>;
 
     /// Takes one stretch of the stream, a portion a table. The changes' positions give their order across tables.
     fn write(&mut self, portions: &[Portion<'_>]) -> Result<()>;
+
+    /// Whether this is a place where it can commit. If the stream ends elsewhere, its open work is given up.
+    fn may_commit(&self, _: &Ledger) -> bool {
+        true
+    }
 
     /// Makes all that was written durable, together with the ledger.
     fn commit(&mut self, ledger: &Ledger) -> Result<()>;
@@ -45,27 +57,51 @@ pub trait Sink: Send {
     fn patience(&self) -> Duration;
 }
 
+/// The changes of all portions, each with its portion's index.
+pub fn in_commit_order<'a>(portions: &[Portion<'a>]) -> Vec<(usize, &'a Change)> {
+    let changes = portions
+        .iter()
+        .enumerate()
+        .flat_map(|(index, it)| it.changes.iter().map(move |change| (index, change)));
+    let mut changes: Vec<_> = changes.collect();
+    changes.sort_by_key(|(_, change)| change.origin.position);
+    changes
+}
+
 /// Opens a sink and finishes what a crash left half done. Gives what it holds.
-pub fn open(settings: &SinkSettings, feed: Feed<'_>) -> Result<(Box<dyn Sink>, Ledger)> {
+/// `replica` is what preflight made of a Postgres sink.
+pub async fn open(
+    settings: &SinkSettings,
+    feed: Feed<'_>,
+    replica: Option<postgres::Replica>,
+) -> Result<(Box<dyn Sink>, Ledger)> {
+    let unopened =
+        || Diagnostic::error(Code::Internal, format!("sink {} did not open", settings.name), "run it again");
     let sink: Box<dyn Sink> = match &settings.kind {
         SinkKind::File(file) => Box::new(file::FileSink::open(file, feed)?),
         SinkKind::StandardOutput => Box::new(stdout::StandardOutput::new(&settings.name, feed)),
+        SinkKind::Postgres(_) => {
+            let replica = replica.ok_or_else(unopened)?;
+            let opening = tokio::task::spawn_blocking(|| postgres::PostgresSink::open(replica));
+            let (sink, ledger) = opening.await.map_err(|_| unopened())??;
+            return Ok((Box::new(sink), ledger));
+        }
     };
-    Ok((sink, read_ledger(settings, feed.state_dir)?))
+    Ok((sink, read_ledger(settings, feed).await?))
 }
 
 /// What a sink holds, without opening it.
-pub fn read_ledger(settings: &SinkSettings, state_dir: &Path) -> Result<Ledger> {
+pub async fn read_ledger(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledger> {
     match &settings.kind {
         SinkKind::File(file) => Ok(file::Manifest::load(&file.path)?.map(|it| it.ledger).unwrap_or_default()),
-        SinkKind::StandardOutput => stdout::read_ledger(&settings.name, state_dir),
+        SinkKind::StandardOutput => stdout::read_ledger(&settings.name, feed.state_dir),
+        SinkKind::Postgres(target) => {
+            postgres::read_ledger(&postgres::connect(target).await?, &settings.name, feed).await
+        }
     }
 }
 
-/// Finds what would keep a sink from opening, and changes nothing.
-pub fn check(settings: &SinkSettings, feed: Feed<'_>) -> Result<()> {
-    match &settings.kind {
-        SinkKind::File(file) => file::check(file, feed).map(drop),
-        SinkKind::StandardOutput => Ok(()),
-    }
+/// Finds what would keep a file sink from opening, and changes nothing.
+pub fn check_files(settings: &SinkSettings, feed: Feed<'_>) -> Result<()> {
+    if let SinkKind::File(file) = &settings.kind { file::check(file, feed).map(drop) } else { Ok(()) }
 }

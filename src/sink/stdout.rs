@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Feed, Ledger, Portion, Sink};
+use super::{Feed, Ledger, Portion, Sink, in_commit_order};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::durable;
 use crate::event::{Origin, Relation};
@@ -59,11 +59,7 @@ impl Sink for StandardOutput {
     fn write(&mut self, portions: &[Portion<'_>]) -> Result<()> {
         let mut encoders: Vec<_> =
             portions.iter().map(|it| Encoder::new(&self.database, &it.batch.relation)).collect();
-        let changes =
-            portions.iter().enumerate().flat_map(|(index, it)| it.changes.iter().map(move |it| (index, it)));
-        let mut changes: Vec<_> = changes.collect();
-        changes.sort_by_key(|(_, change)| change.origin.position);
-        for (index, change) in changes {
+        for (index, change) in in_commit_order(portions) {
             encoders[index].encode(portions[index].batch, change, &mut self.buffer);
         }
         self.print()

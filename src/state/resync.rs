@@ -31,7 +31,8 @@ pub(super) fn is_request(file_name: &str) -> bool {
 impl Resync {
     pub fn request(state: &StateDir, tables: Option<Vec<TableName>>, sink: Option<String>) -> Result<()> {
         let path = state.0.join(format!("resync-{}-{}.json", now_micros(), std::process::id()));
-        durable::save(&path, &Self { tables, sink, path: path.clone() })
+        durable::create_folder(&state.0, 0o700)
+            .and_then(|()| durable::save(&path, &Self { tables, sink, path: path.clone() }))
             .map_err(|error| failed("write", &path, &error))
     }
 

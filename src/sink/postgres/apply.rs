@@ -1,0 +1,164 @@
+//! Applies a stretch of the stream, with its statements pipelined.
+
+use std::sync::Arc;
+
+use futures_util::stream::FuturesOrdered;
+use futures_util::{SinkExt, StreamExt};
+use tokio_postgres::Statement;
+
+use super::Writer;
+use super::fold::{Action, Folder, Verb};
+use super::session::call;
+use super::statements::TableWriter;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::{Batch, Image, Op};
+use crate::sink::{Portion, in_commit_order};
+
+/// Fewer rows than this are not worth the round trips of a `COPY`.
+const FEWEST_COPIED: usize = 64;
+
+struct Queued<'a> {
+    table: &'a TableWriter,
+    statement: Statement,
+    parameters: Vec<Vec<Option<&'a str>>>,
+    /// How many rows it must find.
+    expected: Option<u64>,
+}
+
+impl Writer {
+    pub async fn apply(&mut self, portions: &[Portion<'_>]) -> Result<()> {
+        let mut tables = Vec::new();
+        for portion in portions {
+            let table = self.table(&portion.batch.relation).await?;
+            table.note_sequences(portion.batch, &mut self.used);
+            tables.push(table);
+        }
+        let mut queue = Vec::new();
+        let actions = actions(portions, &tables);
+        for group in actions.chunk_by(|one, next| one.verb == Verb::Truncate && next.verb == Verb::Truncate) {
+            let action = &group[0];
+            let (table, batch) = (&*tables[action.table], &**portions[action.table].batch);
+            match action.verb {
+                Verb::Truncate => {
+                    self.execute(&mut queue).await?;
+                    let names: Vec<_> =
+                        group.iter().map(|action| tables[action.table].target.only()).collect();
+                    let statements = format!(
+                        "SET CONSTRAINTS ALL IMMEDIATE; TRUNCATE {}; SET CONSTRAINTS ALL DEFERRED",
+                        names.join(", ")
+                    );
+                    self.session.define(&statements).await?;
+                }
+                Verb::Insert if action.rows.len() >= FEWEST_COPIED && !table.upserts => {
+                    self.execute(&mut queue).await?;
+                    let copy = async {
+                        let mut copy =
+                            std::pin::pin!(self.session.sql.client.copy_in(&table.copy_statement()).await?);
+                        copy.send(table.copy_data(batch, action.rows.iter().map(|(_, new)| *new))).await?;
+                        copy.finish().await
+                    };
+                    call(&writing(table), copy).await?;
+                }
+                _ => queue.push(self.prepare(table, batch, action).await?),
+            }
+        }
+        self.execute(&mut queue).await
+    }
+
+    async fn prepare<'a>(
+        &mut self,
+        table: &'a TableWriter,
+        batch: &'a Batch,
+        action: &Action,
+    ) -> Result<Queued<'a>> {
+        let cell = |field: usize, image: Image| batch.columns[field].get(image as usize);
+        let (old, new) = action.rows[0];
+        let sent = || table.fields.iter().copied().filter(|&field| !cell(field, old).is_absent()).collect();
+        let matched: Vec<_> =
+            if action.verb == Verb::Insert { Vec::new() } else { table.key.clone().unwrap_or_else(sent) };
+        let (statement, set) = match &action.verb {
+            Verb::Insert => (table.insert_statement(), &table.fields[..]),
+            Verb::Update { set } => (table.update_statement(&matched, set), &set[..]),
+            _ => (table.delete_statement(&matched), &[][..]),
+        };
+        let olds = matched
+            .iter()
+            .map(|&field| action.rows.iter().map(|(old, _)| cell(field, *old).text()).collect());
+        let news =
+            set.iter().map(|&field| action.rows.iter().map(|(_, new)| cell(field, *new).text()).collect());
+        // An upsert cannot put back a row of which it lacks a value.
+        let is_partial =
+            action.verb != Verb::Delete && table.fields.iter().any(|&field| cell(field, new).is_absent());
+        let is_strict = action.verb != Verb::Insert && (!table.is_lenient || is_partial && table.upserts);
+        Ok(Queued {
+            table,
+            statement: self.session.prepare(&writing(table), &statement).await?,
+            parameters: olds.chain(news).collect(),
+            expected: is_strict.then_some(action.rows.len() as u64),
+        })
+    }
+
+    /// Sends the statements without waiting in between. They are sent as they are first polled, which is in order.
+    async fn execute(&self, queue: &mut Vec<Queued<'_>>) -> Result<()> {
+        let client = &self.session.sql.client;
+        let run = async |queued: Queued<'_>| {
+            let found =
+                call(&writing(queued.table), client.execute_raw(&queued.statement, &queued.parameters))
+                    .await?;
+            match queued.expected {
+                Some(expected) if found != expected => Err(conflict(queued.table, expected, found)),
+                _ => Ok(()),
+            }
+        };
+        let mut running: FuturesOrdered<_> = queue.drain(..).map(run).collect();
+        while let Some(result) = running.next().await {
+            result?;
+        }
+        Ok(())
+    }
+}
+
+fn writing(table: &TableWriter) -> String {
+    format!("write to {}", table.target.name)
+}
+
+fn conflict(table: &TableWriter, expected: u64, found: u64) -> Diagnostic {
+    let source = &table.relation.name;
+    let message =
+        format!("{} has {found} of the {expected} rows that a batch updates or deletes", table.target.name);
+    let remedy =
+        format!("run `walmask resync {source}`; if people write to the target, set conflicts = \"upsert\"");
+    Diagnostic::error(Code::TargetConflict, message, remedy).in_table(source)
+}
+
+/// Tables are independent of each other, unless a foreign key or a trigger fires or they are truncated together.
+fn actions(portions: &[Portion<'_>], tables: &[Arc<TableWriter>]) -> Vec<Action> {
+    let mut folders: Vec<_> = portions
+        .iter()
+        .zip(tables)
+        .enumerate()
+        .map(|(index, (it, table))| Folder::new(index, table, it.batch))
+        .collect();
+    let mut actions = Vec::new();
+    let has_truncate =
+        portions.iter().flat_map(|portion| portion.changes).any(|change| change.op == Op::Truncate);
+    if has_truncate || tables.iter().any(|table| table.target.has_triggers) {
+        for (index, change) in in_commit_order(portions) {
+            folders[index].keep_order(change, &mut actions);
+        }
+        return actions;
+    }
+    for (folder, portion) in folders.iter_mut().zip(portions) {
+        let only_inserts =
+            !folder.table.upserts && portion.changes.iter().all(|change| change.op == Op::Insert);
+        for change in portion.changes {
+            if only_inserts {
+                folder.keep_order(change, &mut actions)
+            } else {
+                folder.fold(change, &mut actions)
+            }
+        }
+        folder.flush(&mut actions);
+    }
+    actions
+}

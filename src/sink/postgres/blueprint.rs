@@ -1,0 +1,215 @@
+//! How a source table is defined, beyond its columns' types.
+
+use std::collections::HashMap;
+
+use tokio_postgres::Row;
+
+use crate::diagnostic::Result;
+use crate::event::{ColumnNumber, DataType, Oid};
+use crate::postgres::{Sql, Types};
+
+const DOING: &str = "read the tables' definitions";
+
+#[derive(Default)]
+pub struct Blueprint {
+    pub columns: Vec<SourceColumn>,
+    pub parts: Vec<Part>,
+}
+
+pub struct SourceColumn {
+    pub number: ColumnNumber,
+    pub name: String,
+    pub data_type: DataType,
+    pub declared: SqlType,
+    /// With its domains resolved.
+    pub base: SqlType,
+    pub collation: Option<String>,
+    pub not_null: bool,
+    pub generated: bool,
+    /// `ALWAYS` or `BY DEFAULT`.
+    pub identity: Option<String>,
+    pub sequence: Option<Sequence>,
+}
+
+#[derive(Clone)]
+pub struct SqlType {
+    pub oid: Oid,
+    pub text: String,
+}
+
+pub struct Sequence {
+    pub name: String,
+    pub options: String,
+    /// Whether it belongs to the column, and is not shared.
+    pub owned: bool,
+}
+
+/// A default, a constraint or an index.
+pub struct Part {
+    pub kind: PartKind,
+    pub name: String,
+    /// For an index, what follows its table's name. For a foreign key, what follows its columns.
+    pub definition: String,
+    /// The columns that it reads; for a default, also its own.
+    pub columns: Vec<ColumnNumber>,
+    /// Whether it holds a literal, which could be a raw value.
+    pub has_literal: bool,
+    pub needs: Needs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PartKind {
+    Default(ColumnNumber),
+    Key,
+    Check,
+    Exclusion,
+    ForeignKey,
+    Index { unique: bool },
+}
+
+/// What a definition refers to, beyond Postgres's own objects.
+#[derive(Default)]
+pub struct Needs {
+    pub types: Vec<Oid>,
+    pub extensions: Vec<Oid>,
+    /// A function, operator or the like that walmask does not create.
+    pub other: bool,
+}
+
+/// Joins the needs of the objects in `objects(classid, objid)`.
+pub const NEEDS: &str = "
+    cross join lateral (
+        select coalesce(array_agg(d.refobjid) filter (where d.refclassid = 'pg_type'::regclass), '{}') as types,
+               coalesce(array_agg(e.refobjid) filter (where e.refobjid is not null), '{}') as extensions,
+               coalesce(bool_or(e.refobjid is null and d.refclassid::regclass::text
+                   in ('pg_proc', 'pg_operator', 'pg_opclass', 'pg_collation', 'pg_ts_config')), false) as other,
+               coalesce(bool_or(d.refclassid = 'pg_class'::regclass
+                   and d.refobjid in (select seqrelid from pg_sequence)), false) as sequence,
+               coalesce(array_agg(distinct d.refobjsubid::int2)
+                   filter (where d.refobjid = part.owner and d.refobjsubid > 0), '{}') as columns
+        from pg_depend d
+        left join pg_depend e on (e.classid, e.objid, e.deptype) = (d.refclassid, d.refobjid, 'e')
+        where (d.classid, d.objid) in ((part.class, part.id), ('pg_class'::regclass, part.index)) and d.refobjid >= 16384
+    ) needs";
+
+const PARTS: &str = r"
+    select part.*, needs.* from (
+        select adrelid, 'pg_attrdef'::regclass::oid, oid, 0::oid, 'd', adnum::text, pg_get_expr(adbin, adrelid), adbin::text,
+               -- Before Postgres 15, what a generated column reads is not recorded for its expression.
+               array(select found[1]::int2 from regexp_matches(adbin::text, ':varattno (\d+)', 'g') found)
+        from pg_attrdef
+        union all
+        select conrelid, 'pg_constraint'::regclass::oid, c.oid, case when contype <> 'f' then conindid else 0 end, contype::text,
+               conname::text,
+               case when contype <> 'f' then pg_get_constraintdef(c.oid) else concat(
+                   case confmatchtype when 'f' then ' MATCH FULL' end,
+                   substring(pg_get_constraintdef(c.oid) from
+                       '(?: ON (?:UPDATE|DELETE) (?:CASCADE|RESTRICT|SET NULL|SET DEFAULT)(?: \([^()]*\))?)*(?: DEFERRABLE)?(?: INITIALLY DEFERRED)?(?: NOT VALID)?$')) end,
+               concat(conbin, (select concat(indexprs, indpred) from pg_index where indexrelid = conindid and contype = 'x')), '{}'
+        from pg_constraint c where contype in ('p', 'u', 'c', 'x', 'f') and conparentid = 0
+        union all
+        select indrelid, 'pg_class'::regclass::oid, indexrelid, indexrelid, case when indisunique then 'U' else 'i' end, relname::text,
+               substr(pg_get_indexdef(indexrelid), 1 + length(format('CREATE %sINDEX %I ON %s%s',
+                   case when indisunique then 'UNIQUE ' end, relname, case when relkind = 'I' then 'ONLY ' end, indrelid::regclass))),
+               concat(indexprs, indpred), '{}'
+        from pg_index join pg_class c on c.oid = indexrelid
+        where indisvalid and not exists (select from pg_constraint where conindid = indexrelid and contype <> 'f')
+    ) part(owner, class, id, index, kind, name, definition, tree, reads) NEEDS
+    where part.owner = any ($1) order by part.kind <> 'p', part.name";
+
+const COLUMNS: &str = "
+    select attrelid, attnum, attname::text, atttypid, atttypmod, format_type(atttypid, atttypmod), base.*,
+           case when attcollation not in (0, t.typcollation) and attcollation < 16384 then attcollation::regcollation::text end,
+           attnotnull, attgenerated <> '', case attidentity when 'a' then 'ALWAYS' when 'd' then 'BY DEFAULT' end, sequence.*
+    from pg_attribute join pg_type t on t.oid = atttypid
+    cross join lateral (
+        with recursive chain(oid, modifier, suffix, depth) as (
+            select atttypid, atttypmod, '', 0
+            union all
+            select coalesce(e.oid, d.typbasetype), greatest(modifier, d.typtypmod), case when e.oid is null then suffix else '[]' end, depth + 1
+            from chain join pg_type d using (oid) left join pg_type e on e.typarray = d.oid
+            where d.typtype = 'd' or e.oid is not null)
+        select oid, format_type(oid, modifier) || suffix from chain order by depth desc limit 1) base
+    left join lateral (
+        select relname::text, format('INCREMENT %s MINVALUE %s MAXVALUE %s START %s%s', seqincrement, seqmin, seqmax, seqstart,
+                                     case when seqcycle then ' CYCLE' end), bool_or(owned)
+        from (select objid, true from pg_depend
+              where classid = 'pg_class'::regclass and refclassid = classid and refobjid = attrelid and refobjsubid = attnum
+              union all
+              select refobjid, false from pg_attrdef f join pg_depend on classid = 'pg_attrdef'::regclass and objid = f.oid
+              where adrelid = attrelid and adnum = attnum) used(oid, owned)
+        join pg_sequence on seqrelid = used.oid join pg_class c on c.oid = seqrelid
+        group by 1, 2 order by 3 limit 1) sequence on true
+    where attrelid = any ($1) and attnum > 0 and not attisdropped order by attnum";
+
+impl Blueprint {
+    pub async fn read(source: &Sql, tables: &[Oid]) -> Result<HashMap<Oid, Self>> {
+        let mut blueprints: HashMap<Oid, Self> = HashMap::new();
+        let columns = source.query(DOING, COLUMNS, &[&tables]).await?;
+        let mut types = Types::default();
+        types.load(source, columns.iter().map(|row| row.get(3))).await?;
+        for row in &columns {
+            blueprints.entry(row.get(0)).or_default().columns.push(column(row, &types));
+        }
+        for row in source.query(DOING, &PARTS.replace("NEEDS", NEEDS), &[&tables]).await? {
+            blueprints.entry(row.get("owner")).or_default().parts.extend(part(&row));
+        }
+        Ok(blueprints)
+    }
+
+    pub fn column(&self, number: ColumnNumber) -> Option<&SourceColumn> {
+        self.columns.iter().find(|column| column.number == number)
+    }
+}
+
+fn column(row: &Row, types: &Types) -> SourceColumn {
+    SourceColumn {
+        number: row.get(1),
+        name: row.get(2),
+        data_type: types.resolve(row.get(3), row.get(4)),
+        declared: SqlType { oid: row.get(3), text: row.get(5) },
+        base: SqlType { oid: row.get(6), text: row.get(7) },
+        collation: row.get(8),
+        not_null: row.get(9),
+        generated: row.get(10),
+        identity: row.get(11),
+        sequence: row.get::<_, Option<String>>(12).map(|name| Sequence {
+            name,
+            options: row.get(13),
+            owned: row.get(14),
+        }),
+    }
+}
+
+fn part(row: &Row) -> Option<Part> {
+    let (name, definition): (String, String) = (row.get("name"), row.get::<_, Option<_>>("definition")?);
+    let kind = match row.get("kind") {
+        "d" => PartKind::Default(name.parse().ok()?),
+        "p" | "u" => PartKind::Key,
+        "c" => PartKind::Check,
+        "x" => PartKind::Exclusion,
+        "f" => PartKind::ForeignKey,
+        index => PartKind::Index { unique: index == "U" },
+    };
+    let is_serial = definition.starts_with("nextval('")
+        && definition.ends_with("'::regclass)")
+        && definition.matches("::regclass").count() == 1;
+    let other = row.get("other") || row.get::<_, bool>("sequence") && !is_serial;
+    Some(Part {
+        kind,
+        name,
+        definition,
+        columns: [row.get::<_, Vec<_>>("columns"), row.get("reads")].concat(),
+        has_literal: row.get::<_, &str>("tree").contains("{CONST"),
+        needs: Needs { types: row.get("types"), extensions: row.get("extensions"), other },
+    })
+}
+
+impl Part {
+    /// Whether it is a default that does nothing but draw from a sequence.
+    pub fn is_serial(&self) -> bool {
+        matches!(self.kind, PartKind::Default(_))
+            && self.definition.starts_with("nextval('")
+            && !self.needs.other
+    }
+}

@@ -1,0 +1,157 @@
+//! A masked replica in another Postgres.
+//!
+//! The ledger is a row in the target, written in the same transaction as the data. That transaction ends only
+//! between source transactions, so each change lands exactly once and a reader never sees part of one.
+
+mod apply;
+mod blueprint;
+mod book;
+mod design;
+mod fold;
+mod inspect;
+mod load;
+mod reshape;
+mod session;
+mod statements;
+mod target;
+mod user_types;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use book::Book;
+pub use book::read_ledger;
+pub use inspect::{Delivered, Replica, inspect};
+use load::Load;
+use session::Session;
+pub use session::{connect, diagnose};
+use statements::TableWriter;
+pub use target::{TargetColumn, TargetTable};
+use tokio::runtime::Runtime;
+
+use super::{Ledger, Portion, Sink};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::{Lsn, Oid, Op, Origin, Relation, TableName};
+
+/// Many source transactions share a commit, and its sync.
+const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
+
+pub struct PostgresSink {
+    writer: Writer,
+    /// The sink's thread runs its connection, so nothing that the target does can hold up the reader.
+    runtime: Option<Runtime>,
+}
+
+struct Writer {
+    replica: Replica,
+    session: Session,
+    book: Book,
+    /// By the source's name.
+    tables: HashMap<TableName, Arc<TableWriter>>,
+    load: Load,
+    /// The tables whose copies have not begun.
+    awaited: BTreeSet<TableName>,
+    /// A copy is ahead of the other tables until the stream has reached its snapshot.
+    hold_until: Lsn,
+    /// For each sequence, the least and the greatest value that it must not give again.
+    used: HashMap<Oid, (i64, i64)>,
+}
+
+impl PostgresSink {
+    /// Blocks, so it must not be called on a runtime's own thread.
+    pub fn open(replica: Replica) -> Result<(Self, Ledger)> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| {
+                Diagnostic::error(
+                    Code::Internal,
+                    format!("cannot start a sink: {error}"),
+                    "check this process's limits",
+                )
+            })?;
+        let (session, book) = runtime.block_on(async {
+            let session = Session::open(&replica).await?;
+            let mut book = Book::open(&session.sql, &replica.key).await?;
+            book.void_remapped(&replica.settings);
+            for statement in &replica.preparations {
+                session.define(statement).await?;
+            }
+            Result::<_>::Ok((session, book))
+        })?;
+        let ledger = book.ledger.clone();
+        let (tables, load, awaited, hold_until, used) = <_>::default();
+        let writer = Writer { replica, session, book, tables, load, awaited, hold_until, used };
+        Ok((Self { writer, runtime: Some(runtime) }, ledger))
+    }
+
+    fn run(&mut self, work: impl AsyncFnOnce(&mut Writer) -> Result<()>) -> Result<()> {
+        let Some(runtime) = &self.runtime else { return Ok(()) };
+        let writer = &mut self.writer;
+        let result = runtime.block_on(async {
+            writer.session.begin().await?;
+            work(writer).await
+        });
+        // With the position in it, the same rejection after a fresh start is known to be no passing one.
+        result.map_err(|problem| match problem.code {
+            Code::TargetRejected => {
+                let message = format!("{}, after {}", problem.message, self.writer.book.ledger.position);
+                problem.with_message(message)
+            }
+            _ => problem,
+        })
+    }
+}
+
+impl Sink for PostgresSink {
+    fn expect_copies(&mut self, relations: &[Arc<Relation>]) -> Result<()> {
+        self.writer.awaited = relations.iter().map(|relation| relation.name.clone()).collect();
+        self.run(async |writer| writer.empty_tables(relations).await)
+    }
+
+    fn reset(&mut self, relation: &Relation, origin: Origin, _: &Ledger, _: bool) -> Result<()> {
+        self.writer.awaited.remove(&relation.name);
+        self.writer.hold_until = origin.position.lsn;
+        self.run(async |writer| writer.end_copy().await)
+    }
+
+    fn write(&mut self, portions: &[Portion<'_>]) -> Result<()> {
+        match portions {
+            [] => Ok(()),
+            [portion] if portion.changes[0].op == Op::Read => {
+                self.run(async |writer| writer.copy(*portion).await)
+            }
+            _ => self.run(async |writer| {
+                writer.index_loaded().await?;
+                writer.apply(portions).await
+            }),
+        }
+    }
+
+    fn may_commit(&self, ledger: &Ledger) -> bool {
+        let is_copying = || ledger.tables.values().any(|mark| mark.copy > 0 && mark.copied_at.is_none());
+        ledger.position.is_between_transactions()
+            && ledger.position.lsn >= self.writer.hold_until
+            && self.writer.awaited.is_empty()
+            && !(self.writer.load.is_under_way() && is_copying())
+    }
+
+    fn commit(&mut self, ledger: &Ledger) -> Result<()> {
+        self.run(async |writer| {
+            writer.index_loaded().await?;
+            writer.link_loaded().await?;
+            writer.advance_sequences().await?;
+            writer.book.commit(&mut writer.session, ledger).await
+        })
+    }
+
+    fn patience(&self) -> Duration {
+        COMMIT_INTERVAL
+    }
+}
+
+impl Drop for PostgresSink {
+    /// Closing the connection rolls back what is open. A runtime cannot simply be dropped inside another.
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
