@@ -29,6 +29,10 @@ impl Config {
         }
     }
 
+    pub(super) fn sinks(&mut self) -> &mut Vec<Value> {
+        self.settings["sinks"].as_array_mut().unwrap()
+    }
+
     /// The table that holds a dotted key, which is made if need be, and the key's last part.
     fn locate<'a>(&mut self, key: &'a str) -> (&mut Table, &'a str) {
         let (parents, last) = key.rsplit_once('.').unwrap_or(("", key));

@@ -61,7 +61,7 @@ impl Lab {
     }
 
     #[track_caller]
-    fn on(cluster: Arc<Cluster>, options: &str, schema: &str) -> Self {
+    pub(super) fn on(cluster: Arc<Cluster>, options: &str, schema: &str) -> Self {
         let name = format!("lab_{:04}", LABS.fetch_add(1, Ordering::Relaxed));
         let create = format!("create database {name} template template0 {options}");
         cluster.session("postgres").unwrap().query(&create).unwrap();

@@ -8,15 +8,17 @@ mod oracle;
 pub mod plugins;
 mod process;
 mod proxy;
+mod replica;
 mod wait;
 mod writer;
 
 pub use event::{Event, ops};
 pub use lab::{KEY, Lab};
 pub use leaks::files_under;
-pub use oracle::{hash, hash_with, hex};
+pub use oracle::{hash, hash_sql, hash_with, hex};
 pub use process::{Outcome, Running, environment_of, walmask};
 pub use proxy::Proxy;
+pub use replica::Replica;
 pub use wait::{wait_for, wait_until};
 pub use walmask::demo::cluster::Options;
 pub use writer::Writer;

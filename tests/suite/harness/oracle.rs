@@ -15,19 +15,27 @@ pub fn hash_with(key: &str, label: &str, text: &str) -> String {
     hex(&hmac(&hmac(key.as_bytes(), label.as_bytes()), text.as_bytes()))
 }
 
+/// An SQL expression that gives [`hash`] of a text expression.
+pub fn hash_sql(text: &str) -> String {
+    let key = hmac(KEY.as_bytes(), b"hash");
+    let (outer, inner) = (hex(&padded(&key, 0x5c)), hex(&padded(&key, 0x36)));
+    format!(r"encode(sha256('\x{outer}' || sha256('\x{inner}' || convert_to({text}, 'UTF8'))), 'hex')")
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     let digit = |nibble: u8| char::from_digit(nibble.into(), 16).unwrap();
     bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]).collect()
 }
 
 fn hmac(key: &[u8], message: &[u8]) -> Vec<u8> {
+    let round = |pad: u8, message: &[u8]| Sha256::digest([&padded(key, pad), message].concat()).to_vec();
+    round(0x5c, &round(0x36, message))
+}
+
+fn padded(key: &[u8], pad: u8) -> Vec<u8> {
     let mut block = if key.len() > BLOCK { Sha256::digest(key).to_vec() } else { key.to_vec() };
     block.resize(BLOCK, 0);
-    let round = |pad: u8, message: &[u8]| {
-        let padded: Vec<_> = block.iter().map(|byte| byte ^ pad).collect();
-        Sha256::digest([&padded, message].concat()).to_vec()
-    };
-    round(0x5c, &round(0x36, message))
+    block.iter().map(|byte| byte ^ pad).collect()
 }
 
 #[test]
