@@ -21,6 +21,7 @@ mod preflight;
 mod preview_and_try;
 mod publications;
 mod recovery;
+mod replica;
 mod rule_changes;
 mod rule_language;
 mod schema_changes;
