@@ -24,7 +24,8 @@ demo-plugin:
 lint:
 	scripts/lint
 
-# See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker.
+# See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
+BENCHES := stream replica
 bench: plugins
 	cargo build --release --locked
-	$(WITH_POSTGRES) python3 benches/stream.py $(ARGS)
+	for name in $(BENCHES); do $(WITH_POSTGRES) python3 benches/$$name.py $(ARGS) || exit; done

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import secrets
 import shutil
 import socket
 import subprocess
@@ -15,7 +16,10 @@ from pathlib import Path
 SUPERUSER = "admin"
 READER = "postgres"
 DATABASE = "bench"
-ACCESS = f"local all all trust\nhost {DATABASE} {READER} 127.0.0.1/32 trust\n"
+ACCESS = f"""local all all trust
+host {DATABASE} {READER} 127.0.0.1/32 trust
+host all {SUPERUSER} 127.0.0.1/32 scram-sha-256
+"""
 
 
 class BenchError(Exception):
@@ -33,6 +37,12 @@ class Server:
     @property
     def url(self) -> str:
         return f"postgres://{READER}@127.0.0.1:{self.port}/{DATABASE}"
+
+    def superuser_url(self, database: str) -> str:
+        """Each call sets a new password, so that only the last URL works."""
+        password = secrets.token_hex(16)
+        self.sql(f"alter role {SUPERUSER} password '{password}'")
+        return f"postgres://{SUPERUSER}:{password}@127.0.0.1:{self.port}/{database}"
 
     def sql(self, script: str, database: str = DATABASE, **variables: int) -> str:
         options = [f"--set={name}={value}" for name, value in {"ON_ERROR_STOP": 1, **variables}.items()]
