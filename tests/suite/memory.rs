@@ -28,3 +28,29 @@ fn a_table_and_a_transaction_far_larger_than_the_limit_pass_within_it() {
     assert!((1..=LIMIT_MB).contains(&peak), "{peak} MB");
     running.stop();
 }
+
+#[test]
+fn a_postgres_sink_holds_neither_a_table_nor_a_transaction_in_memory() {
+    let lab = Lab::alone(Options::default(), "create table documents (id serial primary key, body text)");
+    let replica = lab.replica("");
+    // Kept, so that the sink gets rows as large as the source's.
+    let fill = |letter: char| format!("repeat('{letter}', 10000)");
+    lab.sql(&format!(
+        "insert into documents (body) select {} from generate_series(1, {ROWS} / 2)",
+        fill('x')
+    ));
+    let (running, mut peak) = (lab.spawn(), 0);
+    let mut watch_until = |holds: &dyn Fn() -> bool| {
+        running.wait_until("the rows to arrive", || {
+            peak = peak.max(running.megabytes());
+            holds()
+        });
+    };
+
+    watch_until(&|| running.log().contains("streaming from"));
+    lab.sql(&format!("update documents set body = {}", fill('y')));
+    watch_until(&|| replica.value("select left(body, 1) from documents where id = 1") == "y");
+
+    assert!((1..=LIMIT_MB).contains(&peak), "{peak} MB");
+    running.stop();
+}
