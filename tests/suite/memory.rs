@@ -47,7 +47,9 @@ fn a_postgres_sink_holds_neither_a_table_nor_a_transaction_in_memory() {
         });
     };
 
-    watch_until(&|| running.log().contains("streaming from"));
+    watch_until(&|| {
+        running.log().contains("streaming from") && !replica.sql("table walmask.sinks").is_empty()
+    });
     lab.sql(&format!("update documents set body = {}", fill('y')));
     watch_until(&|| replica.value("select left(body, 1) from documents where id = 1") == "y");
 

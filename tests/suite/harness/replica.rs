@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use toml::{Table, Value};
 use walmask::demo::cluster::{Cluster, Options};
 
-use super::Lab;
+use super::{Lab, Running};
 
 /// Apart from the sources' server, where a sink's open transaction would hold up every new slot.
 static TARGETS: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
@@ -68,6 +68,19 @@ impl Replica<'_> {
         ));
         self.connect_with(&self.url_as(&role, PASSWORD));
         role
+    }
+
+    /// Starts `run`, and waits until the target has committed its first copies, which is after streaming begins.
+    #[track_caller]
+    pub fn follow(&self) -> Running {
+        let running = self.source.stream();
+        self.wait_for_copies(&running);
+        running
+    }
+
+    #[track_caller]
+    pub fn wait_for_copies(&self, running: &Running) {
+        running.wait_until("the copies to commit", || !self.sql("select from walmask.sinks").is_empty());
     }
 
     /// Has the sink use this URL.

@@ -29,7 +29,7 @@ fn wait_for_open_work(replica: &Replica<'_>, running: &Running) {
 fn a_large_transaction_appears_all_at_once() {
     let lab = Lab::start(LEDGER);
     let replica = lab.replica("");
-    let (proxy, running) = (lab.proxy(), lab.stream());
+    let (proxy, running) = (lab.proxy(), replica.follow());
     proxy.hold_at(LATE_ROW);
     // The small one is complete, and a commit for its sake must not take the start of the large one along.
     lab.sql("insert into debits values (0, 0)");
@@ -48,7 +48,7 @@ fn a_large_transaction_appears_all_at_once() {
 fn a_stop_inside_a_transaction_commits_none_or_all_of_it() {
     let lab = Lab::start(LEDGER);
     let replica = lab.replica("");
-    let (proxy, running) = (lab.proxy(), lab.stream());
+    let (proxy, running) = (lab.proxy(), replica.follow());
     proxy.hold_at(LATE_ROW);
     fill(&lab);
     proxy.wait_until_held(&running);
@@ -101,7 +101,7 @@ fn the_books_balance_at_every_look_while_writes_and_resyncs_go_on() {
              insert into credits values ({n}, {n} + 1)"
         )
     });
-    let running = lab.stream();
+    let running = replica.follow();
     let look = || {
         let totals = replica.sql(TOTALS).remove(0);
         assert_eq!(totals[0], totals[1]);

@@ -272,7 +272,7 @@ fn a_masked_schema_can_live_beside_its_source() {
 fn a_target_on_the_source_s_server_is_filled_and_resynced_while_it_runs() {
     let lab = users();
     let replica = lab.replica_in(lab.neighbour(""));
-    let running = lab.stream();
+    let running = replica.follow();
     replica.sql("delete from users");
     super::resync(&lab, "users");
     running.wait_until("the new copy", || !replica.sql("table users").is_empty());

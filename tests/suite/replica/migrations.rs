@@ -11,7 +11,7 @@ const LABELS: &str = "select enum_range(null::mood)";
 fn a_column_with_a_rule_is_added_between_the_rows_of_one_transaction() {
     under_both_roles(USERS, |lab, replica| {
         lab.mask("users.*_no", "hash");
-        let running = lab.stream();
+        let running = replica.follow();
         lab.sql(
             "insert into users values (1, 'a'); alter table users add tax_no varchar(9);
              insert into users values (2, 'b', 'canary'); update users set tax_no = 'canary1' where id = 1",
@@ -26,7 +26,7 @@ fn a_column_with_a_rule_is_added_between_the_rows_of_one_transaction() {
 fn a_column_without_a_rule_never_reaches_the_target() {
     let lab = users();
     let replica = lab.replica("");
-    let running = lab.stream();
+    let running = replica.follow();
     lab.sql("insert into users values (2, 'b'); alter table users add tax_no text; insert into users values (3, 'c', 'canary')");
     running.wait().failed("new-column");
     assert_eq!(replica.sql("table users").iter().map(Vec::len).collect::<Vec<_>>(), [2]);
@@ -123,7 +123,7 @@ fn someone_else_s_table_is_waited_for_with_the_statement_to_run() {
         let lab = Lab::start(schema);
         lab.set("masking.unlisted", "keep");
         let replica = lab.replica(schema);
-        let running = lab.stream();
+        let running = replica.follow();
         lab.sql(&format!("insert into t values (1, 'a'); {migration}"));
 
         let statement = running.wait_for("the statement", || {
@@ -158,7 +158,7 @@ fn a_migration_while_walmask_is_down_is_waited_for_too() {
 #[test]
 fn new_enum_labels_arrive_in_their_place_before_the_rows_that_use_them() {
     under_both_roles(MOODS, |lab, replica| {
-        let running = lab.stream();
+        let running = replica.follow();
         lab.sql("insert into t values (1, 'calm')");
         running.wait_until("the first row", || replica.sql("table t").len() == 1);
 

@@ -55,6 +55,7 @@ fn writes_through_the_copy_and_across_kills_are_applied_once() {
 
     for _ in 0..4 {
         running.wait_for_log("streaming from");
+        replica.wait_for_copies(&running);
         let seen = visits(&replica);
         running.wait_until("more changes", || visits(&replica) != seen);
         running.kill();
@@ -89,7 +90,7 @@ fn a_kill_in_the_copy_leaves_nothing_that_stops_the_next_run() {
 fn a_broken_source_connection_inside_a_transaction_repeats_nothing() {
     let lab = site();
     let replica = lab.replica("");
-    let (proxy, running) = (lab.proxy(), lab.stream());
+    let (proxy, running) = (lab.proxy(), replica.follow());
     proxy.hold_at(LATE_ROW);
     lab.sql("insert into visits select email from accounts order by id");
     proxy.wait_until_held(&running);
@@ -128,7 +129,7 @@ fn the_pipeline_outlasts_a_crash_of_a_target_that_commits_lazily() {
     let lab = site();
     let settings = &[("synchronous_commit", "off"), ("wal_writer_delay", "10s")];
     let replica = lab.replica_in(Lab::alone(Options { settings, hba: &[] }, ""));
-    let running = lab.stream();
+    let running = replica.follow();
     let written = lab.value("insert into visits values ('a') returning pg_current_wal_insert_lsn()");
     lab.wait_for_sql(&format!(
         "select confirmed_flush_lsn > '{written}' from pg_replication_slots where slot_name = '{}'",

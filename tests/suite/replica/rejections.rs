@@ -44,7 +44,7 @@ fn no_kind_of_server_error_is_quoted() {
         let lab = Lab::start(&format!("{TABLE}; insert into t values (1, '1'), (2, '2')"));
         let replica = lab.replica("");
         lab.env("RUST_LOG", "trace");
-        let running = lab.stream();
+        let running = replica.follow();
         replica.sql(obstacle);
         lab.sql("update t set note = 'canary' || id");
 
@@ -76,7 +76,7 @@ fn a_row_that_is_rejected_at_commit_is_not_lost() {
 fn a_value_is_never_cut_to_fit_a_column_that_was_narrowed() {
     let lab = Lab::start(&format!("{TABLE}; insert into t values (1, 'a')"));
     let replica = lab.replica(TABLE);
-    let running = lab.stream();
+    let running = replica.follow();
     replica.sql("alter table t alter note type varchar(3)");
     lab.sql("update t set note = 'canary'");
 

@@ -40,7 +40,7 @@ fn sequences_pass_the_masked_ids_of_the_copy_and_of_the_stream() {
 fn a_sequence_has_moved_by_the_time_that_its_row_can_be_read() {
     let lab = Lab::start("create table t (id serial primary key)");
     let replica = lab.replica("");
-    let running = lab.stream();
+    let running = replica.follow();
     assert_eq!(replica.value("select nextval('t_id_seq')"), "1");
 
     lab.sql("insert into t values (50)");

@@ -84,11 +84,11 @@ fn status_shows_a_postgres_sink_s_position() {
     let lab = users();
     let _replica = lab.replica("");
     lab.catch_up();
-    let sink = || lab.walmask(&["status", "--json"]).succeeded().json()["sinks"][0].clone();
+    let sink = || lab.walmask(&["status", "--json"]).succeeded().json()["sinks"]["staging"].clone();
     let before = sink();
     lab.sql("insert into users values (2, 'b')");
     lab.catch_up();
 
-    assert_eq!(before["name"], "staging");
-    assert_ne!(sink()["position"], before["position"]);
+    assert!(before.is_string(), "{before}");
+    assert_ne!(sink(), before);
 }
