@@ -1,7 +1,9 @@
 //! How a source table is defined, beyond its columns' types.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use tokio_postgres::Row;
 
 use crate::diagnostic::Result;
@@ -206,6 +208,19 @@ fn part(row: &Row) -> Option<Part> {
 }
 
 impl Part {
+    /// Whether it has a word that is no JSON key or search configuration, or tests for a particular number.
+    pub fn may_quote_value(&self) -> bool {
+        static TOKEN: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+            Regex::new(
+                r#""[^"]*"|->>? '(?:[^']|'')*'|'[^']*'::regconfig|('(?:[^']|'')*')|(?: =|<>|FROM|WHEN|\[) ?\(*(\d)"#,
+            )
+        });
+        let Ok(token) = &*TOKEN else { return true };
+        let mut literals =
+            token.captures_iter(&self.definition).filter_map(|found| found.get(1).or(found.get(2)));
+        literals.any(|literal| literal.as_str().contains(char::is_alphanumeric))
+    }
+
     /// Whether it is a default that does nothing but draw from a sequence.
     pub fn is_serial(&self) -> bool {
         matches!(self.kind, PartKind::Default(_))

@@ -156,7 +156,9 @@ impl Designer<'_> {
             PartKind::Key => None,
             PartKind::Check | PartKind::Exclusion if masked => Some("masked values could break it"),
             _ if retyped && !is_plain_index => Some("a column of it becomes text"),
-            PartKind::Default(own) if part.is_serial() || self.field(own).is_none() => None,
+            PartKind::Default(_) if part.is_serial() => None,
+            // An application needs its generated columns, and most hold a harmless literal such as a separator.
+            PartKind::Default(own) if self.field(own).is_none() && !part.may_quote_value() => None,
             _ if masked && part.has_literal => Some("it could hold a raw value"),
             _ => None,
         };

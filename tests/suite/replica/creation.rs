@@ -128,6 +128,31 @@ fn definitions_that_quote_a_masked_or_omitted_value_are_left_out_and_reported() 
 }
 
 #[test]
+fn generated_columns_with_harmless_literals_are_computed_from_masked_values() {
+    let expressions = [
+        ("text", "first || ' ' || last"),
+        ("text", "left(last, 3)"),
+        ("text", "profile ->> 'city'"),
+        ("tsvector", "to_tsvector('english', first)"),
+    ];
+    let generated =
+        |(n, (kind, expression))| format!("g{n} {kind} generated always as ({expression}) stored,");
+    let lab = Lab::start(&format!(
+        "create table t (id int primary key, first text, last text, profile jsonb, ssn int, {}
+                         is_boss boolean generated always as (ssn = 78051120) stored);
+         insert into t values (1, 'a', 'b', '{{}}', 1)",
+        expressions.into_iter().enumerate().map(generated).collect::<String>()
+    ));
+    ["first", "last", "profile", "ssn"].iter().for_each(|column| lab.mask(&format!("t.{column}"), "redact"));
+    let replica = lab.replica("");
+    lab.catch_up().says("generated column is_boss");
+
+    let expected = ["***MASKED*** ***MASKED***", "***", "t", "'mask':1"].map(|value| Some(value.to_owned()));
+    assert_eq!(replica.sql("select g0, g1, g2 is null, g3 from t"), [expected]);
+    assert!(!dump(&replica).contains("78051120"));
+}
+
+#[test]
 fn a_check_that_masking_would_break_is_left_out() {
     let lab = Lab::start(
         "create table t (id int primary key check (id > 0), email text check (email like '%@%'), low int, high int,
