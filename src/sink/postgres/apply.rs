@@ -9,7 +9,8 @@ use tokio_postgres::Statement;
 use super::Writer;
 use super::fold::{Action, Folder, Verb};
 use super::session::call;
-use super::statements::TableWriter;
+use super::statements::{TableWriter, delete_all};
+use super::target::TargetTable;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Batch, Image, Op};
 use crate::sink::{Portion, in_commit_order};
@@ -41,13 +42,8 @@ impl Writer {
             match action.verb {
                 Verb::Truncate => {
                     self.execute(&mut queue).await?;
-                    let names: Vec<_> =
-                        group.iter().map(|action| tables[action.table].target.only()).collect();
-                    let statements = format!(
-                        "SET CONSTRAINTS ALL IMMEDIATE; TRUNCATE {}; SET CONSTRAINTS ALL DEFERRED",
-                        names.join(", ")
-                    );
-                    self.session.define(&statements).await?;
+                    let emptied: Vec<_> = group.iter().map(|action| &tables[action.table].target).collect();
+                    self.session.define(&truncate_statements(&emptied)).await?;
                 }
                 Verb::Insert if action.rows.len() >= FEWEST_COPIED && !table.upserts => {
                     self.execute(&mut queue).await?;
@@ -116,6 +112,14 @@ impl Writer {
         }
         Ok(())
     }
+}
+
+fn truncate_statements(tables: &[&TargetTable]) -> String {
+    if !tables.iter().all(|table| table.truncatable) {
+        return delete_all(tables.iter().copied());
+    }
+    let names: Vec<_> = tables.iter().map(|table| table.only()).collect();
+    format!("SET CONSTRAINTS ALL IMMEDIATE; TRUNCATE {}; SET CONSTRAINTS ALL DEFERRED", names.join(", "))
 }
 
 fn writing(table: &TableWriter) -> String {

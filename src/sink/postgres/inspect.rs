@@ -259,7 +259,7 @@ impl Inspector<'_> {
                 Code::MissingPrivilege,
                 name,
                 message,
-                "grant it SELECT, INSERT, UPDATE, DELETE and TRUNCATE on that table",
+                "grant it SELECT, INSERT, UPDATE and DELETE on that table",
             );
             return Ok(());
         }

@@ -10,6 +10,7 @@ use tokio_postgres::CopyInSink;
 
 use super::Writer;
 use super::session::{FREE_PLANS, KEYED_PLANS, call, diagnose, query};
+use super::statements::delete_all;
 use super::target::TargetTable;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Relation, TableName, quote_identifier};
@@ -34,7 +35,7 @@ impl Load {
 impl Writer {
     /// Rows are deleted and not truncated, so that readers go on seeing the old ones until the commit.
     pub async fn empty_tables(&mut self, relations: &[Arc<Relation>]) -> Result<()> {
-        let mut deletes = Vec::new();
+        let mut refilled = Vec::new();
         for name in relations.iter().map(|relation| &relation.name) {
             self.load.tables.insert(name.clone());
             self.tables.remove(name);
@@ -43,18 +44,15 @@ impl Writer {
             let wanted = self.replica.designs.get(name).map(|design| design.created());
             match existing {
                 Some(existing) if wanted.as_ref() == self.book.created(name) => {
-                    deletes.push(format!("d{} AS (DELETE FROM {})", deletes.len(), existing.only()));
-                    self.book.place(name, existing.name, wanted);
+                    self.book.place(name, existing.name.clone(), wanted);
+                    refilled.push(existing);
                 }
                 Some(outdated) => self.recreate(name, &outdated).await?,
                 None => self.create(name).await?,
             }
         }
-        // In one statement, no foreign key among them sees half of it.
-        if !deletes.is_empty() {
-            self.session
-                .define(&format!("{FREE_PLANS}; WITH {} SELECT; {KEYED_PLANS}", deletes.join(", ")))
-                .await?;
+        if !refilled.is_empty() {
+            self.session.define(&delete_all(refilled.iter())).await?;
         }
         Ok(())
     }

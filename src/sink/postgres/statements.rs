@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::session::{FREE_PLANS, KEYED_PLANS};
 use super::target::{TargetColumn, TargetTable};
 use crate::event::{Batch, Image, Oid, Relation, quote_identifier};
 use crate::format::copy_text;
@@ -204,4 +205,11 @@ impl TableWriter {
             );
         }
     }
+}
+
+/// Empties tables in one statement, so that no foreign key among them sees half of it.
+pub fn delete_all<'a>(tables: impl Iterator<Item = &'a TargetTable>) -> String {
+    let deletes: Vec<_> =
+        tables.enumerate().map(|(index, it)| format!("d{index} AS (DELETE FROM {})", it.only())).collect();
+    format!("{FREE_PLANS}; WITH {} SELECT; {KEYED_PLANS}", deletes.join(", "))
 }

@@ -19,6 +19,8 @@ pub struct TargetTable {
     /// Whether a foreign key changes its rows in this session, ahead of the source's own changes to them.
     pub is_cascaded_to: bool,
     pub writable: bool,
+    /// Whether the role may truncate it.
+    pub truncatable: bool,
 }
 
 pub struct TargetColumn {
@@ -53,7 +55,8 @@ const TABLE: &str = "
                      and (tgenabled = 'A' or tgenabled = case when is_replica then 'R' else 'O' end::\"char\")),
            not is_replica and exists (select from pg_constraint where conrelid = found.oid and contype = 'f'
                                         and (confdeltype not in ('a', 'r') or confupdtype not in ('a', 'r'))),
-           (select bool_and(has_table_privilege(oid, privilege)) from unnest('{select,insert,update,delete}'::text[]) privilege)
+           (select bool_and(has_table_privilege(oid, privilege)) from unnest('{select,insert,update,delete}'::text[]) privilege),
+           has_table_privilege(oid, 'truncate')
     from found, role";
 
 const COLUMNS: &str = "
@@ -112,6 +115,7 @@ impl TargetTable {
             has_triggers: table.get(2),
             is_cascaded_to: table.get(3),
             writable: table.get(4),
+            truncatable: table.get(5),
         }))
     }
 
