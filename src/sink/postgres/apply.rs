@@ -75,6 +75,8 @@ impl Writer {
         let (statement, set) = match &action.verb {
             Verb::Insert => (table.insert_statement(), &table.fields[..]),
             Verb::Update { set } => (table.update_statement(&matched, set), &set[..]),
+            Verb::Evict => (table.evict_statement(&matched), &matched[..]),
+            Verb::Restore => (table.restore_statement(&matched), &table.fields[..]),
             _ => (table.delete_statement(&matched), &[][..]),
         };
         let olds = matched
@@ -85,7 +87,8 @@ impl Writer {
         // An upsert cannot put back a row of which it lacks a value.
         let is_partial =
             action.verb != Verb::Delete && table.fields.iter().any(|&field| cell(field, new).is_absent());
-        let is_strict = action.verb != Verb::Insert && (!table.is_lenient || is_partial && table.upserts);
+        let is_strict = matches!(action.verb, Verb::Update { .. } | Verb::Delete)
+            && (!table.is_lenient || is_partial && (table.upserts || table.restores));
         Ok(Queued {
             table,
             statement: self.session.prepare(&writing(table), &statement).await?,

@@ -14,6 +14,10 @@ pub enum Verb {
     },
     Delete,
     Truncate,
+    /// Before an update, deletes another row that has the new key.
+    Evict,
+    /// Before an update, inserts the new row if the old one is missing. For a table with no key to upsert on.
+    Restore,
 }
 
 /// One statement. `table` is the index of its portion.
@@ -53,7 +57,7 @@ impl<'a> Folder<'a> {
         };
         let is_plain_update = self.is_whole(image)
             && change.old.is_none_or(|old| key.iter().all(|&field| self.is_same(field, old, image)));
-        if self.table.is_ordered || change.op == Op::Update && !is_plain_update {
+        if self.table.is_ordered || change.op == Op::Update && (!is_plain_update || self.table.restores) {
             return self.keep_order(change, actions);
         }
         let mut text = Vec::new();
@@ -111,6 +115,14 @@ impl<'a> Folder<'a> {
             Op::Truncate => Verb::Truncate,
             Op::Update => Verb::Update { set: self.changed_fields(old, new) },
         };
+        if change.op == Op::Update {
+            let preparation = self.preparation(old, new);
+            actions.extend(preparation.map(|verb| Action {
+                table: self.index,
+                verb,
+                rows: vec![(old, new)],
+            }));
+        }
         let may_share =
             verb == Verb::Insert && !self.table.upserts || verb == Verb::Delete && self.table.key.is_some();
         match actions.last_mut() {
@@ -123,6 +135,16 @@ impl<'a> Folder<'a> {
         // The row may have been deleted in the target, and then this puts it back.
         if change.op == Op::Update && self.table.upserts && self.is_whole(new) {
             actions.push(Action { table: self.index, verb: Verb::Insert, rows: vec![(new, new)] });
+        }
+    }
+
+    /// What an update needs first in a target that people also write to.
+    fn preparation(&self, old: Image, new: Image) -> Option<Verb> {
+        let moves = self.table.key.iter().flatten().any(|&field| !self.is_same(field, old, new));
+        match self.table {
+            table if table.upserts && moves => Some(Verb::Evict),
+            table if table.restores && self.is_whole(new) => Some(Verb::Restore),
+            _ => None,
         }
     }
 

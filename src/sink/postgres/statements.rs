@@ -20,6 +20,8 @@ pub struct TableWriter {
     pub key: Option<Vec<usize>>,
     /// Whether an insert replaces the row that has its key.
     pub upserts: bool,
+    /// Whether an update puts a missing row back although no unique index serves an upsert.
+    pub restores: bool,
     /// Whether a row to change may be missing.
     pub is_lenient: bool,
     /// Whether a constraint or a trigger could notice the order of changes to different rows.
@@ -48,6 +50,7 @@ impl TableWriter {
         let is_whole = identity.len() == columns.len();
         Self {
             upserts: upsert && indexed.is_some(),
+            restores: upsert && indexed.is_none(),
             is_lenient: upsert || target.is_cascaded_to,
             is_ordered: target.has_triggers || target.uniques.len() > usize::from(indexed.is_some()),
             key: indexed.or((!is_whole && !identity.is_empty()).then_some(identity)),
@@ -116,14 +119,30 @@ impl TableWriter {
         format!("t.ctid = {}{partition}", first("ctid"))
     }
 
-    pub fn insert_statement(&self) -> String {
+    fn insert_from(&self, matched: &[usize]) -> String {
         let (fields, name) = (&self.fields, |field| self.name(field));
         let (columns, values) = (self.list(fields, name), self.list(fields, |field| self.value(field)));
-        let insert = format!(
+        format!(
             "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {}",
             self.target.name.sql(),
-            Self::rows(&[], fields)
-        );
+            Self::rows(matched, fields)
+        )
+    }
+
+    pub fn restore_statement(&self, matched: &[usize]) -> String {
+        let (insert, table) = (self.insert_from(matched), self.target.only());
+        format!("{insert} WHERE NOT EXISTS (SELECT FROM {table} t WHERE {})", self.matching(matched))
+    }
+
+    /// The old and the new key may be equal though spelt differently, as with `citext`.
+    pub fn evict_statement(&self, key: &[usize]) -> String {
+        let has_new = key.iter().map(|&field| format!("t.{} = {} AND ", self.name(field), self.value(field)));
+        let (table, rows, has_new) = (self.target.only(), Self::rows(key, key), has_new.collect::<String>());
+        format!("DELETE FROM {table} t USING {rows} WHERE {has_new}NOT ({})", self.matching(key))
+    }
+
+    pub fn insert_statement(&self) -> String {
+        let (fields, name, insert) = (&self.fields, |field| self.name(field), self.insert_from(&[]));
         let Some(key) = self.key.as_ref().filter(|_| self.upserts) else { return insert };
         let others: Vec<_> = fields
             .iter()
