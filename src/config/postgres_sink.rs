@@ -8,6 +8,7 @@ use crate::postgres::Endpoint;
 
 #[derive(Clone)]
 pub struct PostgresSettings {
+    pub name: String,
     pub place: Place,
     /// An error where the URL is missing or malformed, which only the commands that connect have to mind.
     pub endpoint: Result<Endpoint>,
@@ -21,13 +22,14 @@ enum Remap {
 }
 
 impl PostgresSettings {
-    pub(super) fn read(sink: &mut Section<'_>) -> Self {
+    pub(super) fn read(name: &str, sink: &mut Section<'_>) -> Self {
         let remaps = sink
             .section("remap")
             .named()
             .into_iter()
             .filter_map(|(from, to)| to.parse(|name| Remap::parse(&from, name, &to.place)));
         Self {
+            name: name.to_owned(),
             place: sink.place.clone(),
             remaps: remaps.map(Into::into).collect(),
             endpoint: super::endpoint(sink, "\"${TARGET_URL}\""),

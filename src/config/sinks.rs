@@ -59,8 +59,9 @@ fn read_sink(sink: &mut Section<'_>) -> Option<SinkSettings> {
     let is_postgres =
         sink.require("type", "\"file\"").and_then(|it| it.choice(&[("file", false), ("postgres", true)]));
     if is_postgres == Some(true) {
-        let kind = SinkKind::Postgres(Box::new(PostgresSettings::read(sink)));
-        return Some(SinkSettings { name: name.unwrap_or_else(|| "postgres".to_owned()), kind });
+        let name = name.unwrap_or_else(|| "postgres".to_owned());
+        let kind = SinkKind::Postgres(Box::new(PostgresSettings::read(&name, sink)));
+        return Some(SinkSettings { name, kind });
     }
     sink.get("format").and_then(|format| format.choice(&[("json", ())]));
     let roll_seconds = sink.get("roll_seconds").and_then(|it| it.number(0.01..=86_400.0)).unwrap_or(1.0);

@@ -78,6 +78,9 @@ pub async fn inspect(
             inspector.compare(delivered, existing).await?;
             continue;
         }
+        if existing.is_none() {
+            inspector.check_name_is_free(name).await?;
+        }
         let design = inspector.design(delivered, &blueprint, &mut needs, existing.is_none());
         relaxations.extend(existing.iter().flat_map(|existing| nullable_now(&design, existing)));
         designs.insert(name.clone(), design);
@@ -150,6 +153,16 @@ impl Inspector<'_> {
             let message = format!("`{unused}` in `remap` matches no delivered table");
             self.problems
                 .push(Diagnostic::warning(Code::UnmatchedPattern, message, remedy).at(&self.settings.place));
+        }
+        Ok(())
+    }
+
+    async fn check_name_is_free(&mut self, name: &TableName) -> Result<()> {
+        let target = self.settings.target_name(name);
+        let taken = "select from pg_class join pg_namespace n on n.oid = relnamespace where nspname = $1 and relname = $2";
+        if !query(&self.target, taken, &[&target.schema, &target.name]).await?.is_empty() {
+            let message = format!("{target} in sink {} exists, but is not a table", self.sink);
+            self.refuse(Code::TargetMismatch, name, message, "drop it there, or `remap` to another name");
         }
         Ok(())
     }
@@ -263,6 +276,7 @@ impl Inspector<'_> {
             );
             return Ok(());
         }
+        self.check_sequence_rights(delivered, existing).await?;
         let is_known = self.book.tables.contains_key(&name.to_string());
         let would_replace = !is_known
             && !record.resyncs.contains_key(self.sink)
@@ -282,6 +296,29 @@ impl Inspector<'_> {
         }
         self.compare_columns(delivered, existing, is_known);
         self.compare_foreign_keys(delivered, existing).await
+    }
+
+    /// Otherwise the lack would show only at the commit, after the whole copy.
+    async fn check_sequence_rights(
+        &mut self,
+        delivered: &Delivered<'_>,
+        existing: &TargetTable,
+    ) -> Result<()> {
+        let fields = delivered.masker.output.fields.iter();
+        let sequences: Vec<_> = fields.filter_map(|field| existing.column(&field.name)?.sequence).collect();
+        let denied = "select id::regclass::text from unnest($1::oid[]) id
+                      where not (has_sequence_privilege(id, 'update') and has_sequence_privilege(id, 'select, usage'))";
+        for row in query(&self.target, denied, &[&sequences]).await? {
+            let message =
+                format!("the role of sink {} may not advance sequence {}", self.sink, row.get::<_, &str>(0));
+            self.refuse(
+                Code::MissingPrivilege,
+                &delivered.table.name,
+                message,
+                "grant it SELECT and UPDATE on that sequence",
+            );
+        }
+        Ok(())
     }
 
     /// Once a table `is_known`, a column that does not fit is a change of schema, which the sink waits out.
@@ -307,7 +344,12 @@ impl Inspector<'_> {
                 ),
                 _ if is_known => continue,
                 (None, _) => (Code::TargetMismatch, "does not exist".to_owned(), "add it there, or omit it"),
-                (Some(column), _) if column.generated || fits(&field.data_type, &column.data_type) => {
+                (Some(column), _) if column.generated => (
+                    Code::TargetMismatch,
+                    "is generated, and takes no value".to_owned(),
+                    "omit it, or drop its expression there",
+                ),
+                (Some(column), _) if fits(&field.data_type, &column.data_type) => {
                     continue;
                 }
                 (Some(column), _) => {
@@ -376,10 +418,11 @@ impl Inspector<'_> {
             let other = to.map_or(Some(None), |to| fingerprint(to, row.get(4)));
             if fingerprint(delivered, row.get(1)).zip(other).is_some_and(|(own, other)| own != other) {
                 let message = format!(
-                    "the ends of foreign key {} of {} in sink {} are not masked alike",
-                    row.get::<_, &str>(0),
-                    existing.name,
-                    self.sink
+                    "foreign key {} in sink {} joins {} to {}, but they are not masked alike",
+                    display_identifier(row.get(0)),
+                    self.sink,
+                    existing.name.column(row.get(1)),
+                    referenced.column(row.get(4))
                 );
                 self.refuse(
                     Code::ForeignKeyMismatch,

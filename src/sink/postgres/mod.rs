@@ -92,12 +92,12 @@ impl PostgresSink {
             work(writer).await
         });
         // With the position in it, the same rejection after a fresh start is known to be no passing one.
-        result.map_err(|problem| match problem.code {
-            Code::TargetRejected => {
-                let message = format!("{}, after {}", problem.message, self.writer.book.ledger.position);
-                problem.with_message(message)
+        result.map_err(|problem| {
+            let mut message = format!("sink {}: {}", self.writer.replica.settings.name, problem.message);
+            if problem.code == Code::TargetRejected {
+                message += &format!(", after {}", self.writer.book.ledger.position);
             }
-            _ => problem,
+            problem.with_message(message)
         })
     }
 }

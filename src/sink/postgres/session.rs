@@ -25,7 +25,7 @@ pub struct Session {
 pub async fn connect(settings: &PostgresSettings) -> Result<Sql> {
     let sql = Sql::connect(settings.endpoint.as_ref().map_err(Clone::clone)?).await.map_err(|problem| {
         let code = if problem.code.is_transient() { Code::TargetUnreachable } else { problem.code };
-        let message = format!("the target: {}", problem.message);
+        let message = format!("the target of sink {}: {}", settings.name, problem.message);
         problem.with_code(code).with_message(message)
     })?;
     extend_search_path(&sql).await?;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::blueprint::NEEDS;
 use super::session::query;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Oid, TableName, quote_identifier};
 use crate::postgres::{Sql, quote_literal};
 
@@ -128,6 +128,22 @@ fn create(
         None => statements.extend(own.create.clone()),
         Some(None) => {}
         Some(Some(labels)) => {
+            let lacks = |one: &[String], other: &[String]| other.iter().any(|label| !one.contains(label));
+            // Renaming it here too would reject the changes that still wait with the old label.
+            if lacks(labels, &own.labels) && lacks(&own.labels, labels) {
+                let message = format!(
+                    "a label of {} seems to have been renamed, and the target's rows keep the old one",
+                    own.name
+                );
+                tracing::warn!(
+                    "{}",
+                    Diagnostic::warning(
+                        Code::NeedsResync,
+                        message,
+                        "run `walmask resync` on the tables that use it"
+                    )
+                );
+            }
             for (index, label) in own.labels.iter().enumerate().filter(|(_, label)| !labels.contains(label)) {
                 let next = own.labels[index..].iter().find(|later| labels.contains(later));
                 let place = next.map_or(String::new(), |next| format!(" BEFORE {}", quote_literal(next)));

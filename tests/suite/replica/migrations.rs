@@ -177,11 +177,17 @@ fn new_enum_labels_arrive_in_their_place_before_the_rows_that_use_them() {
 }
 
 #[test]
-fn a_renamed_enum_label_is_followed() {
+fn a_renamed_enum_label_loses_no_change_and_is_reported_as_needing_a_resync() {
     let lab = Lab::start(&format!("{MOODS}; insert into t values (1, 'cross')"));
     let replica = lab.replica("");
-    let step = "alter type mood rename value 'cross' to 'angry'; insert into t values (2, 'angry')";
-    after_each(&lab, &[step], || replica.assert_equal("t"));
+    lab.catch_up();
+    lab.sql("insert into t values (2, 'cross')");
+    lab.sql("alter type mood rename value 'cross' to 'angry'; insert into t values (3, 'angry')");
+
+    lab.catch_up().says("warning[needs-resync]").says("public.mood");
+    assert_eq!(replica.values("select now from t order by id"), ["cross", "cross", "angry"]);
+    resync(&lab, "t");
+    after_each(&lab, &[], || replica.assert_equal("t"));
 }
 
 #[test]

@@ -140,6 +140,14 @@ fn a_wrong_password_for_the_target_is_refused_and_not_shown() {
 }
 
 #[test]
+fn a_role_that_may_not_advance_a_sequence_is_refused() {
+    let lab = users();
+    let replica = lab.replica("create table users (id serial primary key, email text)");
+    replica.sql(&format!("grant all on users to {}", replica.without_superuser()));
+    assert_refused(&lab, &replica, "missing-privilege").says("users_id_seq");
+}
+
+#[test]
 fn a_role_that_may_not_write_is_refused() {
     let lab = users();
     let replica = lab.replica(USERS);

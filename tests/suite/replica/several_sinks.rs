@@ -38,7 +38,7 @@ fn a_sink_that_fell_behind_catches_up_and_the_others_get_nothing_twice() {
     lab.catch_up();
     second.sql("alter table users add constraint picky check (id <> 2)");
     lab.sql("insert into users values (2, 'b')");
-    lab.try_catch_up().failed("target-rejected").says("second");
+    lab.try_catch_up().failed("target-rejected").says("sink second");
 
     second.sql("alter table users drop constraint picky");
     lab.sql("insert into users values (3, 'c')");
