@@ -56,6 +56,8 @@ pub struct Part {
     pub columns: Vec<ColumnNumber>,
     /// Whether it holds a literal, which could be a raw value.
     pub has_literal: bool,
+    /// Whether it casts text to another type, which fails on text of another form.
+    pub parses_text: bool,
     pub needs: Needs,
 }
 
@@ -95,7 +97,7 @@ pub const NEEDS: &str = "
     ) needs";
 
 const PARTS: &str = r"
-    select part.*, needs.* from (
+    select part.*, needs.*, tree ~ ':resulttype (?!25 |1043 )\d+ :resultcollid \d+ :coerceformat' as parses_text from (
         select adrelid, 'pg_attrdef'::regclass::oid, oid, 0::oid, 'd', adnum::text, pg_get_expr(adbin, adrelid), adbin::text,
                -- Before Postgres 15, what a generated column reads is not recorded for its expression.
                array(select found[1]::int2 from regexp_matches(adbin::text, ':varattno (\d+)', 'g') found)
@@ -203,6 +205,7 @@ fn part(row: &Row) -> Option<Part> {
         definition,
         columns: [row.get::<_, Vec<_>>("columns"), row.get("reads")].concat(),
         has_literal: row.get::<_, &str>("tree").contains("{CONST"),
+        parses_text: row.get("parses_text"),
         needs: Needs { types: row.get("types"), extensions: row.get("extensions"), other },
     })
 }

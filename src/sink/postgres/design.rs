@@ -148,12 +148,21 @@ impl Designer<'_> {
     fn obstacle(&mut self, part: &Part, has_columns: bool) -> Option<&'static str> {
         let masked = part.columns.iter().any(|&number| self.is_masked(number));
         let retyped = part.columns.iter().any(|&number| self.is_retyped(number));
+        // Preflight vouches for the masks of unique columns, but not for what is generated from them.
+        let is_derived = |number: &ColumnNumber| self.field(*number).is_none() && self.is_masked(*number);
         let is_plain_index =
             part.definition.starts_with(" USING btree (") && part.definition.matches('(').count() == 1;
         let obstacle = match part.kind {
             _ if !has_columns => Some("a column of it does not leave"),
             _ if part.needs.other => Some("it needs a function or the like that walmask does not create"),
+            PartKind::Key | PartKind::Index { unique: true } if part.columns.iter().any(is_derived) => {
+                Some("masked values could break it")
+            }
             PartKind::Key => None,
+            PartKind::Check if part.definition.ends_with(" NOT VALID") => {
+                Some("the source's own rows may break it")
+            }
+            _ if masked && part.parses_text => Some("masked values could break it"),
             PartKind::Check | PartKind::Exclusion if masked => Some("masked values could break it"),
             _ if retyped && !is_plain_index => Some("a column of it becomes text"),
             PartKind::Default(_) if part.is_serial() => None,

@@ -98,7 +98,7 @@ impl Writer {
         // A table with checks still to run cannot be altered.
         self.session.define("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED").await?;
         let (moves, mut columns) = moving_statements(relation, &target, created);
-        for statement in moves {
+        for statement in obsolete_generated(&target, created, &design).into_iter().chain(moves) {
             self.session.define(&statement).await?;
         }
         for statement in fitting_statements(relation, &self.read_target(relation).await?, &design) {
@@ -141,6 +141,18 @@ fn filled<'a>(
 
 fn is_renumbered(created: &Created, relation: &Relation, target: &TargetTable) -> bool {
     filled(created, target).any(|(name, number)| name_now(relation, name, number) != Some(name))
+}
+
+/// Drops the generated columns that the design no longer has, which would hold on to the columns that they read.
+fn obsolete_generated(target: &TargetTable, created: &Created, design: &TableDesign) -> Vec<String> {
+    let is_obsolete = |number: &ColumnNumber| !design.columns.iter().any(|it| it.number == Some(*number));
+    let obsolete = target
+        .columns
+        .iter()
+        .filter(|it| it.generated && created.columns.get(&it.name).is_some_and(is_obsolete));
+    obsolete
+        .map(|it| format!("ALTER TABLE {} DROP {}", target.name.sql(), quote_identifier(&it.name)))
+        .collect()
 }
 
 /// Drops and renames columns as the source has, and gives the numbers of those that stay as they are.

@@ -169,6 +169,30 @@ fn a_check_that_masking_would_break_is_left_out() {
 }
 
 #[test]
+fn expressions_that_masked_values_would_fail_are_left_out() {
+    let lab = Lab::start(
+        "create table t (id int primary key, zip text, zone int generated always as (zip::int) stored,
+                         folded text generated always as (lower(zip)) stored unique);
+         create index by_number on t ((zip::int)); insert into t values (1, '10115'), (2, '20095')",
+    );
+    lab.mask("t.zip", "redact");
+    let replica = lab.replica("");
+    lab.catch_up().says("zone").says("t_folded_key").says("by_number");
+    replica.assert_masked("t", "id, '***MASKED***', '***masked***'");
+}
+
+#[test]
+fn rows_from_before_a_constraint_that_is_not_valid_are_copied_and_resynced() {
+    let schema = "create table t (id int primary key, parent int); insert into t values (-1, 7);
+                  alter table t add check (id > 0) not valid, add foreign key (parent) references t not valid";
+    under_both_roles(schema, |lab, replica| {
+        after_each(lab, &["insert into t values (1, 1)"], || replica.assert_equal("t"));
+        super::resync(lab, "t");
+        after_each(lab, &[], || replica.assert_equal("t"));
+    });
+}
+
+#[test]
 fn what_needs_the_source_s_own_functions_does_not_stop_the_copy() {
     let lab = Lab::start(
         "create function twice(n int) returns int immutable language sql as 'select n * 2';

@@ -96,6 +96,18 @@ fn kept_columns_are_renamed_and_dropped_as_in_the_source() {
 }
 
 #[test]
+fn a_dropped_column_takes_what_is_generated_from_it_along() {
+    let lab = Lab::start(
+        "create table t (id int primary key, n int, doubled int generated always as (n * 2) stored);
+         insert into t values (1, 1)",
+    );
+    let replica = lab.replica("");
+    after_each(&lab, &["alter table t drop n cascade; insert into t values (2)"], || {
+        replica.assert_equal("t")
+    });
+}
+
+#[test]
 fn a_changed_mask_and_a_resync_leave_no_old_value_behind() {
     let lab = Lab::start(
         "create table t (id int primary key, ssn varchar(11) default 'canary' check (length(ssn) < 12), note text);
