@@ -13,6 +13,7 @@ mod refusals;
 mod rejections;
 mod sequences;
 mod several_sinks;
+mod stored_format;
 mod values;
 
 use crate::harness::{Lab, Replica, hash_sql};
