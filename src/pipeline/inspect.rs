@@ -115,7 +115,7 @@ impl<'a> Source<'a> {
                 Err(problem) => problems.push(problem),
             }
         }
-        let replicas = self.inspect_sinks(&survey, &review, &mut problems).await;
+        let replicas = self.inspect_sinks(inputs, &review, &mut problems).await;
         problems.append(&mut review.problems);
         problems.dedup();
         review.problems = problems;
@@ -124,10 +124,11 @@ impl<'a> Source<'a> {
 
     async fn inspect_sinks(
         &self,
-        survey: &Survey,
+        inputs: Inputs<'_>,
         review: &Review,
         problems: &mut Vec<Diagnostic>,
     ) -> Vec<Option<Replica>> {
+        let survey = inputs.survey;
         let records: HashMap<_, _> =
             review.history.tables.iter().filter(|it| it.is_active()).map(|it| (it.oid, it)).collect();
         let delivered = review.tables.iter().filter_map(|reviewed| {
@@ -136,15 +137,20 @@ impl<'a> Source<'a> {
                 survey.publication.as_ref().and_then(|publication| publication.members.get(&reviewed.oid));
             let filtered =
                 !masker.plan.filters.is_empty() || member.is_some_and(|member| member.row_filter.is_some());
+            let (table, record) = (survey.table(reviewed.oid)?, records.get(&reviewed.oid)?);
+            let is_asked = |sink: &&str| inputs.resyncs.iter().any(|resync| resync.covers(&table.name, sink));
+            let resynced_for = self.config.sinks.iter().map(|sink| &*sink.name).filter(is_asked).collect();
             Some(Delivered {
-                table: survey.table(reviewed.oid)?,
+                table,
                 masker,
-                record: records.get(&reviewed.oid)?,
+                record,
                 filtered,
+                resynced_for,
+                is_first_run: inputs.accepted.is_none(),
             })
         });
         let delivered: Vec<_> = delivered.collect();
-        let mut replicas = Vec::new();
+        let mut replicas: Vec<Option<Replica>> = Vec::new();
         for settings in &self.config.sinks {
             let inspected = match settings.postgres() {
                 None => sink::check_files(settings, self.feed()).map(|()| (None, Vec::new())),
@@ -159,6 +165,9 @@ impl<'a> Source<'a> {
                 .map(|(replica, found)| (Some(replica), found)),
             };
             let (replica, found) = inspected.unwrap_or_else(|problem| (None, vec![problem]));
+            problems.extend(
+                replicas.iter().flatten().find_map(|other| replica.as_ref()?.clash(other, &delivered)),
+            );
             replicas.push(replica);
             problems.extend(found);
         }

@@ -8,11 +8,13 @@ use tokio_postgres::Statement;
 
 use super::Writer;
 use super::fold::{Action, Folder, Verb};
-use super::session::call;
+use super::intrusion::referrers;
+use super::session::{call, diagnose};
 use super::statements::{TableWriter, delete_all};
 use super::target::TargetTable;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Batch, Image, Op};
+use crate::postgres::within_stall;
 use crate::sink::{Portion, in_commit_order};
 
 /// Fewer rows than this are not worth the round trips of a `COPY`.
@@ -43,7 +45,8 @@ impl Writer {
                 Verb::Truncate => {
                     self.execute(&mut queue).await?;
                     let emptied: Vec<_> = group.iter().map(|action| &tables[action.table].target).collect();
-                    self.session.define(&truncate_statements(&emptied)).await?;
+                    let is_referred_to = !referrers(&self.session.sql, &emptied).await?.is_empty();
+                    self.session.define(&truncate_statements(&emptied, is_referred_to)).await?;
                 }
                 Verb::Insert if action.rows.len() >= FEWEST_COPIED && !table.upserts => {
                     self.execute(&mut queue).await?;
@@ -101,24 +104,24 @@ impl Writer {
     async fn execute(&self, queue: &mut Vec<Queued<'_>>) -> Result<()> {
         let client = &self.session.sql.client;
         let run = async |queued: Queued<'_>| {
-            let found =
-                call(&writing(queued.table), client.execute_raw(&queued.statement, &queued.parameters))
-                    .await?;
+            let executed = client.execute_raw(&queued.statement, &queued.parameters).await;
+            let found = executed.map_err(|error| diagnose(&writing(queued.table), &error))?;
             match queued.expected {
                 Some(expected) if found != expected => Err(conflict(queued.table, expected, found)),
                 _ => Ok(()),
             }
         };
         let mut running: FuturesOrdered<_> = queue.drain(..).map(run).collect();
-        while let Some(result) = running.next().await {
+        while let Some(result) = within_stall("write to the target", running.next()).await? {
             result?;
         }
         Ok(())
     }
 }
 
-fn truncate_statements(tables: &[&TargetTable]) -> String {
-    if !tables.iter().all(|table| table.truncatable) {
+/// `TRUNCATE` refuses a table that another refers to, such as one that the source has since dropped.
+fn truncate_statements(tables: &[&TargetTable], is_referred_to: bool) -> String {
+    if is_referred_to || !tables.iter().all(|table| table.truncatable) {
         return delete_all(tables.iter().copied());
     }
     let names: Vec<_> = tables.iter().map(|table| table.only()).collect();

@@ -199,12 +199,19 @@ fn part(row: &Row) -> Option<Part> {
         && definition.ends_with("'::regclass)")
         && definition.matches("::regclass").count() == 1;
     let other = row.get("other") || row.get::<_, bool>("sequence") && !is_serial;
+    let tree: &str = row.get("tree");
     Some(Part {
         kind,
         name,
         definition,
-        columns: [row.get::<_, Vec<_>>("columns"), row.get("reads")].concat(),
-        has_literal: row.get::<_, &str>("tree").contains("{CONST"),
+        // Column 0 is the whole row, which no copy has as it was.
+        columns: [
+            row.get("columns"),
+            row.get("reads"),
+            Vec::from_iter(tree.contains(":varattno 0 ").then_some(0)),
+        ]
+        .concat(),
+        has_literal: tree.contains("{CONST"),
         parses_text: row.get("parses_text"),
         needs: Needs { types: row.get("types"), extensions: row.get("extensions"), other },
     })

@@ -38,10 +38,17 @@ pub struct Placement {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Created {
-    /// The statements that made it, or none once it has been altered.
+    /// The statements that made it, and a last, empty one if it has been altered since.
     pub definition: Vec<String>,
     /// The source's number of each column.
     pub columns: BTreeMap<String, ColumnNumber>,
+}
+
+impl Created {
+    pub fn altered(&self, columns: BTreeMap<String, ColumnNumber>) -> Self {
+        let made = self.definition.iter().filter(|statement| !statement.is_empty()).cloned();
+        Self { definition: made.chain([String::new()]).collect(), columns }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -150,12 +150,17 @@ impl Designer<'_> {
         let retyped = part.columns.iter().any(|&number| self.is_retyped(number));
         // Preflight vouches for the masks of unique columns, but not for what is generated from them.
         let is_derived = |number: &ColumnNumber| self.field(*number).is_none() && self.is_masked(*number);
+        let makes_null =
+            part.columns.iter().filter_map(|&number| self.field(number)).any(|field| field.source.makes_null);
         let is_plain_index =
             part.definition.starts_with(" USING btree (") && part.definition.matches('(').count() == 1;
         let obstacle = match part.kind {
             _ if !has_columns => Some("a column of it does not leave"),
             _ if part.needs.other => Some("it needs a function or the like that walmask does not create"),
             PartKind::Key | PartKind::Index { unique: true } if part.columns.iter().any(is_derived) => {
+                Some("masked values could break it")
+            }
+            _ if makes_null && part.definition.contains(" NULLS NOT DISTINCT") => {
                 Some("masked values could break it")
             }
             PartKind::Key => None,
@@ -192,7 +197,9 @@ impl Designer<'_> {
         // A column that the source has dropped or narrowed since, or whose results do not fit, is text.
         let Some(source) = number.and_then(|number| self.blueprint.column(number)) else { return design };
         design.not_null = source.not_null && !field.source.makes_null;
-        if fits(&field.data_type, &source.data_type) {
+        // A composite may hold domains, with their raw defaults and checks.
+        let is_masked_composite = field.source.masked && source.data_type.scalar.name == "composite";
+        if fits(&field.data_type, &source.data_type) && !is_masked_composite {
             // A domain's checks and default are for raw values.
             let sql_type = if field.source.masked { &source.base } else { &source.declared };
             self.needs.types.insert(sql_type.oid);

@@ -67,6 +67,11 @@ impl<'a> Folder<'a> {
             );
             text.push(0);
         }
+        // The target's key may be narrower than the source's, and must get to refuse the second row.
+        let is_live = |place: &usize| self.nets[*place].insert.or(self.nets[*place].update).is_some();
+        if change.op == Op::Insert && self.by_key.get(&text).is_some_and(is_live) {
+            self.flush(actions);
+        }
         let place = *self.by_key.entry(text).or_insert(self.nets.len());
         self.nets.resize(self.nets.len().max(place + 1), Net::default());
         let net = &mut self.nets[place];

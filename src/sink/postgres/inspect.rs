@@ -1,6 +1,6 @@
 //! Preflight for a Postgres sink: designs the tables that it will create, and compares those that exist.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::blueprint::{Blueprint, PartKind};
 use super::book::{self, Book};
@@ -23,6 +23,10 @@ pub struct Delivered<'a> {
     pub record: &'a TableRecord,
     /// Whether only some of its rows leave.
     pub filtered: bool,
+    /// The sinks for which a resync of it is pending.
+    pub resynced_for: Vec<&'a str>,
+    /// Whether no run has accepted it yet, so that what the target remembers is from an earlier pipeline.
+    pub is_first_run: bool,
 }
 
 /// All that a Postgres sink needs to open.
@@ -35,6 +39,29 @@ pub struct Replica {
     pub(super) preparations: Vec<String>,
     /// By the source's name, for the tables that walmask creates.
     pub(super) designs: HashMap<TableName, TableDesign>,
+    /// Other people's tables whose rows a resync has just allowed to be replaced, by the source's name.
+    pub(super) claimed: Vec<TableName>,
+    /// Tells the target database from any other.
+    database: String,
+}
+
+impl Replica {
+    /// Two sinks would wait for each other's locks on a table that both write.
+    pub fn clash(&self, other: &Self, tables: &[Delivered<'_>]) -> Option<Diagnostic> {
+        let targets = |replica: &Self| {
+            tables.iter().map(|it| replica.settings.target_name(&it.table.name)).collect::<BTreeSet<_>>()
+        };
+        let shared = targets(self)
+            .intersection(&targets(other))
+            .next()
+            .cloned()
+            .filter(|_| self.database == other.database)?;
+        let message = format!("sinks {} and {} both write {shared}", other.settings.name, self.settings.name);
+        Some(
+            Diagnostic::error(Code::TargetMismatch, message, "give one another `url` or `remap`")
+                .at(&self.settings.place),
+        )
+    }
 }
 
 struct Inspector<'a> {
@@ -45,6 +72,7 @@ struct Inspector<'a> {
     target: Sql,
     book: Book,
     replica_role: bool,
+    claimed: Vec<TableName>,
     problems: Vec<Diagnostic>,
 }
 
@@ -60,9 +88,18 @@ pub async fn inspect(
     let mut book = Book::read(&target, &key).await?;
     book.void_remapped(settings);
     let replica_role = try_replica_role(&target).await;
-    let mut inspector =
-        Inspector { config, sink, settings, tables, target, book, replica_role, problems: Vec::new() };
-    inspector.check_names(source).await?;
+    let mut inspector = Inspector {
+        config,
+        sink,
+        settings,
+        tables,
+        target,
+        book,
+        replica_role,
+        claimed: Vec::new(),
+        problems: Vec::new(),
+    };
+    let database = inspector.check_names(source).await?;
 
     let oids: Vec<_> = tables.iter().map(|it| it.table.oid).collect();
     let mut blueprints = Blueprint::read(source, &oids).await?;
@@ -91,7 +128,16 @@ pub async fn inspect(
     let endpoint = config.source.endpoint.clone()?;
     let source = (endpoint, source.address.clone());
     Ok((
-        Replica { settings: settings.clone(), key, source, replica_role, preparations, designs },
+        Replica {
+            settings: settings.clone(),
+            key,
+            source,
+            replica_role,
+            preparations,
+            designs,
+            claimed: inspector.claimed,
+            database,
+        },
         inspector.problems,
     ))
 }
@@ -116,15 +162,26 @@ impl Inspector<'_> {
         self.problems.push(Diagnostic::error(code, message, remedy).at(&self.settings.place).in_table(table));
     }
 
-    async fn check_names(&mut self, source: &Sql) -> Result<()> {
-        let identity = "select pg_postmaster_start_time()::text || ' ' || current_database()";
-        let own: String = source.query_one("identify the source", identity, &[]).await?.get(0);
-        let is_source =
-            query(&self.target, identity, &[]).await?.iter().any(|row| row.get::<_, &str>(0) == own);
+    /// Gives what identifies the target database.
+    async fn check_names(&mut self, source: &Sql) -> Result<String> {
+        // A server restored from the source's backup shares its system identifier, but so does a standby's primary.
+        let identify = "select concat_ws(' ', case when $1 then (select system_identifier::text from pg_control_system())
+                                                   else pg_postmaster_start_time()::text end, current_database())";
+        let doing = "identify the source";
+        let is_standby: bool = source.query_one(doing, "select pg_is_in_recovery()", &[]).await?.get(0);
+        let own: String = source.query_one(doing, identify, &[&is_standby]).await?.get(0);
+        let database: String = query(&self.target, identify, &[&is_standby])
+            .await?
+            .iter()
+            .map(|row| row.get::<_, &str>(0))
+            .collect();
+        let delivered: BTreeSet<_> = self.tables.iter().map(|it| &it.table.name).collect();
         let mut sources = HashMap::new();
         for name in self.tables.iter().map(|it| &it.table.name) {
             let target = self.settings.target_name(name);
-            if is_source && self.config.source.selection.includes([&target]) {
+            if database == own
+                && (delivered.contains(&target) || self.config.source.selection.includes([&target]))
+            {
                 let message = format!(
                     "the target of {name} is {target} in the source's own database, where it is itself selected"
                 );
@@ -154,7 +211,7 @@ impl Inspector<'_> {
             self.problems
                 .push(Diagnostic::warning(Code::UnmatchedPattern, message, remedy).at(&self.settings.place));
         }
-        Ok(())
+        Ok(database)
     }
 
     async fn check_name_is_free(&mut self, name: &TableName) -> Result<()> {
@@ -277,10 +334,11 @@ impl Inspector<'_> {
             return Ok(());
         }
         self.check_sequence_rights(delivered, existing).await?;
-        let is_known = self.book.tables.contains_key(&name.to_string());
-        let would_replace = !is_known
-            && !record.resyncs.contains_key(self.sink)
-            && (self.config.source.snapshot || record.late);
+        let is_known = !delivered.is_first_run && self.book.tables.contains_key(&name.to_string());
+        let is_allowed = delivered.resynced_for.contains(&self.sink);
+        self.claimed.extend((is_allowed && !is_known).then(|| name.clone()));
+        let is_copied = self.config.source.snapshot || record.late || record.resyncs.contains_key(self.sink);
+        let would_replace = is_copied && !is_known && !is_allowed;
         if would_replace
             && !query(&self.target, &format!("select from {} limit 1", existing.only()), &[])
                 .await?

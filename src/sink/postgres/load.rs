@@ -9,6 +9,8 @@ use futures_util::SinkExt;
 use tokio_postgres::CopyInSink;
 
 use super::Writer;
+use super::intrusion::{addition, refuse_cascade};
+use super::reshape::dropped;
 use super::session::{FREE_PLANS, KEYED_PLANS, call, diagnose, query};
 use super::statements::delete_all;
 use super::target::TargetTable;
@@ -47,27 +49,46 @@ impl Writer {
                     self.book.place(name, existing.name.clone(), wanted);
                     refilled.push(existing);
                 }
+                Some(outdated) if self.has_additions(name, &outdated).await? => refilled.push(outdated),
                 Some(outdated) => self.recreate(name, &outdated).await?,
                 None => self.create(name).await?,
             }
         }
         if !refilled.is_empty() {
+            refuse_cascade(&self.session.sql, &refilled.iter().collect::<Vec<_>>()).await?;
             self.session.define(&delete_all(refilled.iter())).await?;
         }
         Ok(())
     }
 
     pub async fn create(&mut self, name: &TableName) -> Result<()> {
-        let design = self.replica.designs.get(name).ok_or_else(|| {
-            let message = format!("the target of {name} was dropped");
-            Diagnostic::error(Code::CatalogChanged, message, "nothing to do: walmask looks again")
-        })?;
+        let design = self
+            .replica
+            .designs
+            .get(name)
+            .ok_or_else(|| dropped(&self.replica.settings.target_name(name)))?;
         for statement in design.create_statements() {
             self.session.define(&statement).await?;
         }
         self.load.indexes.extend(design.after_load.iter().cloned());
         self.book.place(name, design.target.clone(), Some(design.created()));
         Ok(())
+    }
+
+    async fn has_additions(&self, name: &TableName, table: &TargetTable) -> Result<bool> {
+        let Some(created) = self.book.created(name) else { return Ok(true) };
+        let own: Vec<_> = self.replica.designs.values().map(|design| design.target.sql()).collect();
+        let Some(added) = addition(&self.session.sql, table, created, &own).await? else { return Ok(false) };
+        let message = format!(
+            "{} keeps its old definition, since making it anew would lose its {}",
+            table.name,
+            added.trim_end()
+        );
+        tracing::warn!(
+            "{}",
+            Diagnostic::warning(Code::TargetLeftOut, message, "drop the table to have it made anew")
+        );
+        Ok(true)
     }
 
     /// For a table that walmask created and would now create otherwise. It keeps its grants.

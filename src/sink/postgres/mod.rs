@@ -9,6 +9,7 @@ mod book;
 mod design;
 mod fold;
 mod inspect;
+mod intrusion;
 mod load;
 mod reshape;
 mod session;
@@ -70,11 +71,20 @@ impl PostgresSink {
                 )
             })?;
         let (session, book) = runtime.block_on(async {
-            let session = Session::open(&replica).await?;
+            let mut session = Session::open(&replica).await?;
             let mut book = Book::open(&session.sql, &replica.key).await?;
             book.void_remapped(&replica.settings);
             for statement in &replica.preparations {
                 session.define(statement).await?;
+            }
+            // Stored at once, so that the permission outlasts a crash, and holds for these very tables only.
+            if !replica.claimed.is_empty() {
+                replica
+                    .claimed
+                    .iter()
+                    .for_each(|name| book.place(name, replica.settings.target_name(name), None));
+                session.begin().await?;
+                book.commit(&mut session, &book.ledger.clone()).await?;
             }
             Result::<_>::Ok((session, book))
         })?;

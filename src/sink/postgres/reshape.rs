@@ -12,7 +12,7 @@ use super::statements::TableWriter;
 use super::target::{TargetTable, fits};
 use super::user_types::Prerequisites;
 use crate::diagnostic::{Code, Diagnostic, Printable, Result};
-use crate::event::{ColumnNumber, Field, Relation, quote_identifier};
+use crate::event::{ColumnNumber, Field, Relation, TableName, quote_identifier};
 use crate::postgres::Sql;
 
 impl Writer {
@@ -24,6 +24,9 @@ impl Writer {
         }
         let target_name = self.replica.settings.target_name(name);
         if TargetTable::read(&self.session.sql, &target_name).await?.is_none() {
+            if self.book.tables.contains_key(&name.to_string()) {
+                return Err(dropped(&target_name));
+            }
             self.create(name).await?;
             self.index_loaded().await?;
         }
@@ -47,13 +50,7 @@ impl Writer {
 
     async fn read_target(&self, relation: &Relation) -> Result<TargetTable> {
         let name = self.replica.settings.target_name(&relation.name);
-        TargetTable::read(&self.session.sql, &name).await?.ok_or_else(|| {
-            Diagnostic::error(
-                Code::CatalogChanged,
-                format!("{name} was dropped from the target"),
-                "nothing to do: it is copied again",
-            )
-        })
+        TargetTable::read(&self.session.sql, &name).await?.ok_or_else(|| dropped(&name))
     }
 
     /// Designs the table for this shape from the source's catalog as it is now, and lists the types that it lacks.
@@ -98,7 +95,7 @@ impl Writer {
         // A table with checks still to run cannot be altered.
         self.session.define("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED").await?;
         let (moves, mut columns) = moving_statements(relation, &target, created);
-        for statement in obsolete_generated(&target, created, &design).into_iter().chain(moves) {
+        for statement in generated_statements(relation, &target, created, &design).into_iter().chain(moves) {
             self.session.define(&statement).await?;
         }
         for statement in fitting_statements(relation, &self.read_target(relation).await?, &design) {
@@ -108,9 +105,37 @@ impl Writer {
         columns.extend(
             relation.fields.iter().filter_map(|field| Some((field.name.clone(), field.source.number?))),
         );
-        self.book.place(&relation.name, target.name, Some(Created { definition: Vec::new(), columns }));
+        self.book.place(&relation.name, target.name, Some(created.altered(columns)));
         self.read_target(relation).await
     }
+}
+
+pub fn dropped(target: &TableName) -> Diagnostic {
+    Diagnostic::error(
+        Code::CatalogChanged,
+        format!("{target} was dropped from the target"),
+        "nothing to do: it is copied again",
+    )
+}
+
+/// For the generated columns that walmask made, and that the source has since dropped or made ordinary.
+fn generated_statements(
+    relation: &Relation,
+    target: &TargetTable,
+    created: &Created,
+    design: &TableDesign,
+) -> Vec<String> {
+    let own =
+        target.columns.iter().filter(|column| column.generated && created.columns.contains_key(&column.name));
+    let statements = own.filter_map(|column| {
+        let (table, name) = (target.name.sql(), quote_identifier(&column.name));
+        if relation.fields.iter().any(|field| field.name == column.name) {
+            return Some(format!("ALTER TABLE {table} ALTER {name} DROP EXPRESSION"));
+        }
+        (!design.columns.iter().any(|it| it.name == column.name))
+            .then(|| format!("ALTER TABLE {table} DROP {name}"))
+    });
+    statements.collect()
 }
 
 fn takes(target: &TargetTable, field: &Field) -> bool {
@@ -140,19 +165,12 @@ fn filled<'a>(
 }
 
 fn is_renumbered(created: &Created, relation: &Relation, target: &TargetTable) -> bool {
+    let is_generated = |field: &Field| target.column(&field.name).is_some_and(|column| column.generated);
     filled(created, target).any(|(name, number)| name_now(relation, name, number) != Some(name))
-}
-
-/// Drops the generated columns that the design no longer has, which would hold on to the columns that they read.
-fn obsolete_generated(target: &TargetTable, created: &Created, design: &TableDesign) -> Vec<String> {
-    let is_obsolete = |number: &ColumnNumber| !design.columns.iter().any(|it| it.number == Some(*number));
-    let obsolete = target
-        .columns
-        .iter()
-        .filter(|it| it.generated && created.columns.get(&it.name).is_some_and(is_obsolete));
-    obsolete
-        .map(|it| format!("ALTER TABLE {} DROP {}", target.name.sql(), quote_identifier(&it.name)))
-        .collect()
+        || relation
+            .fields
+            .iter()
+            .any(|field| is_generated(field) && created.columns.contains_key(&field.name))
 }
 
 /// Drops and renames columns as the source has, and gives the numbers of those that stay as they are.

@@ -158,11 +158,22 @@ impl TableWriter {
 
     pub fn update_statement(&self, matched: &[usize], set: &[usize]) -> String {
         let (table, rows, matching) = (self.target.only(), Self::rows(matched, set), self.matching(matched));
-        if !set.iter().any(|&field| self.column(field).always_identity) {
-            let assignments = self.list(set, |field| format!("{} = {}", self.name(field), self.value(field)));
-            return format!("UPDATE {table} t SET {assignments} FROM {rows} WHERE {matching}");
+        let (identities, others): (Vec<_>, Vec<_>) =
+            set.iter().partition(|&&field| self.column(field).always_identity);
+        let assignments = self.list(&others, |field| format!("{} = {}", self.name(field), self.value(field)));
+        let update = format!("UPDATE {table} t SET {assignments} FROM {rows} WHERE {matching}");
+        if identities.is_empty() {
+            return update;
         }
-        // Only an insert may give an identity column its value.
+        // Only an insert may give an identity column a new value, so those rows alone are deleted and put back.
+        let (old, new) = (
+            self.list(&identities, |field| format!("t.{}", self.name(field))),
+            self.list(&identities, |field| self.value(field)),
+        );
+        let kept = match &others[..] {
+            [] => format!("SELECT FROM {table} t, {rows} WHERE {matching} AND ({old}) = ({new})"),
+            _ => format!("{update} AND ({old}) = ({new}) RETURNING 1"),
+        };
         let stored = self.target.columns.iter().filter(|column| !column.generated).map(|column| {
             let name = quote_identifier(&column.name);
             let new = set.iter().find(|&&field| self.column(field).name == column.name);
@@ -170,8 +181,10 @@ impl TableWriter {
         });
         let (values, names): (Vec<_>, Vec<_>) = stored.collect();
         format!(
-            "WITH moved AS (DELETE FROM {table} t USING {rows} WHERE {matching} RETURNING {}) \
-             INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE TABLE moved",
+            "WITH kept AS ({kept}), \
+             moved AS (DELETE FROM {table} t USING {rows} WHERE {matching} AND ({old}) <> ({new}) RETURNING {}), \
+             put AS (INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE TABLE moved RETURNING 1) \
+             SELECT FROM kept UNION ALL SELECT FROM put",
             values
                 .iter()
                 .enumerate()

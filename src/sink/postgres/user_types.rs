@@ -19,7 +19,9 @@ const TYPES: &str = "
     needed(oid) as (select unnest($1::oid[]) union select part from needed join parts using (oid) where part >= 16384)
     select t.oid, n.nspname::text, typname::text, array(select part from parts where parts.oid = t.oid and part >= 16384),
            (select refobjid from pg_depend where (classid, objid, deptype) = ('pg_type'::regclass, t.oid, 'e')),
-           array(select enumlabel::text from pg_enum where enumtypid = t.oid order by enumsortorder),
+           array(select enumlabel::text from pg_enum where enumtypid = t.oid order by enumsortorder)
+               || array(select format('%I %s', attname, format_type(atttypid, atttypmod)) from pg_attribute
+                        where attrelid = typrelid and attnum > 0 and not attisdropped order by attnum),
            case typtype
            when 'e' then format('CREATE TYPE %s AS ENUM (%s)', t.oid::regtype,
                (select string_agg(quote_literal(enumlabel), ', ' order by enumsortorder) from pg_enum where enumtypid = t.oid))
@@ -51,13 +53,14 @@ struct UserType {
     name: TableName,
     parts: Vec<Oid>,
     extension: Option<Oid>,
-    labels: Vec<String>,
+    /// An enum's labels, or a composite's attributes with their types.
+    members: Vec<String>,
     /// `None` for one that comes with another, such as an array.
     create: Option<String>,
 }
 
 impl Prerequisites {
-    /// The statements that create what the target lacks, in order. They add labels to its enums too.
+    /// The statements that create what the target lacks, in order. They extend its enums and composites too.
     pub async fn missing(mut self, source: &Sql, target: &Sql) -> Result<Vec<String>> {
         let types = read_types(source, &self.types).await?;
         self.extensions.extend(types.values().filter_map(|it| it.extension));
@@ -100,25 +103,38 @@ async fn read_types(source: &Sql, oids: &BTreeSet<Oid>) -> Result<HashMap<Oid, U
         name: TableName { schema: row.get(1), name: row.get(2) },
         parts: row.get(3),
         extension: row.get(4),
-        labels: row.get(5),
+        members: row.get(5),
         create: row.get(6),
     };
     Ok(rows.iter().map(|row| (row.get(0), read(row))).collect())
 }
 
-/// With the labels of those that are enums.
-async fn target_types(target: &Sql) -> Result<HashMap<TableName, Option<Vec<String>>>> {
+enum Existing {
+    Enum(Vec<String>),
+    /// With its number of attributes.
+    Composite(usize),
+    Other,
+}
+
+async fn target_types(target: &Sql) -> Result<HashMap<TableName, Existing>> {
     let select = "select nspname::text, typname::text,
-                         case when typtype = 'e' then array(select enumlabel::text from pg_enum where enumtypid = t.oid) end
+                         case when typtype = 'e' then array(select enumlabel::text from pg_enum where enumtypid = t.oid) end,
+                         (select count(*) from pg_attribute join pg_class c on c.oid = attrelid and relkind = 'c'
+                          where attrelid = typrelid and not attisdropped)
                   from pg_type t join pg_namespace n on n.oid = typnamespace where t.oid >= 16384";
+    let existing = |row: &tokio_postgres::Row| match (row.get(2), row.get::<_, i64>(3)) {
+        (Some(labels), _) => Existing::Enum(labels),
+        (None, 0) => Existing::Other,
+        (None, attributes) => Existing::Composite(attributes as usize),
+    };
     let rows = query(target, select, &[]).await?;
-    Ok(rows.iter().map(|row| (TableName { schema: row.get(0), name: row.get(1) }, row.get(2))).collect())
+    Ok(rows.iter().map(|row| (TableName { schema: row.get(0), name: row.get(1) }, existing(row))).collect())
 }
 
 fn create(
     oid: Oid,
     types: &HashMap<Oid, UserType>,
-    existing: &HashMap<TableName, Option<Vec<String>>>,
+    existing: &HashMap<TableName, Existing>,
     done: &mut HashSet<Oid>,
     statements: &mut Vec<String>,
 ) {
@@ -126,11 +142,17 @@ fn create(
     own.parts.iter().for_each(|&part| create(part, types, existing, done, statements));
     match existing.get(&own.name) {
         None => statements.extend(own.create.clone()),
-        Some(None) => {}
-        Some(Some(labels)) => {
+        Some(Existing::Other) => {}
+        Some(Existing::Composite(attributes)) => {
+            let added = own.members.iter().skip(*attributes);
+            statements.extend(
+                added.map(|attribute| format!("ALTER TYPE {} ADD ATTRIBUTE {attribute}", own.name.sql())),
+            );
+        }
+        Some(Existing::Enum(labels)) => {
             let lacks = |one: &[String], other: &[String]| other.iter().any(|label| !one.contains(label));
             // Renaming it here too would reject the changes that still wait with the old label.
-            if lacks(labels, &own.labels) && lacks(&own.labels, labels) {
+            if lacks(labels, &own.members) && lacks(&own.members, labels) {
                 let message = format!(
                     "a label of {} seems to have been renamed, and the target's rows keep the old one",
                     own.name
@@ -144,8 +166,9 @@ fn create(
                     )
                 );
             }
-            for (index, label) in own.labels.iter().enumerate().filter(|(_, label)| !labels.contains(label)) {
-                let next = own.labels[index..].iter().find(|later| labels.contains(later));
+            for (index, label) in own.members.iter().enumerate().filter(|(_, label)| !labels.contains(label))
+            {
+                let next = own.members[index..].iter().find(|later| labels.contains(later));
                 let place = next.map_or(String::new(), |next| format!(" BEFORE {}", quote_literal(next)));
                 statements.push(format!(
                     "ALTER TYPE {} ADD VALUE {}{place}",

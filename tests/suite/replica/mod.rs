@@ -6,6 +6,7 @@ mod constraints;
 mod creation;
 mod existing_tables;
 mod migrations;
+mod other_people;
 mod pgbench;
 mod random_workload;
 mod recovery;
