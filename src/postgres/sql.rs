@@ -25,6 +25,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("bytea_output", "hex"),
     ("extra_float_digits", "3"),
     ("lc_monetary", "C"),
+    ("array_nulls", "on"),
+    ("xmloption", "content"),
     ("search_path", "pg_catalog"),
     ("row_security", "off"),
     ("standard_conforming_strings", "on"),

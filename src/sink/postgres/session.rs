@@ -87,8 +87,7 @@ impl Session {
         // A commit that the target could still lose must not be confirmed to the source.
         let settings = format!(
             "select set_config('synchronous_commit', 'local', false) where current_setting('synchronous_commit') = 'off';
-             set default_transaction_isolation = 'read committed'; set xmloption = content;
-             set plan_cache_mode = force_generic_plan; {KEYED_PLANS}"
+             set default_transaction_isolation = 'read committed'; set plan_cache_mode = force_generic_plan; {KEYED_PLANS}"
         );
         call("set up the target's connection", sql.client.batch_execute(&settings)).await?;
         if replica.replica_role {
