@@ -18,6 +18,7 @@ pub mod preflight;
 pub mod sink;
 pub mod source;
 pub mod state;
+pub mod verify;
 
 /// Property tests run the same cases every time.
 #[cfg(test)]

@@ -8,6 +8,7 @@ mod run;
 mod status;
 mod teardown;
 mod try_mask;
+mod verify;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -45,6 +46,8 @@ enum Command {
     Preview(preview::Arguments),
     /// Mask the lines of standard input, without a database
     Try(try_mask::Arguments),
+    /// Compare each Postgres sink with the masked source
+    Verify(verify::Arguments),
     /// Show positions, lag, each table's state and what blocks the pipeline
     Status(status::Arguments),
     /// Have tables copied afresh by the running or the next run
@@ -94,6 +97,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
         Command::Try(arguments) => {
             try_mask::main(given_config.or(config.exists().then_some(config)), arguments)
         }
+        Command::Verify(arguments) => block_on(verify::main(config, arguments)),
         Command::Status(arguments) => block_on(status::main(config, arguments)),
         Command::Resync(arguments) => block_on(resync::main(config, arguments)),
         Command::Teardown(arguments) => block_on(teardown::main(config, arguments)),

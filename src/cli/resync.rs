@@ -35,17 +35,10 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
             "`walmask run` copies every table; `walmask teardown` drops an old slot",
         )
     })?;
-    let sinks = || config.sinks.iter().map(|sink| sink.name.as_str());
-    let sink = arguments.sink.map(|wanted| {
-        sinks().find(|name| name.eq_ignore_ascii_case(&wanted)).map(str::to_owned).ok_or_else(|| {
-            let remedy = suggest(&wanted, sinks(), "give the `name` of one of the [[sinks]]");
-            Diagnostic::error(Code::Usage, format!("there is no sink `{wanted}`"), remedy)
-        })
-    });
+    let sink = arguments.sink.map(|wanted| find_sink(&config, &wanted).map(str::to_owned));
     let sink = sink.transpose()?.filter(|_| config.sinks.len() > 1);
 
-    let mut known: Vec<_> =
-        history.tables.iter().filter(|it| it.is_active() || it.is_held_up()).map(|it| &it.name).collect();
+    let mut known = delivered(&history);
     let is_unknown = |pattern: &String| find_tables(pattern, &known, "").is_err();
     let mut listed = Vec::new();
     if config.has_postgres_sink() && arguments.tables.iter().any(is_unknown) {
@@ -56,10 +49,7 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     known.extend(selected.map(|table| &table.name));
     known.sort();
     known.dedup();
-    let mut tables = Vec::new();
-    for pattern in &arguments.tables {
-        tables.extend(find_tables(pattern, &known, "table that is delivered")?.into_iter().cloned());
-    }
+    let tables = find_delivered(&arguments.tables, &known)?;
     let what = if arguments.all {
         "Every table".to_owned()
     } else {
@@ -70,6 +60,28 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
         "{what} will be copied afresh by the {} run\n",
         if state.is_locked() { "current" } else { "next" }
     ))
+}
+
+/// The config's spelling of a sink's name.
+pub fn find_sink<'a>(config: &'a Config, wanted: &str) -> Result<&'a str> {
+    let sinks = || config.sinks.iter().map(|sink| sink.name.as_str());
+    sinks().find(|name| name.eq_ignore_ascii_case(wanted)).ok_or_else(|| {
+        let remedy = suggest(wanted, sinks(), "give the `name` of one of the [[sinks]]");
+        Diagnostic::error(Code::Usage, format!("there is no sink `{wanted}`"), remedy)
+    })
+}
+
+/// The tables that the sinks have rows of.
+pub fn delivered(history: &History) -> Vec<&TableName> {
+    history.tables.iter().filter(|it| it.is_active() || it.is_held_up()).map(|it| &it.name).collect()
+}
+
+pub fn find_delivered(arguments: &[String], known: &[&TableName]) -> Result<Vec<TableName>> {
+    let mut tables = Vec::new();
+    for pattern in arguments {
+        tables.extend(find_tables(pattern, known, "table that is delivered")?.into_iter().cloned());
+    }
+    Ok(tables)
 }
 
 /// The tables that an argument names. On the command line the schema may be left out.

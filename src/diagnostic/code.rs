@@ -87,6 +87,10 @@ codes! {
     PluginInvalid = "plugin-invalid",
     MaskFailed = "mask-failed",
 
+    // What `verify` finds
+    SinkDiffers = "sink-differs",
+    SinkBehind = "sink-behind",
+
     // Sinks, state and the process
     SinkFailed = "sink-failed",
     TargetUnreachable = "target-unreachable",

@@ -45,7 +45,7 @@ impl<'a> Source<'a> {
         Ok(Self { config, endpoint, sql, server })
     }
 
-    pub(super) async fn replication(&self) -> Result<Connection> {
+    pub async fn replication(&self) -> Result<Connection> {
         Connection::open(self.endpoint, &self.sql.address, &self.server).await
     }
 
@@ -61,7 +61,7 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub(super) fn feed(&self) -> Feed<'_> {
+    pub fn feed(&self) -> Feed<'_> {
         Feed {
             database: &self.server.database,
             slot: &self.config.source.slot,

@@ -6,7 +6,7 @@ use super::connection::Connection;
 use super::wire::malformed;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Lsn, quote_identifier};
-use crate::postgres::{Server, Sql};
+use crate::postgres::{Server, Sql, quote_literal, within_stall};
 
 /// After a crash, the old walsender takes a moment to notice.
 const LINGER: Duration = Duration::from_secs(10);
@@ -114,9 +114,22 @@ pub async fn blocker(sql: &Sql, walsender: i32) -> Result<Option<Diagnostic>> {
 }
 
 impl Connection {
+    /// The name of the one temporary slot that this connection may have.
+    pub fn temporary_slot(&self) -> String {
+        format!("walmask_copy_{}", self.pid)
+    }
+
+    /// Makes the temporary slot a copy of another, which may be in use.
+    pub async fn copy_slot(&mut self, name: &str) -> Result<()> {
+        let (doing, copy) = ("copy the slot", self.temporary_slot());
+        let query =
+            format!("select pg_copy_logical_replication_slot({}, '{copy}', true)", quote_literal(name));
+        within_stall(doing, self.command(doing, &query)).await?.map(drop)
+    }
+
     /// Creates the named slot, or a temporary one. It waits for every transaction that has written to end.
     pub async fn create_slot(&mut self, server: &Server, name: Option<&str>) -> Result<Exported> {
-        let slot = name.map_or_else(|| format!("walmask_copy_{} TEMPORARY", self.pid), quote_identifier);
+        let slot = name.map_or_else(|| format!("{} TEMPORARY", self.temporary_slot()), quote_identifier);
         let failover = server.major_version >= 17 && name.is_some() && !server.standby;
         let options = if failover { "(SNAPSHOT 'export', FAILOVER true)" } else { "EXPORT_SNAPSHOT" };
         let command = format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput {options}");

@@ -35,3 +35,4 @@ mod table_changes;
 mod teardown;
 mod throwaway_server;
 mod types;
+mod verify;

@@ -26,7 +26,7 @@ pub use book::read_ledger;
 pub use inspect::{Delivered, Replica, inspect};
 use load::Load;
 use session::Session;
-pub use session::{connect, diagnose};
+pub use session::{call, connect, diagnose};
 use statements::TableWriter;
 pub use target::{TargetColumn, TargetTable};
 use tokio::runtime::Runtime;

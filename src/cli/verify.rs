@@ -1,0 +1,128 @@
+use std::path::Path;
+use std::time::Duration;
+
+use super::resync::{delivered, find_delivered, find_sink};
+use super::{Exit, columns, print};
+use crate::config::{Config, Needs, PostgresSettings};
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::event::display_identifier;
+use crate::mask::Library;
+use crate::pipeline::Source;
+use crate::state::StateDir;
+use crate::verify::{SinkReport, TableReport, Verdict, Verifier};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Names or patterns, as in a rule [default: every table that is delivered]
+    #[arg(value_name = "TABLE")]
+    tables: Vec<String>,
+    /// Only this sink
+    #[arg(long, value_name = "NAME")]
+    sink: Option<String>,
+    /// How long to wait for the source's open transactions, and for a running `run` to catch up
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    wait: u32,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
+    let config = &Config::load(config, Needs::ALL)?;
+    let sinks = choose_sinks(config, arguments.sink.as_deref())?;
+    let (Some(anchor), Some(history)) = StateDir::new(&config.state_dir).load_pipeline()? else {
+        let message = format!("{} holds no state, so there is nothing to verify", config.state_dir.display());
+        let remedy = "`walmask run` fills the sinks; `verify` needs that run's [state] dir";
+        return Err(Diagnostic::error(Code::Usage, message, remedy).into());
+    };
+    let verifier = Verifier {
+        tables: Some(find_delivered(&arguments.tables, &delivered(&history))?)
+            .filter(|tables| !tables.is_empty()),
+        library: Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?,
+        source: Source::connect(config).await?,
+        patience: Duration::from_secs(arguments.wait.into()),
+        anchor,
+    };
+
+    // A sink that is down does not keep the others from being compared.
+    let (mut reports, mut problems, mut began) = (Vec::new(), Vec::new(), false);
+    for (name, settings) in sinks {
+        let compared = match verifier.start(name, settings).await {
+            Ok(round) => {
+                began = true;
+                round.compare().await.map_err(Failure::from)
+            }
+            Err(failure) => Err(failure),
+        };
+        match compared {
+            Ok(report) => {
+                if !arguments.json {
+                    print(describe(&report))?;
+                }
+                problems.extend(report.problems());
+                reports.push(report);
+            }
+            Err(Failure(errors)) => {
+                let new: Vec<_> =
+                    errors.into_iter().filter(|it| it.is_error() && !problems.contains(it)).collect();
+                problems.extend(new);
+            }
+        }
+    }
+    if arguments.json {
+        let all = serde_json::json!({ "equal": problems.is_empty(), "sinks": reports, "problems": problems });
+        print(format_args!("{all:#}\n"))?;
+    }
+    Failure::check(problems).map(drop).map_err(if began { Exit::Failed } else { Exit::Refused })
+}
+
+fn choose_sinks<'a>(
+    config: &'a Config,
+    wanted: Option<&str>,
+) -> Result<Vec<(&'a str, &'a PostgresSettings)>> {
+    let wanted = wanted.map(|name| find_sink(config, name)).transpose()?;
+    let sinks = config.sinks.iter().filter(|sink| wanted.is_none_or(|name| sink.name == name));
+    let sinks: Vec<_> = sinks.filter_map(|sink| Some((sink.name.as_str(), sink.postgres()?))).collect();
+    if sinks.is_empty() {
+        let message = wanted.map_or_else(
+            || "there is no Postgres sink".to_owned(),
+            |name| format!("sink {name} is not a Postgres sink"),
+        );
+        return Err(Diagnostic::error(
+            Code::Usage,
+            message,
+            "`verify` compares sinks of type = \"postgres\"",
+        ));
+    }
+    Ok(sinks)
+}
+
+fn describe(report: &SinkReport) -> String {
+    let SinkReport { sink, source_position, sink_position, tables } = report;
+    let equal = tables.iter().filter(|table| table.verdict == Verdict::Equal).count();
+    format!(
+        "Sink {sink} at {sink_position}, source at {source_position}: {equal} of {} tables equal\n{}",
+        tables.len(),
+        columns(&tables.iter().map(describe_table).collect::<Vec<_>>())
+    )
+}
+
+fn describe_table(TableReport { table, verdict, counts, skipped_columns }: &TableReport) -> Vec<String> {
+    let rows = format!("{} rows", counts.rows);
+    let (state, mut notes) = match verdict {
+        Verdict::Equal => ("equal", vec![rows]),
+        Verdict::Differs => ("differs", vec![rows, counts.to_string()]),
+        Verdict::Behind => ("behind", vec![rows, counts.to_string()]),
+        Verdict::Unfit { reason } => ("differs", vec![reason.clone()]),
+        Verdict::NotCopied => ("not copied", Vec::new()),
+        Verdict::NotDelivered => ("not delivered", Vec::new()),
+    };
+    if counts.key_only > 0 {
+        notes.push(format!("{} being updated, and compared by key alone", counts.key_only));
+    }
+    if !skipped_columns.is_empty() {
+        let names: Vec<_> = skipped_columns.iter().map(|name| display_identifier(name)).collect();
+        notes.push(format!("skipped, as the mask is not deterministic: {}", names.join(", ")));
+    }
+    vec![table.clone(), state.to_owned(), notes.join("; ")]
+}
