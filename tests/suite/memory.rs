@@ -56,3 +56,23 @@ fn a_postgres_sink_holds_neither_a_table_nor_a_transaction_in_memory() {
     assert!((1..=LIMIT_MB).contains(&peak), "{peak} MB");
     running.stop();
 }
+
+#[test]
+fn verify_does_not_hold_a_table_in_memory() {
+    let schema = format!(
+        "create table documents (id serial primary key, body text);
+         insert into documents (body) select repeat('x', 10000) from generate_series(1, {ROWS} / 2)"
+    );
+    let lab = Lab::alone(Options::default(), &schema);
+    let _replica = lab.replica("");
+    lab.catch_up();
+
+    let (verifying, mut peak) = (lab.launch(&mut lab.command(&["verify"])), 0);
+    verifying.wait_until("the verdict", || {
+        peak = peak.max(verifying.megabytes());
+        !verifying.stdout().is_empty()
+    });
+
+    assert!((1..=LIMIT_MB).contains(&peak), "{peak} MB");
+    verifying.wait().succeeded().says("20000 rows");
+}

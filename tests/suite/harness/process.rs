@@ -116,11 +116,11 @@ impl Running {
         Metrics(response.body)
     }
 
-    /// Its resident memory now.
+    /// Its resident memory now, which is 0 once it has ended.
     pub fn megabytes(&self) -> u64 {
         let id = self.process.lock().unwrap().id().to_string();
         let kilobytes = Command::new("ps").args(["-o", "rss=", "-p", &id]).output().unwrap().stdout;
-        String::from_utf8(kilobytes).unwrap().trim().parse::<u64>().unwrap() / 1024
+        String::from_utf8(kilobytes).unwrap().trim().parse::<u64>().unwrap_or(0) / 1024
     }
 
     pub fn signal(&self, signal: Signal) {
