@@ -135,6 +135,32 @@ fn immediate_foreign_keys_of_existing_tables_see_the_source_s_order() {
 }
 
 #[test]
+fn cascades_in_existing_tables_do_not_collide_with_the_source_s_own() {
+    let lines =
+        "create table lines (customer int references customers on update cascade on delete cascade, n int,
+                                     primary key (customer, n))";
+    let lab = Lab::start(&format!("{SHOP}; {lines}; insert into lines select id, 1 from customers"));
+    let replica = lab.replica("");
+    let tables = SHOP.split_once("insert").unwrap().0;
+    replica.sql(&format!("set role {}; {tables}; {lines}", replica.without_superuser()));
+    let step = "update customers set id = 4 where id = 3; delete from customers where id = 1;
+                update customers set id = 1 where id = 2; update lines set n = 2";
+    after_each(&lab, &[step], || {
+        assert_shop(&replica);
+        replica.assert_equal("lines");
+    });
+}
+
+#[test]
+fn a_table_that_only_the_target_refers_to_can_still_be_truncated() {
+    under_both_roles("create table t (id int primary key); insert into t values (1)", |lab, replica| {
+        lab.catch_up();
+        replica.sql("create table notes (id int references t)");
+        after_each(lab, &["truncate t; insert into t values (2)"], || replica.assert_equal("t"));
+    });
+}
+
+#[test]
 fn a_resync_of_either_end_of_a_foreign_key_leaves_the_join_whole() {
     under_both_roles(SHOP, |lab, replica| {
         lab.catch_up();

@@ -141,6 +141,18 @@ fn upsert_never_makes_up_a_long_value_that_was_not_sent() {
 }
 
 #[test]
+fn upsert_does_not_take_a_row_whose_key_is_spelt_anew_for_one_in_its_way() {
+    let lab = Lab::start("create table t (id numeric primary key); insert into t values (1.0)");
+    let replica = lab.replica("create table t (id numeric primary key, note text)");
+    lab.set("sinks.0.conflicts", "upsert");
+    lab.catch_up();
+    replica.sql("update t set note = 'theirs'");
+    lab.sql("update t set id = 1.00");
+    lab.catch_up();
+    replica.assert_masked("t", "id, 'theirs'");
+}
+
+#[test]
 fn upsert_works_on_a_table_without_a_key() {
     let keyless = USERS.replace("primary key", "");
     let lab = Lab::start(&format!(
@@ -170,4 +182,28 @@ fn a_mask_that_fails_halfway_leaves_nothing_of_its_transaction() {
     lab.mask_with("t.note", "with = 'faulty.fail', options = { cured = true }");
     lab.walmask(&["run", "--until-caught-up", "--accept-change"]).succeeded();
     replica.assert_masked("t", "id, length(note)");
+}
+
+#[test]
+fn a_suspended_table_does_not_hold_up_the_others() {
+    for in_copy in [true, false] {
+        let lab = users();
+        lab.sql(TABLE);
+        let replica = lab.replica("");
+        lab.plugin("faulty", "faulty");
+        lab.mask("t.note", "faulty.fail");
+        lab.set("masking.on_error", "suspend-table");
+        if !in_copy {
+            lab.catch_up();
+        }
+        lab.sql("insert into t values (1, 'poison'); insert into users values (2, 'b')");
+
+        lab.try_catch_up().exited(1).says("table-suspended");
+        assert_users(&replica);
+
+        lab.sql("update t set note = 'cured'");
+        super::resync(&lab, "t");
+        lab.catch_up();
+        replica.assert_masked("t", "id, length(note)");
+    }
 }
