@@ -57,6 +57,10 @@ pub fn diagnose(doing: &str, error: &tokio_postgres::Error) -> Diagnostic {
             (Code::TargetUnreachable, "see the target's log")
         }
         "42501" => (Code::MissingPrivilege, "grant the sink's role the rights to it"),
+        "23503" => (
+            Code::TargetRejected,
+            "let the sink's role set session_replication_role, or correct the target, and run again; nothing is lost",
+        ),
         "23505" => {
             (Code::TargetRejected, "remove the row in its way, or set conflicts = \"upsert\", and run again")
         }

@@ -136,19 +136,25 @@ fn immediate_foreign_keys_of_existing_tables_see_the_source_s_order() {
 
 #[test]
 fn cascades_in_existing_tables_do_not_collide_with_the_source_s_own() {
+    let tables = SHOP.split_once("insert").unwrap().0;
     let lines =
         "create table lines (customer int references customers on update cascade on delete cascade, n int,
                                      primary key (customer, n))";
     let lab = Lab::start(&format!("{SHOP}; {lines}; insert into lines select id, 1 from customers"));
     let replica = lab.replica("");
-    let tables = SHOP.split_once("insert").unwrap().0;
     replica.sql(&format!("set role {}; {tables}; {lines}", replica.without_superuser()));
-    let step = "update customers set id = 4 where id = 3; delete from customers where id = 1;
-                update customers set id = 1 where id = 2; update lines set n = 2";
-    after_each(&lab, &[step], || {
+    let check = || {
         assert_shop(&replica);
         replica.assert_equal("lines");
-    });
+    };
+    let step = "delete from customers where id = 1; update customers set id = 1 where id = 2; update lines set n = 2";
+    after_each(&lab, &[step], check);
+
+    // Two cascades reach one row, which between them refers to a key that is gone. No order can apply that.
+    lab.sql("update customers set id = 4 where id = 3");
+    lab.try_catch_up().failed("target-rejected").says("orders_referrer_fkey").says("let the sink's role set");
+    replica.connect_with(&replica.url());
+    after_each(&lab, &[], check);
 }
 
 #[test]
