@@ -14,12 +14,14 @@ COLUMNS = 15
 GROW = r"""
 select format($$
   create table t%1$s as
-  select n id, n parent_id, 'Ada Marsh' full_name, 'user' || n || '@example.test' email, '+1 555 010 ' || 1000 + n phone,
+  select n id, n parent_id, 'Ada Marsh' full_name, 'user' || n || '@example.test' email,
+         '+1 555 010 ' || 1000 + n phone,
          date '1980-01-01' + n born, 'open' status, n * 1.5 total, n quantity, now() created_at, true active,
          'Please call back about order ' || n notes, jsonb_build_object('plan', 'free', 'seats', n) settings,
          'SKU-' || n sku, md5(n::text) password_hash
   from generate_series(1, 300) n;
-  alter table t%1$s add primary key (id), add foreign key (parent_id) references t%2$s $$, number, greatest(number - 1, 1))
+  alter table t%1$s add primary key (id), add foreign key (parent_id) references t%2$s
+$$, number, greatest(number - 1, 1))
 from generate_series(:first, :last) number \gexec
 """
 
