@@ -6,6 +6,7 @@
 mod apply;
 mod blueprint;
 mod book;
+mod compare;
 mod design;
 mod fold;
 mod inspect;
