@@ -110,7 +110,9 @@ fn a_key_must_leave_and_its_mask_must_keep_rows_apart() {
 
 #[test]
 fn what_only_a_database_would_mind_is_a_warning_and_nothing_is_cut() {
-    let lab = Lab::start(&format!("{SHOP}; insert into customers values (1, 'a', '987-65-4320', 36)"));
+    let lab = Lab::start(&format!(
+        "{SHOP}; create unique index on customers (ssn); insert into customers values (1, 'a', '987-65-4320', 36)"
+    ));
     lab.mask("customers.email", "null");
     lab.mask("customers.ssn", "redact");
     lab.mask("customers.age", "hash");
