@@ -9,6 +9,7 @@ demo:
 
 # Every test, against real servers. `make test ARGS=recovery` runs those with that in their name.
 test:
+	scripts/test-venv
 	scripts/build-plugins walmask-std pseudonym faulty
 	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(ARGS)
 
