@@ -41,14 +41,27 @@ pub fn load<T: Stored>(path: &Path) -> io::Result<Option<T>> {
 
 /// Replaces the file in one step, readable by its owner only.
 pub fn save<T: Stored>(path: &Path, content: &T) -> io::Result<()> {
-    let mut bytes = serde_json::to_vec_pretty(&Versioned { format_version: T::FORMAT_VERSION, content })?;
-    bytes.push(b'\n');
+    let bytes = encode(content)?;
     let temporary = path.with_extension("new");
     let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
     file.write_all(&bytes)?;
     file.sync_data()?;
     fs::rename(&temporary, path)?;
     sync_parent(path)
+}
+
+/// Writes over a saved file in place, under its lock and without a sync. For content of less than a disk sector
+/// that never gets shorter, so that a crash leaves the old or the new.
+pub fn overwrite<T: Stored>(path: &Path, content: &T) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).open(path)?;
+    file.lock()?;
+    file.write_all(&encode(content)?)
+}
+
+fn encode<T: Stored>(content: &T) -> io::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec_pretty(&Versioned { format_version: T::FORMAT_VERSION, content })?;
+    bytes.push(b'\n');
+    Ok(bytes)
 }
 
 /// Makes a file's name durable.

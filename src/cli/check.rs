@@ -146,6 +146,7 @@ impl TableReport {
 
 fn describe(rule: &MaskRule) -> String {
     let mut text = rule.mask.title.clone();
+    text.extend(rule.mask.guarantee.map(|guarantee| format!(" ({})", guarantee.name())));
     if !rule.paths.is_empty() {
         text +=
             &format!(" at {}", rule.paths.iter().map(|path| path.source()).collect::<Vec<_>>().join(", "));

@@ -43,17 +43,8 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     .await?;
     let table = find_table(&arguments.table, survey)?;
 
-    let (server, accepted) = (&source.server, accepted.as_ref());
-    let review = preflight::review(Inputs {
-        config,
-        library,
-        server,
-        survey,
-        accepted,
-        resyncs: &[],
-        accept_change: false,
-        starting: true,
-    });
+    let review =
+        preflight::review(Inputs { starting: true, ..source.inputs(library, survey, accepted.as_ref()) });
     let reviewed = review.tables.iter().find(|reviewed| reviewed.oid == table.oid);
     // A preview is for trying out changed rules, and needs no replication. What could expose a value still stops it.
     let name = Some(table.name.to_string());

@@ -20,13 +20,19 @@ pub struct Arguments {
     /// Only for this sink
     #[arg(long, value_name = "NAME")]
     sink: Option<String>,
+    /// Also give up the results that `guarantee` has stored, such as after the loss of the store
+    #[arg(long, requires = "all", conflicts_with_all = ["sink", "tables"])]
+    new_mappings: bool,
 }
 
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let config = Config::load(config, Needs { sinks: true, ..Needs::default() })?;
     let state = StateDir::new(&config.state_dir);
     // A table that a Postgres sink refuses for its rows is not in the state yet, and nor may anything else be.
-    let history = state.load_pipeline()?.1.or_else(|| config.has_postgres_sink().then(History::default));
+    let history = state
+        .load_pipeline()?
+        .1
+        .or_else(|| (config.has_postgres_sink() || arguments.new_mappings).then(History::default));
     let history = history.ok_or_else(|| {
         let message = format!("{} holds no state, so there is nothing to resync", state.path().display());
         Diagnostic::error(
@@ -55,7 +61,11 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     } else {
         tables.iter().map(TableName::to_string).collect::<Vec<_>>().join(", ")
     };
-    Resync::request(&state, (!arguments.all).then_some(tables), sink)?;
+    if arguments.new_mappings {
+        Resync::request_new_mappings(&state)?;
+    } else {
+        Resync::request(&state, (!arguments.all).then_some(tables), sink)?;
+    }
     print(format_args!(
         "{what} will be copied afresh by the {} run\n",
         if state.is_locked() { "current" } else { "next" }

@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use super::{Exit, columns, print};
 use crate::config::{Config, Needs};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::event::Lsn;
 use crate::pipeline::Source;
 use crate::policy::{Standing, TableRecord};
 use crate::preflight::standing_problems;
 use crate::sink::{self, Feed, Ledger};
 use crate::source::slot::{Slot, gap};
-use crate::state::{Blocked, Resync, StateDir};
+use crate::state::{Blocked, RefusedReload, Resync, StateDir};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -50,11 +50,20 @@ struct TableStatus {
 
 /// It reports what it can also when the source is down, and then exits 1.
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
-    let config = Config::load(config, Needs { source: true, ..Needs::default() })?;
+    let loaded = Config::load(config, Needs { source: true, ..Needs::default() });
+    let config = loaded.map_err(|failure| with_refusal(config, failure))?;
     let slot = async { Slot::read(&Source::connect(&config).await?.sql, &config.source.slot).await }.await;
     let status = Status::gather(&config, slot.as_ref().ok()).await?;
     if arguments.json { print(format_args!("{:#}\n", serde_json::json!(status))) } else { print(status) }?;
     slot.map(drop).map_err(|problem| Exit::Failed(problem.into()))
+}
+
+/// A config that does not load may be one that a running pipeline has refused, and goes on without.
+fn with_refusal(config: &Path, mut failure: Failure) -> Failure {
+    let state = StateDir::new(&Config::likely_state_dir(config));
+    let refused = state.load::<RefusedReload>().ok().flatten().filter(|_| state.is_locked());
+    failure.0.splice(..0, refused.and_then(|it| it.problems.into_iter().next()));
+    failure
 }
 
 impl Status {
@@ -86,6 +95,10 @@ impl Status {
         {
             problems.push(gap(&format!("slot {} was dropped or invalidated", config.source.slot)));
         }
+        let running = state.is_locked();
+        problems.extend(
+            state.load::<RefusedReload>()?.filter(|_| running).into_iter().flat_map(|it| it.problems),
+        );
         problems.extend(unreadable);
         problems.extend(records.iter().flat_map(standing_problems));
         let tables = records.iter().filter_map(|record| {
@@ -95,7 +108,7 @@ impl Status {
             })
         });
         Ok(Self {
-            running: state.is_locked(),
+            running,
             slot: SlotStatus {
                 name: config.source.slot.clone(),
                 exists: asked.map(Option::is_some),

@@ -8,8 +8,8 @@ use super::{Exit, print};
 use crate::config::{Config, Needs, Rulebook, keyring_from_environment};
 use crate::diagnostic::{Code, Diagnostic, Failure, Place, Result};
 use crate::event::{Batch, Cell, Change, DataType, Field, Op, Origin, Position, TableName};
-use crate::mask::{Library, Masker};
-use crate::policy::{Exposure, Fate, MaskRule, MaskSpec, Plan, PlanColumn, Step};
+use crate::mask::{Access, Library, Mappings, Masker};
+use crate::policy::{Exposure, Fate, Guarantee, MaskRule, MaskSpec, Plan, PlanColumn, Step};
 
 const LONGEST_LINE: u64 = 64 << 20;
 const NULL: &str = "\\N";
@@ -27,6 +27,9 @@ pub struct Arguments {
     /// The label, if it is not the mask's name
     #[arg(long)]
     label: Option<String>,
+    /// Give the results that the store holds, as a rule with this guarantee would; nothing is saved
+    #[arg(long, value_name = "consistent|unique", value_parser = parse_guarantee, conflicts_with = "reverse")]
+    guarantee: Option<Guarantee>,
     /// Turn results of `fpe` back into their originals
     #[arg(long)]
     reverse: bool,
@@ -39,12 +42,14 @@ pub fn main(config: Option<&Path>, arguments: Arguments) -> Result<(), Exit> {
             (Library::load(config.keyring?, &config.rulebook.plugins, &config.state_dir)?, config.rulebook)
         }
         None => {
-            (Library::load(keyring_from_environment()?, &<_>::default(), Path::new(""))?, Rulebook::default())
+            let library = Library::load(keyring_from_environment()?, &<_>::default(), Path::new(""))?;
+            (library.with_mappings(Mappings::new(None, Access::Rehearse)), Rulebook::default())
         }
     };
     let data_type = parse_type(&arguments.data_type)?;
     let mut spec = rulebook.mask(&arguments.mask, &Place::default());
     spec.label = arguments.label.clone().unwrap_or(spec.label);
+    spec.guarantee = arguments.guarantee.or(spec.guarantee);
     if library.outputs(&spec, rulebook.masks.keys())? != 1 {
         return Err(usage(
             format!("`{}` writes several columns", spec.title),
@@ -59,7 +64,8 @@ pub fn main(config: Option<&Path>, arguments: Arguments) -> Result<(), Exit> {
         read(0).or_else(|refusal| readings.into_iter().find_map(|it| read(it).ok()).ok_or(refusal))?;
 
     if !arguments.reverse {
-        return each_line(|lines| mask(&masker, lines));
+        let mut read = 0;
+        return each_line(|lines| mask(&masker, lines, &mut read));
     }
     if spec.name != "fpe" || data_type.is_array() {
         return Err(
@@ -77,6 +83,13 @@ pub fn main(config: Option<&Path>, arguments: Arguments) -> Result<(), Exit> {
 
 fn usage(message: String, remedy: &str) -> Diagnostic {
     Diagnostic::error(Code::Usage, message, remedy)
+}
+
+fn parse_guarantee(text: &str) -> Result<Guarantee, &'static str> {
+    Guarantee::ALL
+        .into_iter()
+        .find(|it| it.name().eq_ignore_ascii_case(text))
+        .ok_or("it is `consistent` or `unique`")
 }
 
 fn parse_type(text: &str) -> Result<DataType> {
@@ -102,8 +115,15 @@ fn with_options(spec: &MaskSpec, options: &[String], as_text: u32) -> Result<Mas
 
 /// A plan of one column, so that a line takes the very path that a row's value does.
 fn bind(mask: MaskSpec, data_type: &DataType, library: &Library) -> Result<Masker, Failure> {
-    let rule =
-        MaskRule { columns: Vec::new(), mask, args: None, mask_nulls: false, paths: Vec::new(), when: None };
+    let rule = MaskRule {
+        columns: Vec::new(),
+        mask,
+        args: None,
+        mask_nulls: false,
+        paths: Vec::new(),
+        when: None,
+        distinct: Vec::new(),
+    };
     let field = Field {
         name: "line".to_owned(),
         data_type: data_type.clone(),
@@ -120,10 +140,17 @@ fn bind(mask: MaskSpec, data_type: &DataType, library: &Library) -> Result<Maske
     Masker::bind(0, plan, library).map_err(Failure)
 }
 
-fn mask(masker: &Masker, lines: &[String]) -> Result<String> {
-    let origin = Origin { position: Position::default(), transaction: None, micros: 0 };
-    let changes =
-        (0..lines.len() as u32).map(|image| Change { op: Op::Read, origin, old: None, new: Some(image) });
+/// `read` counts the lines, so that each has a position of its own, as a row does.
+fn mask(masker: &Masker, lines: &[String], read: &mut u64) -> Result<String> {
+    let changes = (0..lines.len() as u32).map(|image| {
+        *read += 1;
+        let origin = Origin {
+            position: Position { ordinal: *read, ..Position::default() },
+            transaction: None,
+            micros: 0,
+        };
+        Change { op: Op::Read, origin, old: None, new: Some(image) }
+    });
     let column = lines.iter().map(|line| Cell::Text(line)).collect();
     let masked = masker.mask(
         Batch { relation: masker.input.clone(), changes: changes.collect(), columns: vec![column] },
@@ -133,7 +160,7 @@ fn mask(masker: &Masker, lines: &[String]) -> Result<String> {
 }
 
 /// Answers the lines that have arrived before it waits for more, so that it also works at a terminal.
-fn each_line(answer: impl Fn(&[String]) -> Result<String>) -> Result<(), Exit> {
+fn each_line(mut answer: impl FnMut(&[String]) -> Result<String>) -> Result<(), Exit> {
     let failed = |problem: Diagnostic| Exit::Failed(problem.into());
     let mut input = BufReader::new(io::stdin().lock());
     let mut lines = Vec::new();

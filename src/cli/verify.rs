@@ -6,7 +6,7 @@ use super::{Exit, columns, print};
 use crate::config::{Config, Needs, PostgresSettings};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::event::display_identifier;
-use crate::mask::Library;
+use crate::mask::{Access, Library, Mappings};
 use crate::pipeline::Source;
 use crate::state::StateDir;
 use crate::verify::{SinkReport, TableReport, Verdict, Verifier};
@@ -38,7 +38,8 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let verifier = Verifier {
         tables: Some(find_delivered(&arguments.tables, &delivered(&history))?)
             .filter(|tables| !tables.is_empty()),
-        library: Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?,
+        library: Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?
+            .with_mappings(Mappings::new(Some(StateDir::new(&config.state_dir)), Access::Recall)),
         source: Source::connect(config).await?,
         patience: Duration::from_secs(arguments.wait.into()),
         anchor,

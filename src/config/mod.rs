@@ -2,6 +2,7 @@
 
 pub mod document;
 mod expand;
+mod fixed;
 mod postgres_sink;
 mod rules;
 pub mod section;
@@ -12,6 +13,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use fixed::FixedSettings;
 pub use postgres_sink::PostgresSettings;
 pub use rules::{PluginSettings, Rulebook, patterns};
 use section::{Reader, Section};
@@ -23,8 +25,12 @@ use crate::policy::{Selection, TablePattern, Unlisted};
 use crate::postgres::Endpoint;
 
 const LONGEST_IDENTIFIER: usize = 63;
+const DEFAULT_STATE_DIR: &str = "state";
 
 pub struct Config {
+    /// The file that it was read from.
+    pub path: PathBuf,
+    pub fixed: FixedSettings,
     pub source: SourceSettings,
     /// An error where the key is missing or short, which only the commands that mask have to mind.
     pub keyring: Result<Keyring>,
@@ -70,9 +76,11 @@ impl Config {
     pub fn load(path: &Path, needs: Needs) -> Result<Self, Failure> {
         let problems = RefCell::new(Vec::new());
         let reader = Reader { folder: path.parent().unwrap_or(Path::new("")), problems: &problems };
-        let root = reader.setting("", document::load(path)?).section();
+        let document = document::load(path)?;
+        let fixed = FixedSettings::of(&document, reader.folder);
+        let root = reader.setting("", document).section();
         let top = root.place.clone();
-        let config = Self::read(root, reader);
+        let config = Self::read(path, fixed, root, reader);
 
         let mut problems = problems.into_inner();
         problems.extend(config.source.endpoint.as_ref().err().filter(|_| needs.source).cloned());
@@ -88,28 +96,44 @@ impl Config {
         Failure::check(problems).map(|_| config)
     }
 
+    /// The state directory of a config that may not load. It is the default where the file is not even TOML.
+    pub fn likely_state_dir(path: &Path) -> PathBuf {
+        let ignored = RefCell::default();
+        let reader = Reader { folder: path.parent().unwrap_or(Path::new("")), problems: &ignored };
+        match document::load(path) {
+            Ok(document) => state_dir(&mut reader.setting("", document).section(), reader),
+            Err(_) => reader.folder.join(DEFAULT_STATE_DIR),
+        }
+    }
+
     pub fn has_postgres_sink(&self) -> bool {
         self.sinks.iter().any(|sink| sink.postgres().is_some())
     }
 
-    fn read(mut root: Section<'_>, reader: Reader<'_>) -> Self {
+    fn read(path: &Path, fixed: FixedSettings, mut root: Section<'_>, reader: Reader<'_>) -> Self {
         let mut masking = root.section("masking");
         let unlisted = [("stop", Unlisted::Stop), ("omit", Unlisted::Omit), ("keep", Unlisted::Keep)];
         let unlisted = masking.get("unlisted").and_then(|it| it.choice(&unlisted)).unwrap_or(Unlisted::Stop);
         let on_error = [("stop", OnError::Stop), ("suspend-table", OnError::SuspendTable)];
         Self {
+            path: path.to_owned(),
+            fixed,
             source: SourceSettings::read(root.section("source")),
             keyring: masking
                 .find("key", "\"${WALMASK_KEY}\"")
                 .and_then(|key| Keyring::new(key.try_text()?).map_err(|problem| problem.at(&key.place))),
             on_error: masking.get("on_error").and_then(|it| it.choice(&on_error)).unwrap_or(OnError::Stop),
-            state_dir: (root.section("state").get("dir").and_then(|dir| dir.path()))
-                .unwrap_or_else(|| reader.folder.join("state")),
+            state_dir: state_dir(&mut root, reader),
             listen: root.get("http").and_then(|http| listen_address(http.section())),
             rulebook: Rulebook::read(&mut root, reader, unlisted),
             sinks: sinks::read(root.list("sinks")),
         }
     }
+}
+
+fn state_dir(root: &mut Section<'_>, reader: Reader<'_>) -> PathBuf {
+    let dir = root.section("state").get("dir").and_then(|dir| dir.path());
+    dir.unwrap_or_else(|| reader.folder.join(DEFAULT_STATE_DIR))
 }
 
 /// The key of a command that runs without a config.

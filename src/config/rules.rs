@@ -9,8 +9,8 @@ use super::document;
 use super::section::{Reader, Section, Setting};
 use crate::diagnostic::{Code, Diagnostic, Place, Result};
 use crate::policy::{
-    ColumnPattern, Condition, JsonPath, MaskRule, MaskSpec, PlacedCondition, Rule, Rules, Selection,
-    TablePattern, Unlisted,
+    ColumnPattern, Condition, Guarantee, JsonPath, MaskRule, MaskSpec, PlacedCondition, Rule, Rules,
+    Selection, TablePattern, Unlisted,
 };
 
 pub struct Rulebook {
@@ -124,6 +124,7 @@ impl Rulebook {
             })
         });
         let when = entry.get("when").and_then(|when| condition(&when));
+        let distinct = read_distinct(&mut entry, &columns, mask.as_ref());
         Some(Arc::new(MaskRule {
             columns,
             mask: mask?,
@@ -131,6 +132,7 @@ impl Rulebook {
             mask_nulls: nulls.unwrap_or(false),
             paths,
             when,
+            distinct,
         }))
     }
 }
@@ -164,11 +166,38 @@ fn condition(setting: &Setting<'_>) -> Option<Arc<PlacedCondition>> {
 fn read_mask(section: &mut Section<'_>, find: impl Fn(&str, &Place) -> MaskSpec) -> Option<MaskSpec> {
     let with = section.require("with", "\"redact\"").and_then(|with| with.text());
     let label = section.get("label").and_then(|label| label.text());
+    let guarantee =
+        section.get("guarantee").and_then(|it| it.choice(&Guarantee::ALL.map(|it| (it.name(), it))));
     let options = section.section("options").named().into_iter().map(|(name, value)| (name, value.json()));
     let mut mask = find(&with?, &section.place);
     mask.options.extend(options);
     mask.label = label.unwrap_or(mask.label);
+    mask.guarantee = guarantee.or(mask.guarantee);
     Some(mask)
+}
+
+fn read_distinct(entry: &mut Section<'_>, columns: &[ColumnPattern], mask: Option<&MaskSpec>) -> Vec<usize> {
+    let mut distinct = patterns(entry.list("distinct"), |name, _| {
+        let problem = |message: String, remedy| Diagnostic::error(Code::BadValue, message, remedy);
+        if mask.is_some_and(|mask| mask.guarantee.is_none()) {
+            return Err(problem(
+                "`distinct` needs a `guarantee`".to_owned(),
+                "add one, or remove `distinct`",
+            ));
+        }
+        let spelt = |same: &dyn Fn(&str) -> bool| columns.iter().position(|column| same(&column.text));
+        spelt(&|it| it == name).or_else(|| spelt(&|it| it.to_lowercase() == name.to_lowercase())).ok_or_else(
+            || {
+                problem(
+                    format!("`{name}` in `distinct` is not one of `columns`"),
+                    "write it as it is written there",
+                )
+            },
+        )
+    });
+    distinct.sort_unstable();
+    distinct.dedup();
+    distinct
 }
 
 fn read_plugin(section: &mut Section<'_>) -> Option<PluginSettings> {

@@ -29,6 +29,8 @@ codes! {
     BadCondition = "bad-condition",
     BadPath = "bad-path",
     Usage = "usage",
+    ReloadRefused = "reload-refused",
+    RestartNeeded = "restart-needed",
 
     // Rules
     UnknownTable = "unknown-table",
@@ -86,6 +88,9 @@ codes! {
     // Masks
     PluginInvalid = "plugin-invalid",
     MaskFailed = "mask-failed",
+    GuaranteeExhausted = "guarantee-exhausted",
+    GuaranteeUnfit = "guarantee-unfit",
+    MappingsUnusable = "mappings-unusable",
 
     // What `verify` finds
     SinkDiffers = "sink-differs",

@@ -35,8 +35,9 @@ pub struct Binding {
     pub engine: Engine,
 }
 
+#[derive(Clone)]
 pub enum Engine {
-    BuiltIn(Mask),
+    BuiltIn(Arc<Mask>),
     Wasm(Arc<Plugin>),
 }
 
@@ -55,6 +56,17 @@ impl Binding {
             return Err("its results for one batch exceed 1 GB".into());
         }
         Ok(results.into_iter().map(Column::from).collect())
+    }
+
+    /// The same mask under another key.
+    pub fn with_key(&self, key: Key) -> Self {
+        let Self { request, declarations, engine, .. } = self;
+        Self {
+            request: request.clone(),
+            declarations: declarations.clone(),
+            key: Arc::new(key),
+            engine: engine.clone(),
+        }
     }
 
     /// Whether the first output is a value of its column's own type.

@@ -21,7 +21,7 @@ impl Masker {
         let descriptions: Vec<_> = steps
             .map(|(step, bound)| {
                 let rule = &step.rule;
-                json!([
+                let description = json!([
                     rule.mask.name,
                     bound.binding.declarations.version,
                     rule.mask.label,
@@ -31,7 +31,10 @@ impl Masker {
                     rule.mask_nulls,
                     rule.paths.iter().map(|path| path.source()).collect::<Vec<_>>(),
                     step.when.as_ref().map(|when| describe(when, identify)),
-                ])
+                ]);
+                let Some(guarantee) = rule.mask.guarantee else { return description };
+                let originals: Vec<_> = step.outputs.iter().map(refer).collect();
+                json!([description, guarantee.name(), originals, rule.distinct])
             })
             .collect();
         (!descriptions.is_empty()).then(|| keyring.fingerprint(&Value::from(descriptions).to_string()))

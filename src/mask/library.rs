@@ -7,15 +7,17 @@ use std::sync::Arc;
 
 use walmask_sdk::{ColumnType, Definition, Key, Setup};
 
-use super::Keyring;
 use super::binding::{Binding, Engine, Request};
 use super::wasm::{Plugin, Runtime};
+use super::{Access, Keyring, Mappings};
 use crate::config::PluginSettings;
 use crate::diagnostic::{Code, Diagnostic, Failure, Result, suggest};
 use crate::policy::MaskSpec;
+use crate::state::StateDir;
 
 pub struct Library {
     pub keyring: Keyring,
+    pub mappings: Arc<Mappings>,
     plugins: BTreeMap<String, Arc<Plugin>>,
     keys: RefCell<HashMap<String, Arc<Key>>>,
     bindings: RefCell<HashMap<Request, Result<Arc<Binding>, String>>>,
@@ -40,7 +42,13 @@ impl Library {
             }
             Failure::check(problems)?;
         }
-        Ok(Self { keyring, plugins, keys: RefCell::default(), bindings: RefCell::default() })
+        let mappings = Mappings::new(Some(StateDir::new(state_dir)), Access::Rehearse);
+        Ok(Self { keyring, mappings, plugins, keys: RefCell::default(), bindings: RefCell::default() })
+    }
+
+    /// Without this, guarantees are rehearsed against the store in `state_dir`, which does not change.
+    pub fn with_mappings(self, mappings: Arc<Mappings>) -> Self {
+        Self { mappings, ..self }
     }
 
     /// How many columns one use of a mask writes.
@@ -107,7 +115,7 @@ impl Library {
                 let mask = Setup::new(&request.options, request.inputs.clone(), request.outputs.clone())
                     .and_then(|setup| definition.bind(setup))
                     .map_err(|refusal| refusal.to_string())?;
-                (mask.declarations().clone(), Engine::BuiltIn(mask))
+                (mask.declarations().clone(), Engine::BuiltIn(Arc::new(mask)))
             }
             Some(plugin) => {
                 let plugin = self.plugins.get(plugin).ok_or(unknown)?;

@@ -1,16 +1,17 @@
 //! A plan with its masks bound.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use walmask_sdk::{ColumnType, Kind, Output};
+use walmask_sdk::{ColumnType, Declarations, Kind, Output};
 
 use super::rows::Rows;
 use super::step::BoundStep;
-use super::{Library, Masked};
+use super::{Library, Mappings, Masked, Sharer};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::event::{Batch, DataType, Field, Oid, Provenance, Relation};
-use crate::policy::{Fate, Plan};
+use crate::policy::{Fate, Guarantee, Plan, Step};
 
 pub struct Masker {
     pub plan: Plan,
@@ -21,6 +22,30 @@ pub struct Masker {
     pub output: Arc<Relation>,
     /// For each of the plan's steps.
     pub(super) steps: Vec<BoundStep>,
+    /// `None` if no step has a guarantee.
+    mappings: Option<Arc<Mappings>>,
+}
+
+/// Masked rows that may not leave yet, since a crash could make the mapping store forget their results.
+pub struct Draft {
+    batch: Batch,
+    mappings: Option<Arc<Mappings>>,
+}
+
+impl Draft {
+    /// Syncs the results of every draft so far, so the drafts of several tables share one sync.
+    pub fn finish(self) -> Result<Masked> {
+        self.mappings.iter().try_for_each(|mappings| mappings.sync())?;
+        Ok(Masked(self.batch))
+    }
+}
+
+impl Deref for Draft {
+    type Target = Batch;
+
+    fn deref(&self) -> &Batch {
+        &self.batch
+    }
 }
 
 /// What the masks' declarations add up to for one column.
@@ -55,17 +80,11 @@ impl Masker {
                     continue;
                 }
             };
-            let declared = &bound.binding.declarations;
-            let varies = step.inputs.iter().flatten().any(|&input| !outcomes[input].deterministic);
-            for (&column, output) in step.outputs.iter().zip(&declared.outputs) {
-                let Some(outcome) = column.map(|column| &mut outcomes[column]) else { continue };
-                outcome.deterministic &= declared.deterministic && !varies;
-                // Inside a document, numbers and booleans are forced back into their JSON types.
-                outcome.collision_free &=
-                    declared.collision_free && step.inputs.contains(&column) && step.rule.paths.is_empty();
-                if step.rule.paths.is_empty() {
-                    outcome.apply(output, step.when.is_some());
-                }
+            let sources = if step.is_consistent() { &step.outputs } else { &step.inputs };
+            let varies = sources.iter().flatten().any(|&source| !outcomes[source].deterministic);
+            for (position, column) in step.outputs.iter().enumerate() {
+                let Some(column) = *column else { continue };
+                outcomes[column].chain(step, position, &bound.binding.declarations, varies);
             }
             steps.push(bound);
         }
@@ -86,18 +105,45 @@ impl Masker {
         });
         let relation = |fields| Arc::new(Relation { oid, name: plan.table.clone(), fields });
         let (input, output) = (relation(fields().cloned().collect()), relation(masked.collect()));
-        Ok(Self { plan, outcomes, input, output, steps })
+        let mappings = steps.iter().any(|step| step.guarantor.is_some()).then(|| library.mappings.clone());
+        Ok(Self { plan, outcomes, input, output, steps, mappings })
     }
 
     /// Masks a batch of the shape of `self.input`, and tells `meter` what each mask cost.
-    pub fn mask(&self, batch: Batch, mut meter: impl FnMut(StepCost<'_>)) -> Result<Masked> {
+    pub fn mask(&self, batch: Batch, meter: impl FnMut(StepCost<'_>)) -> Result<Masked> {
+        self.draft(batch, meter)?.finish()
+    }
+
+    /// The first half of [`Self::mask`].
+    pub fn draft(&self, batch: Batch, mut meter: impl FnMut(StepCost<'_>)) -> Result<Draft> {
         let mut rows = Rows::new(&self.plan, batch)?;
         for (step, bound) in self.plan.steps.iter().zip(&self.steps) {
             let started = Instant::now();
             let values = bound.run(step, &mut rows)?;
             meter(StepCost { mask: &step.rule.mask.title, values, time: started.elapsed() });
         }
-        Ok(Masked(rows.into_batch(self.output.clone())))
+        Ok(Draft { batch: rows.into_batch(self.output.clone()), mappings: self.mappings.clone() })
+    }
+
+    /// The outputs of the masks that have a guarantee.
+    pub fn sharers(&self) -> impl Iterator<Item = Sharer<'_>> {
+        let steps = self.plan.steps.iter().zip(&self.steps);
+        steps
+            .filter_map(|(step, bound)| Some(bound.guarantor.as_ref()?.sharers(step, &bound.binding)))
+            .flatten()
+    }
+
+    /// Whether a column's masks keep the rows of a unique key apart. A guarantee on several outputs does that only
+    /// for a key that has them all, unless the column is `distinct`.
+    pub fn keeps_apart(&self, column: usize, key: &[String]) -> bool {
+        let is_whole = |step: &Step| {
+            let is_in_key = |it| key.iter().any(|name| name == self.plan.name(it));
+            step.rule.mask.guarantee.is_some()
+                && step.rule.paths.is_empty()
+                && step.written().all(|it| is_in_key(it) && self.plan.masks_of(it).count() == 1)
+        };
+        self.outcomes[column].collision_free
+            || self.plan.steps.iter().any(|step| step.outputs.contains(&Some(column)) && is_whole(step))
     }
 }
 
@@ -108,6 +154,26 @@ impl Outcome {
             deterministic: true,
             collision_free: true,
             makes_null: false,
+        }
+    }
+
+    /// Adds a step's output at `position`. `varies` tells whether what decides its result is not deterministic.
+    fn chain(&mut self, step: &Step, position: usize, declared: &Declarations, varies: bool) {
+        let is_distinct = step.outputs.len() == 1 || step.rule.distinct.contains(&position);
+        let (deterministic, collision_free) = match step.rule.mask.guarantee {
+            None => {
+                let reads_own = step.inputs.contains(&step.outputs[position]);
+                (declared.deterministic, self.collision_free && declared.collision_free && reads_own)
+            }
+            Some(Guarantee::Consistent) => (true, self.collision_free && is_distinct),
+            // It also parts the values that an earlier mask made equal.
+            Some(Guarantee::Unique) => (false, (self.collision_free || step.when.is_none()) && is_distinct),
+        };
+        self.deterministic &= deterministic && !varies;
+        // Inside a document, numbers and booleans are forced back into their JSON types.
+        self.collision_free = collision_free && step.rule.paths.is_empty();
+        if step.rule.paths.is_empty() {
+            self.apply(&declared.outputs[position], step.when.is_some());
         }
     }
 

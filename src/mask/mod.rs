@@ -2,8 +2,10 @@
 
 mod binding;
 mod fingerprint;
+mod guarantee;
 mod keyring;
 mod library;
+mod mappings;
 mod masker;
 mod nested;
 mod rows;
@@ -12,9 +14,11 @@ mod wasm;
 
 use std::ops::Deref;
 
+pub use guarantee::Sharer;
 pub use keyring::Keyring;
 pub use library::Library;
-pub use masker::{Masker, Outcome, StepCost};
+pub use mappings::{Access, Mappings};
+pub use masker::{Draft, Masker, Outcome, StepCost};
 
 use crate::event::Batch;
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::binding::{Binding, Fault};
+use super::guarantee::Guarantor;
 use super::rows::Rows;
+use super::step::Setback;
 use crate::event::array::{self, Token};
 use crate::event::{Cell, Column, is_json_number};
 use crate::policy::Step;
@@ -35,12 +37,20 @@ impl JsonBindings {
 pub struct Values {
     pub cells: Column,
     pub images: Vec<usize>,
+    /// Tells apart the calls for one document's strings, numbers and booleans.
+    pub json_type: usize,
 }
 
 impl Values {
     fn push(&mut self, cell: Cell<'_>, image: usize) {
         self.cells.push(cell);
         self.images.push(image);
+    }
+
+    pub fn select(&self, chosen: &[usize]) -> Self {
+        let mut selected = Self { json_type: self.json_type, ..Self::default() };
+        chosen.iter().for_each(|&index| selected.push(self.cells.get(index), self.images[index]));
+        selected
     }
 
     fn iter(&self) -> impl Iterator<Item = (Cell<'_>, usize)> {
@@ -55,11 +65,20 @@ pub struct Nested<'a> {
     pub own: usize,
     pub binding: &'a Binding,
     pub json: Option<&'a JsonBindings>,
+    pub guarantor: Option<&'a Guarantor>,
 }
 
 impl Nested<'_> {
+    /// The results of `values`, a column for each output.
+    pub fn call(&self, binding: &Binding, values: &Values) -> Result<Vec<Column>, Setback> {
+        match self.guarantor {
+            Some(guarantor) => guarantor.apply(self, binding, values),
+            None => Ok(self.draw(binding, values)?),
+        }
+    }
+
     /// Calls a mask with `values` for its own column, and with its other inputs as their rows have them.
-    pub fn call(&self, binding: &Binding, values: &Values) -> Result<Vec<Column>, Fault> {
+    pub fn draw(&self, binding: &Binding, values: &Values) -> Result<Vec<Column>, Fault> {
         let gather = |input: &Option<usize>| {
             let cell = |&image| input.map_or(Cell::Null, |column| self.rows.current(column).get(image));
             (*input != Some(self.own)).then(|| values.images.iter().map(cell).collect())
@@ -70,18 +89,18 @@ impl Nested<'_> {
         binding.apply(values.images.len(), &inputs)
     }
 
-    fn call_for_one(&self, binding: &Binding, values: &Values) -> Result<Column, Fault> {
+    fn call_for_one(&self, binding: &Binding, values: &Values) -> Result<Column, Setback> {
         Ok(self.call(binding, values)?.pop().unwrap_or_default())
     }
 
-    pub fn mask_scalars(&self, values: &Values) -> Result<Column, Fault> {
+    pub fn mask_scalars(&self, values: &Values) -> Result<Column, Setback> {
         match self.json {
             Some(bindings) => self.mask_documents(values, bindings),
             None => self.call_for_one(self.binding, values),
         }
     }
 
-    pub fn mask_arrays(&self, arrays: &Values, delimiter: u8) -> Result<Column, Fault> {
+    pub fn mask_arrays(&self, arrays: &Values, delimiter: u8) -> Result<Column, Setback> {
         let malformed = |_| Fault::from("a value is not an array");
         let mask_nulls = self.step.rule.mask_nulls;
         let mut elements = Values::default();
@@ -109,8 +128,8 @@ impl Nested<'_> {
         })
     }
 
-    fn mask_documents(&self, documents: &Values, bindings: &JsonBindings) -> Result<Column, Fault> {
-        let mut by_type: [Values; 3] = Default::default();
+    fn mask_documents(&self, documents: &Values, bindings: &JsonBindings) -> Result<Column, Setback> {
+        let mut by_type = [0, 1, 2].map(|json_type| Values { json_type, ..Values::default() });
         let mut targets = Vec::new();
         for (text, image) in documents.iter().filter_map(|(cell, image)| Some((cell.text()?, image))) {
             let leaves = find_leaves(text, &self.step.rule.paths).map_err(|_| {
@@ -187,7 +206,7 @@ fn write_like(original: &JsonScalar<'_>, result: Option<&str>, out: &mut String)
 fn rewrite(
     values: &Values,
     mut write: impl FnMut(&str, &mut String) -> Result<(), Fault>,
-) -> Result<Column, Fault> {
+) -> Result<Column, Setback> {
     let mut rewritten = Column::default();
     let mut out = String::new();
     for (cell, _) in values.iter() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use walmask_sdk::{ColumnType, Kind};
 
 use super::binding::{Binding, Fault};
+use super::guarantee::Guarantor;
 use super::nested::{JsonBindings, Nested, Values};
 use super::rows::Rows;
 use super::{Library, Outcome};
@@ -14,8 +15,33 @@ use crate::policy::{Plan, Step};
 
 pub struct BoundStep {
     pub binding: Arc<Binding>,
+    pub guarantor: Option<Guarantor>,
     array_delimiter: Option<u8>,
     json: Option<JsonBindings>,
+}
+
+/// Why a step gave no results.
+pub enum Setback {
+    Mask(Fault),
+    Guarantee {
+        code: Code,
+        reason: String,
+        remedy: &'static str,
+    },
+    /// It is no fault of the table's.
+    Store(Diagnostic),
+}
+
+impl From<Fault> for Setback {
+    fn from(fault: Fault) -> Self {
+        Self::Mask(fault)
+    }
+}
+
+impl From<Diagnostic> for Setback {
+    fn from(problem: Diagnostic) -> Self {
+        Self::Store(problem)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +68,9 @@ impl BoundStep {
         if step.outputs.len() > 1 && (has_paths || step.written().any(|it| outcomes[it].data_type.is_array()))
         {
             return Err(refuse("a mask with several outputs takes neither arrays nor `paths`".to_owned()));
+        }
+        if step.outputs.len() == 1 && !step.rule.distinct.is_empty() {
+            return Err(refuse("`distinct` is for a mask with several outputs".to_owned()));
         }
         if has_paths && outcomes[first].data_type.kind() != Kind::Json {
             return Err(refuse("`paths` needs json or jsonb".to_owned()));
@@ -85,6 +114,7 @@ impl BoundStep {
         };
         Ok(Self {
             binding: binding.map_err(refuse)?,
+            guarantor: Guarantor::of(step, library),
             array_delimiter: outcomes[first].data_type.array_delimiter,
             json,
         })
@@ -95,13 +125,14 @@ impl BoundStep {
         let is_plain = step.when.is_none()
             && self.array_delimiter.is_none()
             && self.json.is_none()
+            && self.guarantor.is_none()
             && step.written().all(|column| rows.current(column).is_all_text())
             && step.inputs.iter().all(|input| input.is_some_and(|column| !rows.current(column).has_absent()));
         let (results, count) = if is_plain {
             let inputs: Vec<_> =
                 step.inputs.iter().flatten().map(|&column| rows.current(column).view()).collect();
             let results = self.binding.apply(rows.images(), &inputs);
-            (results.map_err(|fault| failed(step, rows, fault))?, rows.images())
+            (results.map_err(|fault| failed(step, rows, fault.into()))?, rows.images())
         } else {
             let actions = actions(step, rows)?;
             let images: Vec<_> = (0..actions.len()).filter(|&image| actions[image] == Action::Mask).collect();
@@ -121,11 +152,18 @@ impl BoundStep {
         Ok(count * step.outputs.len())
     }
 
-    fn mask_some(&self, step: &Step, rows: &Rows<'_>, images: &[usize]) -> Result<Vec<Column>, Fault> {
+    fn mask_some(&self, step: &Step, rows: &Rows<'_>, images: &[usize]) -> Result<Vec<Column>, Setback> {
         let own = step.written().next().unwrap_or_default();
-        let nested = Nested { step, rows, own, binding: &self.binding, json: self.json.as_ref() };
+        let nested = Nested {
+            step,
+            rows,
+            own,
+            binding: &self.binding,
+            json: self.json.as_ref(),
+            guarantor: self.guarantor.as_ref(),
+        };
         let cells = images.iter().map(|&image| rows.current(own).get(image)).collect();
-        let values = Values { cells, images: images.to_vec() };
+        let values = Values { cells, images: images.to_vec(), json_type: 0 };
         match (self.array_delimiter, &self.json) {
             (Some(delimiter), _) => Ok(vec![nested.mask_arrays(&values, delimiter)?]),
             (None, Some(_)) => Ok(vec![nested.mask_scalars(&values)?]),
@@ -160,8 +198,8 @@ fn action(step: &Step, rows: &Rows<'_>, change: &Change, image: usize, exempt: b
         return Ok(Action::Leave);
     }
     let unsent_output = step.written().find(is_absent).filter(|_| !is_old);
-    let unsent_input = step.inputs.iter().flatten().copied().find(is_absent);
-    if !is_old && unsent_output.or(unsent_input).is_some() && step.read().all(is_unchanged) {
+    let unsent_input = step.needed().find(is_absent);
+    if !is_old && unsent_output.or(unsent_input).is_some() && step.deciding().all(is_unchanged) {
         let sent_anew = unsent_input.is_none() && !step.written().all(|column| is_absent(&column));
         return Ok(if exempt {
             Action::Leave
@@ -196,14 +234,25 @@ fn merge(step: &Step, current: &Column, actions: &[Action], results: &Column) ->
     merged.collect()
 }
 
-fn failed(step: &Step, rows: &Rows<'_>, Fault(reason): Fault) -> Diagnostic {
+fn failed(step: &Step, rows: &Rows<'_>, setback: Setback) -> Diagnostic {
+    let (code, reason, remedy) = match setback {
+        Setback::Store(problem) => return problem,
+        Setback::Guarantee { code, reason, remedy } => {
+            (code, format!("under its guarantee, {reason}"), remedy)
+        }
+        Setback::Mask(Fault(reason)) => (
+            Code::MaskFailed,
+            reason,
+            "fix or replace the mask and run again; none of that batch was delivered, and the source still holds it",
+        ),
+    };
     let (table, spec) = (&rows.plan.table, &step.rule.mask);
     let name = rows.plan.name(step.written().next().unwrap_or_default());
     let position = rows.changes.first().map(|change| change.origin.position).unwrap_or_default();
     Diagnostic::error(
-        Code::MaskFailed,
+        code,
         format!("`{}` failed on {} in the batch at {position}: {reason}", spec.title, table.column(name)),
-        "fix or replace the mask and run again; none of that batch was delivered, and the source still holds it",
+        remedy,
     )
     .at(&spec.place)
     .in_column(table, name)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::continuity::{Continuity, SlotPlan};
-use super::ledgers;
+use super::{ledgers, mappings};
 use crate::config::Config;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::mask::Library;
@@ -69,6 +69,26 @@ impl<'a> Source<'a> {
         }
     }
 
+    /// For a review in the middle of a run: nothing is resynced or newly accepted.
+    pub fn inputs<'i>(
+        &'i self,
+        library: &'i Library,
+        survey: &'i Survey,
+        accepted: Option<&'i History>,
+    ) -> Inputs<'i> {
+        let Self { config, server, .. } = self;
+        Inputs {
+            config,
+            library,
+            server,
+            survey,
+            accepted,
+            resyncs: &[],
+            accept_change: false,
+            starting: false,
+        }
+    }
+
     /// `starting` and `accept_change` are those of [`Inputs`].
     pub async fn inspect(
         &self,
@@ -94,16 +114,11 @@ impl<'a> Source<'a> {
         let survey =
             Survey::take(&self.sql, server, &config.source, accepted.as_ref().unwrap_or(&History::default()))
                 .await?;
-        let accepted = accepted.as_ref();
         let inputs = Inputs {
-            config,
-            library,
-            server,
-            survey: &survey,
-            accepted,
             resyncs: &resyncs,
             accept_change,
             starting,
+            ..self.inputs(library, &survey, accepted.as_ref())
         };
         let mut review = preflight::review(inputs);
         problems.extend(preflight::publication_problems(inputs, &review));
@@ -114,6 +129,9 @@ impl<'a> Source<'a> {
                 Ok(plan) => replication = Some((connection, system, plan)),
                 Err(problem) => problems.push(problem),
             }
+        }
+        if config.rulebook.rules.need_mappings() && !resyncs.iter().any(|resync| resync.new_mappings) {
+            problems.extend(mappings::check(library).await.err());
         }
         let replicas = self.inspect_sinks(inputs, &review, &mut problems).await;
         problems.append(&mut review.problems);
@@ -185,6 +203,9 @@ impl<'a> Source<'a> {
         let (config, source) = (self.config, &self.config.source);
         let slot = Slot::read(&self.sql, &source.slot).await?;
         slot.as_ref().map_or(Ok(()), |slot| slot.check_fits(&source.slot))?;
+        // Beside a running pipeline the slot has moved since the anchor was read. The anchor is saved before each move.
+        let latest = StateDir::new(&config.state_dir).load::<Anchor>()?;
+        let anchor = anchor.and(latest.as_ref()).or(anchor);
         // A ledger that cannot be read is reported with its sink.
         let mut ledgers = Vec::new();
         for sink in &config.sinks {

@@ -8,8 +8,10 @@ mod copy;
 mod driver;
 mod inspect;
 mod ledgers;
+mod mappings;
 mod monitor;
 mod partitions;
+mod reload;
 mod routes;
 mod stages;
 mod start;
@@ -19,22 +21,24 @@ mod watcher;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use inspect::{Inspection, Source};
-use tokio::signal::unix::{SignalKind, signal};
+use reload::Reloader;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::config::{Config, OnError};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result, Severity};
 use crate::event::Lsn;
-use crate::mask::Library;
+use crate::mask::{Access, Library, Mappings};
 use crate::observe::{self, Health, Metrics};
 use crate::policy::{History, Standing};
 use crate::preflight::standing_problems;
-use crate::state::{Blocked, Receipt, StateDir};
+use crate::state::{Blocked, Receipt, RefusedReload, StateDir};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
@@ -57,7 +61,7 @@ pub struct Outcome {
 enum Halt {
     /// A signal asked for it.
     Stop,
-    /// Tables must be copied, and copies happen only at the start.
+    /// Tables must be copied or rules reloaded, which happens only at the start.
     Restart,
     Failed(Failure),
 }
@@ -68,34 +72,41 @@ impl<T: Into<Failure>> From<T> for Halt {
     }
 }
 
-/// What lasts from one attempt to the next.
+/// What lasts from one attempt to the next. Clones share all that changes, so a reload can give one another config.
+#[derive(Clone)]
 struct Pipeline<'a> {
     config: &'a Config,
     options: Options,
-    library: Library,
+    library: Rc<Library>,
+    reloader: Rc<Reloader<'a>>,
     state: StateDir,
     metrics: Arc<Metrics>,
     health: Arc<Health>,
     stop: watch::Receiver<bool>,
     /// Whether an attempt has passed preflight and has its slot.
-    started: Cell<bool>,
+    started: Rc<Cell<bool>>,
     /// With `--until-caught-up`, the end of the WAL when the server was first reached.
-    goal: Cell<Option<Lsn>>,
-    logged: RefCell<HashSet<Diagnostic>>,
-    receipt: RefCell<Receipt>,
+    goal: Rc<Cell<Option<Lsn>>>,
+    logged: Rc<RefCell<HashSet<Diagnostic>>>,
+    receipt: Rc<RefCell<Receipt>>,
 }
 
 pub async fn run(config: &Config, options: Options) -> Outcome {
     let state = StateDir::new(&config.state_dir);
-    let ready = listen_for_signals().map_err(Failure::from).and_then(|stop| {
+    let ready = listen_for_signals().map_err(Failure::from).and_then(|(stop, hangup)| {
         let lock = state.lock()?;
-        Ok((lock, Pipeline::new(config, options, state, stop)?))
+        state.remove::<RefusedReload>()?;
+        Ok((lock, hangup, Pipeline::new(config, options, state, stop)?))
     });
-    let (_lock, pipeline) = match ready {
+    let (_lock, hangup, mut pipeline) = match ready {
         Ok(ready) => ready,
         Err(failure) => return Outcome { receipt: None, result: Err(failure) },
     };
-    let mut result = pipeline.supervise().await;
+    let reloader = pipeline.reloader.clone();
+    let mut result = tokio::select! {
+        result = pipeline.supervise() => result,
+        never = reloader.listen(hangup) => match never {},
+    };
     let receipt = pipeline.started.get().then(|| pipeline.receipt.take());
     if let Some(receipt) = &receipt {
         result = result.and(pipeline.state.save(receipt).map_err(Failure::from));
@@ -103,8 +114,9 @@ pub async fn run(config: &Config, options: Options) -> Outcome {
     Outcome { receipt, result }
 }
 
-/// The first signal asks for a clean stop. A second one ends the process, which loses nothing either.
-fn listen_for_signals() -> Result<watch::Receiver<bool>> {
+/// The first SIGTERM or SIGINT asks for a clean stop. A second one ends the process, which loses nothing either.
+/// Also gives SIGHUP.
+fn listen_for_signals() -> Result<(watch::Receiver<bool>, Signal)> {
     let listen =
         |kind| signal(kind).map_err(|error| internal(&format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
@@ -118,7 +130,7 @@ fn listen_for_signals() -> Result<watch::Receiver<bool>> {
             tracing::info!("stopping");
         }
     });
-    Ok(stopped)
+    Ok((stopped, listen(SignalKind::hangup())?))
 }
 
 fn internal(what: &str) -> Diagnostic {
@@ -136,29 +148,43 @@ impl<'a> Pipeline<'a> {
         if let Some(address) = config.listen {
             observe::http::serve(address, metrics.clone(), health.clone())?;
         }
+        let library = Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
+        let mappings = Mappings::new(Some(state.clone()), Access::Write);
         Ok(Self {
-            library: Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?,
+            library: Rc::new(library.with_mappings(mappings.clone())),
+            reloader: Rc::new(Reloader::new(config, mappings, metrics.clone())),
             config,
             options,
             state,
             metrics,
             health,
             stop,
-            started: Cell::new(false),
-            goal: Cell::new(None),
-            logged: RefCell::default(),
-            receipt: RefCell::default(),
+            started: Rc::default(),
+            goal: Rc::default(),
+            logged: Rc::default(),
+            receipt: Rc::default(),
         })
     }
 
     /// The one recovery path: whatever went wrong, the next attempt starts from what the sinks hold.
-    async fn supervise(&self) -> Result<(), Failure> {
+    async fn supervise(&mut self) -> Result<(), Failure> {
         let launched = Instant::now();
         let mut backoff = FIRST_BACKOFF;
         let mut last_rejection = None;
+        let mut reloaded = None;
         loop {
             let began = Instant::now();
-            let failure = match self.attempt().await {
+            let ready = self.reload().await.map(|edition| {
+                let Some(edition) = edition else { return };
+                (reloaded, self.library) = (Some(edition.config), edition.library);
+            });
+            let current = Pipeline { config: reloaded.as_ref().unwrap_or(self.config), ..self.clone() };
+            let failure = match async {
+                ready?;
+                current.attempt().await
+            }
+            .await
+            {
                 Ok(()) => return self.refuse_held_up(),
                 Err(Halt::Stop) => return Ok(()),
                 Err(Halt::Restart) => continue,
@@ -171,7 +197,7 @@ impl<'a> Pipeline<'a> {
                 continue;
             }
             failure.errors().for_each(|error| self.metrics.count_error(error));
-            if self.suspend(&failure)? {
+            if current.suspend(&failure)? {
                 continue;
             }
             self.report_blocked(failure.errors().cloned().collect());

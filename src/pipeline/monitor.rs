@@ -36,9 +36,11 @@ impl Confirmer {
         let save = move || {
             let mut saved = saved.lock().unwrap_or_else(PoisonError::into_inner);
             let held = progress.lowest();
-            if Some(held) > saved.confirmed {
-                state.save(&Anchor { confirmed: Some(held), ..saved.clone() })?;
-                saved.confirmed = Some(held);
+            let mappings = saved.mappings.map(|mark| mark.or_later(&state));
+            let anchor = Anchor { confirmed: saved.confirmed.max(Some(held)), mappings, ..saved.clone() };
+            if anchor != *saved {
+                state.save(&anchor)?;
+                *saved = anchor;
             }
             Ok(saved.confirmed.unwrap_or(held))
         };

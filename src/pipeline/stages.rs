@@ -14,7 +14,7 @@ use super::{Halt, internal};
 use crate::config::Config;
 use crate::diagnostic::{Failure, Printable, Result};
 use crate::event::{Batch, Lsn, Op, Origin, Position, Relation};
-use crate::mask::{Masked, Masker};
+use crate::mask::{Draft, Masked, Masker};
 use crate::observe::{Metrics, observe_repeatedly};
 use crate::postgres::within_stall;
 use crate::sink::Sink;
@@ -138,6 +138,11 @@ impl Stages {
         self.patient_until.set(Some(lsn));
     }
 
+    /// Whether the sinks would commit their copies if the stream ended at `lsn`.
+    pub fn may_end_at(&self, lsn: Lsn) -> bool {
+        self.patient_until.get().is_none_or(|copied_at| lsn >= copied_at)
+    }
+
     fn is_patient(&self) -> bool {
         self.patient_until.get().is_some_and(|lsn| self.progress.lowest() <= lsn)
     }
@@ -184,7 +189,8 @@ fn mask_all(
             Item::Copied { table, at } => Item::Copied { table, at },
             Item::Copies(tables) => Item::Copies(tables),
             Item::Rows { batches, through } => {
-                let masked = batches.into_iter().map(|(masker, batch)| mask(&masker, batch, metrics));
+                let drafts = batches.into_iter().map(|(masker, batch)| mask(&masker, batch, metrics));
+                let masked = drafts.collect::<Result<Vec<_>>>()?.into_iter().map(Draft::finish);
                 Item::Rows { batches: masked.collect::<Result<_>>()?, through }
             }
         });
@@ -195,11 +201,11 @@ fn mask_all(
     Ok(())
 }
 
-fn mask(masker: &Masker, batch: Batch, metrics: &Metrics) -> Result<Masked> {
+fn mask(masker: &Masker, batch: Batch, metrics: &Metrics) -> Result<Draft> {
     let table = masker.plan.table.to_string();
     let events = batch.changes.len();
     let started = Instant::now();
-    let masked = masker.mask(batch, |cost| {
+    let masked = masker.draft(batch, |cost| {
         metrics.mask_seconds.with_label_values(&[&table, cost.mask]).inc_by(cost.time.as_secs_f64());
         metrics.mask_values.with_label_values(&[&table, cost.mask]).inc_by(cost.values as u64);
     })?;

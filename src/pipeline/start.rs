@@ -42,6 +42,9 @@ impl Pipeline<'_> {
         let settings = &self.config.source;
         let Inspection { survey, mut review, anchor, resyncs, replicas, replication } =
             self.unless_stopped(self.inspect(source)).await?;
+        if self.reloader.must_precede(&resyncs) {
+            return Err(Halt::Restart);
+        }
         if review.problems.iter().any(Diagnostic::is_error) {
             source.unpublish_broken(&survey).await?;
         }
@@ -58,6 +61,7 @@ impl Pipeline<'_> {
             self.unless_stopped(async { Ok(stream::iter(opening).then(|it| it).try_collect().await?) });
         let (sinks, ledgers): (Vec<_>, Vec<_>) = opened.await?;
 
+        let mappings = self.prepare_mappings(anchor.as_ref(), &resyncs).await?;
         if anchor.is_none() {
             self.state.remove::<History>()?;
         }
@@ -70,6 +74,7 @@ impl Pipeline<'_> {
             slot: settings.slot.clone(),
             publication: 0,
             confirmed: None,
+            mappings,
         };
         let existing = survey.publication.as_ref();
         let changes =

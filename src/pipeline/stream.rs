@@ -49,19 +49,28 @@ impl<'a, 'w> Decoder<'a, 'w> {
         }
     }
 
-    /// Returns `Ok` once the goal is reached.
+    /// Returns `Ok` once the goal is reached. For a reload it halts between two transactions, so that none is masked
+    /// under two sets of rules.
     pub async fn run(mut self, stream: &mut Stream, rescan: Duration) -> Result<(), Halt> {
         let mut next_rescan = Instant::now() + rescan;
         let mut silent_since = None;
+        let reloader = &self.routes.watcher.pipeline.reloader;
         self.routes.watcher.report_stale(Some(self.position.lsn));
         loop {
+            let is_reloading = reloader.is_waiting();
+            let must_yield =
+                |it: &Self| is_reloading && it.transaction.is_none() && it.stages.may_end_at(it.position.lsn);
             while !self.has_caught_up()
+                && !must_yield(&self)
                 && let Some((received, bytes)) = stream.next_buffered()?
             {
                 self.receive(received, bytes).await?;
             }
             if self.has_caught_up() {
                 return self.hand_on().await;
+            }
+            if must_yield(&self) {
+                return self.hand_on().await.and(Err(Halt::Restart));
             }
 
             let now = Instant::now();
@@ -80,6 +89,7 @@ impl<'a, 'w> Decoder<'a, 'w> {
                 tokio::select! {
                     biased;
                     filled = stream.fill() => silent_since = filled.map(|()| None)?,
+                    () = reloader.arrival() => {}
                     () = sleep_until(due.unwrap_or(stall).min(next_rescan)) => if stall <= Instant::now() {
                         let remedy = "check the server and the network";
                         return Err(Diagnostic::error(Code::Stalled, "the slot has been silent for 60 s", remedy).into());

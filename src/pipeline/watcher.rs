@@ -10,7 +10,7 @@ use crate::diagnostic::{Failure, Result};
 use crate::event::{Lsn, Oid};
 use crate::policy::{History, Stale};
 use crate::postgres::within_stall;
-use crate::preflight::{self, Inputs, TRUNCATED_PARTITION, stale_warning};
+use crate::preflight::{self, TRUNCATED_PARTITION, stale_warning};
 use crate::source::{Survey, Visibility, publication};
 
 const VISIBILITY_POLL: Duration = Duration::from_millis(5);
@@ -28,17 +28,7 @@ impl Watcher<'_> {
         let (Pipeline { config, library, .. }, Source { sql, server, .. }) = (self.pipeline, self.source);
         let survey = Survey::take(sql, server, &config.source, &self.history).await?;
         if !survey.shows_the_same_as(&self.survey) {
-            let accepted = Some(&self.history);
-            let inputs = Inputs {
-                config,
-                library,
-                server,
-                survey: &survey,
-                accepted,
-                resyncs: &[],
-                accept_change: false,
-                starting: false,
-            };
+            let inputs = self.source.inputs(library, &survey, Some(&self.history));
             let mut review = preflight::review(inputs);
             self.source.unpublish_broken(&survey).await?;
             let warnings = Failure::check(std::mem::take(&mut review.problems))?;

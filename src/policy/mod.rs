@@ -14,4 +14,4 @@ pub use json_path::JsonPath;
 pub use pattern::{ColumnPattern, Pattern, Selection, TablePattern, parse_name};
 pub use plan::{Exposure, Fate, Plan, PlanColumn, PlannedCondition, Step};
 pub use record::{ColumnRecord, History, Stale, Standing, TableRecord};
-pub use rules::{MaskRule, MaskSpec, PlacedCondition, Rule, Rules, TableRules, Unlisted, Verdict};
+pub use rules::{Guarantee, MaskRule, MaskSpec, PlacedCondition, Rule, Rules, TableRules, Unlisted, Verdict};

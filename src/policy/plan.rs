@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ColumnPattern, MaskRule, MaskSpec, PlacedCondition, TableRules, Unlisted, Verdict};
+use super::{ColumnPattern, Guarantee, MaskRule, MaskSpec, PlacedCondition, TableRules, Unlisted, Verdict};
 use crate::diagnostic::{Code, Diagnostic, Place, suggest};
 use crate::event::{DataType, Field, TableName};
 
@@ -95,9 +95,28 @@ impl Step {
         self.outputs.iter().flatten().copied()
     }
 
-    /// The columns that its result depends on.
+    /// The columns whose values it needs: its mask's inputs, and the originals that results are remembered by.
+    pub fn needed(&self) -> impl Iterator<Item = usize> {
+        self.inputs.iter().flatten().copied().chain(self.written().filter(|_| self.is_consistent()))
+    }
+
+    /// All the columns that it reads.
     pub fn read(&self) -> impl Iterator<Item = usize> {
-        self.inputs.iter().chain(self.when.iter().flat_map(|when| &when.reads)).flatten().copied()
+        self.needed().chain(self.condition_reads())
+    }
+
+    /// The columns that can change its result. Once an original has a result, `args` no longer do.
+    pub fn deciding(&self) -> impl Iterator<Item = usize> {
+        let sources = if self.is_consistent() { &self.outputs } else { &self.inputs };
+        sources.iter().flatten().copied().chain(self.condition_reads())
+    }
+
+    pub fn is_consistent(&self) -> bool {
+        self.rule.mask.guarantee == Some(Guarantee::Consistent)
+    }
+
+    fn condition_reads(&self) -> impl Iterator<Item = usize> {
+        self.when.iter().flat_map(|when| &when.reads).flatten().copied()
     }
 }
 

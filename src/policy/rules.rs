@@ -38,6 +38,28 @@ pub struct MaskRule {
     pub mask_nulls: bool,
     pub paths: Vec<JsonPath>,
     pub when: Option<Arc<PlacedCondition>>,
+    /// Under a guarantee, the places in `columns` whose results may not repeat even by themselves, in order.
+    pub distinct: Vec<usize>,
+}
+
+/// What the mapping store adds to a mask.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Guarantee {
+    /// Equal originals get one result, and different originals different ones.
+    Consistent,
+    /// No result repeats.
+    Unique,
+}
+
+impl Guarantee {
+    pub const ALL: [Self; 2] = [Self::Consistent, Self::Unique];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Consistent => "consistent",
+            Self::Unique => "unique",
+        }
+    }
 }
 
 pub struct PlacedCondition {
@@ -54,6 +76,7 @@ pub struct MaskSpec {
     pub name: String,
     pub label: String,
     pub options: BTreeMap<String, serde_json::Value>,
+    pub guarantee: Option<Guarantee>,
 }
 
 impl MaskSpec {
@@ -68,6 +91,7 @@ impl MaskSpec {
             name: name.to_owned(),
             label: name.to_owned(),
             options: BTreeMap::new(),
+            guarantee: None,
             title,
         }
     }
@@ -96,6 +120,10 @@ pub enum Verdict {
 }
 
 impl Rules {
+    pub fn need_mappings(&self) -> bool {
+        self.rules.iter().flat_map(|rule| &rule.masks).any(|entry| entry.mask.guarantee.is_some())
+    }
+
     pub fn for_table<'a>(&self, lineage: impl IntoIterator<Item = &'a TableName>) -> TableRules<'_> {
         let lineage: Vec<_> = lineage.into_iter().collect();
         let rules: Vec<_> =

@@ -13,7 +13,6 @@ use crate::policy::{Fate, Plan, Step};
 
 /// Postgres moves values out of line once a row passes about 2 kB, and a character takes up to four bytes.
 const SHORTEST_TOASTED: u32 = 500;
-const COLLISION_REMEDY: &str = "use a collision-free mask, such as `email`, `hash` or `fpe`";
 
 /// What every sink depends on is an error. What only a database minds is one with a Postgres sink, and else a warning.
 pub fn problems(inputs: Inputs<'_>, table: &Table, masker: &Masker, fates: &[Fate]) -> Vec<Diagnostic> {
@@ -105,23 +104,23 @@ impl Checker<'_> {
 
         // NULLs are all distinct to a unique index.
         let is_nulled = last.name == "null";
-        let is_key = table.key().contains(&column.name);
+        let can_collide = |key: &[String]| key.contains(&column.name) && !self.masker.keeps_apart(index, key);
+        let is_key = can_collide(table.key());
         if table.identity.includes(&column.name) && !outcome.deterministic {
             let message =
                 format!("{name} is part of the replica identity, but {mask} gives one value many results");
             problems.push(Diagnostic::error(
                 Code::IdentityNotDeterministic,
                 message,
-                "use a deterministic mask",
+                "use a deterministic mask, or guarantee = \"consistent\"",
             ));
-        } else if !outcome.collision_free
-            && (is_key || !is_nulled && table.unique_keys.iter().any(|it| it.columns.contains(&column.name)))
-        {
+        } else if is_key || !is_nulled && table.unique_keys.iter().any(|it| can_collide(&it.columns)) {
             let (role, severity) =
                 if is_key { ("a key", Severity::Error) } else { ("unique", self.for_database) };
             let message = format!("{name} is {role}, but {mask} gives many values one result");
             problems.push(
-                Diagnostic::error(Code::UniqueCollision, message, COLLISION_REMEDY).with_severity(severity),
+                Diagnostic::error(Code::UniqueCollision, message, self.collision_remedy(index))
+                    .with_severity(severity),
             );
         }
         let (own, result) = (&column.data_type.scalar, &outcome.data_type.scalar);
@@ -155,6 +154,18 @@ impl Checker<'_> {
         problems.into_iter().map(|problem| problem.at(&last.place)).collect()
     }
 
+    fn collision_remedy(&self, column: usize) -> String {
+        let plan = &self.masker.plan;
+        let last = plan.steps.iter().rfind(|step| step.outputs.contains(&Some(column)));
+        let Some(step) = last.filter(|step| step.outputs.len() > 1) else {
+            return "use a collision-free mask, such as `email`, `hash` or `fpe`; or add guarantee = \"consistent\" to \
+                    one with many results, such as `random` or a fake".to_owned();
+        };
+        let guarantee =
+            if step.rule.mask.guarantee.is_none() { "guarantee = \"consistent\" and " } else { "" };
+        format!("add {guarantee}distinct = [{:?}] to the mask", plan.name(column))
+    }
+
     fn unsent_inputs(&self, step: &Step) -> Option<Diagnostic> {
         let can_be_unsent = |column: &usize| {
             let is_long = |it: &TableColumn| {
@@ -162,10 +173,9 @@ impl Checker<'_> {
             };
             !self.is_identity(column) && self.catalog(*column).is_some_and(|it| it.toastable && is_long(it))
         };
-        let mut needed =
-            step.inputs.iter().flatten().copied().chain(step.written().filter(|_| step.when.is_some()));
+        let mut needed = step.needed().chain(step.written().filter(|_| step.when.is_some()));
         let long = needed.find(|column| {
-            can_be_unsent(column) && step.read().any(|it| it != *column && !self.is_identity(&it))
+            can_be_unsent(column) && step.deciding().any(|it| it != *column && !self.is_identity(&it))
         })?;
         let message = format!(
             "an update that leaves a long value of {} unchanged does not send it, and would stop the run",
@@ -224,14 +234,29 @@ pub fn check_foreign_keys(inputs: Inputs<'_>, candidates: &mut [Candidate<'_>]) 
 }
 
 fn mismatch(inputs: Inputs<'_>, key: &str, ends: [(&Candidate<'_>, &String); 2]) -> Option<Diagnostic> {
-    let [one, other] = ends.map(|(end, column)| end.fingerprint(inputs, column, |it| it.name.clone().into()));
-    if one == other || !ends.iter().all(|(end, column)| end.fate(column).is_some_and(Fate::leaves)) {
+    let [one, other] = ends.map(|(end, column)| {
+        (end.fingerprint(inputs, column, |it| it.name.clone().into()), end.scopes(column))
+    });
+    let [(from, column), _] = ends;
+    let is_stable = one.1.is_empty() || from.is_deterministic(column);
+    if one == other && is_stable
+        || !ends.iter().all(|(end, column)| end.fate(column).is_some_and(Fate::leaves))
+    {
         return None;
     }
     let [from, to] = ends.map(|(end, column)| end.table.name.column(column));
-    let message = format!("foreign key {key} joins {from} to {to}, but they are not masked alike");
-    let problem =
-        Diagnostic::error(Code::ForeignKeyMismatch, message, "give both the same mask, options and label");
+    let (fault, remedy) = if one == other {
+        ("their mask gives one value many results", "use a deterministic mask, or guarantee = \"consistent\"")
+    } else if one.0 == other.0 {
+        (
+            "a guarantee keeps their types' results apart",
+            "give both one type, or use a mask without a guarantee",
+        )
+    } else {
+        ("they are not masked alike", "give both the same mask, options, label and guarantee")
+    };
+    let message = format!("foreign key {key} joins {from} to {to}, but {fault}");
+    let problem = Diagnostic::error(Code::ForeignKeyMismatch, message, remedy);
     let mask = ends.iter().find_map(|(end, column)| {
         let plan = &end.masker.as_ref()?.plan;
         plan.masks_of(plan.position(column)?).next()

@@ -8,6 +8,7 @@ mod constraints;
 mod lineage;
 mod names;
 mod records;
+mod sharing;
 mod stale;
 mod table;
 
@@ -96,6 +97,7 @@ pub fn review(inputs: Inputs<'_>) -> Review {
         .map(|(table, record)| Candidate::review(inputs, table, record))
         .collect();
     constraints::check_foreign_keys(inputs, &mut candidates);
+    sharing::check_widths(&mut candidates);
 
     let mut tables = Vec::new();
     for mut candidate in candidates {

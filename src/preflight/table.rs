@@ -112,6 +112,17 @@ impl<'a> Candidate<'a> {
         masker.fingerprint(masker.plan.position(name)?, &inputs.library.keyring, &identify)
     }
 
+    /// The scopes of the guarantees that a column is under.
+    pub fn scopes(&self, name: &str) -> Vec<(String, usize)> {
+        let Some(masker) = &self.masker else { return Vec::new() };
+        masker.sharers().filter(|it| masker.plan.name(it.column) == name).map(|it| it.scope).collect()
+    }
+
+    pub fn is_deterministic(&self, name: &str) -> bool {
+        let outcome = || self.masker.as_ref().and_then(|it| it.outcomes.get(it.plan.position(name)?));
+        outcome().is_none_or(|outcome| outcome.deterministic)
+    }
+
     pub fn fate(&self, name: &str) -> Option<Fate> {
         self.table
             .columns

@@ -1,6 +1,7 @@
 //! The state directory: what was accepted, how far the slot is confirmed, and notes between processes.
-//! It holds names, positions and fingerprints, and never a value.
+//! It holds names, positions, fingerprints and the mapping store, and never a readable value.
 
+mod mappings;
 mod notes;
 mod resync;
 
@@ -9,7 +10,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use notes::{Blocked, Receipt, SinkReceipt};
+pub use mappings::MappingsMark;
+pub use notes::{Blocked, Receipt, RefusedReload, SinkReceipt};
 pub use resync::Resync;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +41,9 @@ pub struct Anchor {
     pub publication: Oid,
     /// `None` while the slot is being created.
     pub confirmed: Option<Lsn>,
+    /// `None` until a `guarantee` is first used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mappings: Option<MappingsMark>,
 }
 
 impl Stored for Anchor {
@@ -116,7 +121,17 @@ impl StateDir {
 
     /// Removes walmask's files, and the directory if that leaves it empty: it may hold other things too.
     pub fn erase(&self) -> Result<()> {
-        let own = [Anchor::NAME, History::NAME, Blocked::NAME, Receipt::NAME, LOCK];
+        let own = [
+            Anchor::NAME,
+            History::NAME,
+            Blocked::NAME,
+            Receipt::NAME,
+            RefusedReload::NAME,
+            MappingsMark::NAME,
+            mappings::STORE,
+            mappings::UNFINISHED_STORE,
+            LOCK,
+        ];
         let is_own = |name: &str| {
             let name = name.strip_suffix(".new").map_or(name.to_owned(), |stem| format!("{stem}.json"));
             own.contains(&&*name)

@@ -23,6 +23,20 @@ impl StateFile for Blocked {
     const NAME: &'static str = "blocked.json";
 }
 
+/// Why the running process kept its old rules at the last SIGHUP.
+#[derive(Serialize, Deserialize)]
+pub struct RefusedReload {
+    pub problems: Vec<Diagnostic>,
+}
+
+impl Stored for RefusedReload {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+impl StateFile for RefusedReload {
+    const NAME: &'static str = "reload.json";
+}
+
 /// What the last run delivered.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Receipt {

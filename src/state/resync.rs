@@ -16,6 +16,9 @@ pub struct Resync {
     pub tables: Option<Vec<TableName>>,
     /// `None` is all of them.
     pub sink: Option<String>,
+    /// Whether the mapping store is given up too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub new_mappings: bool,
     #[serde(skip)]
     path: PathBuf,
 }
@@ -30,9 +33,18 @@ pub(super) fn is_request(file_name: &str) -> bool {
 
 impl Resync {
     pub fn request(state: &StateDir, tables: Option<Vec<TableName>>, sink: Option<String>) -> Result<()> {
+        Self { tables, sink, new_mappings: false, path: PathBuf::new() }.save(state)
+    }
+
+    /// Every table for every sink, since no old result may stay beside the new ones.
+    pub fn request_new_mappings(state: &StateDir) -> Result<()> {
+        Self { tables: None, sink: None, new_mappings: true, path: PathBuf::new() }.save(state)
+    }
+
+    fn save(&self, state: &StateDir) -> Result<()> {
         let path = state.0.join(format!("resync-{}-{}.json", now_micros(), std::process::id()));
         durable::create_folder(&state.0, 0o700)
-            .and_then(|()| durable::save(&path, &Self { tables, sink, path: path.clone() }))
+            .and_then(|()| durable::save(&path, self))
             .map_err(|error| failed("write", &path, &error))
     }
 

@@ -7,7 +7,7 @@ use crate::diagnostic::{Code, Diagnostic, Failure};
 use crate::event::{Identity, Table};
 use crate::mask::Masker;
 use crate::policy::TableRecord;
-use crate::preflight::{self, Inputs};
+use crate::preflight;
 use crate::source::Survey;
 use crate::state::StateDir;
 
@@ -32,16 +32,7 @@ pub async fn review(verifier: &Verifier<'_>) -> Result<(Vec<Subject>, Vec<TableR
     let (config, server) = (source.config, &source.server);
     let accepted = StateDir::new(&config.state_dir).load_pipeline()?.1.unwrap_or_default();
     let survey = &Survey::take(&source.sql, server, &config.source, &accepted).await?;
-    let review = preflight::review(Inputs {
-        config,
-        library,
-        server,
-        survey,
-        accepted: Some(&accepted),
-        resyncs: &[],
-        accept_change: false,
-        starting: false,
-    });
+    let review = preflight::review(source.inputs(library, survey, Some(&accepted)));
     let is_chosen =
         |name: &str| tables.as_ref().is_none_or(|it| it.iter().any(|table| table.to_string() == name));
     let matters = |problem: &Diagnostic| problem.table.as_deref().is_none_or(is_chosen);

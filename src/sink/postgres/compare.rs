@@ -71,16 +71,19 @@ impl Inspector<'_> {
         let (masker, name) = (delivered.masker, &delivered.table.name);
         for field in &masker.output.fields {
             let (source, target) = (name.column(&field.name), existing.name.column(&field.name));
-            let collides =
-                masker.plan.position(&field.name).is_some_and(|it| !masker.outcomes[it].collision_free)
-                    && !field.source.makes_null;
-            let unique =
-                existing.uniques.iter().find(|unique| collides && unique.columns.contains(&field.name));
+            let collides = |key: &[String]| {
+                masker.plan.position(&field.name).is_some_and(|it| !masker.keeps_apart(it, key))
+                    && !field.source.makes_null
+            };
+            let unique = existing
+                .uniques
+                .iter()
+                .find(|unique| unique.columns.contains(&field.name) && collides(&unique.columns));
             let (code, why, remedy) = match (existing.column(&field.name), unique) {
                 (_, Some(unique)) => (
                     Code::UniqueCollision,
                     format!("is unique by {}, but the mask gives many values one result", unique.name),
-                    "use `email`, `hash` or `fpe`",
+                    "use `email`, `hash` or `fpe`, or add guarantee = \"consistent\"",
                 ),
                 (Some(column), _) if column.not_null && field.source.makes_null => (
                     Code::NullInNotNull,

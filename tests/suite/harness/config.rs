@@ -85,6 +85,12 @@ impl Lab {
         self.set(&format!("plugins.{name}.path"), file);
     }
 
+    /// Adds the sink `pipe`, which writes to standard output.
+    pub fn add_standard_output(&self) {
+        let sink: Table = "name = 'pipe'\ntype = 'file'\npath = '-'".parse().unwrap();
+        self.edit_config(|config| config.sinks().push(sink.into()));
+    }
+
     /// Sets a variable for every later command.
     pub fn env(&self, name: &str, value: &str) {
         self.config.lock().unwrap().environment.insert(name.to_owned(), value.to_owned());
