@@ -26,7 +26,7 @@ lint:
 	scripts/lint
 
 # See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
-BENCHES := stream replica schemas
+BENCHES := stream replica schemas store
 bench: plugins
 	cargo build --release --locked
 	for name in $(BENCHES); do $(WITH_POSTGRES) python3 benches/$$name.py $(ARGS) || exit; done
