@@ -10,7 +10,8 @@ demo:
 # Every test, against real servers. `make test ARGS=recovery` runs those with that in their name.
 test:
 	scripts/test-venv
-	scripts/build-plugins walmask-std pseudonym faulty
+	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
+	PYTHONPATH=plugins/python python3 -m unittest discover --quiet plugins/python/tests
 	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(ARGS)
 
 # The standard masks as a component: target/plugins/walmask_std.wasm.
@@ -26,7 +27,7 @@ lint:
 	scripts/lint
 
 # See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
-BENCHES := stream replica schemas store
+BENCHES := stream replica schemas store plugins
 bench: plugins
 	cargo build --release --locked
 	for name in $(BENCHES); do $(WITH_POSTGRES) python3 benches/$$name.py $(ARGS) || exit; done

@@ -1,5 +1,6 @@
 //! Masks a Postgres change stream. The `walmask` binary is the interface; this library is its inside.
 
+pub mod authoring;
 mod checksum;
 pub mod cli;
 pub mod config;

@@ -2,6 +2,7 @@
 
 mod check;
 mod init;
+mod plugin;
 mod preview;
 mod resync;
 mod run;
@@ -54,6 +55,9 @@ enum Command {
     Resync(resync::Arguments),
     /// Drop the slot, the state and a publication that walmask made
     Teardown(teardown::Arguments),
+    /// Write, build and test your own masks, without a database
+    #[command(subcommand)]
+    Plugin(plugin::Command),
     /// Run the whole job on a throwaway Postgres
     Demo,
 }
@@ -101,6 +105,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
         Command::Status(arguments) => block_on(status::main(config, arguments)),
         Command::Resync(arguments) => block_on(resync::main(config, arguments)),
         Command::Teardown(arguments) => block_on(teardown::main(config, arguments)),
+        Command::Plugin(command) => plugin::main(command),
         Command::Demo => crate::demo::run().map_err(Exit::Failed),
     }
 }

@@ -28,6 +28,13 @@ pub struct PluginSettings {
     pub memory_bytes: usize,
     /// For one call, which masks one batch.
     pub timeout: Duration,
+    /// Each mask, column and table that the rules use it for, to name if it does not load.
+    pub uses: Vec<String>,
+}
+
+impl PluginSettings {
+    pub const DEFAULT_MEMORY_MB: u16 = 256;
+    pub const DEFAULT_TIMEOUT_MS: u16 = 10_000;
 }
 
 impl Default for Rulebook {
@@ -63,7 +70,27 @@ impl Rulebook {
         let rules =
             root.list("rules").into_iter().chain(files.iter_mut().flat_map(|file| file.list("rules")));
         book.rules = Rules { rules: rules.map(|rule| book.read_rule(rule.section())).collect(), unlisted };
+        book.note_plugin_uses();
         book
+    }
+
+    fn note_plugin_uses(&mut self) {
+        for rule in &self.rules.rules {
+            let tables: Vec<_> = rule.selection.tables.iter().map(|table| &*table.text).collect();
+            for entry in &rule.masks {
+                let Some(plugin) = entry.mask.plugin.as_ref().and_then(|name| self.plugins.get_mut(name))
+                else {
+                    continue;
+                };
+                let columns: Vec<_> = entry.columns.iter().map(|column| &*column.text).collect();
+                plugin.uses.push(format!(
+                    "`{}` on {} of {}",
+                    entry.mask.title,
+                    columns.join(", "),
+                    tables.join(", ")
+                ));
+            }
+        }
     }
 
     /// The mask that a `with` stands for: a named one, or else one of walmask's or a plugin's.
@@ -201,8 +228,14 @@ fn read_distinct(entry: &mut Section<'_>, columns: &[ColumnPattern], mask: Optio
 }
 
 fn read_plugin(section: &mut Section<'_>) -> Option<PluginSettings> {
-    let memory_mb = section.get("memory_mb").and_then(|it| it.number(1.0..=4095.0)).unwrap_or(256.0);
-    let timeout_ms = section.get("timeout_ms").and_then(|it| it.number(1.0..=30_000.0)).unwrap_or(10_000.0);
+    let memory_mb = section
+        .get("memory_mb")
+        .and_then(|it| it.number(1.0..=4095.0))
+        .unwrap_or(PluginSettings::DEFAULT_MEMORY_MB.into());
+    let timeout_ms = section
+        .get("timeout_ms")
+        .and_then(|it| it.number(1.0..=30_000.0))
+        .unwrap_or(PluginSettings::DEFAULT_TIMEOUT_MS.into());
     let is_checksum = |text: &str| text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     Some(PluginSettings {
         sha256: section.get("sha256").and_then(|it| it.text_where("64 hex digits", is_checksum)),
@@ -210,6 +243,7 @@ fn read_plugin(section: &mut Section<'_>) -> Option<PluginSettings> {
         path: section.require("path", "\"plugin.wasm\"")?.path()?,
         memory_bytes: (memory_mb as usize) << 20,
         timeout: Duration::from_millis(timeout_ms as u64),
+        uses: Vec::new(),
     })
 }
 

@@ -88,6 +88,10 @@ codes! {
     // Masks
     PluginInvalid = "plugin-invalid",
     MaskFailed = "mask-failed",
+    PluginToolchain = "plugin-toolchain",
+    PluginBuild = "plugin-build",
+    PluginTest = "plugin-test",
+    PluginUnmasked = "plugin-unmasked",
     GuaranteeExhausted = "guarantee-exhausted",
     GuaranteeUnfit = "guarantee-unfit",
     MappingsUnusable = "mappings-unusable",

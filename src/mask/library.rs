@@ -42,8 +42,16 @@ impl Library {
             }
             Failure::check(problems)?;
         }
-        let mappings = Mappings::new(Some(StateDir::new(state_dir)), Access::Rehearse);
-        Ok(Self { keyring, mappings, plugins, keys: RefCell::default(), bindings: RefCell::default() })
+        Ok(Self::of(keyring, plugins, Some(StateDir::new(state_dir))))
+    }
+
+    pub(super) fn of(
+        keyring: Keyring,
+        plugins: BTreeMap<String, Arc<Plugin>>,
+        state: Option<StateDir>,
+    ) -> Self {
+        let mappings = Mappings::new(state, Access::Rehearse);
+        Self { keyring, mappings, plugins, keys: RefCell::default(), bindings: RefCell::default() }
     }
 
     /// Without this, guarantees are rehearsed against the store in `state_dir`, which does not change.

@@ -11,6 +11,7 @@ mod nested;
 mod rows;
 mod step;
 mod wasm;
+mod workbench;
 
 use std::ops::Deref;
 
@@ -19,6 +20,7 @@ pub use keyring::Keyring;
 pub use library::Library;
 pub use mappings::{Access, Mappings};
 pub use masker::{Draft, Masker, Outcome, StepCost};
+pub use workbench::{BoundMask, Usage, Workbench};
 
 use crate::event::Batch;
 

@@ -27,6 +27,17 @@ impl Column {
         }
     }
 
+    /// The same value in every row, made far faster than by [`Self::push`].
+    pub fn repeated(value: Option<&str>, rows: usize) -> Self {
+        let text = value.unwrap_or_default();
+        let size = u32::try_from(text.len()).unwrap_or(u32::MAX);
+        Self {
+            data: text.repeat(rows),
+            ends: (0..rows as u32).map(|row| size.saturating_mul(row + 1)).collect(),
+            nulls: vec![u8::from(value.is_none()); rows],
+        }
+    }
+
     /// Checks packed parts that came from elsewhere.
     ///
     /// # Errors
@@ -34,10 +45,12 @@ impl Column {
     /// The error quotes no data.
     pub fn from_parts(data: Vec<u8>, ends: Vec<u32>, nulls: Vec<u8>) -> Result<Self> {
         let data = String::from_utf8(data).map_err(|_| Error::new("text that is not UTF-8"))?;
+        // A fold, unlike `is_sorted`, is compiled to vector instructions.
+        let pairs = ends.iter().zip(ends.get(1..).unwrap_or_default());
         let sound = ends.len() == nulls.len()
             && ends.last().map_or(0, |&end| end as usize) == data.len()
-            && ends.is_sorted()
-            && ends.iter().all(|&end| data.is_char_boundary(end as usize));
+            && pairs.fold(true, |sorted, (end, next)| sorted & (end <= next))
+            && (data.is_ascii() || ends.iter().all(|&end| data.is_char_boundary(end as usize)));
         if !sound {
             return Err(Error::new("offsets that do not fit the data"));
         }
@@ -116,6 +129,13 @@ mod tests {
     fn null_and_the_empty_string_differ() {
         let values = [Some("é"), None, Some(""), Some("b")];
         assert_eq!(Column::from_iter(values).view().iter().collect::<Vec<_>>(), values);
+    }
+
+    #[test]
+    fn a_repeated_value_is_packed_as_if_it_were_pushed() {
+        for value in [Some("é"), Some(""), None] {
+            assert!(Column::repeated(value, 3) == Column::from_iter([value; 3]));
+        }
     }
 
     #[test]

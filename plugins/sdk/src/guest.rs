@@ -5,7 +5,7 @@ use std::cell::RefCell;
 pub use bindings::export_plugin;
 use bindings::exports::walmask::plugin::masks as wit;
 
-use crate::{Column, ColumnType, Definition, Key, Mask, Result, Setup};
+use crate::{Column, ColumnType, ColumnView, Definition, Key, Mask, Result, Setup};
 
 #[allow(unsafe_code, reason = "generated code for the component ABI")]
 pub mod bindings {
@@ -37,6 +37,7 @@ impl<P: Plugin> wit::Guest for P {
         inputs: Vec<wit::ColumnType>,
         outputs: Vec<wit::ColumnType>,
     ) -> Result<wit::Binding, String> {
+        std::panic::set_hook(Box::new(|panic| crate::console::println!("{panic}")));
         let definition = P::MASKS.iter().find(|definition| definition.name == mask).ok_or("no such mask")?;
         let mask = Setup::new(&options, column_types(inputs), column_types(outputs))
             .and_then(|setup| definition.bind(setup))
@@ -61,10 +62,12 @@ impl<P: Plugin> wit::Guest for P {
     }
 
     fn apply(handle: u32, rows: u32, inputs: Vec<wit::Column>) -> Result<Vec<wit::Column>, String> {
-        let inputs: Result<Vec<_>> =
-            inputs.into_iter().map(|input| Column::from_parts(input.data, input.ends, input.nulls)).collect();
-        let inputs = inputs.map_err(|error| error.to_string())?;
-        let views: Vec<_> = inputs.iter().map(Column::view).collect();
+        // The host's offsets need no check: a view reads nothing through one that does not fit.
+        let views = inputs.iter().map(|input| {
+            let data = str::from_utf8(&input.data).map_err(|_| "text that is not UTF-8")?;
+            Ok(ColumnView { data, ends: &input.ends, nulls: &input.nulls })
+        });
+        let views = views.collect::<Result<Vec<_>, &str>>()?;
         let outputs = BOUND.with_borrow(|bound| {
             let mask = bound.get(handle as usize).ok_or("no such binding")?;
             mask.apply(rows as usize, &views, &Key(())).map_err(|error| error.to_string())

@@ -1,5 +1,5 @@
 use crate::row::Batch;
-use crate::{Column, ColumnView, Error, Key, Result, Row, Setup};
+use crate::{Column, ColumnView, Error, Function, Key, Result, Row, Setup};
 
 /// A mask as a plugin lists it.
 #[derive(Clone, Copy)]
@@ -23,6 +23,11 @@ impl Definition {
 
     pub const fn with_outputs(self, outputs: usize) -> Self {
         Self { outputs, ..self }
+    }
+
+    /// Takes the number of outputs from what a function returns.
+    pub const fn with_outputs_of<F: Function<Signature>, Signature>(self, _: &F) -> Self {
+        self.with_outputs(F::OUTPUTS)
     }
 
     /// Prepares the mask, or says why it cannot mask these columns with these options.
@@ -63,6 +68,14 @@ pub struct Mask {
 }
 
 impl Mask {
+    /// A mask made of a plain function, whose signature gives its inputs, options and outputs.
+    ///
+    /// # Errors
+    /// If the options or the columns do not suit the function's parameters.
+    pub fn function<Signature>(setup: &mut Setup, function: impl Function<Signature>) -> Result<Self> {
+        function.bind(setup)
+    }
+
     /// A mask of one value, which appends its result to a string. It sees NULL as the empty string.
     pub fn per_value(
         mask: impl Fn(&str, &Row<'_>, &mut String) -> Result<()> + Send + Sync + 'static,
@@ -141,9 +154,10 @@ impl Mask {
 
     /// Masks `rows` rows, giving a column for each output.
     pub fn apply(&self, rows: usize, inputs: &[ColumnView<'_>], key: &Key) -> Result<Vec<Column>> {
-        let bytes = inputs.first().map_or(0, |input| input.data.len());
-        let mut outputs: Vec<_> =
-            self.declarations.outputs.iter().map(|_| Column::with_capacity(rows, bytes)).collect();
+        let bytes = |output: usize| inputs.get(output).or(inputs.first()).map_or(0, |input| input.data.len());
+        let mut outputs: Vec<_> = (0..self.declarations.outputs.len())
+            .map(|output| Column::with_capacity(rows, bytes(output)))
+            .collect();
         (self.apply)(rows, inputs, key, &mut outputs)?;
         if outputs.iter().any(|output| output.view().len() != rows) {
             return Err(Error::new("the mask did not give one result for each row"));

@@ -28,6 +28,11 @@ impl<'a> Row<'a> {
         self.batch.inputs.get(input)?.get(self.index)
     }
 
+    /// Every input, in the order of the rule's `args`.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = Option<&'a str>> {
+        self.batch.inputs.iter().map(|column| column.get(self.index))
+    }
+
     /// The keyed digest of an input's value. NULL has the digest of the empty string.
     #[inline]
     pub fn digest(&self, input: usize) -> Digest {

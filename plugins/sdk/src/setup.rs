@@ -7,8 +7,8 @@ use crate::{ColumnType, Error, Kind, Result};
 pub struct Setup {
     pub inputs: Vec<ColumnType>,
     pub outputs: Vec<ColumnType>,
-    options: Map<String, Value>,
-    known_options: Vec<&'static str>,
+    pub(crate) options: Map<String, Value>,
+    pub(crate) known_options: Vec<&'static str>,
 }
 
 impl Setup {

@@ -1,7 +1,7 @@
 //! `constant` and `null`, and the reading of values that are given as options.
 
 use serde_json::Value;
-use walmask_sdk::{ColumnType, Error, Kind, Mask, Result, Setup};
+use walmask_sdk::{Column, ColumnType, Error, Kind, Mask, Result, Setup};
 
 use crate::columns::{refuse_nul, required};
 use crate::number::NumberType;
@@ -16,20 +16,19 @@ pub fn bind(setup: &mut Setup) -> Result<Mask> {
 }
 
 pub fn bind_null(_: &mut Setup) -> Result<Mask> {
-    let mask = Mask::per_row(1, |_, outputs| {
-        outputs[0].push(None);
-        Ok(())
-    });
-    Ok(mask.keeps_type().nullable().longest(0))
+    Ok(repeating(None).keeps_type().nullable().longest(0))
 }
 
 pub fn fixed(value: String) -> Mask {
     let length = u32::try_from(value.chars().count()).ok();
-    let mask = Mask::per_row(1, move |_, outputs| {
-        outputs[0].push(Some(&value));
+    repeating(Some(value)).longest(length)
+}
+
+fn repeating(value: Option<String>) -> Mask {
+    Mask::per_batch(1, move |rows, _, _, outputs| {
+        outputs[0] = Column::repeated(value.as_deref(), rows);
         Ok(())
-    });
-    mask.longest(length)
+    })
 }
 
 /// An option's value as Postgres would print it in this column.

@@ -1,11 +1,13 @@
 //! What the host computes for a guest. An error here traps the guest.
 
+use std::fmt;
 use std::sync::Arc;
 
 use walmask_sdk::Key;
-use wasmtime::{Result, ensure, format_err};
+use wasmtime::{Result, ensure};
 
-use super::wit::walmask::plugin::{keys, types};
+use super::Transcript;
+use super::wit::walmask::plugin::{console, keys, types};
 
 const MAX_RANDOM_BYTES: u32 = 1 << 20;
 
@@ -14,6 +16,7 @@ pub struct Imports {
     pub grant: Option<Grant>,
     /// No answer can be larger than the memory that has to receive it.
     pub memory_bytes: usize,
+    pub transcript: Option<Transcript>,
 }
 
 pub struct Grant {
@@ -21,9 +24,28 @@ pub struct Grant {
     pub deterministic: bool,
 }
 
+/// A rule of the interface that a guest broke. The text is walmask's own, so it may be shown.
+#[derive(Debug)]
+pub struct Misuse(pub &'static str);
+
+impl fmt::Display for Misuse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
 impl Imports {
-    fn grant(&self) -> Result<&Grant> {
-        self.grant.as_ref().ok_or_else(|| format_err!("the key is available only during apply"))
+    fn grant(&self) -> Result<&Grant, Misuse> {
+        self.grant.as_ref().ok_or(Misuse("it used the key before it was given a value to mask"))
+    }
+}
+
+impl console::Host for Imports {
+    fn print(&mut self, text: String) -> Result<()> {
+        self.transcript.iter().for_each(|transcript| transcript.print(&text));
+        Ok(())
     }
 }
 
@@ -43,7 +65,12 @@ impl keys::Host for Imports {
 
     fn random(&mut self, length: u32) -> Result<Vec<u8>> {
         let grant = self.grant()?;
-        ensure!(!grant.deterministic && length <= MAX_RANDOM_BYTES, "randomness refused");
+        if grant.deterministic {
+            return Err(Misuse("it asked for randomness, but is declared deterministic").into());
+        }
+        if length > MAX_RANDOM_BYTES {
+            return Err(Misuse("it asked for more than 1 MiB of randomness at once").into());
+        }
         Ok(grant.key.random(length)?)
     }
 }

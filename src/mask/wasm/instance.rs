@@ -6,9 +6,9 @@ use walmask_sdk::{ColumnType, ColumnView};
 use wasmtime::component::{Component, HasSelf, Linker};
 use wasmtime::{Engine, ResourceLimiter, Store, Trap};
 
-use super::imports::{Grant, Imports};
+use super::imports::{Grant, Imports, Misuse};
 use super::wit::exports::walmask::plugin::masks::{self, Guest};
-use super::{TICK, wit};
+use super::{TICK, Transcript, wit};
 use crate::config::PluginSettings;
 use crate::mask::binding::{Binding, Fault, Request};
 
@@ -39,10 +39,14 @@ pub fn link(engine: &Engine, component: &Component) -> wasmtime::Result<wit::Plu
 }
 
 impl Instance {
-    pub fn new(linked: &wit::PluginPre<Host>, settings: &PluginSettings) -> Result<Self, Fault> {
+    pub fn new(
+        linked: &wit::PluginPre<Host>,
+        settings: &PluginSettings,
+        transcript: Option<Transcript>,
+    ) -> Result<Self, Fault> {
         let memory_bytes = settings.memory_bytes;
         let host = Host {
-            imports: Imports { grant: None, memory_bytes },
+            imports: Imports { grant: None, memory_bytes, transcript },
             memory: MemoryBudget { left: memory_bytes, exhausted: false },
         };
         let mut store = Store::new(linked.engine(), host);
@@ -94,9 +98,15 @@ impl Instance {
         let grant = Grant { key: binding.key.clone(), deterministic: binding.declarations.deterministic };
         self.store.data_mut().imports.grant = Some(grant);
         let results = self.call(|guest, store| guest.call_apply(store, handle, rows as u32, &inputs));
-        self.store.data_mut().imports.grant = None;
-        results?
-            .map_err(|_| "it returned an error, whose text is withheld because it may quote the value".into())
+        let imports = &mut self.store.data_mut().imports;
+        imports.grant = None;
+        results?.map_err(|error| {
+            let Some(transcript) = &imports.transcript else {
+                return "it returned an error, whose text is withheld because it may quote the value".into();
+            };
+            transcript.fail(error);
+            "it returned an error".into()
+        })
     }
 }
 
@@ -117,8 +127,14 @@ fn limited<T>(
             }
             Some(Trap::StackOverflow) => "it overflowed its stack".to_owned(),
             Some(Trap::UnreachableCodeReached) => "it panicked".to_owned(),
+            Some(Trap::MemoryOutOfBounds) => {
+                "it overflowed its stack, or reached outside its memory".to_owned()
+            }
             Some(trap) => format!("it trapped ({trap:?})"),
-            None => "it broke the rules of the plugin interface".to_owned(),
+            None => error
+                .downcast_ref()
+                .map_or("it broke the rules of the plugin interface", |Misuse(rule)| rule)
+                .to_owned(),
         })
     })
 }

@@ -2,14 +2,17 @@
 
 mod imports;
 mod instance;
+mod interface;
 mod plugin;
 mod results;
+mod transcript;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
 pub use plugin::Plugin;
+pub use transcript::{Transcript, Words};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -23,6 +26,7 @@ mod wit {
 
 pub struct Runtime {
     engine: Engine,
+    transcript: Option<Transcript>,
 }
 
 impl Runtime {
@@ -45,7 +49,12 @@ impl Runtime {
             .name("epoch".to_owned())
             .spawn(tick)
             .map_err(|error| failed(error.to_string()))?;
-        Ok(Self { engine })
+        Ok(Self { engine, transcript: None })
+    }
+
+    /// Keeps what plugins print and the errors that they return, which are otherwise discarded.
+    pub fn recording(self, transcript: Transcript) -> Self {
+        Self { transcript: Some(transcript), ..self }
     }
 }
 

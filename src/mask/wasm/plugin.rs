@@ -6,19 +6,24 @@ use walmask_sdk::{Column, ColumnView, Declarations, Output};
 use wasmtime::component::Component;
 
 use super::instance::{self, Host, Instance};
-use super::{Runtime, results, wit};
+use super::interface::Interface;
+use super::{Runtime, Transcript, results, wit};
 use crate::checksum::sha256;
 use crate::config::PluginSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::mask::binding::{Binding, Fault, Request};
 
 const MAX_PLUGIN_BYTES: u64 = 256 << 20;
+/// The most columns that a Postgres table has.
+const MOST_OUTPUTS: u32 = 1600;
 const LONGEST_REFUSAL: usize = 500;
 const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
 pub struct Plugin {
     pub masks: Vec<ListedMask>,
+    pub interface: Interface,
     settings: PluginSettings,
+    transcript: Option<Transcript>,
     linked: wit::PluginPre<Host>,
     /// Never sees a row, so what it says can be shown and stored.
     advisor: Mutex<Option<Instance>>,
@@ -27,6 +32,7 @@ pub struct Plugin {
 
 pub struct ListedMask {
     pub name: String,
+    pub summary: String,
     pub outputs: usize,
 }
 
@@ -34,17 +40,14 @@ impl Plugin {
     pub fn load(runtime: &Runtime, name: &str, settings: &PluginSettings) -> Result<Self> {
         let path = &settings.path;
         let invalid = |why: String, remedy: &str| {
-            Diagnostic::error(
-                Code::PluginInvalid,
-                format!("plugin `{name}` at {} {why}", path.display()),
-                remedy,
-            )
+            let message = format!("plugin `{name}` at {} {why}{}", path.display(), needed_by(&settings.uses));
+            Diagnostic::error(Code::PluginInvalid, message, remedy)
         };
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_PLUGIN_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| Diagnostic::io(Code::PluginInvalid, "read the plugin", path, &error))?;
-        let rebuild = "point `path` at a component built on walmask's SDK";
+        let rebuild = "use the plugin.wasm that `walmask plugin build` writes";
         if bytes.len() as u64 > MAX_PLUGIN_BYTES {
             return Err(invalid("is larger than 256 MB".to_owned(), rebuild));
         }
@@ -54,19 +57,24 @@ impl Plugin {
         }
         if bytes.starts_with(CORE_MODULE_HEADER) {
             let why = "is a core WebAssembly module, not a component".to_owned();
-            return Err(invalid(why, "wrap it with `wasm-tools component new`"));
+            return Err(invalid(
+                why,
+                "build it with `walmask plugin build`, or wrap it with `wasm-tools component new`",
+            ));
         }
         let component = Component::from_binary(&runtime.engine, &bytes)
             .map_err(|_| invalid("is not a WebAssembly component, or is damaged".to_owned(), rebuild))?;
+        let interface = Interface::of(&component);
         let linked = instance::link(&runtime.engine, &component).map_err(|error| {
-            let remedy =
-                "build it for the world in wit/plugin.wit, with no other imports: the sandbox has no WASI";
-            invalid(format!("does not fit walmask:plugin@1: {error}"), remedy)
+            let (why, remedy) = interface.explain(&error);
+            invalid(why, remedy)
         })?;
 
         let mut plugin = Self {
             masks: Vec::new(),
+            interface,
             settings: settings.clone(),
+            transcript: runtime.transcript.clone(),
             linked,
             advisor: <_>::default(),
             worker: <_>::default(),
@@ -74,8 +82,16 @@ impl Plugin {
         let listed = plugin.with(&plugin.advisor, Instance::list_masks).map_err(|Fault(why)| {
             invalid(format!("did not start: {why}"), "fix the plugin, or raise its limits")
         })?;
-        plugin.masks =
-            listed.into_iter().map(|it| ListedMask { name: it.name, outputs: it.outputs as usize }).collect();
+        if listed.iter().any(|mask| mask.outputs > MOST_OUTPUTS) {
+            return Err(invalid(
+                format!("lists a mask of more than {MOST_OUTPUTS} outputs"),
+                "fix the plugin",
+            ));
+        }
+        plugin.masks = listed
+            .into_iter()
+            .map(|it| ListedMask { name: it.name, summary: it.summary, outputs: it.outputs as usize })
+            .collect();
         Ok(plugin)
     }
 
@@ -117,9 +133,15 @@ impl Plugin {
             results::check(
                 binding,
                 rows,
+                inputs,
                 instance.apply(self.spelling(&binding.request), binding, rows, inputs)?,
             )
         })
+    }
+
+    /// Has the next batch masked by a fresh instance, as after a restart.
+    pub fn restart(&self) {
+        *self.worker.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
     /// An instance that failed is thrown away, since its memory may be in any state.
@@ -129,9 +151,18 @@ impl Plugin {
         call: impl FnOnce(&mut Instance) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut instance = slot.take().map_or_else(|| Instance::new(&self.linked, &self.settings), Ok)?;
+        let start = || Instance::new(&self.linked, &self.settings, self.transcript.clone());
+        let mut instance = slot.take().map_or_else(start, Ok)?;
         let result = call(&mut instance)?;
         *slot = Some(instance);
         Ok(result)
+    }
+}
+
+fn needed_by(uses: &[String]) -> String {
+    match uses {
+        [] => String::new(),
+        [only] => format!("; it is needed for {only}"),
+        [first, others @ ..] => format!("; it is needed for {first}, and {} more", others.len()),
     }
 }

@@ -78,7 +78,7 @@ impl Lab {
         self.edit_config(|config| config.rules.push_str(&rule));
     }
 
-    /// Makes a fresh build of one of [`plugins::PACKAGES`] available as `<name>.<mask>`.
+    /// Makes a fresh build of one of the workspace's plugins available as `<name>.<mask>`.
     pub fn plugin(&self, name: &str, package: &str) {
         let file = format!("{name}.wasm");
         self.write(&file, plugins::build(package));

@@ -27,6 +27,21 @@ pub struct Member {
     pub tweak: u64,
 }
 
+impl Key {
+    /// Maps a number below `size` to another, one to one. [`Self::permute_all`] is faster for many.
+    ///
+    /// # Errors
+    /// If the value is not below the size.
+    pub fn permute_one(&self, value: u128, size: u128) -> crate::Result<u128> {
+        if value >= size {
+            return Err(crate::Error::new("a value to permute is not below its size"));
+        }
+        let mut members = [Member { value, size, tweak: 0 }];
+        self.permute_all(&mut members)?;
+        Ok(members[0].value)
+    }
+}
+
 impl Member {
     const PACKED_BYTES: usize = 40;
     /// The host cannot interrupt its own work, so one call from the sandbox must be short.

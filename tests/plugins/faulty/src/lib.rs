@@ -4,6 +4,7 @@
 
 use std::fmt::Write;
 use std::hint::black_box;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use walmask_sdk::{Definition, Error, Mask, Result, Setup};
 
@@ -47,6 +48,11 @@ fn measure(setup: &mut Setup) -> Result<Mask> {
     }))
 }
 
+fn count() -> u32 {
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    CALLS.fetch_add(1, Ordering::Relaxed)
+}
+
 const MASKS: &[Definition] = &[
     Definition::new("fail", "Fails with an error that quotes the value", |setup| {
         length_until_poisoned(setup, |value, _| Err(Error::new(format!("cannot mask {value}"))))
@@ -60,5 +66,15 @@ const MASKS: &[Definition] = &[
     Definition::new("spin", "Never returns", |setup| length_until_poisoned(setup, spin)),
     Definition::new("allocate", "Takes 48 MiB", |setup| length_until_poisoned(setup, allocate)),
     Definition::new("measure", "Has two outputs and no fault", measure).with_outputs(2),
+    Definition::new("count", "Falsely claims to be deterministic", |setup| Mask::function(setup, count)),
+    Definition::new("seeded", "Falsely claims to be random", |setup| {
+        Ok(Mask::function(setup, count)?.not_deterministic())
+    }),
+    Definition::new("length", "Falsely claims to be collision-free", |setup| {
+        Ok(Mask::function(setup, str::len)?.collision_free(true))
+    }),
+    Definition::new("trim", "Hides next to nothing", |setup| {
+        Mask::function(setup, |value: &str| value.trim().to_owned())
+    }),
 ];
 walmask_sdk::export!(MASKS);

@@ -1,0 +1,86 @@
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::Deserialize;
+use wit_component::ComponentEncoder;
+
+use super::{answer, program_in, read, run};
+use crate::diagnostic::{Code, Diagnostic, Result};
+
+const TARGET: &str = "wasm32-unknown-unknown";
+/// The toolchain that `scripts/build-plugins` installs where rustup has no wasm target.
+const CONDA_RUST: &str = "1.96.0";
+
+/// A line of Cargo's JSON output.
+#[derive(Deserialize)]
+struct Artifact {
+    manifest_path: PathBuf,
+    filenames: Vec<PathBuf>,
+}
+
+fn cargo(folder: &Path) -> Command {
+    let mut cargo = Command::new(program_in("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(folder);
+    cargo
+}
+
+/// The first `rustc` that has the wasm target.
+pub fn find_compiler(folder: &Path) -> Result<OsString> {
+    let missing = |message: String, remedy: String| Diagnostic::error(Code::PluginToolchain, message, remedy);
+    if answer(cargo(folder).arg("--version")).is_none() {
+        let remedy = format!("install Rust from https://rustup.rs, then run `rustup target add {TARGET}`");
+        return Err(missing(
+            "a Rust plugin needs `cargo`, which is not on the PATH or does not run".to_owned(),
+            remedy,
+        ));
+    }
+    let home_cache = || Path::new(&env::var_os("HOME").unwrap_or_default()).join(".cache");
+    let cache =
+        env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map_or_else(home_cache, PathBuf::from);
+    let conda = cache.join(format!("walmask/rust-wasm-{CONDA_RUST}"));
+    let has_target = |rustc: &OsString| {
+        let mut ask = Command::new(rustc);
+        ask.args(["--print", "target-libdir", "--target", TARGET]).current_dir(folder);
+        answer(&mut ask).is_some_and(|libraries| Path::new(&libraries).is_dir())
+    };
+    let candidates = [program_in("RUSTC").unwrap_or_else(|| "rustc".into()), conda.join("bin/rustc").into()];
+    candidates.into_iter().find(has_target).ok_or_else(|| {
+        let remedy = format!(
+            "run `rustup target add {TARGET}`; without rustup, `micromamba create -p {} -c conda-forge \
+             rust={CONDA_RUST} rust-std-{TARGET}={CONDA_RUST}`",
+            conda.display()
+        );
+        missing(format!("a Rust plugin needs the target {TARGET}, which `rustc` lacks"), remedy)
+    })
+}
+
+pub fn build(folder: &Path, rustc: &OsStr) -> Result<Vec<u8>> {
+    let mut command = cargo(folder);
+    command.args(["build", "--lib", "--target", TARGET, "--message-format", "json-render-diagnostics"]);
+    // A crate that does not define this profile gets its release settings.
+    command.args(["--profile", "plugin", "--config", "profile.plugin.inherits = 'release'"]);
+    let messages = run("cargo", command.env("RUSTC", rustc))?;
+
+    let manifest = folder.join("Cargo.toml").canonicalize().ok();
+    let module = (messages.split(|&byte| byte == b'\n'))
+        .filter_map(|line| serde_json::from_slice::<Artifact>(line).ok())
+        .filter(|artifact| artifact.manifest_path.canonicalize().ok() == manifest)
+        .flat_map(|artifact| artifact.filenames)
+        .find(|file| file.extension().is_some_and(|extension| extension == "wasm"));
+    let failed = |message: &str, remedy: &str| Diagnostic::error(Code::PluginBuild, message, remedy);
+    let module = module.ok_or_else(|| {
+        failed("cargo built no WebAssembly module", "put crate-type = [\"cdylib\"] under [lib] in Cargo.toml")
+    })?;
+    let module = read(&module)?;
+    if memchr::memmem::find(&module, b"walmask:plugin/masks@").is_none() {
+        return Err(failed("the crate exports no masks", "list them in `walmask_sdk::masks! { … }`"));
+    }
+    ComponentEncoder::default().validate(true).module(&module).and_then(|it| it.encode()).map_err(|error| {
+        failed(
+            &format!("the module cannot be made a component: {error:#}"),
+            "remove what imports from outside the sandbox, such as a dependency on wasm-bindgen or WASI",
+        )
+    })
+}

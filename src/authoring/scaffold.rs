@@ -1,0 +1,105 @@
+//! Writes a new plugin, and the copy of the SDK that it builds on.
+
+use std::path::Path;
+use std::{fs, io};
+
+use super::{CASES_FILE, Language, name_of};
+use crate::diagnostic::{Code, Diagnostic, Result};
+
+type Files = [(&'static str, &'static str)];
+
+const CASES: (&str, &str) = (CASES_FILE, include_str!("templates/cases.toml"));
+// Cargo leaves a folder with a Cargo.toml out of a package, so the templates have other names.
+const RUST: &Files = &[
+    ("Cargo.toml", include_str!("templates/rust/manifest.toml")),
+    ("src/lib.rs", include_str!("templates/rust/lib.rs")),
+    (".gitignore", "/target\n/plugin.wasm\n"),
+    CASES,
+];
+const RUST_SDK_MANIFEST: (&str, &str) = ("Cargo.toml", include_str!("templates/rust/sdk-manifest.toml"));
+const PYTHON: &Files = &[
+    ("plugin.py", include_str!("templates/python/plugin.py")),
+    ("test_plugin.py", include_str!("templates/python/test_plugin.py")),
+    (".gitignore", "__pycache__\n/.venv\n/plugin.wasm\n"),
+    CASES,
+];
+
+macro_rules! python_sdk {
+    ($($file:literal),*) => { &[$(($file, include_str!(concat!("../../plugins/python/walmask_sdk/", $file)))),*] };
+}
+
+const PYTHON_SDK: &Files = python_sdk![
+    "__init__.py",
+    "_guest.py",
+    "_mask.py",
+    "_options.py",
+    "_randomness.py",
+    "_sandbox.py",
+    "_values.py",
+    "key.py",
+    "py.typed"
+];
+
+/// # Errors
+/// If the folder already has one of the files, in which case nothing is written.
+pub fn create(folder: &Path, language: Language) -> Result<()> {
+    let files = if language == Language::Rust { RUST } else { PYTHON };
+    let paths = files.iter().map(|(path, _)| *path);
+    let mut ours =
+        paths.chain([sdk_folder(language), Language::Rust.main_file(), Language::Python.main_file()]);
+    if let Some(taken) = ours.find(|path| folder.join(path).symlink_metadata().is_ok()) {
+        let message = format!("{} already has {taken}", folder.display());
+        return Err(Diagnostic::error(Code::Usage, message, "name a new or empty folder"));
+    }
+    write_sdk(folder, language)?;
+    let name = name_of(folder);
+    files.iter().try_for_each(|(path, text)| write(&folder.join(path), &text.replace("{{name}}", &name)))
+}
+
+/// Where a plugin keeps its copy of the SDK.
+pub(super) fn sdk_folder(language: Language) -> &'static str {
+    match language {
+        Language::Rust => "vendor/walmask-sdk",
+        Language::Python => "walmask_sdk",
+    }
+}
+
+/// Writes this walmask's SDK over whatever copy the plugin has.
+pub(super) fn write_sdk(plugin: &Path, language: Language) -> Result<()> {
+    let folder = plugin.join(sdk_folder(language));
+    let files = match language {
+        Language::Rust => {
+            let (path, manifest) = RUST_SDK_MANIFEST;
+            write(&folder.join(path), &manifest.replace("{{version}}", env!("CARGO_PKG_VERSION")))?;
+            walmask_sdk::sources::FILES
+        }
+        Language::Python => PYTHON_SDK,
+    };
+    files.iter().try_for_each(|(path, text)| write(&folder.join(path), text))
+}
+
+pub(super) fn write(path: &Path, text: &str) -> Result<()> {
+    let written: io::Result<()> =
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
+    written.map_err(|error| Diagnostic::io(Code::PluginBuild, "write", path, &error))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn on_disk(folder: &str, patterns: &[&str]) -> BTreeSet<String> {
+        let found = patterns.iter().flat_map(|pattern| glob::glob(&format!("{folder}/{pattern}")).unwrap());
+        found.map(|path| path.unwrap().strip_prefix(folder).unwrap().display().to_string()).collect()
+    }
+
+    #[test]
+    fn every_file_of_both_sdks_is_embedded() {
+        let embedded =
+            |files: &Files| files.iter().map(|(path, _)| (*path).to_owned()).collect::<BTreeSet<_>>();
+        assert_eq!(embedded(walmask_sdk::sources::FILES), on_disk("plugins/sdk", &["src/**/*.rs", "wit/*"]));
+        assert_eq!(embedded(PYTHON_SDK), on_disk("plugins/python/walmask_sdk", &["*.*"]));
+    }
+}
