@@ -1,7 +1,5 @@
 //! Nothing is lost or doubled, however the pipeline or the server stops.
 
-use std::fs;
-
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -184,19 +182,10 @@ fn a_change_is_not_confirmed_while_only_an_unfinished_file_holds_it() {
 fn what_was_synced_but_not_confirmed_is_not_written_twice() {
     let lab = accounts(Lab::start(ACCOUNTS));
     lab.catch_up();
-    lab.wait_for_idle_slots();
-    let slot = &lab.name;
-    lab.sql(&format!("select pg_copy_logical_replication_slot('{slot}', '{slot}_then')"));
-    let state: Vec<_> =
-        lab.all_files("state").into_iter().map(|file| (fs::read(&file).unwrap(), file)).collect();
-    lab.sql("insert into accounts values (1, 'a'), (2, 'b')");
-    let [_, _] = lab.deliver();
-
-    // The slot and the state are now as a crash just after the sink's sync leaves them.
-    lab.wait_for_idle_slots();
-    lab.sql(&format!("select pg_drop_replication_slot('{slot}')"));
-    lab.sql(&format!("select pg_copy_logical_replication_slot('{slot}_then', '{slot}')"));
-    state.iter().for_each(|(contents, file)| fs::write(file, contents).unwrap());
+    lab.without_confirming(|| {
+        lab.sql("insert into accounts values (1, 'a'), (2, 'b')");
+        let [_, _] = lab.deliver();
+    });
     lab.sql("insert into accounts values (3, 'c')");
 
     let [insert] = lab.deliver();

@@ -203,25 +203,7 @@ fn a_database_s_own_types_are_carried() {
 #[test]
 fn a_database_s_settings_do_not_change_the_output() {
     let lab = Lab::start("create table other (id int primary key)");
-    for setting in [
-        "DateStyle = 'SQL, DMY'",
-        "TimeZone = 'Asia/Kolkata'",
-        "IntervalStyle = 'sql_standard'",
-        "bytea_output = 'escape'",
-        "extra_float_digits = -10",
-        "client_encoding = 'LATIN1'",
-        "search_path = 'nowhere'",
-        "standard_conforming_strings = off",
-        "array_nulls = off",
-        "default_transaction_isolation = 'serializable'",
-        "statement_timeout = 1",
-        "lock_timeout = 1",
-        "idle_in_transaction_session_timeout = 1",
-        "idle_session_timeout = 1",
-    ] {
-        // The lab's own session began before these, so they do not touch it.
-        lab.sql(&format!("alter database {} set {setting}", lab.name));
-    }
+    lab.set_hostile_defaults();
     let cases = [
         ("date", "'2024-02-01'", r#""2024-02-01""#),
         ("timestamptz", "'2024-02-29 18:29:59.5Z'", r#""2024-02-29T18:29:59.5Z""#),

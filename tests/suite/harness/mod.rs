@@ -4,6 +4,7 @@ mod config;
 mod event;
 mod lab;
 mod leaks;
+mod mishaps;
 mod oracle;
 pub mod plugins;
 mod process;

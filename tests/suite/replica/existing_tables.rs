@@ -122,22 +122,6 @@ fn a_target_s_settings_do_not_change_what_is_stored() {
                                          0.30000000000000004, '\x00ff', 'text <b/>')";
     lab.sql(insert);
     let replica = lab.replica("");
-    for setting in [
-        "DateStyle = 'SQL, DMY'",
-        "TimeZone = 'Asia/Kolkata'",
-        "IntervalStyle = 'sql_standard'",
-        "bytea_output = 'escape'",
-        "extra_float_digits = -10",
-        "search_path = 'nowhere'",
-        "standard_conforming_strings = off",
-        "array_nulls = off",
-        "xmloption = 'document'",
-        "default_transaction_isolation = 'serializable'",
-        "statement_timeout = 1",
-        "idle_in_transaction_session_timeout = 1",
-    ] {
-        // The test's own session began before these, so they do not touch it.
-        replica.sql(&format!("alter database {} set {setting}", replica.name));
-    }
+    replica.set_hostile_defaults();
     after_each(&lab, &[&format!("update t set f = f * 3; {insert}")], || replica.assert_equal("t"));
 }

@@ -1,7 +1,5 @@
 //! Each change is applied exactly once, however walmask or the target stops.
 
-use std::fs;
-
 use super::{assert_users, users};
 use crate::harness::{Lab, Options, Replica, Writer, hash_sql};
 
@@ -106,19 +104,10 @@ fn what_was_committed_but_not_confirmed_is_not_applied_twice() {
     let lab = site();
     let replica = lab.replica("");
     lab.catch_up();
-    lab.wait_for_idle_slots();
-    let slot = &lab.name;
-    lab.sql(&format!("select pg_copy_logical_replication_slot('{slot}', '{slot}_then')"));
-    let state: Vec<_> =
-        lab.all_files("state").into_iter().map(|file| (fs::read(&file).unwrap(), file)).collect();
-    lab.sql("insert into visits values ('a'); delete from accounts where id = 1");
-    lab.catch_up();
-
-    // The slot and the state are now as a crash just after the target's commit leaves them.
-    lab.wait_for_idle_slots();
-    lab.sql(&format!("select pg_drop_replication_slot('{slot}')"));
-    lab.sql(&format!("select pg_copy_logical_replication_slot('{slot}_then', '{slot}')"));
-    state.iter().for_each(|(contents, file)| fs::write(file, contents).unwrap());
+    lab.without_confirming(|| {
+        lab.sql("insert into visits values ('a'); delete from accounts where id = 1");
+        lab.catch_up();
+    });
     lab.sql("insert into visits values ('b')");
 
     assert_site(&lab, &replica);
