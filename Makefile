@@ -1,18 +1,27 @@
 # Each target finds or installs what it needs. Rust must be there; `lint` and `bench` also need Python 3.11.
 WITH_POSTGRES := scripts/with-postgres
 
-.PHONY: demo test plugins demo-plugin lint bench
+.PHONY: demo test test-tools test-versions plugins demo-plugin lint bench
 
 # The whole job on a throwaway Postgres.
 demo:
 	$(WITH_POSTGRES) cargo run --release --locked -- demo
 
 # Every test, against real servers. `make test ARGS=recovery` runs those with that in their name.
-test:
-	scripts/test-venv
-	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
+# Without ARGS, those that depend most on Postgres's version then run on the oldest and the newest.
+test: test-tools
 	PYTHONPATH=plugins/python python3 -m unittest discover --quiet plugins/python/tests
 	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(ARGS)
+	$(if $(ARGS),,scripts/test-versions --quick 14 18)
+
+# The whole suite on each supported Postgres. `make test-versions VERSIONS=16 ARGS=standbys` runs a part.
+VERSIONS := 14 15 16 17 18
+test-versions: test-tools
+	scripts/test-versions $(VERSIONS) -- $(ARGS)
+
+test-tools:
+	scripts/test-venv
+	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
 
 # The standard masks as a component: target/plugins/walmask_std.wasm.
 plugins:

@@ -44,7 +44,8 @@ def measure(command: Sequence[str | Path], variables: Mapping[str, str]) -> tupl
     """Runs a command, and gives what it cost and what it printed."""
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
-        process = subprocess.Popen(command, env={**os.environ, **variables}, stdout=output, stderr=output)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
+        process = subprocess.Popen(command, env={**inherited, **variables}, stdout=output, stderr=output)
         try:
             _, status, usage = os.wait4(process.pid, 0)
         except BaseException:

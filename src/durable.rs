@@ -81,6 +81,17 @@ pub fn create_folder(path: &Path, mode: u32) -> io::Result<()> {
     sync_parent(path)
 }
 
+/// Makes a folder its owner's alone if it is new or empty. One that holds other things keeps its mode.
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    create_folder(path, 0o700)?;
+    if fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none()) {
+        // A mounted volume may belong to someone else. The files in it are private all the same.
+        let _ = fs::set_permissions(path, fs::Permissions::from_mode(0o700));
+    }
+    Ok(())
+}
+
 pub fn remove_if_present(path: &Path) -> io::Result<()> {
     fs::remove_file(path)
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })

@@ -16,6 +16,7 @@ pub mod pipeline;
 pub mod policy;
 pub mod postgres;
 pub mod preflight;
+mod secret_file;
 pub mod sink;
 pub mod source;
 pub mod state;

@@ -98,17 +98,37 @@ async fn examine(config: &Path, accept_change: bool) -> Result<Report, Failure> 
     Ok(Report { ok: false, tables, totals, problems })
 }
 
-/// Those of warnings are commented out, since nothing requires them.
+/// Each statement once, under the first problem that needs it. Those that only warnings ask for come last,
+/// and are commented out.
 fn statements(problems: &[Diagnostic]) -> String {
-    let mut seen = HashSet::new();
-    let by_need = problems.iter().rev().filter_map(|problem| Some((problem, problem.sql.as_ref()?)));
-    let mut statements: Vec<_> = by_need.filter(|(_, sql)| seen.insert(*sql)).collect();
-    statements.reverse();
-    let script = statements.iter().map(|(problem, sql)| {
-        let sql = if problem.is_error() { sql.to_string() } else { format!("-- {}", Printable(sql)) };
-        format!("-- {}\n{sql}\n", Printable(&problem.message))
-    });
-    Some(script.collect::<String>()).filter(|it| !it.is_empty()).unwrap_or("-- Nothing to run.\n".to_owned())
+    let mut by_need: Vec<_> = problems.iter().collect();
+    by_need.sort_by_key(|problem| !problem.is_error());
+    let (mut seen, mut script) = (HashSet::new(), String::new());
+    for problem in by_need {
+        let unseen =
+            split_statements(problem.sql.as_deref().unwrap_or_default()).filter(|sql| seen.insert(*sql));
+        let line =
+            |sql| if problem.is_error() { format!("{sql}\n") } else { format!("-- {}\n", Printable(sql)) };
+        let lines: String = unseen.map(line).collect();
+        if !lines.is_empty() {
+            script += &format!("-- {}\n{lines}", Printable(&problem.message));
+        }
+    }
+    if script.is_empty() { "-- Nothing to run.\n".to_owned() } else { script }
+}
+
+/// A semicolon in a quoted name ends nothing.
+fn split_statements(sql: &str) -> impl Iterator<Item = &str> {
+    let mut quote = None;
+    let ends_statement = move |character| {
+        match (quote, character) {
+            (None, '"' | '\'') => quote = Some(character),
+            (Some(open), _) if open == character => quote = None,
+            _ => {}
+        }
+        character == ';' && quote.is_none()
+    };
+    sql.split_inclusive(ends_statement).map(str::trim)
 }
 
 impl TableReport {

@@ -1,16 +1,15 @@
 //! A TOML file as a tree that remembers its lines.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use zeroize::Zeroizing;
 
 use crate::diagnostic::{Code, Diagnostic, Place, Result};
-
-const MAX_FILE_BYTES: u64 = 16 << 20;
+use crate::secret_file;
 
 pub struct Node {
     pub place: Place,
@@ -18,7 +17,8 @@ pub struct Node {
 }
 
 pub enum Value {
-    Text(String),
+    /// It may be the key or a password.
+    Text(Zeroizing<String>),
     Integer(i64),
     Float(f64),
     Boolean(bool),
@@ -28,21 +28,7 @@ pub enum Value {
 
 /// Reads a text file of at most 16 MB, in UTF-8 or marked UTF-16, without its byte order mark or carriage returns.
 pub fn read_text(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("it is larger than 16 MB"));
-    }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        char::decode_utf16(bytes.as_chunks().0.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text = text.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    secret_file::read_text(path).map(|mut text| std::mem::take(&mut *text))
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> Diagnostic {
@@ -57,7 +43,7 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Diagnostic {
 }
 
 pub fn load(path: &Path) -> Result<Node> {
-    let text = read_text(path).map_err(|error| unreadable(path, &error))?;
+    let text = secret_file::read_text(path).map_err(|error| unreadable(path, &error))?;
     let lines = Lines {
         file: path.display().to_string().into(),
         breaks: memchr::memchr_iter(b'\n', text.as_bytes()).collect(),
@@ -88,8 +74,8 @@ impl Lines {
                 .at(&place)
         };
         let value = match spanned.into_inner() {
-            DeValue::String(text) => Value::Text(text.into_owned()),
-            DeValue::Datetime(moment) => Value::Text(moment.to_string()),
+            DeValue::String(text) => Value::Text(text.into_owned().into()),
+            DeValue::Datetime(moment) => Value::Text(moment.to_string().into()),
             DeValue::Boolean(flag) => Value::Boolean(flag),
             DeValue::Integer(number) => Value::Integer(
                 i64::from_str_radix(number.as_str(), number.radix()).map_err(|_| out_of_range())?,

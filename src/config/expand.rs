@@ -3,20 +3,25 @@
 use std::env::{self, VarError};
 use std::path::Path;
 
-use super::document::{read_text, unreadable};
+use zeroize::Zeroizing;
+
+use super::document::unreadable;
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::secret_file::read_text;
 
 /// Replaces each reference once: what it stands for is not searched again.
 /// `$${` is a literal `${`, and `${1}` stays as it is, for the replacement of a regular expression.
 pub fn expand(text: &str, folder: &Path) -> Result<String> {
-    let mut expanded = String::new();
+    // Joined only at the end, since a string that grows leaves copies of a secret behind.
+    let mut pieces = Vec::new();
+    let mut push = |piece: &str| pieces.push(Zeroizing::new(piece.to_owned()));
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         let escaped = before.strip_suffix('$');
-        expanded += escaped.unwrap_or(before);
+        push(escaped.unwrap_or(before));
         rest = after;
         if escaped.is_some() || after.starts_with(|c: char| c.is_ascii_digit()) {
-            expanded += "${";
+            push("${");
             continue;
         }
         let (reference, after) = after.split_once('}').ok_or_else(malformed)?;
@@ -28,17 +33,18 @@ pub fn expand(text: &str, folder: &Path) -> Result<String> {
             None => variable(reference)?,
         };
         // Editors and `echo` end a secret with a newline that is no part of it.
-        expanded += value.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']);
+        push(value.trim_start_matches('\u{feff}').trim_end_matches(['\n', '\r']));
         rest = after;
     }
-    Ok(expanded + rest)
+    push(rest);
+    Ok(pieces.iter().map(|piece| piece.as_str()).collect::<Vec<_>>().concat())
 }
 
-fn variable(name: &str) -> Result<String> {
+fn variable(name: &str) -> Result<Zeroizing<String>> {
     if name.is_empty() || !name.chars().all(|c| c == '_' || c.is_ascii_alphanumeric()) {
         return Err(malformed());
     }
-    env::var(name).map_err(|error| {
+    env::var(name).map(Zeroizing::new).map_err(|error| {
         let fault = if error == VarError::NotPresent { "is not set" } else { "is not UTF-8" };
         Diagnostic::error(
             Code::MissingVariable,

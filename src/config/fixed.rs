@@ -52,7 +52,7 @@ impl FixedSettings {
             Value::Float(number) => number.to_string(),
             Value::Boolean(flag) => flag.to_string(),
         };
-        self.0.insert(name, (node.place.clone(), sha256(value.as_bytes())));
+        self.0.insert(name, (node.place.clone(), sha256(zeroize::Zeroizing::new(value).as_bytes())));
     }
 
     /// An error for each setting that was changed, added or removed since `earlier`.

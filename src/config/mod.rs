@@ -173,7 +173,8 @@ impl SourceSettings {
 
 fn endpoint(section: &mut Section<'_>, example: &str) -> Result<Endpoint> {
     let url = section.find("url", example)?;
-    Endpoint::parse(&url.try_text()?).map_err(|problem| problem.at(&url.place))
+    Endpoint::parse_in(&zeroize::Zeroizing::new(url.try_text()?), url.folder())
+        .map_err(|problem| problem.at(&url.place))
 }
 
 fn listen_address(mut http: Section<'_>) -> Option<SocketAddr> {

@@ -129,6 +129,11 @@ impl<'a> Setting<'a> {
         self.reader.keep(parse(&self.text()?).map_err(|problem| problem.at(&self.place)))
     }
 
+    /// What its file's paths are relative to.
+    pub fn folder(&self) -> &Path {
+        self.reader.folder
+    }
+
     pub fn path(&self) -> Option<PathBuf> {
         Some(self.reader.folder.join(self.text_where("a path", |path| !path.is_empty())?))
     }

@@ -23,7 +23,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("timezone", "UTC"),
 ];
 /// Any local user can reach the port, so it asks for a password. Only the owner can reach the socket.
-const ACCESS: &str = "local all all trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
+const ACCESS: &str =
+    "local all all trust\nlocal replication all trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
 /// Another process may take a free port before the server does.
 const PORT_ATTEMPTS: usize = 5;
 /// With the server's folder and the socket's name added, a path must fit the 103 bytes of `sockaddr_un`.
@@ -49,17 +50,51 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(options: Options<'_>) -> Result<Self> {
-        let mut cluster = Self::prepare(Installation::find()?).map_err(cannot_prepare)?;
-        cluster.initialise(options.hba)?;
+        Self::start_from(None, options)
+    }
+
+    /// Like [`Self::start`], with the programs in a given folder.
+    pub fn start_from(programs: Option<&Path>, options: Options<'_>) -> Result<Self> {
+        let cluster = Self::prepare(Installation::find(programs)?).map_err(cannot_prepare)?;
+        cluster.initialise()?;
+        cluster.launch(options)
+    }
+
+    /// Starts a standby that follows this server through a new physical slot.
+    pub fn standby(&self, slot: &str, options: Options<'_>) -> Result<Self> {
+        let mut standby = Self::prepare(self.installation.clone()).map_err(cannot_prepare)?;
+        standby.password.clone_from(&self.password);
+        let folder = self.socket_folder();
+        let primary =
+            format!("host={} port={} user={SUPERUSER} dbname=postgres", folder.display(), self.port);
+        let mut backup = self.installation.command("pg_basebackup");
+        backup.args([
+            "--no-sync",
+            "--no-manifest",
+            "--checkpoint=fast",
+            "--write-recovery-conf",
+            "--create-slot",
+        ]);
+        standby.run(
+            backup.args(["--slot", slot, "--dbname", &primary, "--pgdata"]).arg(standby.data_folder()),
+        )?;
+        standby.launch(options)
+    }
+
+    pub fn promote(&self) -> Result<()> {
+        self.run(self.pg_ctl().arg("promote"))
+    }
+
+    fn launch(mut self, options: Options<'_>) -> Result<Self> {
+        self.write("pg_hba.conf", &[options.hba, &[ACCESS]].concat().join("\n")).map_err(cannot_prepare)?;
+        self.write("pg_ident.conf", "").map_err(cannot_prepare)?;
         let mut attempts = 1;
         loop {
-            cluster.port = free_port().map_err(cannot_prepare)?;
-            cluster.configure(options.settings).map_err(cannot_prepare)?;
-            match cluster.resume() {
-                Err(_) if attempts < PORT_ATTEMPTS && cluster.log().contains("could not bind") => {
-                    attempts += 1
-                }
-                started => return started.map(|()| cluster),
+            self.port = free_port().map_err(cannot_prepare)?;
+            self.configure(options.settings).map_err(cannot_prepare)?;
+            match self.resume() {
+                Err(_) if attempts < PORT_ATTEMPTS && self.log().contains("could not bind") => attempts += 1,
+                started => return started.map(|()| self),
             }
         }
     }
@@ -149,9 +184,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    fn initialise(&self, hba: &[&str]) -> Result<()> {
-        self.write("pg_hba.conf", &[hba, &[ACCESS]].concat().join("\n")).map_err(cannot_prepare)?;
-        self.write("pg_ident.conf", "").map_err(cannot_prepare)?;
+    fn initialise(&self) -> Result<()> {
         let password_file = self.write("password", &self.password).map_err(cannot_prepare)?;
         let mut initdb = self.installation.command("initdb");
         initdb.args(["--no-sync", "--locale=C", "--encoding=UTF8", "--auth=scram-sha-256", "-U", SUPERUSER]);
@@ -169,7 +202,7 @@ impl Cluster {
     }
 
     /// Writes a file that only the server can read.
-    fn write(&self, name: &str, text: &str) -> io::Result<PathBuf> {
+    pub fn write(&self, name: &str, text: &str) -> io::Result<PathBuf> {
         let path = self.folder.path().join(name);
         let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path)?;
         file.write_all(text.as_bytes())?;

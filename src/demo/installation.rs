@@ -19,6 +19,7 @@ const USUAL_FOLDERS: &[&str] = &[
 ];
 const UNPRIVILEGED_USERS: &[&str] = &["postgres", "nobody"];
 
+#[derive(Clone)]
 pub(super) struct Installation {
     pub programs: PathBuf,
     /// Set when this process is root, as whom Postgres refuses to run.
@@ -32,9 +33,11 @@ struct Account {
 }
 
 impl Installation {
-    pub fn find() -> Result<Self> {
+    /// In the given folder, or else in that of `WALMASK_PG_BIN`, or else in the usual ones.
+    pub fn find(folder: Option<&Path>) -> Result<Self> {
         let account = rustix::process::geteuid().is_root().then(Account::unprivileged).transpose()?;
         let chosen = env::var_os(OVERRIDE).filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let chosen = folder.map(Path::to_owned).or(chosen);
         let message = match &chosen {
             Some(folder) => format!("{OVERRIDE} is {}, which has no Postgres server", folder.display()),
             None => "found no Postgres server".to_owned(),

@@ -37,6 +37,8 @@ impl Sidecar {
 
         let mut run = Command::new(std::env::current_exe()?);
         run.arg("run").current_dir(path).env_clear().env("XDG_CACHE_HOME", path.join("cache"));
+        // So that the user's own `~/.postgresql` and `~/.pgpass` play no part.
+        run.env("HOME", path);
         run.env("SOURCE_URL", source_url).env("WALMASK_KEY", random_hex(32)?);
         run.stdin(folder.lease()?).stdout(log.try_clone()?).stderr(log);
         Ok(Self { process: Process::spawn(&mut run)?, folder, interrupts })

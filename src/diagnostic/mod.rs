@@ -100,6 +100,11 @@ impl Diagnostic {
         self
     }
 
+    pub fn without_sql(mut self) -> Self {
+        self.0.sql = None;
+        self
+    }
+
     pub fn at(mut self, place: &Place) -> Self {
         // What comes from the command line or from a default has no line.
         self.0.place = Some(place.clone()).filter(|place| place.line > 0);

@@ -95,6 +95,8 @@ pub struct TableColumn {
     pub data_type: DataType,
     pub not_null: bool,
     pub generated: bool,
+    /// Generated, and computed when it is read, so that no publication can have it.
+    pub is_virtual: bool,
     pub has_default: bool,
     /// Whether rows older than the column show a default that was never written to them.
     pub backfilled: bool,

@@ -2,7 +2,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use walmask_sdk::Key;
-use zeroize::Zeroizing;
+use zeroize::{ZeroizeOnDrop, Zeroizing};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 
@@ -10,7 +10,14 @@ const SHORTEST_KEY: usize = 32;
 /// No config can name this label, since its strings hold no NUL.
 const FINGERPRINT_LABEL: &str = "\0fingerprint";
 
-/// The masking key.
+/// A derived key is the state of these two, which wipe it only with a feature of their crates.
+const _: () = {
+    const fn is_wiped<T: ZeroizeOnDrop>() {}
+    is_wiped::<aes::Aes256Enc>();
+    is_wiped::<sha2::Sha256>();
+};
+
+/// The masking key. Its clones share one copy, which is wiped with the last of them.
 #[derive(Clone)]
 pub struct Keyring(Arc<Zeroizing<String>>);
 

@@ -23,6 +23,7 @@ pub struct Continuity<'a> {
     pub source: &'a SourceSettings,
     pub server: &'a Server,
     pub system: &'a System,
+    pub server_start: Option<&'a str>,
     pub slot: Option<&'a Slot>,
     pub publication: Option<&'a Publication>,
     /// The furthest place that any sink has reached.
@@ -49,15 +50,15 @@ impl Continuity<'_> {
         if anchor.system_id != self.system.id || anchor.database != self.server.database {
             return Err(gap("this is another server or database than the one that the state was made with"));
         }
-        let history_ends = match anchor.timeline {
-            same if same == self.system.timeline => Some(self.system.wal_end),
-            earlier => connection.fork_point(self.system, earlier).await?,
-        };
-        if history_ends.is_none_or(|end| end < delivered) {
-            return Err(gap("the server was restored or promoted from before changes that were delivered"));
-        }
+        self.check_history(anchor, delivered, connection).await?;
         let name = &self.source.slot;
         match self.slot {
+            None if self.server.standby && anchor.standby_start.is_none() => {
+                Err(gap(&format!("this server is a standby, and slot {name} is the primary's")).with_remedy(
+                    "set target_session_attrs=primary in the URL; to move here, run `walmask resync --all` \
+                     and drop the primary's slot",
+                ))
+            }
             None => Err(gap(&format!("slot {name} no longer exists"))),
             Some(slot) if slot.invalidated => {
                 Err(gap(&format!("slot {name} was invalidated, and its WAL is gone")))
@@ -69,6 +70,32 @@ impl Continuity<'_> {
                 Err(gap("the slot is older than the publication, which was dropped or replaced"))
             }
             _ => Ok(SlotPlan::Resume(confirmed)),
+        }
+    }
+
+    /// Whether the server's WAL is still that which was delivered.
+    async fn check_history(
+        &self,
+        anchor: &Anchor,
+        delivered: Lsn,
+        connection: &mut Connection,
+    ) -> Result<()> {
+        // A standby that has run ever since has only added to what it sent, on whatever timeline.
+        if anchor.standby_start.as_deref().is_some_and(|start| Some(start) == self.server_start) {
+            return Ok(());
+        }
+        let is_same_timeline = anchor.timeline == self.system.timeline;
+        let history_ends = match is_same_timeline {
+            true => Some(self.system.wal_end),
+            false => connection.fork_point(self.system, anchor.timeline).await?,
+        };
+        if history_ends.is_some_and(|end| end >= delivered) {
+            Ok(())
+        } else if is_same_timeline && self.server.standby && self.slot.is_some() {
+            let message = format!("the standby has not yet replayed up to {delivered}, which was delivered");
+            Err(Diagnostic::error(Code::SourceUnreachable, message, "check that it is following its primary"))
+        } else {
+            Err(gap("the server was restored or promoted from before changes that were delivered"))
         }
     }
 

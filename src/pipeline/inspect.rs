@@ -121,6 +121,7 @@ impl<'a> Source<'a> {
             ..self.inputs(library, &survey, accepted.as_ref())
         };
         let mut review = preflight::review(inputs);
+        problems.extend(preflight::standby_warning(server));
         problems.extend(preflight::publication_problems(inputs, &review));
 
         let mut replication = None;
@@ -220,6 +221,7 @@ impl<'a> Source<'a> {
             source,
             server: &self.server,
             system,
+            server_start: self.sql.address.server_start(),
             slot: slot.as_ref(),
             publication: inputs.survey.publication.as_ref(),
             delivered: ledgers.iter().map(|(_, ledger)| ledger.position.lsn).max().unwrap_or_default(),

@@ -65,6 +65,10 @@ impl Pipeline<'_> {
                 self.metrics.slot_lag.set(slot.lag_bytes);
                 self.metrics.retained_wal.set(slot.retained_bytes);
             }
+            if source.server.has_left_its_timeline(&source.sql).await? {
+                tracing::info!("the standby is on a new timeline");
+                return Err(Halt::Restart);
+            }
             if Resync::pending(&self.state)?.is_empty() { Ok(()) } else { Err(Halt::Restart) }
         };
         loop {

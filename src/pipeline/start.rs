@@ -70,6 +70,12 @@ impl Pipeline<'_> {
             epoch: resumed.map_or_else(|| format!("{}-{}", system.id, now_micros()), |anchor| anchor.epoch),
             system_id: system.id,
             timeline: system.timeline,
+            standby_start: source
+                .sql
+                .address
+                .server_start()
+                .filter(|_| source.server.standby)
+                .map(str::to_owned),
             database: source.server.database.clone(),
             slot: settings.slot.clone(),
             publication: 0,
@@ -78,7 +84,8 @@ impl Pipeline<'_> {
         };
         let existing = survey.publication.as_ref();
         let changes =
-            publication::changes(existing, &settings.publication, &settings.slot, &review.admitted(&survey));
+            publication::changes(existing, &settings.publication, &settings.slot, &review.admitted(&survey))
+                + &publication::option_changes(existing, &settings.publication, &source.server);
         if !changes.is_empty() {
             self.unless_stopped(async { Ok(publication::apply(&source.sql, &changes).await?) }).await?;
         }

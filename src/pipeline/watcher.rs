@@ -60,7 +60,7 @@ impl Watcher<'_> {
 
     async fn wait_until_visible(&self, transaction: u32) -> Result<()> {
         let wait = async {
-            while !Visibility::now(&self.source.sql).await?.sees(transaction) {
+            while !Visibility::now(&self.source.sql).await?.sees_streamed(transaction) {
                 sleep(VISIBILITY_POLL).await;
             }
             Ok(())

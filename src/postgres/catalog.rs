@@ -141,6 +141,7 @@ fn leaf(row: &Row) -> Leaf {
 const COLUMNS: &str = "
     select attrelid, attnum as number, attname::text as name, atttypid as type, atttypmod as modifier,
            attisdropped as dropped, attnotnull as not_null, attgenerated <> '' as generated,
+           attgenerated = 'v' as is_virtual,
            atthasdef or attidentity <> '' as has_default, atthasmissing as backfilled,
            coalesce(has_column_privilege(attrelid, attnum, 'select'), false) as readable,
            attstorage in ('x', 'e') as toastable, xmin::text::int8 as altered_by
@@ -154,6 +155,7 @@ fn column(row: &Row, types: &Types) -> TableColumn {
         data_type: types.resolve(row.get("type"), row.get("modifier")),
         not_null: row.get("not_null"),
         generated: row.get("generated"),
+        is_virtual: row.get("is_virtual"),
         has_default: row.get("has_default"),
         backfilled: row.get("backfilled"),
         readable: row.get("readable"),

@@ -8,6 +8,17 @@ pub struct ServerError {
 }
 
 impl ServerError {
+    /// Reads the body of an error or a notice.
+    pub fn parse(body: &[u8]) -> Self {
+        Self { sqlstate: Self::field(body, b'C'), message: Self::field(body, b'M') }
+    }
+
+    /// One field of such a body, or nothing.
+    pub fn field(body: &[u8], tag: u8) -> String {
+        let value = body.split(|&byte| byte == 0).find_map(|field| field.strip_prefix(&[tag]));
+        String::from_utf8_lossy(value.unwrap_or_default()).into_owned()
+    }
+
     /// `doing` completes "cannot …".
     pub fn diagnose(&self, doing: &str) -> Diagnostic {
         let Self { sqlstate, message } = self;
@@ -30,6 +41,10 @@ impl ServerError {
             ),
             "28P01" => told(Code::AuthenticationFailed, "correct the user or the password in the URL"),
             "28000" => told(Code::AuthenticationFailed, "correct the user, or allow it in pg_hba.conf"),
+            "25006" => told(
+                Code::MissingPrivilege,
+                "a standby is read-only, so do it on the primary; a publication that an administrator made is never altered",
+            ),
             "3D000" => told(Code::SourceFailed, "correct the database in the URL"),
             "42501" => {
                 told(Code::MissingPrivilege, "`walmask check --sql` prints what an administrator must run")

@@ -1,13 +1,21 @@
 //! Connecting to Postgres, its errors and its catalog.
 
+mod address;
+mod authentication;
 pub mod catalog;
+mod conninfo;
 mod endpoint;
 mod error;
+mod handover;
+mod hosts;
+mod login;
 mod server;
 mod sql;
+mod tls;
 mod types;
 
-pub use endpoint::{Address, Endpoint, Socket};
+pub use address::{Address, Socket};
+pub use endpoint::Endpoint;
 pub use error::{ServerError, connection_lost};
 pub use server::Server;
 pub use sql::{STALL, Sql, quote_literal, session_options, within_stall};

@@ -12,11 +12,16 @@ pub struct Server {
     pub wal_level: String,
     pub standby: bool,
     pub may_replicate: bool,
+    /// The role through which a managed service grants replication.
+    pub replication_role: Option<String>,
     pub may_create: bool,
     pub has_wal_senders: bool,
     pub free_slots: i64,
     /// Whether walmask would count as a synchronous standby.
     pub would_wait_for_walmask: bool,
+    pub hot_standby_feedback: bool,
+    /// Changes once a standby is promoted or follows another that was.
+    standby_timeline: Option<i32>,
 }
 
 impl Server {
@@ -30,7 +35,9 @@ impl Server {
                    has_database_privilege(current_database(), 'create'),
                    current_setting('max_wal_senders')::int > 0,
                    current_setting('max_replication_slots')::int - (select count(*) from pg_replication_slots),
-                   current_setting('synchronous_standby_names') ~* '[*]|(^|[^[:alnum:]_])walmask($|[^[:alnum:]_])'";
+                   current_setting('synchronous_standby_names') ~* '[*]|(^|[^[:alnum:]_])walmask($|[^[:alnum:]_])',
+                   (select rolname::text from pg_roles where rolname = 'rds_replication'),
+                   current_setting('hot_standby_feedback')::bool";
         let row = sql.query_one("read the server's settings", query, &[]).await?;
         let server = Self {
             major_version: row.get(0),
@@ -43,6 +50,9 @@ impl Server {
             has_wal_senders: row.get(7),
             free_slots: row.get(8),
             would_wait_for_walmask: row.get(9),
+            replication_role: row.get(10),
+            hot_standby_feedback: row.get(11),
+            standby_timeline: if row.get(4) { standby_timeline(sql).await? } else { None },
         };
         if server.major_version < OLDEST_VERSION {
             let message = format!("the server is Postgres {}", server.major_version);
@@ -50,6 +60,18 @@ impl Server {
         }
         Ok(server)
     }
+
+    /// A standby's connections outlast a promotion, after which its WAL is that of another timeline.
+    pub async fn has_left_its_timeline(&self, sql: &Sql) -> Result<bool> {
+        Ok(self.standby && standby_timeline(sql).await? != self.standby_timeline)
+    }
+}
+
+async fn standby_timeline(sql: &Sql) -> Result<Option<i32>> {
+    let query =
+        "select case when pg_is_in_recovery() then greatest(timeline_id, min_recovery_end_timeline) end
+                 from pg_control_checkpoint(), pg_control_recovery()";
+    Ok(sql.query_one("read the standby's timeline", query, &[]).await?.get(0))
 }
 
 impl Sql {

@@ -1,12 +1,15 @@
 //! A connection for statements, with the settings that fix how values are printed.
 
-use std::error::Error as _;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, NoTls, Row};
+use tokio_postgres::{Client, Row, SimpleQueryMessage};
 
+use super::address::Reached;
+use super::handover::hand_over;
+use super::hosts::Attributes;
+use super::login::LoggedIn;
 use super::{Address, Endpoint, ServerError, connection_lost};
 use crate::diagnostic::{Code, Diagnostic, Result};
 
@@ -32,30 +35,34 @@ const SETTINGS: &[(&str, &str)] = &[
     ("standard_conforming_strings", "on"),
     ("quote_all_identifiers", "off"),
     ("client_min_messages", "warning"),
-    ("default_transaction_read_only", "off"),
     ("jit", "off"),
     ("wal_sender_timeout", "60s"),
 ];
 
-/// Settings that older servers lack, and would refuse at login.
-const NEWER_SETTINGS: &str = "select set_config(name, '0', false) from pg_settings \
-    where name = 'transaction_timeout'";
+/// Older servers lack the first setting, and would refuse it at login. The second would hide from
+/// `target_session_attrs` that a server is read-only.
+const LATER_SETTINGS: &str = "select set_config(name, '0', false) from pg_settings \
+    where name = 'transaction_timeout'; set default_transaction_read_only = off";
+const DESCRIPTION: &str = "select extract(epoch from pg_postmaster_start_time()), pg_is_in_recovery(), \
+    current_setting('transaction_read_only')::bool";
 
 pub struct Sql {
     pub client: Client,
     /// The address that answered. Further connections use it too, so that they reach the same server.
     pub address: Address,
+    pub(super) attributes: Attributes,
     connection: JoinHandle<()>,
 }
 
 /// The `options` to log in with, and statements that repeat them for a pooler that drops those.
 /// Given at login, they also beat a timeout so short that no `SET` would get through.
+/// The statements' last row begins with what [`Address::check_same_server`] takes.
 pub fn session_options(endpoint: &Endpoint) -> (String, String) {
-    let own = endpoint.0.get_options().unwrap_or_default().to_owned();
+    let own = endpoint.0.options.clone();
     let options = SETTINGS.iter().fold(own, |options, (name, value)| format!("{options} -c {name}={value}"));
     let statements: String =
         SETTINGS.iter().map(|(name, value)| format!("set {name} = '{value}'; ")).collect();
-    (options, statements + NEWER_SETTINGS)
+    (options, format!("{statements}{LATER_SETTINGS}; {DESCRIPTION}"))
 }
 
 /// Safe under `standard_conforming_strings`, which every connection pins.
@@ -72,33 +79,27 @@ pub async fn within_stall<T>(doing: &str, work: impl Future<Output = T>) -> Resu
 }
 
 impl Sql {
-    pub async fn connect(endpoint: &Endpoint) -> Result<Self> {
-        let mut last = connection_lost("connect");
-        for address in endpoint.addresses() {
-            match Self::connect_to(endpoint, &address).await {
-                Err(problem) if problem.code.is_transient() => last = problem,
-                connected => return connected,
-            }
-        }
-        Err(last)
-    }
-
     pub async fn connect_to(endpoint: &Endpoint, address: &Address) -> Result<Self> {
         let doing = format!("log in to {address}");
-        let (options, statements) = session_options(endpoint);
-        let mut config = endpoint.0.clone();
-        let login = config.options(options).connect_raw(endpoint.open(address).await?, NoTls);
-        let (client, connection) = within_stall(&doing, login).await?.map_err(|error| {
-            if error.source().is_some_and(|cause| cause.to_string() == "password missing") {
-                let message = format!("cannot {doing}: the server asks for a password");
-                return Diagnostic::error(Code::AuthenticationFailed, message, "add the password to the URL");
-            }
-            Self::diagnose(&doing, &error)
+        let LoggedIn { socket, encrypted } = endpoint.log_in(address, None).await?;
+        let (client, connection) = within_stall(&doing, hand_over(socket)).await?.map_err(|error| {
+            ServerError::of(&error)
+                .map_or_else(|| connection_lost(&doing), |it| endpoint.login_refused(address, &it))
         })?;
         // The client's own calls report whatever ends the connection.
         let connection = tokio::spawn(async move { drop(connection.await) });
-        let sql = Self { client, address: address.clone(), connection };
-        sql.execute("set up the connection", &statements).await?;
+        let attributes = Attributes { standby: false, read_only: false };
+        let mut sql = Self { client, address: address.clone(), attributes, connection };
+
+        let answers = Self::call(&doing, sql.client.simple_query(&session_options(endpoint).1)).await?;
+        let description = answers.iter().rev().find_map(|answer| match answer {
+            SimpleQueryMessage::Row(row) => Some(row),
+            _ => None,
+        });
+        let field = |index: usize| description.and_then(|row| row.try_get(index).ok()?).unwrap_or_default();
+        address.check_same_server(field(0))?;
+        sql.address.reached = Some(Reached { encrypted, server_start: field(0).to_owned() });
+        sql.attributes = Attributes { standby: field(1) == "t", read_only: field(2) == "t" };
         Ok(sql)
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Inputs, Review};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::event::{Identity, Table, TableName, quote_identifier};
+use crate::event::{Identity, Table, TableColumn, TableName, display_identifier, quote_identifier};
 use crate::policy::{Fate, Standing, TableRecord};
 use crate::postgres::Server;
 use crate::source::publication::{self, Publication};
@@ -35,10 +35,25 @@ pub fn server_problems(server: &Server) -> Vec<Diagnostic> {
     if !server.may_replicate {
         let message = format!("role {} lacks the REPLICATION privilege", server.user);
         let problem = Diagnostic::error(Code::MissingPrivilege, message, "have an administrator grant it");
-        problems
-            .push(problem.with_sql(format!("ALTER ROLE {} REPLICATION;", quote_identifier(&server.user))));
+        let role = quote_identifier(&server.user);
+        problems.push(problem.with_sql(match &server.replication_role {
+            Some(group) => format!("GRANT {} TO {role};", quote_identifier(group)),
+            None => format!("ALTER ROLE {role} REPLICATION;"),
+        }));
     }
     problems
+}
+
+pub fn standby_warning(server: &Server) -> Option<Diagnostic> {
+    (server.standby && !server.hot_standby_feedback).then(|| {
+        let message = "hot_standby_feedback is off, so a vacuum on the primary can invalidate the slot";
+        Diagnostic::warning(
+            Code::StandbySetting,
+            message,
+            "turn it on, and give the standby a primary_slot_name",
+        )
+        .with_sql("ALTER SYSTEM SET hot_standby_feedback = on;")
+    })
 }
 
 pub fn publication_problems(inputs: Inputs<'_>, review: &Review) -> Vec<Diagnostic> {
@@ -56,7 +71,8 @@ pub fn publication_problems(inputs: Inputs<'_>, review: &Review) -> Vec<Diagnost
     let delivered = review.tables.iter().filter(|table| !matches!(table.standing, Standing::Waiting(_)));
     let delivered =
         delivered.filter(|table| table.fates.iter().any(|fate| !fate.is_withheld() && *fate != Fate::Omit));
-    let tables: Vec<_> = delivered.filter_map(|table| inputs.survey.table(table.oid)).collect();
+    let mut tables: Vec<_> = delivered.filter_map(|table| inputs.survey.table(table.oid)).collect();
+    tables.retain(|table| can_be_published(table));
     let lack = match tables.iter().find(|table| !table.owned) {
         _ if server.standby => "a standby is read-only".to_owned(),
         _ if !server.may_create => format!("role {} lacks the CREATE privilege on the database", server.user),
@@ -65,10 +81,28 @@ pub fn publication_problems(inputs: Inputs<'_>, review: &Review) -> Vec<Diagnost
     };
     let message = format!("cannot create publication {name}: {lack}");
     let problem = Diagnostic::error(Code::MissingPrivilege, message, "have an administrator create it");
-    // Publishing a table before it has a replica identity would break the application's writes.
+    vec![problem.with_sql(publishing(inputs, &tables, publication::create_statement(name, &tables)))]
+}
+
+/// Surrounds the statement that publishes tables with those that keep the application's writes to them working.
+fn publishing(inputs: Inputs<'_>, tables: &[&Table], statement: String) -> String {
     let first = tables.iter().flat_map(|table| identity_problems(table)).filter_map(|it| it.sql.clone());
-    let statements: Vec<_> = first.chain([publication::create_statement(name, &tables)]).collect();
-    vec![problem.with_sql(statements.join(" "))]
+    let mut statements: Vec<_> = first.collect();
+    let existing = inputs.survey.publication.as_ref();
+    let needs_option = inputs.server.major_version >= 18
+        && existing.is_none_or(|it| !it.has_generated_columns)
+        && tables.iter().any(|table| generated_in_identity(table).next().is_some());
+    let option =
+        needs_option.then(|| publication::generated_columns_statement(&inputs.config.source.publication));
+    let pair = if existing.is_some() { [option, Some(statement)] } else { [Some(statement), option] };
+    statements.extend(pair.into_iter().flatten());
+    statements.join(" ")
+}
+
+/// A table with no identity counts as having the full one that it will be given.
+fn generated_in_identity(table: &Table) -> impl Iterator<Item = &TableColumn> {
+    let is_included = |name| table.identity == Identity::None || table.identity.includes(name);
+    table.columns.iter().filter(move |column| column.generated && is_included(&column.name))
 }
 
 /// A reason to leave a table out that is no fault of its rules.
@@ -89,11 +123,10 @@ pub fn exclusion(inputs: Inputs<'_>, table: &Table) -> Option<Diagnostic> {
     } else if inputs.survey.publication.as_ref().is_some_and(is_foreign_to) {
         let why = format!("publication {} lacks it, and is not walmask's to alter", source.publication);
         let problem = left_out(&why, "have it added, or add it to `except` under [source]");
-        Some(if identity_problems(table).is_empty() {
-            problem.with_sql(add_statement(inputs, table))
-        } else {
-            problem
-        })
+        let all: Vec<_> = table.columns.iter().filter(|it| !it.generated).map(|it| &*it.name).collect();
+        let grants = reading_problems(inputs, table, &all).into_iter().filter_map(|it| it.sql.clone());
+        let statements: Vec<_> = grants.chain([add_statement(inputs, table)]).collect();
+        Some(if can_be_published(table) { problem.with_sql(statements.join(" ")) } else { problem })
     } else {
         None
     }
@@ -101,7 +134,55 @@ pub fn exclusion(inputs: Inputs<'_>, table: &Table) -> Option<Diagnostic> {
 
 fn add_statement(inputs: Inputs<'_>, table: &Table) -> String {
     let publication = quote_identifier(&inputs.config.source.publication);
-    format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {};", table.name.sql())
+    publishing(
+        inputs,
+        &[table],
+        format!("ALTER PUBLICATION {publication} ADD TABLE ONLY {};", table.name.sql()),
+    )
+}
+
+/// Whether statements alone can keep its writes working once it is published.
+fn can_be_published(table: &Table) -> bool {
+    identity_problems(table)
+        .iter()
+        .all(|problem| problem.code != Code::NoReplicaIdentity || problem.sql.is_some())
+}
+
+fn lacks(inputs: Inputs<'_>, table: &Table, code: Code, what: &str, sql: String) -> Diagnostic {
+    let message = format!("role {} {what}", inputs.server.user);
+    Diagnostic::error(code, message, "have an administrator run this").with_sql(sql).in_table(&table.name)
+}
+
+/// What a copy of these columns needs. The stream needs none of it.
+fn reading_problems(inputs: Inputs<'_>, table: &Table, read: &[&str]) -> Vec<Diagnostic> {
+    let (name, role) = (&table.name, quote_identifier(&inputs.server.user));
+    let mut problems = Vec::new();
+    if !table.reachable {
+        let what = format!("lacks the USAGE privilege on the schema of {name}");
+        let sql = format!("GRANT USAGE ON SCHEMA {} TO {role};", quote_identifier(&name.schema));
+        problems.push(lacks(inputs, table, Code::MissingPrivilege, &what, sql));
+    }
+    if table.columns.iter().any(|column| !column.readable && read.contains(&&*column.name)) {
+        let sql = format!("GRANT SELECT ON {} TO {role};", name.sql());
+        problems.push(lacks(
+            inputs,
+            table,
+            Code::MissingPrivilege,
+            &format!("lacks the SELECT privilege on {name}"),
+            sql,
+        ));
+    }
+    if table.row_security {
+        let what = format!("is subject to row-level security on {name}, so a copy could miss rows");
+        problems.push(lacks(
+            inputs,
+            table,
+            Code::RowSecurity,
+            &what,
+            format!("ALTER ROLE {role} BYPASSRLS;"),
+        ));
+    }
+    problems
 }
 
 /// `read` are the columns that a copy selects.
@@ -112,40 +193,23 @@ pub fn table_problems(
     read: &[&str],
 ) -> Vec<Diagnostic> {
     let (name, publication) = (&table.name, inputs.survey.publication.as_ref());
-    let role = quote_identifier(&inputs.server.user);
     let mut problems = Vec::new();
     if publication.is_none_or(Publication::needs_identity) {
         problems = identity_problems(table);
     }
-    let mut lacks = |code, what: String, sql: String| {
-        let message = format!("role {} {what}", inputs.server.user);
-        problems.push(
-            Diagnostic::error(code, message, "have an administrator run this").with_sql(sql).in_table(name),
-        );
-    };
-    if publication.is_some_and(|it| it.managed && !it.members.contains_key(&table.oid)) && !table.owned {
-        lacks(
-            Code::MissingPrivilege,
-            format!("is not the owner of {name}, so cannot publish it"),
-            add_statement(inputs, table),
-        );
+    let is_to_add = publication.is_some_and(|it| it.managed && !it.members.contains_key(&table.oid));
+    if is_to_add && (!table.owned || inputs.server.standby) && can_be_published(table) {
+        let why = if table.owned { "is on a standby" } else { "is not its owner" };
+        let what = format!("cannot publish {name}, since it {why}");
+        problems.push(lacks(inputs, table, Code::MissingPrivilege, &what, add_statement(inputs, table)));
     }
     let copied = if record.is_active() {
         inputs.is_resynced(table)
     } else {
         inputs.config.source.snapshot || inputs.accepted.is_some()
     };
-    if copied && !table.reachable {
-        let sql = format!("GRANT USAGE ON SCHEMA {} TO {role};", quote_identifier(&name.schema));
-        lacks(Code::MissingPrivilege, format!("lacks the USAGE privilege on the schema of {name}"), sql);
-    }
-    if copied && table.columns.iter().any(|column| !column.readable && read.contains(&&*column.name)) {
-        let sql = format!("GRANT SELECT ON {} TO {role};", name.sql());
-        lacks(Code::MissingPrivilege, format!("lacks the SELECT privilege on {name}"), sql);
-    }
-    if copied && table.row_security {
-        let what = format!("is subject to row-level security on {name}, so a copy could miss rows");
-        lacks(Code::RowSecurity, what, format!("ALTER ROLE {role} BYPASSRLS;"));
+    if copied {
+        problems.extend(reading_problems(inputs, table, read));
     }
     if table.partitioned && publication.is_some_and(|publication| !publication.via_root) {
         let message = format!("the publication sends the changes of {name} under its partitions' names");
@@ -170,6 +234,15 @@ fn identity_problems(table: &Table) -> Vec<Diagnostic> {
         let remedy = "give it a primary key or REPLICA IDENTITY FULL, or add it to `except` under [source]";
         Diagnostic::error(Code::NoReplicaIdentity, message, remedy).with_sql(set_full(lacking)).in_table(name)
     };
+    if let Some(column) = generated_in_identity(table).find(|column| column.is_virtual) {
+        let message = format!(
+            "{name} has no replica identity without the virtual column {}, so publishing it would make its updates and deletes fail",
+            display_identifier(&column.name)
+        );
+        let remedy = "give it a primary key and REPLICA IDENTITY DEFAULT, make that column STORED, \
+                      or add the table to `except` under [source]";
+        return vec![Diagnostic::error(Code::NoReplicaIdentity, message, remedy).in_table(name)];
+    }
     if table.identity == Identity::None {
         return vec![lacks_one(name)];
     }
@@ -185,6 +258,16 @@ fn identity_problems(table: &Table) -> Vec<Diagnostic> {
             .in_table(name)
     });
     mismatch.collect()
+}
+
+/// Takes back the advice to set `REPLICA IDENTITY FULL` where that would make a published table's writes fail.
+pub fn without_harmful_advice(table: &Table, problem: Diagnostic) -> Diagnostic {
+    let advises_full = problem.sql.as_ref().is_some_and(|sql| sql.ends_with("REPLICA IDENTITY FULL;"));
+    if !advises_full || !table.columns.iter().any(|column| column.is_virtual) {
+        return problem;
+    }
+    let remedy = format!("{}; for that, its virtual columns must first be made STORED", problem.remedy);
+    problem.with_remedy(remedy).without_sql()
 }
 
 /// New partitions do not inherit `REPLICA IDENTITY FULL`.

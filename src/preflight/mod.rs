@@ -14,7 +14,7 @@ mod table;
 
 use std::sync::Arc;
 
-pub use access::{breaks_writes, publication_problems, server_problems};
+pub use access::{breaks_writes, publication_problems, server_problems, standby_warning};
 pub use constraints::identity_problems;
 pub use stale::{TRUNCATED_PARTITION, stale_warning};
 use table::Candidate;

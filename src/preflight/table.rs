@@ -96,7 +96,8 @@ impl<'a> Candidate<'a> {
         self.problems.extend(problems.into_iter().map(soften));
         self.problems.extend(access::future_partition_warning(self.table));
         if let Some(masker) = &self.masker {
-            self.problems.extend(constraints::problems(inputs, self.table, masker, &self.fates));
+            let problems = constraints::problems(inputs, self.table, masker, &self.fates).into_iter();
+            self.problems.extend(problems.map(|it| access::without_harmful_advice(self.table, it)));
         }
     }
 

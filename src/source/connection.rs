@@ -3,8 +3,6 @@
 use std::io;
 
 use bytes::BytesMut;
-use postgres_protocol::authentication::md5_hash;
-use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 
@@ -39,40 +37,35 @@ impl Writer {
         write(&mut message).map_err(|_| {
             Diagnostic::error(Code::BadValue, "a name or password holds a NUL character", "correct the URL")
         })?;
-        within_stall(doing, self.0.write_all(&message)).await?.map_err(|_| connection_lost(doing))
+        // TLS may hold back what the socket did not take at once.
+        let write = async { self.0.write_all(&message).await.and(self.0.flush().await) };
+        within_stall(doing, write).await?.map_err(|_| connection_lost(doing))
     }
 }
 
 impl Connection {
+    /// `address` is that of an SQL connection, and this one reaches the same server.
     pub async fn open(endpoint: &Endpoint, address: &Address, server: &Server) -> Result<Self> {
-        let (reader, writer) = tokio::io::split(endpoint.open(address).await?);
-        let over_unix_socket = matches!(address, Address::Unix(_));
-        let mut connection =
-            Self { reader: Frames::new(reader), writer: Writer(writer), over_unix_socket, pid: 0 };
-        within_stall("open a replication connection", connection.log_in(endpoint, server)).await??;
+        let doing = "open a replication connection";
+        let (reader, writer) =
+            tokio::io::split(endpoint.log_in(address, Some(&server.database)).await?.socket);
+        let mut connection = Self {
+            reader: Frames::new(reader),
+            writer: Writer(writer),
+            over_unix_socket: address.is_unix(),
+            pid: 0,
+        };
+        let description = within_stall(doing, connection.set_up(doing, endpoint)).await??;
+        address.check_same_server(description.first().map_or("", String::as_str))?;
         Ok(connection)
     }
 
-    async fn log_in(&mut self, endpoint: &Endpoint, server: &Server) -> Result<()> {
-        let doing = "open a replication connection";
-        let (options, statements) = session_options(endpoint);
-        let parameters = [
-            ("user", server.user.as_str()),
-            ("database", &server.database),
-            ("replication", "database"),
-            ("application_name", "walmask"),
-            ("options", &options),
-        ];
-        self.writer.send(|out| frontend::startup_message(parameters, out)).await?;
-        let mut scram = None;
+    async fn set_up(&mut self, doing: &str, endpoint: &Endpoint) -> Result<Vec<String>> {
         loop {
             match self.reader.next().await? {
-                (b'R', request) => {
-                    authenticate(request, endpoint, server, &mut scram, &mut self.writer).await?
-                }
                 (b'K', key) => self.pid = Cursor(key).u32().unwrap_or(0) as i32,
                 (b'E', error) => return Err(server_error(error).diagnose(doing)),
-                (b'Z', _) => return self.command(doing, &statements).await.map(drop),
+                (b'Z', _) => return self.command(doing, &session_options(endpoint).1).await,
                 _ => {}
             }
         }
@@ -113,51 +106,6 @@ impl Connection {
             let mut fields = line.split_whitespace();
             fields.next().filter(|timeline| timeline.parse() == Ok(earlier)).and(fields.next())?.parse().ok()
         }))
-    }
-}
-
-async fn authenticate(
-    request: &[u8],
-    endpoint: &Endpoint,
-    server: &Server,
-    scram: &mut Option<ScramSha256>,
-    writer: &mut Writer,
-) -> Result<()> {
-    let refused = |why: &str, remedy: &str| {
-        Diagnostic::error(
-            Code::AuthenticationFailed,
-            format!("cannot open a replication connection: {why}"),
-            remedy,
-        )
-    };
-    let password = || endpoint.password().ok_or_else(|| refused("it needs a password", "add it to the URL"));
-    let unproven =
-        |_| refused("the server did not prove that it knows the password", "check the host in the URL");
-    let mut request = Cursor(request);
-    match (request.u32(), &mut *scram) {
-        (Some(0), None) => Ok(()),
-        (Some(3), None) => {
-            let password = password()?;
-            writer.send(|out| frontend::password_message(password, out)).await
-        }
-        (Some(5), None) => {
-            let salt = request.u32().ok_or_else(|| malformed("a salt"))?.to_be_bytes();
-            let hash = md5_hash(server.user.as_bytes(), password()?, salt);
-            writer.send(|out| frontend::password_message(hash.as_bytes(), out)).await
-        }
-        (Some(10), None) => {
-            let exchange = scram.insert(ScramSha256::new(password()?, ChannelBinding::unsupported()));
-            writer.send(|out| frontend::sasl_initial_response(SCRAM_SHA_256, exchange.message(), out)).await
-        }
-        (Some(11), Some(exchange)) => {
-            exchange.update(request.0).map_err(unproven)?;
-            writer.send(|out| frontend::sasl_response(exchange.message(), out)).await
-        }
-        (Some(12), Some(exchange)) => exchange.finish(request.0).map(|()| *scram = None).map_err(unproven),
-        _ => Err(refused(
-            "its login method is not supported",
-            "use scram-sha-256, md5 or password in pg_hba.conf",
-        )),
     }
 }
 

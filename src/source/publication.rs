@@ -10,6 +10,8 @@ pub struct Publication {
     /// Whether walmask made it for this slot. Anyone else's is never altered.
     pub managed: bool,
     pub via_root: bool,
+    /// From Postgres 18 on, a table whose replica identity has a generated column takes no update unless it does.
+    pub has_generated_columns: bool,
     /// The kinds of change that it leaves out.
     pub skips: Vec<String>,
     pub members: BTreeMap<Oid, Member>,
@@ -36,8 +38,9 @@ impl Publication {
         let query = "
             select oid, coalesce(obj_description(oid, 'pg_publication') = $2, false), pubviaroot,
                    array_remove(array[case when not pubinsert then 'inserts' end, case when not pubupdate then 'updates' end,
-                       case when not pubdelete then 'deletes' end, case when not pubtruncate then 'truncates' end], null)
-            from pg_publication where pubname = $1";
+                       case when not pubdelete then 'deletes' end, case when not pubtruncate then 'truncates' end], null),
+                   coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false)
+            from pg_publication p where pubname = $1";
         let Some(row) = sql.query(doing, query, &[&name, &ownership_mark(slot)]).await?.pop() else {
             return Ok(None);
         };
@@ -67,6 +70,7 @@ impl Publication {
             managed: row.get(1),
             via_root: row.get(2),
             skips: row.get(3),
+            has_generated_columns: row.get(4),
             members: members.collect(),
         }))
     }
@@ -105,6 +109,21 @@ pub fn changes(existing: Option<&Publication>, name: &str, slot: &str, tables: &
     let dropped = members.iter().filter(|(oid, _)| !wanted.contains(oid)).map(|(_, it)| &it.name);
     let added = tables.iter().filter(|it| !members.contains_key(&it.oid)).map(|it| &it.name);
     alter_statement(name, "DROP", dropped).into_iter().chain(alter_statement(name, "ADD", added)).collect()
+}
+
+/// What walmask's own publication needs on this server, after [`changes`]. It is set before any table needs it,
+/// since a migration that adds a generated column would otherwise break that table's writes.
+pub fn option_changes(existing: Option<&Publication>, name: &str, server: &Server) -> String {
+    let lacks_it = existing.is_none_or(|it| it.managed && !it.has_generated_columns);
+    if lacks_it && server.major_version >= 18 && !server.standby {
+        generated_columns_statement(name)
+    } else {
+        String::new()
+    }
+}
+
+pub fn generated_columns_statement(name: &str) -> String {
+    format!("ALTER PUBLICATION {} SET (publish_generated_columns = stored);", quote_identifier(name))
 }
 
 pub fn alter_statement<'a>(

@@ -24,6 +24,7 @@ pub struct Stream {
     reader: Reader,
     pause: Duration,
     last_read_was_short: bool,
+    has_warned_of_standby: bool,
 }
 
 pub struct Feedback(Writer);
@@ -45,7 +46,10 @@ impl Connection {
         );
         within_stall(DOING, self.command(DOING, &command)).await??;
         let pause = if self.over_unix_socket { UNIX_PAUSE } else { TCP_PAUSE };
-        Ok((Stream { reader: self.reader, pause, last_read_was_short: false }, Feedback(self.writer)))
+        Ok((
+            Stream { reader: self.reader, pause, last_read_was_short: false, has_warned_of_standby: false },
+            Feedback(self.writer),
+        ))
     }
 }
 
@@ -57,11 +61,7 @@ impl Stream {
         let received = match tag {
             b'd' => copy_data(Cursor(body)).ok_or_else(|| malformed("a change"))?,
             b'E' => return Err(diagnose(&server_error(body), DOING)),
-            b'N' => match server_error(body) {
-                // From Postgres 18 on this is only a warning, and the changes are skipped.
-                notice if notice.sqlstate == "55000" => return Err(older_than_publication()),
-                _ => Received::Nothing,
-            },
+            b'N' => heed(body, &mut self.has_warned_of_standby).map(|()| Received::Nothing)?,
             b'c' | b'C' => return Err(connection_lost(DOING)),
             _ => Received::Nothing,
         };
@@ -94,6 +94,23 @@ impl Stream {
     }
 }
 
+/// Two notices have one SQLSTATE, and their texts may be translated.
+#[cold]
+fn heed(notice: &[u8], has_warned_of_standby: &mut bool) -> Result<()> {
+    let ServerError { sqlstate, message } = server_error(notice);
+    if message.contains("synchronized_standby_slots") {
+        if !std::mem::replace(has_warned_of_standby, true) {
+            let remedy = "start that standby, or take it out of synchronized_standby_slots";
+            let message = format!("changes wait for a standby: {message}");
+            tracing::warn!("{}", Diagnostic::warning(Code::StandbySetting, message, remedy));
+        }
+    } else if sqlstate == "55000" {
+        // From Postgres 18 on this is only a warning, and the changes are skipped.
+        return Err(older_than_publication());
+    }
+    Ok(())
+}
+
 #[inline]
 fn copy_data(mut body: Cursor<'_>) -> Option<Received<'_>> {
     match body.u8()? {
@@ -120,6 +137,11 @@ impl Feedback {
 
 pub(super) fn diagnose(error: &ServerError, doing: &str) -> Diagnostic {
     match error.sqlstate.as_str() {
+        "55000" if error.message.contains("wal_level") => Diagnostic::error(
+            Code::WalLevel,
+            format!("cannot {doing}: {}", error.message),
+            "set wal_level = logical on the primary too, and restart it",
+        ),
         "42601" => Diagnostic::error(
             Code::UnsupportedServer,
             format!(

@@ -15,6 +15,8 @@ const POLL: Duration = Duration::from_millis(100);
 pub struct Slot {
     /// Whether it is a `pgoutput` slot of the connected database.
     pub fits: bool,
+    /// Whether it is a standby's copy of the primary's slot, which cannot be read or dropped there.
+    pub awaits_promotion: bool,
     pub reader_pid: Option<i32>,
     pub invalidated: bool,
     /// `None` while it is being created.
@@ -39,9 +41,11 @@ impl Slot {
     pub async fn read(sql: &Sql, name: &str) -> Result<Option<Self>> {
         let query = "
             select coalesce(plugin = 'pgoutput' and database = current_database(), false), active_pid,
-                   coalesce(wal_status = 'lost' or to_jsonb(s) ->> 'conflicting' = 'true', false),
+                   coalesce(wal_status = 'lost' or to_jsonb(s) ->> 'conflicting' = 'true'
+                            or to_jsonb(s) ->> 'invalidation_reason' is not null, false),
                    (confirmed_flush_lsn - '0/0')::int8,
-                   greatest(now - confirmed_flush_lsn, 0)::int8, greatest(now - restart_lsn, 0)::int8
+                   greatest(now - confirmed_flush_lsn, 0)::int8, greatest(now - restart_lsn, 0)::int8,
+                   coalesce(to_jsonb(s) ->> 'synced' = 'true' and pg_is_in_recovery(), false)
             from pg_replication_slots s,
                  (select case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_lsn() end) w(now)
             where slot_name = $1";
@@ -52,6 +56,7 @@ impl Slot {
             confirmed: row.get::<_, Option<i64>>(3).map(|lsn| Lsn(lsn as u64)),
             lag_bytes: row.get(4),
             retained_bytes: row.get(5),
+            awaits_promotion: row.get(6),
         }))
     }
 
@@ -69,6 +74,13 @@ impl Slot {
     }
 
     pub fn check_fits(&self, name: &str) -> Result<()> {
+        if self.awaits_promotion {
+            let message = format!(
+                "this server is a standby, and its copy of slot {name} is of use only once it is promoted"
+            );
+            let remedy = "wait for the failover, or set target_session_attrs=primary in the URL";
+            return Err(Diagnostic::error(Code::SourceUnreachable, message, remedy));
+        }
         if self.fits {
             return Ok(());
         }
@@ -101,8 +113,19 @@ pub async fn end_walsender(sql: &Sql, pid: i32) -> Result<()> {
 
 /// What a walsender that is creating a slot waits for, if anything.
 pub async fn blocker(sql: &Sql, walsender: i32) -> Result<Option<Diagnostic>> {
-    let blockers: Vec<i32> =
-        sql.query_one("find locks", "select pg_blocking_pids($1)", &[&walsender]).await?.get(0);
+    let row = sql
+        .query_one("find locks", "select pg_blocking_pids($1), pg_is_in_recovery()", &[&walsender])
+        .await?;
+    if row.get(1) {
+        let message =
+            "creating a slot on a standby waits for the primary to log which transactions are running";
+        let remedy = "on an idle primary, run this; otherwise let its open transactions finish";
+        return Ok(Some(
+            Diagnostic::warning(Code::SlotWaiting, message, remedy)
+                .with_sql("SELECT pg_log_standby_snapshot();"),
+        ));
+    }
+    let blockers: Vec<i32> = row.get(0);
     Ok(blockers.first().map(|pid| {
         let holder = match pid {
             0 => "a prepared transaction".to_owned(),

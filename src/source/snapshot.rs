@@ -69,9 +69,12 @@ impl Snapshot {
     ) -> Result<TableReader<'_>> {
         let doing = format!("copy {}", table.name);
         // The partitions are looked up afresh, since one may have come since the table was planned.
-        let size = "select max(pg_relation_size(member)) / current_setting('block_size')::int8
+        let size = "select max(pg_relation_size(member)) / current_setting('block_size')::int8,
+                           has_column_privilege($1::oid, 'ctid', 'select')
                     from (select relid from pg_partition_tree($1::oid) union select $1::oid) tree(member)";
-        let pages: i64 = self.sql.query_one(&doing, size, &[&table.oid]).await?.get(0);
+        let size = self.sql.query_one(&doing, size, &[&table.oid]).await?;
+        // A role that was granted only some columns may not read `ctid`.
+        let (pages, may_split): (i64, bool) = (size.get(0), size.get(1));
 
         let columns: Vec<_> = relation.fields.iter().map(|field| quote_identifier(&field.name)).collect();
         let select = format!(
@@ -82,7 +85,7 @@ impl Snapshot {
         );
         let endings = match limit {
             Some(rows) => vec![format!("limit {rows}")],
-            None if pages <= RANGE_PAGES => vec![String::new()],
+            None if pages <= RANGE_PAGES || !may_split => vec![String::new()],
             None => (0..pages)
                 .step_by(RANGE_PAGES as usize)
                 .map(|page| format!("and ctid >= '({page},0)' and ctid < '({},0)'", page + RANGE_PAGES))

@@ -75,8 +75,12 @@ impl Survey {
         let Some(table) = self.table(oid) else { return Ok(true) };
         let query = "
             select attnum, xmin::text::int8, attisdropped from pg_attribute
-            where attrelid = $1 and attnum > 0 and attrelid = to_regclass($2) order by attisdropped, attnum";
-        let rows = sql.query("read the catalog", query, &[&oid, &table.name.sql()]).await?;
+            where attrelid = $1 and attnum > 0
+              and attrelid in (select c.oid from pg_class c join pg_namespace n on n.oid = relnamespace
+                               where nspname = $2 and relname = $3)
+            order by attisdropped, attnum";
+        let rows =
+            sql.query("read the catalog", query, &[&oid, &table.name.schema, &table.name.name]).await?;
         let found = rows.iter().map(|row| {
             (
                 row.get::<_, ColumnNumber>(0),

@@ -9,15 +9,23 @@ use crate::postgres::Sql;
 pub struct Visibility {
     next: u32,
     running: Vec<u32>,
+    on_standby: bool,
 }
 
 impl Visibility {
     pub async fn now(sql: &Sql) -> Result<Self> {
-        let query =
-            "select txid_snapshot_xmax(s), array(select txid_snapshot_xip(s)) from txid_current_snapshot() s";
+        // A standby does not list its running transactions, so only those before the oldest are known to have ended.
+        let query = "select case when standby then txid_snapshot_xmin(s) else txid_snapshot_xmax(s) end,
+                            array(select txid_snapshot_xip(s)), standby
+                     from txid_current_snapshot() s, pg_is_in_recovery() standby";
         let row = sql.query_one("read the running transactions", query, &[]).await?;
         let running = row.get::<_, Vec<i64>>(1).into_iter().map(|id| id as u32).collect();
-        Ok(Self { next: row.get::<_, i64>(0) as u32, running })
+        Ok(Self { next: row.get::<_, i64>(0) as u32, running, on_standby: row.get(2) })
+    }
+
+    /// For a transaction that was streamed before this moment. A standby streams only what it has replayed.
+    pub fn sees_streamed(&self, transaction: u32) -> bool {
+        self.on_standby || self.sees(transaction)
     }
 
     /// Transaction ids wrap around, so they are compared by their distance.

@@ -125,14 +125,5 @@ impl<R: AsyncRead + Unpin> Frames<R> {
 
 /// Reads the body of an error or a notice.
 pub fn server_error(body: &[u8]) -> ServerError {
-    let mut error = ServerError { sqlstate: String::new(), message: String::new() };
-    let mut fields = Cursor(body);
-    while let (Some(tag), Some(value)) = (fields.u8(), fields.c_bytes()) {
-        match tag {
-            b'C' => error.sqlstate = String::from_utf8_lossy(value).into_owned(),
-            b'M' => error.message = String::from_utf8_lossy(value).into_owned(),
-            _ => {}
-        }
-    }
-    error
+    ServerError::parse(body)
 }

@@ -36,6 +36,9 @@ pub struct Anchor {
     pub epoch: String,
     pub system_id: String,
     pub timeline: u32,
+    /// When the server was started, if it is a standby, whose timeline can change while it is being read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby_start: Option<String>,
     pub database: String,
     pub slot: String,
     pub publication: Oid,
@@ -79,7 +82,7 @@ impl StateDir {
         let deadline = Instant::now() + LOCK_PATIENCE;
         loop {
             let lock =
-                durable::create_folder(&self.0, 0o700).and_then(|()| durable::try_lock(&self.0.join(LOCK)));
+                durable::create_private_folder(&self.0).and_then(|()| durable::try_lock(&self.0.join(LOCK)));
             match lock.map_err(|error| failed("use the state directory", &self.0, &error))? {
                 Some(lock) => return Ok(lock),
                 None if Instant::now() < deadline => std::thread::sleep(LOCK_PATIENCE / 20),

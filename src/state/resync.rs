@@ -43,7 +43,7 @@ impl Resync {
 
     fn save(&self, state: &StateDir) -> Result<()> {
         let path = state.0.join(format!("resync-{}-{}.json", now_micros(), std::process::id()));
-        durable::create_folder(&state.0, 0o700)
+        durable::create_private_folder(&state.0)
             .and_then(|()| durable::save(&path, self))
             .map_err(|error| failed("write", &path, &error))
     }

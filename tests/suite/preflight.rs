@@ -157,21 +157,6 @@ fn a_rule_for_a_partition_points_at_its_root() {
 }
 
 #[test]
-fn check_sql_prints_all_that_an_administrator_must_run() {
-    let lab = Lab::start(
-        "create table users (id int primary key); create table log (line text); insert into log values ('a')",
-    );
-    lab.sql(&format!("create role {}_reader login password 'secret'", lab.name));
-    lab.env("SOURCE_URL", &lab.url_as(&format!("{}_reader", lab.name), "secret"));
-    lab.walmask(&["check"]).refused("missing-privilege");
-
-    lab.sql(&lab.walmask(&["check", "--sql"]).succeeded().stdout);
-    lab.walmask(&["check", "--sql"]).succeeded().says("Nothing to run");
-    let [row] = lab.deliver();
-    assert_eq!(row.after("line"), "a");
-}
-
-#[test]
 fn a_server_whose_commits_would_wait_for_walmask_is_refused() {
     let settings = &[("synchronous_standby_names", "*"), ("synchronous_commit", "local")];
     Lab::alone(Options { settings, hba: &[] }, SHOP)

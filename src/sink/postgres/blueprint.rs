@@ -111,6 +111,8 @@ const PARTS: &str = r"
                        '(?: ON (?:UPDATE|DELETE) (?:CASCADE|RESTRICT|SET NULL|SET DEFAULT)(?: \([^()]*\))?)*(?: DEFERRABLE)?(?: INITIALLY DEFERRED)?(?: NOT VALID)?$')) end,
                concat(conbin, (select concat(indexprs, indpred) from pg_index where indexrelid = conindid and contype = 'x')), '{}'
         from pg_constraint c where contype in ('p', 'u', 'c', 'x', 'f') and conparentid = 0
+          -- Postgres 18's constraints that rows need not meet, and its foreign keys over periods.
+          and not coalesce(to_jsonb(c) ->> 'conenforced' = 'false' or contype = 'f' and to_jsonb(c) ->> 'conperiod' = 'true', false)
         union all
         select indrelid, 'pg_class'::regclass::oid, indexrelid, indexrelid, case when indisunique then 'U' else 'i' end, relname::text,
                substr(pg_get_indexdef(indexrelid), 1 + length(format('CREATE %sINDEX %I ON %s%s',
@@ -124,7 +126,9 @@ const PARTS: &str = r"
 const COLUMNS: &str = "
     select attrelid, attnum, attname::text, atttypid, atttypmod, format_type(atttypid, atttypmod), base.*,
            case when attcollation not in (0, t.typcollation) and attcollation < 16384 then attcollation::regcollation::text end,
-           attnotnull, attgenerated <> '', case attidentity when 'a' then 'ALWAYS' when 'd' then 'BY DEFAULT' end, sequence.*
+           attnotnull and not exists (select from pg_constraint where conrelid = attrelid and contype = 'n'
+                                                                  and conkey = array[attnum] and not convalidated),
+           attgenerated <> '', case attidentity when 'a' then 'ALWAYS' when 'd' then 'BY DEFAULT' end, sequence.*
     from pg_attribute join pg_type t on t.oid = atttypid
     cross join lateral (
         with recursive chain(oid, modifier, suffix, depth) as (

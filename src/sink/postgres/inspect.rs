@@ -34,6 +34,8 @@ pub struct Replica {
     pub(super) settings: PostgresSettings,
     pub(super) key: String,
     pub(super) source: (Endpoint, Address),
+    /// The target that was inspected, of the several that its URL may list.
+    pub(super) address: Address,
     pub(super) replica_role: bool,
     /// What to run first, each on its own: a new enum label cannot be used in the transaction that adds it.
     pub(super) preparations: Vec<String>,
@@ -132,6 +134,7 @@ pub async fn inspect(
             settings: settings.clone(),
             key,
             source,
+            address: inspector.target.address.clone(),
             replica_role,
             preparations,
             designs,

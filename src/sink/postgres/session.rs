@@ -23,10 +23,17 @@ pub struct Session {
 }
 
 pub async fn connect(settings: &PostgresSettings) -> Result<Sql> {
-    let sql = Sql::connect(settings.endpoint.as_ref().map_err(Clone::clone)?).await.map_err(|problem| {
+    prepare(settings, Sql::connect(settings.endpoint.as_ref().map_err(Clone::clone)?).await).await
+}
+
+async fn prepare(settings: &PostgresSettings, connected: Result<Sql>) -> Result<Sql> {
+    let sql = connected.map_err(|problem| {
         let code = if problem.code.is_transient() { Code::TargetUnreachable } else { problem.code };
         let message = format!("the target of sink {}: {}", settings.name, problem.message);
-        problem.with_code(code).with_message(message)
+        // What `check --sql` prints is for the source.
+        let remedy =
+            problem.sql.as_ref().map_or(problem.remedy.clone(), |sql| format!("on the target, run {sql}"));
+        Diagnostic::error(code, message, remedy)
     })?;
     extend_search_path(&sql).await?;
     Ok(sql)
@@ -87,7 +94,8 @@ pub async fn try_replica_role(sql: &Sql) -> bool {
 
 impl Session {
     pub async fn open(replica: &Replica) -> Result<Self> {
-        let sql = connect(&replica.settings).await?;
+        let endpoint = replica.settings.endpoint.as_ref().map_err(Clone::clone)?;
+        let sql = prepare(&replica.settings, Sql::connect_to(endpoint, &replica.address).await).await?;
         // A commit that the target could still lose must not be confirmed to the source.
         let settings = format!(
             "select set_config('synchronous_commit', 'local', false) where current_setting('synchronous_commit') = 'off';

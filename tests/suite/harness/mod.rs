@@ -1,5 +1,6 @@
 //! Drives the `walmask` binary against real Postgres servers. Start with [`Lab`].
 
+mod certificates;
 mod config;
 mod event;
 mod lab;
@@ -10,9 +11,11 @@ pub mod plugins;
 mod process;
 mod proxy;
 mod replica;
+mod versions;
 mod wait;
 mod writer;
 
+pub use certificates::Certificates;
 pub use event::{Event, ops};
 pub use lab::{KEY, Lab};
 pub use leaks::files_under;

@@ -25,6 +25,15 @@ pub fn walmask(arguments: &[&str]) -> Command {
     command.args(arguments).stdin(Stdio::null()).env_clear();
     command.envs(std::env::vars_os().filter(|(name, _)| inherited.iter().any(|wanted| name == wanted)));
     command.env("XDG_CACHE_HOME", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
+    // Without these it would find the developer's `~/.pgpass`, `~/.postgresql` and service files.
+    let nowhere = Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-home");
+    command.env("HOME", &nowhere).env("PGSYSCONFDIR", &nowhere);
+    // Building a plugin still needs the toolchain.
+    for (name, usual) in [("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")] {
+        let folder =
+            std::env::var_os(name).map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(usual)));
+        command.envs(folder.map(|folder| (name, folder)));
+    }
     command
 }
 
@@ -121,6 +130,24 @@ impl Running {
         let id = self.process.lock().unwrap().id().to_string();
         let kilobytes = Command::new("ps").args(["-o", "rss=", "-p", &id]).output().unwrap().stdout;
         String::from_utf8(kilobytes).unwrap().trim().parse::<u64>().unwrap_or(0) / 1024
+    }
+
+    /// How often a text is in the main thread's heap, freed parts included.
+    #[cfg(target_os = "linux")]
+    pub fn copies_on_the_heap(&self, text: &str) -> usize {
+        use std::os::unix::fs::FileExt;
+        let id = self.process.lock().unwrap().id();
+        let maps = fs::read_to_string(format!("/proc/{id}/maps")).unwrap();
+        let memory = File::open(format!("/proc/{id}/mem")).unwrap();
+        let count = |line: &str| {
+            let mut bounds = line.split(['-', ' ']).map(|hex| u64::from_str_radix(hex, 16).unwrap());
+            let (start, end) = (bounds.next().unwrap(), bounds.next().unwrap());
+            let mut heap = vec![0; (end - start) as usize];
+            // The heap may have shrunk since it was listed.
+            let length = memory.read_at(&mut heap, start).unwrap_or(0);
+            memchr::memmem::find_iter(&heap[..length], text).count()
+        };
+        maps.lines().filter(|line| line.ends_with("[heap]")).map(count).sum()
     }
 
     pub fn signal(&self, signal: Signal) {

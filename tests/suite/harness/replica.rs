@@ -47,7 +47,8 @@ impl Lab {
         Self::on(Arc::clone(&TARGETS), "", schema)
     }
 
-    fn add_sink(&self, name: &str, target: Self) -> Replica<'_> {
+    /// Like [`Self::add_replica`], in a database that the test made.
+    pub fn add_sink(&self, name: &str, target: Self) -> Replica<'_> {
         let variable = format!("{}_URL", name.to_uppercase());
         let sink: Table =
             format!("name = {name:?}\ntype = 'postgres'\nurl = '${{{variable}}}'").parse().unwrap();
