@@ -94,11 +94,16 @@ pub const NEEDS: &str = "
         from pg_depend d
         left join pg_depend e on (e.classid, e.objid, e.deptype) = (d.refclassid, d.refobjid, 'e')
         where (d.classid, d.objid) in ((part.class, part.id), ('pg_class'::regclass, part.index)) and d.refobjid >= 16384
+          -- Before Postgres 15, what a generated column's expression needs is recorded for the column.
+          and (part.class <> 'pg_attrdef'::regclass or d.classid = part.class or exists (
+              select from pg_attrdef f join pg_attribute a on (a.attrelid, a.attnum) = (f.adrelid, f.adnum)
+              where f.oid = part.id and a.attgenerated <> '' and a.attnum = d.objsubid
+                and d.refobjid not in (a.atttypid, a.attcollation)))
     ) needs";
 
 const PARTS: &str = r"
     select part.*, needs.*, tree ~ ':resulttype (?!25 |1043 )\d+ :resultcollid \d+ :coerceformat' as parses_text from (
-        select adrelid, 'pg_attrdef'::regclass::oid, oid, 0::oid, 'd', adnum::text, pg_get_expr(adbin, adrelid), adbin::text,
+        select adrelid, 'pg_attrdef'::regclass::oid, oid, adrelid, 'd', adnum::text, pg_get_expr(adbin, adrelid), adbin::text,
                -- Before Postgres 15, what a generated column reads is not recorded for its expression.
                array(select found[1]::int2 from regexp_matches(adbin::text, ':varattno (\d+)', 'g') found)
         from pg_attrdef
