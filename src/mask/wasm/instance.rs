@@ -28,6 +28,8 @@ pub struct Instance {
     guest: wit::Plugin,
     settings: PluginSettings,
     handles: HashMap<Request, u32>,
+    /// The memory that was left after its first batch.
+    headroom: Option<usize>,
 }
 
 /// # Errors
@@ -54,7 +56,13 @@ impl Instance {
         // Lists that overlap in the guest's memory would otherwise let it make the host allocate without bound.
         store.set_hostcall_fuel(memory_bytes);
         let guest = limited(&mut store, settings, |store| linked.instantiate(store))?;
-        Ok(Self { store, guest, settings: settings.clone(), handles: HashMap::new() })
+        Ok(Self { store, guest, settings: settings.clone(), handles: HashMap::new(), headroom: None })
+    }
+
+    /// Whether it has used up half of the memory that its first batch left. A guest's memory never shrinks, and
+    /// language runtimes leak, so a long run would otherwise end at the limit.
+    pub fn is_worn(&self) -> bool {
+        self.headroom.is_some_and(|headroom| self.store.data().memory.left < headroom / 2)
     }
 
     fn call<T>(
@@ -98,6 +106,7 @@ impl Instance {
         let grant = Grant { key: binding.key.clone(), deterministic: binding.declarations.deterministic };
         self.store.data_mut().imports.grant = Some(grant);
         let results = self.call(|guest, store| guest.call_apply(store, handle, rows as u32, &inputs));
+        self.headroom.get_or_insert(self.store.data().memory.left);
         let imports = &mut self.store.data_mut().imports;
         imports.grant = None;
         results?.map_err(|error| {

@@ -144,7 +144,7 @@ impl Plugin {
         *self.worker.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
-    /// An instance that failed is thrown away, since its memory may be in any state.
+    /// An instance that failed is thrown away, since its memory may be in any state. So is one that is worn.
     fn with<T>(
         &self,
         slot: &Mutex<Option<Instance>>,
@@ -154,7 +154,7 @@ impl Plugin {
         let start = || Instance::new(&self.linked, &self.settings, self.transcript.clone());
         let mut instance = slot.take().map_or_else(start, Ok)?;
         let result = call(&mut instance)?;
-        *slot = Some(instance);
+        *slot = Some(instance).filter(|instance| !instance.is_worn());
         Ok(result)
     }
 }
