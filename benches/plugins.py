@@ -14,8 +14,10 @@ from typing import Any
 from common import BUILD, HERE, Options, measure, run_benchmark
 from server import BenchError
 
-BATCH = 2048
-ROUND_MS = 100
+# Short enough for most batches to run without being interrupted.
+BATCH = 512
+# How long each run takes for one plugin, shared among its masks.
+RUN_MS = 2000
 VARIABLES = {
     "XDG_CACHE_HOME": str(BUILD / "bench-cache"),
     "WALMASK_COMPONENTIZE_PY": str(BUILD / "test-venv" / "bin" / "componentize-py"),
@@ -120,7 +122,13 @@ def bench(options: Options, plugin: Path, uses: Sequence[Use], folder: Path, *mo
     """Gives each mask's best figures over several runs, so that a busy moment spoils none."""
     cases = folder / "bench.toml"
     cases.write_text("\n".join(use.toml() for use in uses))
-    arguments = ["--cases", str(cases), "--rows", str(BATCH), "--duration-ms", str(ROUND_MS), "--json", *more]
+    arguments = [
+        f"--cases={cases}",
+        f"--rows={BATCH}",
+        f"--duration-ms={RUN_MS // len(uses)}",
+        "--json",
+        *more,
+    ]
     runs = [json.loads(walmask(options, "bench", plugin, *arguments)) for _ in range(options.runs)]
     if [figures["mask"] for figures in runs[0]] != [use.mask for use in uses]:
         raise BenchError(f"{plugin} has a mask that the benchmark does not time")
@@ -152,9 +160,9 @@ def main(options: Options) -> None:
         ):
             [figures] = bench(options, plugin, [use], folder, "--mask", use.mask)
             print(f"| {work} | {figures['ns_per_row']:,.0f} |", flush=True)
-        print("\n| Loading the Python plugin | Seconds | Peak MB |\n|---|---|---|")
+        print("\n| Loading the Python plugin | CPU s | Peak MB |\n|---|---|---|")
         for when, cost in (("First", first), ("From the cache", later)):
-            print(f"| {when} | {cost.seconds:.2f} | {cost.peak_mb:.0f} |")
+            print(f"| {when} | {cost.cpu_seconds:.2f} | {cost.peak_mb:.0f} |")
 
         standard = bench(options, built / "walmask_std.wasm", STANDARD, folder, "--built-in")
         rows = [(it["mask"], it["built_in_ns_per_value"], it["ns_per_value"]) for it in standard]
