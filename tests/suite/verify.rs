@@ -145,7 +145,9 @@ fn a_column_with_a_random_mask_is_skipped_and_named() {
 
 #[test]
 fn rows_and_columns_that_are_filtered_out_are_not_missed() {
-    let lab = Lab::start(
+    let lab = Lab::at_least(
+        15,
+        <_>::default(),
         "create table gate (id int primary key); create table done (id int primary key);
          create table t (id int primary key, secret text, unpublished text, note text);
          insert into t select n, 's', 'u', 'n' from generate_series(1, 100) n;
