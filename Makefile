@@ -1,25 +1,35 @@
 # Each target finds or installs what it needs. Rust must be there; `lint` and `bench` also need Python 3.11.
 WITH_POSTGRES := scripts/with-postgres
 
-.PHONY: demo test test-tools test-versions plugins demo-plugin lint bench
+# The tests' Kafka broker takes about ten minutes to build, once. `BROKER=mock` puts librdkafka's mock cluster in its place.
+BROKER := tansu
+export WALMASK_TEST_BROKER := $(BROKER)
+SKIPPED := $(if $(filter mock,$(BROKER)),--skip on_a_real_broker)
+
+.PHONY: c-libraries demo test test-tools test-versions plugins demo-plugin lint bench
+
+# What building librdkafka takes.
+c-libraries:
+	@scripts/need "build-essential pkg-config libssl-dev" "command -v c++ && pkg-config --exists openssl"
 
 # The whole job on a throwaway Postgres.
-demo:
+demo: c-libraries
 	$(WITH_POSTGRES) cargo run --release --locked -- demo
 
 # Every test, against real servers. `make test ARGS=recovery` runs those with that in their name.
 # Without ARGS, those that depend most on Postgres's version then run on the oldest and the newest.
 test: test-tools
 	PYTHONPATH=plugins/python python3 -m unittest discover --quiet plugins/python/tests
-	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(ARGS)
+	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(SKIPPED) $(ARGS)
 	$(if $(ARGS),,scripts/test-versions --quick 14 18)
 
 # The whole suite on each supported Postgres. `make test-versions VERSIONS=16 ARGS=standbys` runs a part.
 VERSIONS := 14 15 16 17 18
 test-versions: test-tools
-	scripts/test-versions $(VERSIONS) -- $(ARGS)
+	scripts/test-versions $(VERSIONS) -- $(SKIPPED) $(ARGS)
 
-test-tools:
+test-tools: c-libraries
+	scripts/test-kafka
 	scripts/test-venv
 	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
 
@@ -32,11 +42,11 @@ demo-plugin:
 	scripts/build-plugins pseudonym
 	cp target/plugins/pseudonym.wasm src/demo/pseudonym.wasm
 
-lint:
+lint: c-libraries
 	scripts/lint
 
 # See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
 BENCHES := stream replica schemas store plugins
-bench: plugins
+bench: c-libraries plugins
 	cargo build --release --locked
 	for name in $(BENCHES); do $(WITH_POSTGRES) python3 benches/$$name.py $(ARGS) || exit; done

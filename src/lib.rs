@@ -10,6 +10,7 @@ pub mod discover;
 pub mod durable;
 pub mod event;
 pub mod format;
+pub mod import;
 pub mod mask;
 pub mod observe;
 pub mod pipeline;

@@ -1,11 +1,13 @@
 //! Arguments, and output for people.
 
 mod check;
+mod import;
 mod init;
 mod plugin;
 mod preview;
 mod resync;
 mod run;
+mod schemas;
 mod status;
 mod teardown;
 mod try_mask;
@@ -43,6 +45,9 @@ enum Command {
     Check(check::Arguments),
     /// Scan a database for personal data, and print a config for it
     Init(init::Arguments),
+    /// Print the config that does what another tool's does
+    #[command(subcommand)]
+    Import(import::Tool),
     /// Show a few masked rows of a table
     Preview(preview::Arguments),
     /// Mask the lines of standard input, without a database
@@ -58,6 +63,8 @@ enum Command {
     /// Write, build and test your own masks, without a database
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Print the schemas that a Kafka sink would register
+    Schemas,
     /// Run the whole job on a throwaway Postgres
     Demo,
 }
@@ -97,6 +104,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
         Command::Run(arguments) => block_on(run::main(config, arguments)),
         Command::Check(arguments) => block_on(check::main(config, arguments)),
         Command::Init(arguments) => block_on(init::main(arguments)),
+        Command::Import(tool) => import::main(tool),
         Command::Preview(arguments) => block_on(preview::main(config, arguments)),
         Command::Try(arguments) => {
             try_mask::main(given_config.or(config.exists().then_some(config)), arguments)
@@ -106,6 +114,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
         Command::Resync(arguments) => block_on(resync::main(config, arguments)),
         Command::Teardown(arguments) => block_on(teardown::main(config, arguments)),
         Command::Plugin(command) => plugin::main(command),
+        Command::Schemas => block_on(schemas::main(config)),
         Command::Demo => crate::demo::run().map_err(Exit::Failed),
     }
 }

@@ -24,7 +24,7 @@ pub async fn main(
     let Outcome { receipt, result } =
         pipeline::run(&config, Options { until_caught_up, accept_change }).await;
     let Some(receipt) = receipt else { return Ok(result?) };
-    if config.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::StandardOutput)) {
+    if config.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::StandardOutput(_))) {
         let _ = write!(io::stderr(), "{}", describe(&receipt));
     } else {
         print(describe(&receipt))?;

@@ -129,6 +129,7 @@ fn bind(mask: MaskSpec, data_type: &DataType, library: &Library) -> Result<Maske
         data_type: data_type.clone(),
         identity: false,
         source: <_>::default(),
+        constant: None,
     };
     let plan = Plan {
         table: TableName::new("standard", "input"),
@@ -146,6 +147,7 @@ fn mask(masker: &Masker, lines: &[String], read: &mut u64) -> Result<String> {
         *read += 1;
         let origin = Origin {
             position: Position { ordinal: *read, ..Position::default() },
+            written_at: <_>::default(),
             transaction: None,
             micros: 0,
         };

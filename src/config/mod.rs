@@ -3,10 +3,13 @@
 pub mod document;
 mod expand;
 mod fixed;
+mod format;
+mod kafka_sink;
 mod postgres_sink;
 mod rules;
 pub mod section;
 mod sinks;
+mod topic;
 
 use std::cell::RefCell;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -14,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use fixed::FixedSettings;
+pub use kafka_sink::{FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings};
 pub use postgres_sink::PostgresSettings;
 pub use rules::{PluginSettings, Rulebook, patterns};
 use section::{Reader, Section};
@@ -85,9 +89,8 @@ impl Config {
         let mut problems = problems.into_inner();
         problems.extend(config.source.endpoint.as_ref().err().filter(|_| needs.source).cloned());
         problems.extend(config.keyring.as_ref().err().filter(|_| needs.key).cloned());
-        let targets =
-            config.sinks.iter().filter_map(SinkSettings::postgres).filter(|_| needs.source && needs.sinks);
-        problems.extend(targets.filter_map(|target| target.endpoint.as_ref().err().cloned()));
+        let sinks = config.sinks.iter().filter(|_| needs.source && needs.sinks);
+        problems.extend(sinks.flat_map(SinkSettings::deferred_problems).cloned());
         if needs.sinks && config.sinks.is_empty() && problems.is_empty() {
             let remedy = "add [[sinks]] with type = \"file\" and path = \"out\"";
             problems.push(Diagnostic::error(Code::MissingKey, "the config has no sink", remedy).at(&top));
@@ -108,6 +111,12 @@ impl Config {
 
     pub fn has_postgres_sink(&self) -> bool {
         self.sinks.iter().any(|sink| sink.postgres().is_some())
+    }
+
+    /// Only Kafka sinks can waive that, and all sinks get the same rows.
+    pub fn allows_key_collisions(&self) -> bool {
+        let allows = |sink: &SinkSettings| sink.kafka().is_some_and(|kafka| kafka.allows_key_collisions);
+        !self.sinks.is_empty() && self.sinks.iter().all(allows)
     }
 
     fn read(path: &Path, fixed: FixedSettings, mut root: Section<'_>, reader: Reader<'_>) -> Self {

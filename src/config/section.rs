@@ -166,6 +166,25 @@ impl<'a> Setting<'a> {
         self.expect(number.filter(|number| range.contains(number)), &expected)
     }
 
+    pub fn whole_number(&self, range: RangeInclusive<i32>) -> Option<i32> {
+        let number = self.number(f64::from(*range.start())..=f64::from(*range.end()))?;
+        self.expect((number.fract() == 0.0).then_some(number as i32), "a whole number")
+    }
+
+    /// Text, a number or a flag, as text.
+    pub fn try_scalar(&self) -> Result<String> {
+        match self.value {
+            Value::Integer(number) => Ok(number.to_string()),
+            Value::Float(number) => Ok(number.to_string()),
+            Value::Boolean(flag) => Ok(flag.to_string()),
+            _ => self.try_text(),
+        }
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.value, Value::Table(_))
+    }
+
     pub fn list(self) -> Vec<Self> {
         match self.value {
             Value::List(items) => {

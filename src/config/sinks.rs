@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::PostgresSettings;
+use super::format::{self, Defaults};
 use super::section::{Section, Setting};
+use super::{KafkaSettings, PostgresSettings};
 use crate::diagnostic::{Code, Diagnostic};
+use crate::format::options::MessageOptions;
 
 pub struct SinkSettings {
     pub name: String,
@@ -12,13 +14,39 @@ pub struct SinkSettings {
 
 pub enum SinkKind {
     File(FileSettings),
-    StandardOutput,
+    StandardOutput(MessageOptions),
+    Kafka(Box<KafkaSettings>),
     Postgres(Box<PostgresSettings>),
 }
 
 impl SinkSettings {
     pub fn postgres(&self) -> Option<&PostgresSettings> {
         if let SinkKind::Postgres(settings) = &self.kind { Some(settings) } else { None }
+    }
+
+    pub fn kafka(&self) -> Option<&KafkaSettings> {
+        if let SinkKind::Kafka(settings) = &self.kind { Some(settings) } else { None }
+    }
+
+    pub fn messages(&self) -> Option<&MessageOptions> {
+        match &self.kind {
+            SinkKind::File(FileSettings { messages, .. }) | SinkKind::StandardOutput(messages) => {
+                Some(messages)
+            }
+            SinkKind::Kafka(kafka) => Some(&kafka.messages),
+            SinkKind::Postgres(_) => None,
+        }
+    }
+
+    /// Whether it needs a table's changes up to a fresh copy, since nothing empties it before that.
+    pub fn replays(&self) -> bool {
+        self.kafka().is_some() || self.messages().is_some_and(|messages| !messages.truncates)
+    }
+
+    /// What is wrong with the settings that only the commands that connect have to mind.
+    pub(super) fn deferred_problems(&self) -> impl Iterator<Item = &Diagnostic> {
+        let of_target = self.postgres().and_then(|target| target.endpoint.as_ref().err());
+        of_target.into_iter().chain(self.kafka().into_iter().flat_map(KafkaSettings::deferred_problems))
     }
 }
 
@@ -27,6 +55,7 @@ pub struct FileSettings {
     pub path: PathBuf,
     pub roll_age: Duration,
     pub roll_bytes: u64,
+    pub messages: MessageOptions,
 }
 
 pub fn read(settings: Vec<Setting<'_>>) -> Vec<SinkSettings> {
@@ -35,7 +64,7 @@ pub fn read(settings: Vec<Setting<'_>>) -> Vec<SinkSettings> {
         let Some(sink) = read_sink(&mut section) else { continue };
         let clash = sinks.iter().find_map(|other| match (&other.kind, &sink.kind) {
             _ if other.name.eq_ignore_ascii_case(&sink.name) => Some("name"),
-            (SinkKind::StandardOutput, SinkKind::StandardOutput) => Some("path"),
+            (SinkKind::StandardOutput(_), SinkKind::StandardOutput(_)) => Some("path"),
             (SinkKind::File(one), SinkKind::File(another)) if one.path == another.path => Some("path"),
             _ => None,
         });
@@ -56,25 +85,36 @@ fn read_sink(sink: &mut Section<'_>) -> Option<SinkSettings> {
     };
     let name =
         sink.get("name").and_then(|name| name.text_where("up to 63 letters, digits, `_` and `-`", is_name));
-    let is_postgres =
-        sink.require("type", "\"file\"").and_then(|it| it.choice(&[("file", false), ("postgres", true)]));
-    if is_postgres == Some(true) {
-        let name = name.unwrap_or_else(|| "postgres".to_owned());
-        let kind = SinkKind::Postgres(Box::new(PostgresSettings::read(&name, sink)));
-        return Some(SinkSettings { name, kind });
-    }
-    sink.get("format").and_then(|format| format.choice(&[("json", ())]));
+    let types = ["file", "kafka", "postgres"].map(|name| (name, name));
+    let kind = sink.require("type", "\"file\"").and_then(|it| it.choice(&types)).unwrap_or("file");
+    let name = name.unwrap_or_else(|| kind.to_owned());
+    let kind = match kind {
+        "kafka" => SinkKind::Kafka(Box::new(KafkaSettings::read(&name, sink))),
+        "postgres" => SinkKind::Postgres(Box::new(PostgresSettings::read(&name, sink))),
+        _ => read_file_sink(sink)?,
+    };
+    Some(SinkSettings { name, kind })
+}
+
+fn read_file_sink(sink: &mut Section<'_>) -> Option<SinkKind> {
+    let server_name = format::server_name(sink).unwrap_or_else(|| format::DEFAULT_SERVER_NAME.to_owned());
+    let format = format::read(sink, Defaults { is_kafka: false, server_name });
+    let truncates = format::truncates(sink, &format, true);
+    // A line has no key, so a tombstone would say nothing.
+    format::switched_on(sink, "tombstones", false, "type = \"kafka\"");
+    let messages = MessageOptions { format, tombstones: false, truncates, route_columns: Vec::new() };
     let roll_seconds = sink.get("roll_seconds").and_then(|it| it.number(0.01..=86_400.0)).unwrap_or(1.0);
     let roll_mb = sink.get("roll_mb").and_then(|it| it.number(0.001..=65_536.0)).unwrap_or(64.0);
     let path = sink.require("path", "\"out\"")?;
     let kind =
         match path.text_where("a folder on this machine, or \"-\"", |path| !path.contains("://"))?.as_str() {
-            "-" => SinkKind::StandardOutput,
+            "-" => SinkKind::StandardOutput(messages),
             _ => SinkKind::File(FileSettings {
                 path: path.path()?,
                 roll_age: Duration::from_secs_f64(roll_seconds),
                 roll_bytes: (roll_mb * f64::from(1 << 20)) as u64,
+                messages,
             }),
         };
-    Some(SinkSettings { name: name.unwrap_or_else(|| "file".to_owned()), kind })
+    Some(kind)
 }

@@ -31,6 +31,7 @@ codes! {
     Usage = "usage",
     ReloadRefused = "reload-refused",
     RestartNeeded = "restart-needed",
+    NotImported = "not-imported",
 
     // Rules
     UnknownTable = "unknown-table",
@@ -113,6 +114,11 @@ codes! {
     TargetRejected = "target-rejected",
     TargetConflict = "target-conflict",
     TargetSchema = "target-schema",
+    TargetRefused = "target-refused",
+    BadTopic = "bad-topic",
+    MessageTooLarge = "message-too-large",
+    SchemaRefused = "schema-refused",
+    ValueUnsupported = "value-unsupported",
     SinkInUse = "sink-in-use",
     DiskFull = "disk-full",
     Stalled = "stalled",

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Column, Position, Relation};
+use super::{Column, Lsn, Position, Relation};
 
 /// An index into a batch's columns. Old and new rows share the columns, so one pass masks both alike.
 pub type Image = u32;
@@ -33,6 +33,8 @@ impl Op {
 pub struct Origin {
     /// For a copy, the snapshot's place and the row's number in its table.
     pub position: Position,
+    /// Where the change itself is in the WAL. That orders the changes of one row, and is not unique.
+    pub written_at: Lsn,
     /// `None` for a copy.
     pub transaction: Option<u32>,
     /// The time of the commit or snapshot, in microseconds since 1970.

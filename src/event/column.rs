@@ -70,6 +70,10 @@ impl Column {
         self.states.iter().fold(TEXT, |seen, state| seen | state) == TEXT
     }
 
+    pub fn has_null(&self) -> bool {
+        self.states.contains(&NULL)
+    }
+
     pub fn has_absent(&self) -> bool {
         self.states.contains(&ABSENT)
     }

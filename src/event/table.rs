@@ -50,6 +50,8 @@ pub struct Field {
     /// Whether it is part of the replica identity, and so of every old row.
     pub identity: bool,
     pub source: Provenance,
+    /// What its mask makes of every value, where that is one value and the column is NOT NULL.
+    pub constant: Option<String>,
 }
 
 /// Where a field's values come from.
@@ -60,6 +62,31 @@ pub struct Provenance {
     pub masked: bool,
     /// Whether a mask may have turned a value into NULL.
     pub makes_null: bool,
+    /// As the catalog had it when it was last read, which may be after the change.
+    pub not_null: bool,
+    /// Its place in the table's key.
+    pub key_place: Option<i32>,
+}
+
+impl Relation {
+    /// The fields that tell its rows apart, in the order of the key's index.
+    pub fn key(&self) -> Vec<usize> {
+        // A change names its identity, and only where that is the whole row is the catalog needed.
+        let is_whole_row = self.fields.iter().all(|field| field.identity);
+        let is_key =
+            |field: &Field| if is_whole_row { field.source.key_place.is_some() } else { field.identity };
+        let mut key: Vec<_> = (0..self.fields.len()).filter(|&index| is_key(&self.fields[index])).collect();
+        key.sort_by_key(|&index| self.fields[index].source.key_place);
+        key
+    }
+
+    /// The field of this name, or else one that differs only in letter case.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let names = || self.fields.iter().map(|field| &field.name);
+        names()
+            .position(|own| own == name)
+            .or_else(|| names().position(|own| own.to_lowercase() == name.to_lowercase()))
+    }
 }
 
 /// A plain table or the root of a partitioned one, as the catalog has it.
@@ -94,6 +121,8 @@ pub struct TableColumn {
     pub name: String,
     pub data_type: DataType,
     pub not_null: bool,
+    /// Its place in the index of the replica identity, or else of the primary key.
+    pub key_place: Option<i32>,
     pub generated: bool,
     /// Generated, and computed when it is read, so that no publication can have it.
     pub is_virtual: bool,

@@ -55,7 +55,11 @@ impl Encoder {
         self.write_event(&[], &Change { op: Op::Truncate, origin, old: None, new: None }, out);
     }
 
-    fn write_event(&mut self, columns: &[Column], change: &Change, out: &mut Vec<u8>) {
+    pub(super) fn write_key(&self, columns: &[Column], key: &[usize], image: Image, out: &mut Vec<u8>) {
+        write_object(key.iter().map(|&field| (&self.fields[field], &columns[field])), image, out);
+    }
+
+    pub(super) fn write_event(&mut self, columns: &[Column], change: &Change, out: &mut Vec<u8>) {
         let origin = change.origin;
         let same_transaction = |it: &Shared| {
             (it.origin.position.lsn, it.origin.transaction) == (origin.position.lsn, origin.transaction)
@@ -86,15 +90,13 @@ impl Encoder {
 
     fn share(&self, origin: Origin) -> Shared {
         let lsn = origin.position.lsn.0;
-        let mut id_start = Vec::new();
+        let mut id_start = b"{\"id\":\"".to_vec();
+        write_id_start(origin, self.table_oid, &mut id_start);
         let mut source = self.source_start.clone();
         let millis = origin.micros.div_euclid(1000);
         let _ = match origin.transaction {
-            Some(transaction) => write!(id_start, "{{\"id\":\"{lsn:016X}-")
-                .and_then(|()| writeln!(source, "{lsn},\"txId\":{transaction},\"ts_ms\":{millis}}}}}")),
-            // Every table of a snapshot numbers its rows from 1.
-            None => write!(id_start, "{{\"id\":\"{lsn:016X}-r{}-", self.table_oid)
-                .and_then(|()| writeln!(source, "{lsn},\"txId\":null,\"ts_ms\":{millis}}}}}")),
+            Some(transaction) => writeln!(source, "{lsn},\"txId\":{transaction},\"ts_ms\":{millis}}}}}"),
+            None => writeln!(source, "{lsn},\"txId\":null,\"ts_ms\":{millis}}}}}"),
         };
         Shared { origin, id_start, source }
     }
@@ -105,23 +107,47 @@ impl Encoder {
             out.extend_from_slice(b"null");
             return false;
         };
-        let mut unsent = false;
-        let mut separator = b'{';
-        for ((key, writer), column) in self.fields.iter().zip(columns) {
-            let cell = column.get(image as usize);
-            if cell.is_absent() {
-                unsent = true;
-                continue;
-            }
-            out.push(separator);
-            separator = b',';
-            out.extend_from_slice(key);
-            match cell {
-                Cell::Text(text) => writer.write(text, out),
-                _ => out.extend_from_slice(b"null"),
-            }
-        }
-        out.extend_from_slice(if separator == b'{' { b"{}" } else { b"}" });
-        unsent
+        write_object(self.fields.iter().zip(columns), image, out)
     }
+}
+
+/// An event's id, which is the same whenever it is sent.
+pub(super) fn write_id(origin: Origin, table_oid: u32, out: &mut Vec<u8>) {
+    write_id_start(origin, table_oid, out);
+    out.extend_from_slice(itoa::Buffer::new().format(origin.position.ordinal).as_bytes());
+}
+
+fn write_id_start(origin: Origin, table_oid: u32, out: &mut Vec<u8>) {
+    let lsn = origin.position.lsn.0;
+    let _ = match origin.transaction {
+        Some(_) => write!(out, "{lsn:016X}-"),
+        // Every table of a snapshot numbers its rows from 1.
+        None => write!(out, "{lsn:016X}-r{table_oid}-"),
+    };
+}
+
+#[inline]
+fn write_object<'a>(
+    fields: impl Iterator<Item = (&'a (Vec<u8>, ValueWriter), &'a Column)>,
+    image: Image,
+    out: &mut Vec<u8>,
+) -> bool {
+    let mut unsent = false;
+    let mut separator = b'{';
+    for ((key, writer), column) in fields {
+        let cell = column.get(image as usize);
+        if cell.is_absent() {
+            unsent = true;
+            continue;
+        }
+        out.push(separator);
+        separator = b',';
+        out.extend_from_slice(key);
+        match cell {
+            Cell::Text(text) => writer.write(text, out),
+            _ => out.extend_from_slice(b"null"),
+        }
+    }
+    out.extend_from_slice(if separator == b'{' { b"{}" } else { b"}" });
+    unsent
 }

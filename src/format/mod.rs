@@ -1,5 +1,9 @@
 //! Masked rows as bytes. No I/O.
 
+mod connect;
 pub mod copy_text;
+mod debezium;
 pub mod json;
 mod json_value;
+pub mod message;
+pub mod options;

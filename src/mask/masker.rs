@@ -10,7 +10,7 @@ use super::rows::Rows;
 use super::step::BoundStep;
 use super::{Library, Mappings, Masked, Sharer};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::event::{Batch, DataType, Field, Oid, Provenance, Relation};
+use crate::event::{Batch, Cell, Column, DataType, Field, Oid, Provenance, Relation};
 use crate::policy::{Fate, Guarantee, Plan, Step};
 
 pub struct Masker {
@@ -93,9 +93,11 @@ impl Masker {
         }
 
         let fields = || plan.columns.iter().map(|column| &column.field);
-        let leaving = fields().zip(&outcomes).zip(&plan.fates).filter(|(_, fate)| fate.leaves());
-        let masked = leaving.map(|((field, outcome), fate)| Field {
+        let leaving =
+            fields().zip(&outcomes).zip(&plan.fates).enumerate().filter(|(_, (_, fate))| fate.leaves());
+        let masked = leaving.map(|(column, ((field, outcome), fate))| Field {
             data_type: outcome.data_type.clone(),
+            constant: field.source.not_null.then(|| constant(&plan, &steps, column)).flatten(),
             source: Provenance {
                 masked: *fate == Fate::Mask,
                 makes_null: outcome.makes_null,
@@ -189,4 +191,18 @@ impl Outcome {
         *scalar =
             ColumnType { length, ..ColumnType::named(if length.is_some() { "varchar" } else { "text" }) };
     }
+}
+
+/// The one result of a column's last mask, if that is a mask with only one.
+fn constant(plan: &Plan, bound: &[BoundStep], column: usize) -> Option<String> {
+    let (step, bound) =
+        plan.steps.iter().zip(bound).rfind(|(step, _)| step.outputs.contains(&Some(column)))?;
+    let is_whole =
+        step.when.is_none() && step.rule.paths.is_empty() && !plan.columns[column].field.data_type.is_array();
+    if !is_whole || !["redact", "constant"].contains(&bound.binding.request.mask.as_str()) {
+        return None;
+    }
+    let empty: Column = [Cell::Text("")].into_iter().collect();
+    let results = bound.binding.apply(1, &vec![empty.view(); step.inputs.len()]).ok()?;
+    results.first()?.get(0).text().map(str::to_owned)
 }

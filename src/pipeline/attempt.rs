@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use tokio::time::sleep;
 
 use super::monitor::Confirmer;
+use super::replay::Phase;
 use super::routes::Routes;
 use super::stages::Stages;
 use super::start::Started;
@@ -13,6 +14,7 @@ use super::stream::Decoder;
 use super::watcher::Watcher;
 use super::{Halt, Pipeline, Source};
 use crate::diagnostic::{Code, Diagnostic};
+use crate::event::Lsn;
 
 /// Under the 30 s that Kubernetes gives a process to stop.
 const STOP_PATIENCE: Duration = Duration::from_secs(25);
@@ -20,25 +22,49 @@ const STOP_PATIENCE: Duration = Duration::from_secs(25);
 impl Pipeline<'_> {
     /// Returns `Ok` only once `--until-caught-up` is satisfied.
     pub(super) async fn attempt(&self) -> Result<(), Halt> {
+        let replayed = self.replays.finished.take();
         let source = self.unless_stopped(self.connect()).await?;
-        let Started { connection, exported, anchor, survey, history, maskers, sinks, mut ledgers } =
-            self.start(&source).await?;
+        let mut started = self.start(&source).await?;
+        match self.choose_phase(&source, &mut started, replayed).await? {
+            Phase::Deliver(_snapshot_holder) => self.deliver(&source, started, None).await,
+            Phase::Replay(replay) => {
+                let result = self.deliver(&source, started, Some(replay.exported.lsn)).await;
+                Err(self.end_replay(replay, result))
+            }
+        }
+    }
+
+    /// Given `replay_until`, it makes no copy and streams only that far.
+    async fn deliver(
+        &self,
+        source: &Source<'_>,
+        started: Started,
+        replay_until: Option<Lsn>,
+    ) -> Result<(), Halt> {
+        let Started { connection, exported, anchor, survey, history, maskers, sinks, mut ledgers } = started;
         let stages = Stages::start(self.config, sinks, &ledgers, &self.metrics)?;
         let confirmer = Confirmer::new(&self.state, anchor, stages.progress());
-        let mut watcher = Watcher { pipeline: self, source: &source, survey, history };
+        let mut watcher = Watcher { pipeline: self, source, survey, history };
         self.started.set(true);
         self.report_ready()?;
 
         let mut streaming = None;
         let deliver = async {
-            self.copy_tables(&mut watcher, &maskers, &mut ledgers, exported, &stages).await?;
+            if replay_until.is_none() {
+                self.copy_tables(&mut watcher, &maskers, &mut ledgers, exported, &stages).await?;
+            }
             let (settings, from) = (&self.config.source, ledgers.lowest());
             let opened = self.unless_stopped(async {
                 Ok(connection.stream(&settings.slot, &settings.publication, from).await?)
             });
             let (stream, feedback) = streaming.insert(opened.await?);
-            tracing::info!("streaming from {from}");
-            let decoder = Decoder::new(Routes::new(&mut watcher, &ledgers), &stages, from, self.goal.get());
+            tracing::info!("{} from {from}", if replay_until.is_some() { "replaying" } else { "streaming" });
+            let decoder = Decoder::new(
+                Routes::new(&mut watcher, &ledgers),
+                &stages,
+                from,
+                replay_until.or(self.goal.get()),
+            );
             self.unless_stopped(async {
                 tokio::select! {
                     result = decoder.run(stream, settings.rescan) => result,
@@ -49,7 +75,7 @@ impl Pipeline<'_> {
         };
         let delivered = tokio::select! {
             result = deliver => result,
-            halt = self.monitor(&source) => Err(halt),
+            halt = self.monitor(source) => Err(halt),
             // The stage's own error is collected below.
             () = stages.broken() => Err(Halt::Restart),
         };

@@ -87,7 +87,11 @@ impl Driver {
                 self.sink.reset(relation, *origin, &self.ledger, known.is_some())?;
             }
             Item::Copied { table, at } => {
-                self.ledger.tables.get_mut(table).map(|mark| mark.copied_at.get_or_insert(*at));
+                let Some(mark) = self.ledger.tables.get_mut(table).filter(|it| it.copied_at.is_none()) else {
+                    return Ok(());
+                };
+                mark.copied_at = Some(*at);
+                self.sink.end_copy()?;
             }
             Item::Rows { batches, through } => {
                 let portions: Vec<_> =

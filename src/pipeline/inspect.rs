@@ -172,7 +172,7 @@ impl<'a> Source<'a> {
         let mut replicas: Vec<Option<Replica>> = Vec::new();
         for settings in &self.config.sinks {
             let inspected = match settings.postgres() {
-                None => sink::check_files(settings, self.feed()).map(|()| (None, Vec::new())),
+                None => sink::check(settings, self.feed()).await.map(|()| (None, Vec::new())),
                 Some(target) => sink::postgres::inspect(
                     self.config,
                     (&settings.name, target),

@@ -12,6 +12,7 @@ mod mappings;
 mod monitor;
 mod partitions;
 mod reload;
+mod replay;
 mod routes;
 mod stages;
 mod start;
@@ -89,6 +90,8 @@ struct Pipeline<'a> {
     goal: Rc<Cell<Option<Lsn>>>,
     logged: Rc<RefCell<HashSet<Diagnostic>>>,
     receipt: Rc<RefCell<Receipt>>,
+
+    replays: Rc<replay::Replays>,
 }
 
 pub async fn run(config: &Config, options: Options) -> Outcome {
@@ -163,6 +166,8 @@ impl<'a> Pipeline<'a> {
             goal: Rc::default(),
             logged: Rc::default(),
             receipt: Rc::default(),
+
+            replays: Rc::default(),
         })
     }
 

@@ -200,6 +200,7 @@ impl<'a, 'w> Routes<'a, 'w> {
             data_type: types.resolve(column.type_oid, column.type_modifier),
             identity: column.identity,
             source: <_>::default(),
+            constant: None,
         });
         Ok(fields.collect())
     }

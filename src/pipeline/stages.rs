@@ -88,7 +88,7 @@ impl Drop for EndSignal {
 impl Stages {
     pub fn start(
         config: &Config,
-        sinks: Vec<Box<dyn Sink>>,
+        sinks: Vec<Option<Box<dyn Sink>>>,
         ledgers: &Ledgers,
         metrics: &Arc<Metrics>,
     ) -> Result<Self> {
@@ -107,6 +107,8 @@ impl Stages {
 
         let mut outlets = Vec::new();
         for (index, (sink, ledger)) in sinks.into_iter().zip(&ledgers.0).enumerate() {
+            // A sink that sits this attempt out keeps its position, and so holds the slot.
+            let Some(sink) = sink else { continue };
             let (outlet, inlet) = sync_channel(SINK_QUEUE);
             let latency = metrics.commit_to_sink.with_label_values(&[&config.sinks[index].name]);
             let driver = Driver::new(sink, ledger.clone(), index, stages.progress(), latency);

@@ -33,7 +33,7 @@ pub struct Started {
     pub history: History,
     /// For each active table.
     pub maskers: HashMap<Oid, Arc<Masker>>,
-    pub sinks: Vec<Box<dyn Sink>>,
+    pub sinks: Vec<Option<Box<dyn Sink>>>,
     pub ledgers: Ledgers,
 }
 
@@ -116,6 +116,7 @@ impl Pipeline<'_> {
         let maskers: HashMap<_, _> = active.filter_map(|table| Some((table.oid, table.masker?))).collect();
         maskers.values().for_each(|masker| self.metrics.introduce(masker));
         let ledgers = Ledgers::prepare(ledgers, self.config, &history, &anchor.epoch, confirmed);
+        let sinks = sinks.into_iter().map(Some).collect();
         Ok(Started { connection, exported, anchor, survey, history, maskers, sinks, ledgers })
     }
 

@@ -105,22 +105,30 @@ impl<'a, 'w> Decoder<'a, 'w> {
     }
 
     async fn receive(&mut self, received: Received<'_>, bytes: usize) -> Result<(), Halt> {
+        if let (Received::Change(_, written_at), Some(origin)) = (&received, &mut self.transaction) {
+            origin.written_at = *written_at;
+        }
         match received {
-            Received::Change(Message::Row { table, op, old, new }) => {
+            Received::Change(Message::Row { table, op, old, new }, _) => {
                 self.add(table, op, old, new, bytes).await?;
                 // Twice the limit, so that a transaction of ordinary size ends a batch and is not split by one.
                 if self.is_full(2) {
                     self.hand_on().await?;
                 }
             }
-            Received::Change(Message::Begin { commit_lsn, micros, transaction }) => {
+            Received::Change(Message::Begin { commit_lsn, micros, transaction }, _) => {
                 let position = Position::between_transactions(commit_lsn);
                 self.advance(position);
                 if !self.has_caught_up() {
-                    self.transaction = Some(Origin { position, transaction: Some(transaction), micros });
+                    self.transaction = Some(Origin {
+                        position,
+                        written_at: commit_lsn,
+                        transaction: Some(transaction),
+                        micros,
+                    });
                 }
             }
-            Received::Change(Message::Commit { end_lsn }) => {
+            Received::Change(Message::Commit { end_lsn }, _) => {
                 self.transaction = None;
                 self.advance(Position::between_transactions(end_lsn));
                 // A sink that commits only between transactions is waiting for the end of a split one.
@@ -128,12 +136,12 @@ impl<'a, 'w> Decoder<'a, 'w> {
                     self.hand_on().await?;
                 }
             }
-            Received::Change(Message::Truncate(tables)) => self.truncate(&tables).await?,
-            Received::Change(Message::Relation(shape)) => self.routes.announce(shape, self.position),
+            Received::Change(Message::Truncate(tables), _) => self.truncate(&tables).await?,
+            Received::Change(Message::Relation(shape), _) => self.routes.announce(shape, self.position),
             Received::Keepalive(lsn) if self.transaction.is_none() => {
                 self.advance(Position::between_transactions(lsn))
             }
-            Received::Change(Message::Other) | Received::Keepalive(_) | Received::Nothing => {}
+            Received::Change(Message::Other, _) | Received::Keepalive(_) | Received::Nothing => {}
         }
         Ok(())
     }

@@ -35,7 +35,7 @@ pub fn align(fields: &[Field], record: &TableRecord, rules: &TableRules<'_>, lsn
         let is_own = |name: &&String| candidates.iter().any(|column| column.name.as_ref() == Some(name));
         let rule_name = names.max_by_key(|name| (hiding(name), is_own(name), rules.verdict(name)))?.clone();
         let mut field = field.clone();
-        field.source.number = if let [only] = candidates[..] { Some(only.number) } else { None };
+        field.source = if let [only] = candidates[..] { only.provenance() } else { <_>::default() };
         Some(PlanColumn { field, rule_name, exposure })
     });
     let stamps = known.iter().flat_map(|column| {
@@ -145,6 +145,7 @@ mod tests {
             data_type: DataType::named("text"),
             identity: false,
             source: <_>::default(),
+            constant: None,
         };
         let known: Vec<_> = columns.iter().filter(|it| it.dropped_by.is_none_or(|by| lsn < by)).collect();
         let found = candidates(&names.iter().map(field).collect::<Vec<_>>(), &known, lsn)?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Fate;
 use crate::diagnostic::Diagnostic;
-use crate::event::{ColumnNumber, Lsn, Oid, TableName};
+use crate::event::{ColumnNumber, Lsn, Oid, Provenance, TableName};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
@@ -83,6 +83,11 @@ pub struct ColumnRecord {
     /// The full name under which it was last masked or omitted, if it has not been kept since.
     pub hidden_as: Option<String>,
     pub altered_by: u32,
+    /// These two shape a message, and a table's last changes may come after it has left the catalog.
+    #[serde(default)]
+    pub not_null: bool,
+    #[serde(default)]
+    pub key_place: Option<i32>,
 }
 
 /// Rows changed in the source without a change in the stream.
@@ -138,6 +143,11 @@ impl TableRecord {
 }
 
 impl ColumnRecord {
+    pub fn provenance(&self) -> Provenance {
+        let Self { number, not_null, key_place, .. } = *self;
+        Provenance { number: Some(number), not_null, key_place, ..Provenance::default() }
+    }
+
     /// The names that a change committed at `lsn` may give it.
     pub fn names_at(&self, lsn: Lsn) -> impl Iterator<Item = &str> {
         let former = self.former_names.iter().filter(move |(_, until)| lsn < *until).map(|(name, _)| name);

@@ -144,7 +144,10 @@ const COLUMNS: &str = "
            attgenerated = 'v' as is_virtual,
            atthasdef or attidentity <> '' as has_default, atthasmissing as backfilled,
            coalesce(has_column_privilege(attrelid, attnum, 'select'), false) as readable,
-           attstorage in ('x', 'e') as toastable, xmin::text::int8 as altered_by
+           attstorage in ('x', 'e') as toastable, xmin::text::int8 as altered_by,
+           (select array_position((indkey::int2[])[0:indnkeyatts - 1], attnum) from pg_index
+            where indrelid = attrelid and (indisreplident or indisprimary)
+            order by indisreplident desc limit 1) as key_place
     from pg_attribute where attrelid = any ($1) and attnum > 0
     order by attnum";
 
@@ -154,6 +157,7 @@ fn column(row: &Row, types: &Types) -> TableColumn {
         name: row.get("name"),
         data_type: types.resolve(row.get("type"), row.get("modifier")),
         not_null: row.get("not_null"),
+        key_place: row.get("key_place"),
         generated: row.get("generated"),
         is_virtual: row.get("is_virtual"),
         has_default: row.get("has_default"),

@@ -17,7 +17,8 @@ const SHORTEST_TOASTED: u32 = 500;
 /// What every sink depends on is an error. What only a database minds is one with a Postgres sink, and else a warning.
 pub fn problems(inputs: Inputs<'_>, table: &Table, masker: &Masker, fates: &[Fate]) -> Vec<Diagnostic> {
     let for_database = if inputs.config.has_postgres_sink() { Severity::Error } else { Severity::Warning };
-    let checker = Checker { table, masker, for_database };
+    let for_key = if inputs.config.allows_key_collisions() { Severity::Warning } else { Severity::Error };
+    let checker = Checker { table, masker, for_database, for_key };
     let mut problems = Vec::new();
     for (column, fate) in table.columns.iter().zip(fates) {
         let found = match masker.plan.position(&column.name) {
@@ -70,6 +71,7 @@ struct Checker<'a> {
     table: &'a Table,
     masker: &'a Masker,
     for_database: Severity,
+    for_key: Severity,
 }
 
 impl Checker<'_> {
@@ -116,7 +118,7 @@ impl Checker<'_> {
             ));
         } else if is_key || !is_nulled && table.unique_keys.iter().any(|it| can_collide(&it.columns)) {
             let (role, severity) =
-                if is_key { ("a key", Severity::Error) } else { ("unique", self.for_database) };
+                if is_key { ("a key", self.for_key) } else { ("unique", self.for_database) };
             let message = format!("{name} is {role}, but {mask} gives many values one result");
             problems.push(
                 Diagnostic::error(Code::UniqueCollision, message, self.collision_remedy(index))

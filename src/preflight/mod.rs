@@ -6,6 +6,7 @@ mod access;
 mod changes;
 mod constraints;
 mod lineage;
+mod messages;
 mod names;
 mod records;
 mod sharing;
@@ -98,6 +99,7 @@ pub fn review(inputs: Inputs<'_>) -> Review {
         .collect();
     constraints::check_foreign_keys(inputs, &mut candidates);
     sharing::check_widths(&mut candidates);
+    messages::check_shared_topics(inputs, &mut candidates);
 
     let mut tables = Vec::new();
     for mut candidate in candidates {

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::records::Prior;
-use super::{Inputs, access, changes, constraints, lineage, stale};
+use super::{Inputs, access, changes, constraints, lineage, messages, stale};
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::event::{Field, Provenance, Table, TableColumn};
+use crate::event::{Field, Table, TableColumn};
 use crate::mask::Masker;
 use crate::policy::{Exposure, Fate, Plan, PlanColumn, Standing, TableRecord, TableRules};
 
@@ -64,7 +64,8 @@ impl<'a> Candidate<'a> {
                 name: column.name.clone(),
                 data_type: column.data_type.clone(),
                 identity: table.identity.includes(&column.name),
-                source: Provenance { number: Some(column.number), ..Provenance::default() },
+                source: record.provenance(),
+                constant: None,
             },
             rule_name: column.name.clone(),
             exposure: if record.covered { Exposure::ByPattern } else { Exposure::ByName },
@@ -97,6 +98,7 @@ impl<'a> Candidate<'a> {
         self.problems.extend(access::future_partition_warning(self.table));
         if let Some(masker) = &self.masker {
             let problems = constraints::problems(inputs, self.table, masker, &self.fates).into_iter();
+            let problems = problems.chain(messages::problems(inputs, self.table, masker));
             self.problems.extend(problems.map(|it| access::without_harmful_advice(self.table, it)));
         }
     }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::durable::Stored;
-use crate::event::{Lsn, Position};
+use crate::event::{Lsn, Position, TableName};
 use crate::policy::TableRecord;
 
 /// What a sink holds. It is kept with the sink's data, and committed with it.
@@ -33,6 +33,15 @@ impl Ledger {
     /// The position up to which a table's changes are held already, or `None` if it has no whole copy.
     pub fn floor(&self, table: &str) -> Option<Position> {
         Some(self.position.max(Position::between_transactions(self.tables.get(table)?.copied_at?)))
+    }
+
+    /// What may be saved while a row of a table's copy is still held back.
+    pub fn with_unfinished(&self, table: Option<&TableName>) -> Self {
+        let mut ledger = self.clone();
+        if let Some(mark) = table.and_then(|table| ledger.tables.get_mut(&table.to_string())) {
+            mark.copied_at = None;
+        }
+        ledger
     }
 
     /// Whether it holds the copy of a table that the record calls for.

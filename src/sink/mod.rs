@@ -1,8 +1,10 @@
 //! Where masked rows go.
 
 mod file;
+mod kafka;
 mod ledger;
 pub mod postgres;
+mod saved_ledger;
 mod stdout;
 
 use std::path::Path;
@@ -14,6 +16,7 @@ pub use ledger::{Ledger, Mark};
 use crate::config::{SinkKind, SinkSettings};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Change, Origin, Relation};
+use crate::format::message::{Composer, Outlet};
 use crate::mask::Masked;
 
 /// Which source a sink is fed from.
@@ -42,6 +45,11 @@ pub trait Sink: Send {
     /// whether it had a mark before.
     fn reset(&mut self, relation: &Relation, origin: Origin, ledger: &Ledger, known: bool) -> Result<()>;
 
+    /// The copy that began with the last reset is whole.
+    fn end_copy(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Takes one stretch of the stream, a portion a table. The changes' positions give their order across tables.
     fn write(&mut self, portions: &[Portion<'_>]) -> Result<()>;
 
@@ -68,6 +76,18 @@ pub fn in_commit_order<'a>(portions: &[Portion<'a>]) -> Vec<(usize, &'a Change)>
     changes
 }
 
+fn compose_in_order(
+    composer: &mut Composer,
+    portions: &[Portion<'_>],
+    outlet: &mut impl Outlet,
+) -> Result<()> {
+    let tables = portions.iter().map(|portion| composer.table(portion.batch)).collect::<Result<Vec<_>>>()?;
+    let mut changes = in_commit_order(portions).into_iter();
+    changes.try_for_each(|(index, change)| {
+        composer.compose(tables[index], portions[index].batch, change, outlet)
+    })
+}
+
 /// Opens a sink and finishes what a crash left half done. Gives what it holds.
 /// `replica` is what preflight made of a Postgres sink.
 pub async fn open(
@@ -79,7 +99,10 @@ pub async fn open(
         || Diagnostic::error(Code::Internal, format!("sink {} did not open", settings.name), "run it again");
     let sink: Box<dyn Sink> = match &settings.kind {
         SinkKind::File(file) => Box::new(file::FileSink::open(file, feed)?),
-        SinkKind::StandardOutput => Box::new(stdout::StandardOutput::new(&settings.name, feed)),
+        SinkKind::StandardOutput(options) => {
+            Box::new(stdout::StandardOutput::new(&settings.name, options, feed))
+        }
+        SinkKind::Kafka(kafka) => Box::new(kafka::KafkaSink::open(kafka, feed).await?),
         SinkKind::Postgres(_) => {
             let replica = replica.ok_or_else(unopened)?;
             let opening = tokio::task::spawn_blocking(|| postgres::PostgresSink::open(replica));
@@ -94,7 +117,9 @@ pub async fn open(
 pub async fn read_ledger(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledger> {
     match &settings.kind {
         SinkKind::File(file) => Ok(file::Manifest::load(&file.path)?.map(|it| it.ledger).unwrap_or_default()),
-        SinkKind::StandardOutput => stdout::read_ledger(&settings.name, feed.state_dir),
+        SinkKind::StandardOutput(_) | SinkKind::Kafka(_) => {
+            saved_ledger::SavedLedger::of(&settings.name, feed.state_dir).load()
+        }
         SinkKind::Postgres(target) => {
             postgres::read_ledger(&postgres::connect(target).await?, &settings.name, feed).await
         }
@@ -104,4 +129,12 @@ pub async fn read_ledger(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledg
 /// Finds what would keep a file sink from opening, and changes nothing.
 pub fn check_files(settings: &SinkSettings, feed: Feed<'_>) -> Result<()> {
     if let SinkKind::File(file) = &settings.kind { file::check(file, feed).map(drop) } else { Ok(()) }
+}
+
+/// The same for any sink but a Postgres one, which [`postgres::inspect`] also holds against the tables.
+pub async fn check(settings: &SinkSettings, feed: Feed<'_>) -> Result<()> {
+    match settings.kafka() {
+        Some(kafka) => kafka::check(kafka).await,
+        None => check_files(settings, feed),
+    }
 }

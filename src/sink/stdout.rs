@@ -1,68 +1,75 @@
-//! JSON lines on standard output, at least once. A pipe stores nothing, so the ledger is kept in the state.
+//! JSON lines on standard output, at least once.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Feed, Ledger, Portion, Sink, in_commit_order};
+use super::saved_ledger::SavedLedger;
+use super::{Feed, Ledger, Portion, Sink, compose_in_order};
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::durable;
 use crate::event::{Origin, Relation};
-use crate::format::json::Encoder;
+use crate::format::message::{Composer, Message, Outlet};
+use crate::format::options::MessageOptions;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct StandardOutput {
-    database: String,
-    ledger_path: PathBuf,
-    buffer: Vec<u8>,
+    composer: Composer,
+    ledger: SavedLedger,
+    unprinted: Unprinted,
 }
 
-fn ledger_path(sink: &str, state_dir: &Path) -> PathBuf {
-    state_dir.join(format!("sink-{sink}.json"))
-}
+#[derive(Default)]
+struct Unprinted(Vec<u8>);
 
-pub fn read_ledger(sink: &str, state_dir: &Path) -> Result<Ledger> {
-    let path = ledger_path(sink, state_dir);
-    let ledger =
-        durable::load(&path).map_err(|error| Diagnostic::io(Code::StateUnusable, "read", &path, &error))?;
-    Ok(ledger.unwrap_or_default())
+impl Outlet for Unprinted {
+    const TAKES_KEYS: bool = false;
+
+    fn send(&mut self, message: Message<'_>) -> Result<()> {
+        if let Some(value) = message.value {
+            self.0.extend_from_slice(value);
+            self.0.push(b'\n');
+        }
+        Ok(())
+    }
 }
 
 impl StandardOutput {
-    pub fn new(name: &str, feed: Feed<'_>) -> Self {
+    pub fn new(name: &str, options: &MessageOptions, feed: Feed<'_>) -> Self {
         Self {
-            database: feed.database.to_owned(),
-            ledger_path: ledger_path(name, feed.state_dir),
-            buffer: Vec::new(),
+            composer: Composer::new(feed.database, options),
+            ledger: SavedLedger::of(name, feed.state_dir),
+            unprinted: Unprinted::default(),
         }
     }
 
-    fn print(&mut self) -> Result<()> {
+    fn print(&mut self, compose: impl FnOnce(&mut Composer, &mut Unprinted) -> Result<()>) -> Result<()> {
+        compose(&mut self.composer, &mut self.unprinted)?;
         let mut output = io::stdout().lock();
-        let printed = output.write_all(&self.buffer).and_then(|()| output.flush());
-        self.buffer.clear();
+        let printed = output.write_all(&self.unprinted.0).and_then(|()| output.flush());
+        self.unprinted.0.clear();
         printed.map_err(failed)
     }
 }
 
 impl Sink for StandardOutput {
+    fn expect_copies(&mut self, relations: &[Arc<Relation>]) -> Result<()> {
+        self.composer.expect_copies(relations.len());
+        Ok(())
+    }
+
     fn reset(&mut self, relation: &Relation, origin: Origin, ledger: &Ledger, known: bool) -> Result<()> {
         // Printed rows cannot be taken back, so the next run must know that some may be out.
         self.commit(ledger)?;
-        if known {
-            Encoder::new(&self.database, relation).encode_reset(origin, &mut self.buffer);
-        }
-        self.print()
+        self.print(|composer, lines| if known { composer.reset(relation, origin, lines) } else { Ok(()) })
+    }
+
+    fn end_copy(&mut self) -> Result<()> {
+        self.print(Composer::end_copy)
     }
 
     fn write(&mut self, portions: &[Portion<'_>]) -> Result<()> {
-        let mut encoders: Vec<_> =
-            portions.iter().map(|it| Encoder::new(&self.database, &it.batch.relation)).collect();
-        for (index, change) in in_commit_order(portions) {
-            encoders[index].encode(portions[index].batch, change, &mut self.buffer);
-        }
-        self.print()
+        self.print(|composer, lines| compose_in_order(composer, portions, lines))
     }
 
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {
@@ -71,9 +78,7 @@ impl Sink for StandardOutput {
             Ok(()) | Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOTSUP) => {}
             Err(error) => return Err(failed(error.into())),
         }
-        let path = &self.ledger_path;
-        durable::save(path, ledger)
-            .map_err(|error| Diagnostic::io(Code::StateUnusable, "write", path, &error))
+        self.ledger.save(&ledger.with_unfinished(self.composer.held()))
     }
 
     fn patience(&self) -> Duration {

@@ -30,7 +30,8 @@ pub struct Stream {
 pub struct Feedback(Writer);
 
 pub enum Received<'a> {
-    Change(pgoutput::Message<'a>),
+    /// With the place of its record in the WAL.
+    Change(pgoutput::Message<'a>, Lsn),
     /// Every transaction that committed before this place has been sent.
     Keepalive(Lsn),
     Nothing,
@@ -115,9 +116,9 @@ fn heed(notice: &[u8], has_warned_of_standby: &mut bool) -> Result<()> {
 fn copy_data(mut body: Cursor<'_>) -> Option<Received<'_>> {
     match body.u8()? {
         b'w' => {
-            // A row's own LSN is neither unique nor ordered, so the header is of no use.
-            body.bytes(24)?;
-            pgoutput::parse(body.0).map(Received::Change)
+            let written_at = Lsn(body.u64()?);
+            body.bytes(16)?;
+            pgoutput::parse(body.0).map(|message| Received::Change(message, written_at))
         }
         b'k' => Some(Received::Keepalive(Lsn(body.u64()?))),
         _ => None,

@@ -33,8 +33,12 @@ impl Snapshot {
         // LOCK TABLE would need a privilege on the whole table, where one on its columns is enough to copy it.
         statements.extend(tables.iter().map(|table| format!("select from {} limit 0;", from_clause(table))));
         sql.execute_on_tables("lock the tables to copy", &statements).await?;
-        let origin =
-            Origin { position: Position::between_transactions(lsn), transaction: None, micros: now_micros() };
+        let origin = Origin {
+            position: Position::between_transactions(lsn),
+            written_at: lsn,
+            transaction: None,
+            micros: now_micros(),
+        };
         Ok(Self { sql, origin })
     }
 

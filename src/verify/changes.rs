@@ -52,17 +52,18 @@ pub async fn read(
             continue;
         };
         is_over = match (received, open) {
-            (Received::Change(Message::Begin { commit_lsn, micros, transaction }), _) => {
+            (Received::Change(Message::Begin { commit_lsn, micros, transaction }, _), _) => {
                 let position = Position::between_transactions(commit_lsn);
-                open = Some(Origin { position, transaction: Some(transaction), micros });
+                open =
+                    Some(Origin { position, written_at: commit_lsn, transaction: Some(transaction), micros });
                 commit_lsn >= to
             }
-            (Received::Change(Message::Commit { end_lsn: reached }), _)
+            (Received::Change(Message::Commit { end_lsn: reached }, _), _)
             | (Received::Keepalive(reached), None) => {
                 open = None;
                 reached >= to
             }
-            (Received::Change(message), Some(origin)) => visit(message, origin)?.is_break(),
+            (Received::Change(message, _), Some(origin)) => visit(message, origin)?.is_break(),
             _ => false,
         };
     }

@@ -12,6 +12,8 @@ mod demo;
 mod discovery;
 mod file_sink;
 mod guarantees;
+mod import;
+mod kafka;
 mod keys;
 mod libpq;
 mod masking;

@@ -4,6 +4,7 @@
 //! tables' folders. After a crash, the files in the manifest are renamed and the other hidden files are deleted.
 
 mod layout;
+mod lines;
 mod manifest;
 mod spool;
 
@@ -11,8 +12,10 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
+use lines::Lines;
 pub use manifest::Manifest;
 use rustix::fs::Access;
 use spool::Spool;
@@ -22,12 +25,13 @@ use crate::config::FileSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::durable;
 use crate::event::{Origin, Relation};
-use crate::format::json::Encoder;
+use crate::format::message::Composer;
 
 pub struct FileSink {
     settings: FileSettings,
     manifest: Manifest,
     spool: Spool,
+    composer: Composer,
     buffer: Vec<u8>,
     _lock: File,
 }
@@ -67,51 +71,49 @@ impl FileSink {
         })?;
         let manifest = recover(root, check(settings, feed)?, feed).map_err(|error| failed(root, &error))?;
         let spool = Spool::new(settings, manifest.next_file);
-        Ok(Self { settings: settings.clone(), manifest, spool, buffer: Vec::new(), _lock: lock })
+        let composer = Composer::new(feed.database, &settings.messages);
+        Ok(Self { settings: settings.clone(), manifest, spool, composer, buffer: Vec::new(), _lock: lock })
     }
 
-    fn write_portion(&mut self, Portion { batch, changes }: Portion<'_>) -> io::Result<()> {
-        let folder = layout::table_folder(&batch.relation.name);
-        let mut encoder = Encoder::new(&self.manifest.database, &batch.relation);
-        let mut changes = changes.iter().peekable();
-        while changes.peek().is_some() {
-            let room = self.spool.room(&folder);
-            self.buffer.clear();
-            while let Some(change) = changes.next_if(|_| self.buffer.len() < room) {
-                encoder.encode(batch, change, &mut self.buffer);
-            }
-            self.spool.append(&folder, &self.buffer)?;
-        }
-        Ok(())
-    }
-
-    fn write_reset(&mut self, relation: &Relation, origin: Origin, known: bool) -> io::Result<()> {
-        let folder = layout::table_folder(&relation.name);
-        if known || layout::last_number(&self.settings.path.join(&folder))?.is_some() {
-            self.buffer.clear();
-            Encoder::new(&self.manifest.database, relation).encode_reset(origin, &mut self.buffer);
-            self.spool.append(&folder, &self.buffer)?;
-        }
-        Ok(())
+    fn append(&mut self, compose: impl FnOnce(&mut Composer, &mut Lines<'_>) -> Result<()>) -> Result<()> {
+        let mut lines = Lines::new(&self.settings.path, &mut self.spool, &mut self.buffer);
+        compose(&mut self.composer, &mut lines)?;
+        lines.finish()
     }
 
     fn commit_files(&mut self, ledger: &Ledger) -> io::Result<()> {
         self.manifest.files = self.spool.sync()?;
         self.manifest.next_file = self.spool.next_number();
-        self.manifest.ledger.clone_from(ledger);
+        self.manifest.ledger = ledger.with_unfinished(self.composer.held());
         self.manifest.save(&self.settings.path)?;
         publish(&self.settings.path, &self.manifest)
     }
 }
 
 impl Sink for FileSink {
+    fn expect_copies(&mut self, relations: &[Arc<Relation>]) -> Result<()> {
+        self.composer.expect_copies(relations.len());
+        Ok(())
+    }
+
     fn reset(&mut self, relation: &Relation, origin: Origin, _: &Ledger, known: bool) -> Result<()> {
-        self.write_reset(relation, origin, known).map_err(|error| failed(&self.settings.path, &error))
+        let root = &self.settings.path;
+        let last = layout::last_number(&root.join(layout::table_folder(&relation.name)));
+        let had_rows = known || last.map_err(|error| failed(root, &error))?.is_some();
+        self.append(|composer, lines| if had_rows { composer.reset(relation, origin, lines) } else { Ok(()) })
+    }
+
+    fn end_copy(&mut self) -> Result<()> {
+        self.append(|composer, lines| composer.end_copy(lines))
     }
 
     fn write(&mut self, portions: &[Portion<'_>]) -> Result<()> {
-        let written = portions.iter().try_for_each(|&portion| self.write_portion(portion));
-        written.map_err(|error| failed(&self.settings.path, &error))
+        self.append(|composer, lines| {
+            portions.iter().try_for_each(|Portion { batch, changes }| {
+                let table = composer.table(batch)?;
+                changes.iter().try_for_each(|change| composer.compose(table, batch, change, lines))
+            })
+        })
     }
 
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {

@@ -3,6 +3,7 @@
 mod certificates;
 mod config;
 mod event;
+pub mod kafka;
 mod lab;
 mod leaks;
 mod mishaps;
@@ -10,6 +11,7 @@ mod oracle;
 pub mod plugins;
 mod process;
 mod proxy;
+pub mod python;
 mod replica;
 mod versions;
 mod wait;

@@ -1,0 +1,22 @@
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use super::{Exit, print};
+use crate::import;
+
+#[derive(clap::Subcommand)]
+pub enum Tool {
+    /// From a Postgres connector's JSON, as Kafka Connect's REST API takes or gives it
+    Debezium {
+        #[arg(value_name = "CONNECTOR.json")]
+        file: PathBuf,
+    },
+}
+
+pub fn main(Tool::Debezium { file }: Tool) -> Result<(), Exit> {
+    let (config, warnings) = import::debezium(&file)?;
+    for warning in warnings {
+        let _ = writeln!(io::stderr(), "{warning}");
+    }
+    print(config)
+}

@@ -1,0 +1,39 @@
+use std::path::Path;
+
+use serde_json::json;
+
+use super::{Exit, print};
+use crate::config::{Config, Needs, SinkSettings};
+use crate::diagnostic::{Code, Diagnostic, Failure};
+use crate::format::message::Codec;
+use crate::mask::Library;
+use crate::pipeline::Source;
+
+pub async fn main(config: &Path) -> Result<(), Exit> {
+    let config = Config::load(config, Needs::ALL)?;
+    let kafka = config.sinks.iter().filter_map(SinkSettings::kafka);
+    let sinks: Vec<_> = kafka.filter_map(|sink| Some((sink, sink.messages.format.schema_type()?))).collect();
+    if sinks.is_empty() {
+        let remedy = "give a Kafka sink format = \"avro\", \"protobuf\" or \"json-schema\"";
+        return Err(Diagnostic::error(Code::Usage, "no sink uses a schema registry", remedy).into());
+    }
+    let library = Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
+    let source = Source::connect(&config).await?;
+    let review = source.inspect(&library, true, true).await?.review;
+    // Schemas are wanted before the sinks work, so only what is wrong with a table counts.
+    Failure::check(review.problems.into_iter().filter(|problem| problem.table.is_some()).collect())?;
+
+    let relations = review.tables.iter().filter_map(|table| Some(&table.masker.as_ref()?.output));
+    for relation in relations.filter(|relation| !relation.fields.is_empty()) {
+        for (sink, schema_type) in &sinks {
+            let codec = Codec::new(&source.server.database, relation, &sink.messages)?;
+            let (key, value) = codec.schemas().unwrap_or_default();
+            for (role, schema) in key.map(|key| ("key", key)).into_iter().chain([("value", value)]) {
+                let subject = format!("{}-{role}", sink.topic.label(&relation.name));
+                let line = json!({"sink": sink.name, "subject": subject, "schemaType": schema_type, "schema": schema});
+                print(format_args!("{line}\n"))?;
+            }
+        }
+    }
+    Ok(())
+}

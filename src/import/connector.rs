@@ -1,0 +1,152 @@
+//! A connector's settings, and the account of those that were not carried over. Values may be secrets, so no
+//! diagnostic quotes one.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::config::document::{read_text, unreadable};
+use crate::diagnostic::{Code, Diagnostic, Result};
+
+const CLASS: &str = "io.debezium.connector.postgresql.PostgresConnector";
+/// The beginnings of settings that keep rows or values from the topics, or run code that could.
+const HIDING: [&str; 7] = [
+    "column.mask",
+    "column.truncate",
+    "converters",
+    "post.processors",
+    "producer.override.interceptor",
+    "snapshot.select.statement.overrides",
+    "snapshot.include.collection.list",
+];
+
+pub struct Connector {
+    /// Those that have not been carried over yet.
+    settings: BTreeMap<String, String>,
+    problems: Vec<Diagnostic>,
+}
+
+impl Connector {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = read_text(path).map_err(|error| unreadable(path, &error))?;
+        let malformed = |why: &str| {
+            let remedy = "save what Kafka Connect answers to GET /connectors/NAME";
+            Diagnostic::error(Code::ConfigSyntax, format!("{} {why}", path.display()), remedy)
+        };
+        let json: Value =
+            serde_json::from_str(&text).map_err(|error| malformed(&format!("is not JSON: {error}")))?;
+        let entries =
+            json.get("config").unwrap_or(&json).as_object().ok_or_else(|| malformed("is not an object"))?;
+        let text_of =
+            |value: &Value| value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned());
+        let mut settings = BTreeMap::new();
+        for (key, value) in entries.iter().filter(|(_, value)| !value.is_null()) {
+            let text = value
+                .as_array()
+                .map_or_else(|| text_of(value), |all| all.iter().map(text_of).collect::<Vec<_>>().join(","));
+            settings.insert(key.trim().to_lowercase(), text);
+        }
+        let mut connector = Self { settings, problems: Vec::new() };
+        match connector.take("connector.class") {
+            Some(class) if CLASS.ends_with(&class) && class.ends_with("PostgresConnector") => Ok(connector),
+            _ => Err(malformed("has no `connector.class` of Debezium's Postgres connector")),
+        }
+    }
+
+    pub fn prefix(&mut self) -> Result<String> {
+        self.take_any(&["topic.prefix", "database.server.name"]).map(|(_, prefix)| prefix).ok_or_else(|| {
+            Diagnostic::error(
+                Code::MissingKey,
+                "the connector has no `topic.prefix`",
+                "add the one that it runs with",
+            )
+        })
+    }
+
+    /// An empty setting is one that is not set.
+    pub fn take(&mut self, key: &str) -> Option<String> {
+        self.take_even_empty(key).filter(|value| !value.is_empty())
+    }
+
+    pub fn take_even_empty(&mut self, key: &str) -> Option<String> {
+        self.settings.remove(&key.to_lowercase())
+    }
+
+    pub fn peek(&self, key: &str) -> Option<&str> {
+        self.settings.get(&key.to_lowercase()).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// A setting that has had several names, under the first that is set.
+    pub fn take_any<'a>(&mut self, keys: &[&'a str]) -> Option<(&'a str, String)> {
+        keys.iter().find_map(|key| Some((*key, self.take(key)?)))
+    }
+
+    pub fn take_list(&mut self, key: &str) -> Vec<String> {
+        let list = self.take(key).unwrap_or_default();
+        list.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    }
+
+    /// Takes a setting if it is one of `choices`, and otherwise leaves it to be reported.
+    pub fn choose<T: Copy>(&mut self, key: &str, choices: &[(&str, T)]) -> Option<T> {
+        let value = self.peek(key)?;
+        let (_, choice) = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value))?;
+        self.take(key);
+        Some(*choice)
+    }
+
+    pub fn flag(&mut self, key: &str) -> Option<bool> {
+        self.choose(key, &[("true", true), ("false", false)])
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.peek(key).is_some()
+    }
+
+    pub fn keys_under(&self, prefix: &str) -> Vec<String> {
+        self.settings.keys().filter(|key| key.starts_with(&prefix.to_lowercase())).cloned().collect()
+    }
+
+    pub fn discard_under(&mut self, prefix: &str) {
+        self.settings.retain(|key, _| !key.starts_with(&prefix.to_lowercase()));
+    }
+
+    /// Notes a setting whose effect consumers may miss.
+    pub fn skip(&mut self, key: &str, remedy: &str) {
+        let message = format!("`{}` is not carried over", without_salt(key));
+        self.problems.push(Diagnostic::warning(Code::NotImported, message, remedy));
+    }
+
+    pub fn note(&mut self, key: &str, what: &str, remedy: &str) {
+        self.problems.push(Diagnostic::warning(
+            Code::NotImported,
+            format!("`{}` {what}", without_salt(key)),
+            remedy,
+        ));
+    }
+
+    /// Notes a setting without which data would leave that does not today.
+    pub fn refuse(&mut self, key: &str, why: &str) {
+        let message = format!("`{}` may hide data, and cannot be carried over: {why}", without_salt(key));
+        let remedy = "import a copy of the connector without it, then write its rule by hand";
+        self.problems.push(Diagnostic::error(Code::NotImported, message, remedy));
+    }
+
+    pub fn finish(mut self) -> Vec<Diagnostic> {
+        for (key, _) in std::mem::take(&mut self.settings).into_iter().filter(|(_, value)| !value.is_empty())
+        {
+            let is_list = ["clude.list", "whitelist", "blacklist"].iter().any(|end| key.ends_with(end));
+            if is_list || HIDING.iter().any(|start| key.starts_with(start)) {
+                self.refuse(&key, "walmask has nothing like it");
+            } else {
+                self.skip(&key, "check whether anything depends on it");
+            }
+        }
+        self.problems
+    }
+}
+
+/// A hash's salt is part of its setting's name.
+fn without_salt(key: &str) -> String {
+    key.split_once(".with.salt.").map_or(key.to_owned(), |(start, _)| format!("{start}.with.salt.…"))
+}

@@ -1,0 +1,220 @@
+//! Debezium's regular expressions match a whole dotted name. These take them apart into walmask's patterns, and give
+//! `None` wherever the result might match less.
+
+const DEEPEST_NESTING: usize = 16;
+const LONGEST: usize = 2048;
+
+/// A character, class or group, with its quantifier.
+#[derive(Clone, Copy)]
+struct Atom<'a> {
+    text: &'a str,
+    quantifier: &'a str,
+}
+
+/// One alternative.
+#[derive(Clone)]
+pub struct Expression<'a>(Vec<Atom<'a>>);
+
+/// Splits a list as Debezium does: at commas outside brackets and braces.
+pub fn split_list(list: &str) -> Vec<&str> {
+    let (mut depth, mut escaped) = (0, false);
+    let items = list.split(|c| {
+        let is_plain = !std::mem::replace(&mut escaped, false);
+        escaped = is_plain && c == '\\';
+        depth += i32::from(is_plain && "([{".contains(c)) - i32::from(is_plain && ")]}".contains(c));
+        is_plain && c == ',' && depth == 0
+    });
+    items.map(str::trim).filter(|item| !item.is_empty()).collect()
+}
+
+/// Gives `None` for what only Java's engine has, such as a look-ahead.
+pub fn alternatives(text: &str) -> Option<Vec<Expression<'_>>> {
+    (text.len() <= LONGEST).then(|| regex::Regex::new(text).ok())??;
+    let (mut all, mut current, mut rest) = (Vec::new(), Vec::new(), text);
+    while !rest.is_empty() {
+        let (text, after) = rest.split_at(atom_length(rest)?);
+        let braces = after.starts_with('{').then(|| after.find('}')).flatten().map_or(0, |end| end + 1);
+        let (quantifier, after) =
+            after.split_at(after.len() - after[braces..].trim_start_matches(['*', '+', '?']).len());
+        match text {
+            "|" => all.push(Expression(std::mem::take(&mut current))),
+            "^" if current.is_empty() => {}
+            "$" if after.is_empty() || after.starts_with('|') => {}
+            "^" | "$" => return None,
+            // walmask's patterns ignore letter case anyway.
+            "(?i)" => {}
+            _ => current.push(Atom { text, quantifier }),
+        }
+        rest = after;
+    }
+    all.push(Expression(current));
+    Some(all)
+}
+
+fn atom_length(text: &str) -> Option<usize> {
+    let (mut groups, mut classes) = (0, 0);
+    let mut characters = text.char_indices();
+    while let Some((_, c)) = characters.next() {
+        match c {
+            '\\' => {
+                characters.next().filter(|(_, c)| c.is_ascii_punctuation() || "dwsDWS".contains(*c))?;
+            }
+            '[' => classes += 1,
+            ']' if classes > 0 => classes -= 1,
+            '(' if classes == 0 => groups += 1,
+            ')' if classes == 0 => groups -= 1,
+            _ => {}
+        }
+        if groups == 0 && classes == 0 {
+            return Some(characters.offset());
+        }
+    }
+    None
+}
+
+impl<'a> Atom<'a> {
+    /// The one character that it matches.
+    fn literal(self) -> Option<char> {
+        let c = match self.text.chars().collect::<Vec<_>>()[..] {
+            ['\\', c] | ['[', c, ']'] if c.is_ascii_punctuation() => c,
+            [c] if c != '.' => c,
+            _ => return None,
+        };
+        self.quantifier.is_empty().then_some(c)
+    }
+
+    /// People write a bare `.` between the parts of a name as often as `\.`.
+    fn is_separator(self) -> bool {
+        self.literal() == Some('.') || self.text == "." && self.quantifier.is_empty()
+    }
+
+    fn group(self) -> Option<Vec<Expression<'a>>> {
+        let inner = self.text.strip_prefix('(')?.strip_suffix(')')?;
+        alternatives(inner.strip_prefix("?:").unwrap_or(inner))
+    }
+
+    fn matches(self, c: char) -> bool {
+        regex::Regex::new(&format!("(?i)^{}$", self.text))
+            .is_ok_and(|it| it.is_match(c.encode_utf8(&mut [0; 4])))
+    }
+
+    fn may_hold_a_dot(self) -> bool {
+        match self.text.starts_with('(').then(|| self.group()) {
+            Some(group) => {
+                group.is_none_or(|all| all.iter().flat_map(|it| &it.0).any(|it| it.may_hold_a_dot()))
+            }
+            None => self.matches('.'),
+        }
+    }
+}
+
+impl<'a> Expression<'a> {
+    fn source(&self) -> String {
+        self.0.iter().flat_map(|atom| [atom.text, atom.quantifier]).collect()
+    }
+
+    /// As a name or glob if it is one with this many parts, and else as a regular expression.
+    pub fn pattern(&self, parts: usize) -> String {
+        let plain = self.0.iter().map(|atom| match (atom.text, atom.quantifier) {
+            (".", "*") => Some('*'),
+            _ if atom.is_separator() => Some('.'),
+            _ => atom.literal().filter(|c| c.is_alphanumeric() || *c == '_'),
+        });
+        let has_parts =
+            |name: &String| name.split('.').count() == parts && !name.split('.').any(str::is_empty);
+        plain
+            .collect::<Option<String>>()
+            .filter(has_parts)
+            .unwrap_or_else(|| format!("/^{}$/", self.source()))
+    }
+
+    /// The tables of the schemas that it matches.
+    pub fn tables_of_schema(mut self) -> String {
+        self.0.extend([Atom { text: r"\.", quantifier: "" }, Atom { text: ".", quantifier: "*" }]);
+        self.pattern(2)
+    }
+
+    /// From one that matches `schema.table.column`, the patterns of the tables and of the columns.
+    pub fn split_column(&self) -> Option<Vec<(String, String)>> {
+        if let [only @ Atom { quantifier: "", .. }] = self.0[..] {
+            let parts = only.group()?.iter().map(Self::split_column).collect::<Option<Vec<_>>>()?;
+            return Some(parts.concat());
+        }
+        let last = self.0.iter().rposition(|atom| atom.is_separator())?;
+        let (table, column) = (Self(self.0[..last].to_vec()), Self(self.0[last + 1..].to_vec()));
+        let separators = table.0.iter().filter(|atom| atom.is_separator()).count();
+        // With one separator, it could also be the one after the schema.
+        let is_certain =
+            separators == 1 || separators == 0 && !column.0.iter().any(|atom| atom.may_hold_a_dot());
+        (is_certain && !column.0.is_empty()).then(|| vec![(table.pattern(2), column.pattern(1))])
+    }
+
+    /// What must follow `prefix` for the whole to match.
+    pub fn after(&self, prefix: &str) -> Option<Vec<Self>> {
+        let mut all = vec![self.clone()];
+        for c in prefix.chars() {
+            all = all.iter().map(|it| it.after_character(c, 0)).collect::<Option<Vec<_>>>()?.concat();
+            all.sort_by_key(Self::source);
+            all.dedup_by_key(|it| it.source());
+            all = Some(all).filter(|all| all.len() <= LONGEST)?;
+        }
+        Some(all.into_iter().filter(|it| !it.0.is_empty()).collect())
+    }
+
+    fn after_character(&self, c: char, depth: usize) -> Option<Vec<Self>> {
+        let Some((&first, rest)) = self.0.split_first() else { return Some(Vec::new()) };
+        let repeated = [&[Atom { quantifier: "*", ..first }], rest].concat();
+        let (may_skip, following) = match first.quantifier {
+            _ if depth > DEEPEST_NESTING => return None,
+            "" => (false, rest),
+            "?" => (true, rest),
+            "*" | "*?" => (true, &repeated[..]),
+            "+" | "+?" => (false, &repeated[..]),
+            _ => return None,
+        };
+        let mut results =
+            if may_skip { Self(rest.to_vec()).after_character(c, depth + 1)? } else { Vec::new() };
+        if first.text.starts_with('(') {
+            for choice in first.group()? {
+                results.extend(Self([&choice.0[..], following].concat()).after_character(c, depth + 1)?);
+            }
+        } else if first.matches(c) {
+            results.push(Self(following.to_vec()));
+        }
+        Some(results)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn matches(source: &str, text: &str) -> bool {
+        regex::Regex::new(&format!("^(?:{source})$")).unwrap().is_match(text)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::seeded() })]
+
+        #[test]
+        fn taking_a_prefix_off_keeps_what_matches(
+            source in r"((a|b|\\\.|\.|\(a\|b\\\.\)|\[ab\])[*+?]?){1,4}",
+            prefix in r"[ab]{0,2}\.",
+            name in "[ab.]{1,3}",
+        ) {
+            let Some(rests) = alternatives(&source).unwrap()[0].after(&prefix) else { return Ok(()) };
+            let expected = matches(&source, &format!("{prefix}{name}"));
+            prop_assert_eq!(rests.iter().any(|rest| matches(&rest.source(), &name)), expected);
+        }
+
+        #[test]
+        fn whatever_is_taken_apart_is_an_expression(source in r"[ab.*|()\[\]\\{},^$é]{0,8}") {
+            for expression in split_list(&source).into_iter().filter_map(alternatives).flatten() {
+                expression.split_column();
+                prop_assert!(regex::Regex::new(&expression.source()).is_ok(), "{}", expression.source());
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Gives each message its topic, its schemas' ids and its headers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rdkafka::message::{Header, OwnedHeaders};
+use regex::Regex;
+
+use super::client;
+use super::producer::{Producer, Record, Subject};
+use super::registry::Registry;
+use super::topics::Topics;
+use crate::config::KafkaSettings;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::{Relation, TableName};
+use crate::format::message::{Codec, Message, Outlet, ROUTE_SEPARATOR};
+
+const ID_HEADER: &str = "walmask.id";
+/// Routing by a column with a value for each row would otherwise flood the cluster with topics.
+const MOST_TOPICS_OF_A_TABLE: usize = 1000;
+
+pub struct Publisher {
+    settings: KafkaSettings,
+    producer: Producer,
+    topics: Topics,
+    registry: Option<Registry>,
+    /// By the table's index and generation.
+    routes: HashMap<usize, (u64, Routes)>,
+    framed: [Vec<u8>; 2],
+}
+
+type Routes = HashMap<String, Arc<Destination>>;
+
+struct Destination {
+    topic: String,
+    subject: Arc<Subject>,
+    /// The schema ids of keys and of values.
+    ids: Option<[u32; 2]>,
+}
+
+impl Publisher {
+    pub fn connect(settings: KafkaSettings) -> Result<Self> {
+        let registry = settings.registry.clone().zip(settings.messages.format.schema_type());
+        let mut registry =
+            registry.map(|(registry, schema_type)| Registry::new(registry?, schema_type)).transpose()?;
+        let config = client::config(&settings)?;
+        let producer = Producer::new(&config)?;
+        let topics = Topics::list(&producer, config, settings.new_topics.clone())?;
+        registry.as_mut().map_or(Ok(()), Registry::greet)?;
+        Ok(Self { settings, producer, topics, registry, routes: HashMap::new(), framed: <_>::default() })
+    }
+
+    /// So that consumers find a table's topic even while it has no rows.
+    pub fn create_topics(&mut self, relations: &[Arc<Relation>]) -> Result<()> {
+        for relation in relations.iter().filter(|_| self.settings.messages.route_columns.is_empty()) {
+            let (topic, subject) = (self.topic(&relation.name, "")?, self.subject(&relation.name));
+            self.topics.ensure(&self.producer, &topic, &subject, !relation.key().is_empty())?;
+        }
+        Ok(())
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.producer.flush()
+    }
+
+    fn subject(&self, table: &TableName) -> Arc<Subject> {
+        Arc::new(Subject { table: table.clone(), topic_label: self.settings.topic.label(table) })
+    }
+
+    fn topic(&self, table: &TableName, route: &str) -> Result<String> {
+        self.settings.topic.name(table, route.split(ROUTE_SEPARATOR)).ok_or_else(|| {
+            let message = format!(
+                "a row makes {} empty, or longer than 249 characters",
+                self.settings.topic.label(table)
+            );
+            Diagnostic::error(Code::BadTopic, message, "route by a column with short values").in_table(table)
+        })
+    }
+
+    fn destination(&mut self, codec: &Codec, topic: String) -> Result<Arc<Destination>> {
+        let subject = self.subject(&codec.relation.name);
+        self.topics.ensure(&self.producer, &topic, &subject, codec.has_key())?;
+        let ids = self.registry.as_mut().zip(codec.schemas()).map(|(registry, (key, value))| {
+            let mut id = |role, schema| registry.id(&topic, role, schema, &subject);
+            Ok([key.map_or(Ok(0), |key| id("key", key))?, id("value", value)?])
+        });
+        Ok(Arc::new(Destination { ids: ids.transpose()?, topic, subject }))
+    }
+
+    fn route(&mut self, message: &Message<'_>, route: &str) -> Result<Arc<Destination>> {
+        let (table, name) = (message.table, &message.codec.relation.name);
+        let (generation, routes) = self.routes.entry(table.index).or_default();
+        if std::mem::replace(generation, table.generation) != table.generation {
+            routes.clear();
+        }
+        if let Some(destination) = routes.get(route) {
+            return Ok(destination.clone());
+        }
+        if routes.len() >= MOST_TOPICS_OF_A_TABLE {
+            let message = format!(
+                "{} stands for more than {MOST_TOPICS_OF_A_TABLE} topics",
+                self.settings.topic.label(name)
+            );
+            return Err(Diagnostic::error(Code::BadTopic, message, "route by a column with few values")
+                .in_table(name));
+        }
+        let destination = self.destination(message.codec, self.topic(name, route)?)?;
+        self.routes.entry(table.index).or_default().1.insert(route.to_owned(), destination.clone());
+        Ok(destination)
+    }
+
+    /// A truncate goes to each topic that the table's rows can have gone to.
+    fn broadcast(&mut self, message: &Message<'_>) -> Result<()> {
+        let pattern = Regex::new(&self.settings.topic.pattern(&message.codec.relation.name)).ok();
+        let is_own = |topic: &&String| {
+            pattern.as_ref().is_some_and(|it| it.is_match(topic)) && !topic.starts_with("__")
+        };
+        for topic in self.topics.known.iter().filter(is_own).cloned().collect::<Vec<_>>() {
+            let destination = self.destination(message.codec, topic)?;
+            self.produce(&destination, message)?;
+        }
+        Ok(())
+    }
+
+    fn produce(&mut self, destination: &Destination, message: &Message<'_>) -> Result<()> {
+        let mut headers =
+            OwnedHeaders::new_with_capacity(2).insert(Header { key: ID_HEADER, value: Some(message.id) });
+        if let Some((key, value)) = message.header {
+            headers = headers.insert(Header { key, value: Some(value) });
+        }
+        let mut record =
+            Record::with_opaque_to(&destination.topic, destination.subject.clone()).headers(headers);
+        let [key, value] = &mut self.framed;
+        record.key = message.key.map(|body| frame(destination.ids.map(|[id, _]| id), body, key));
+        record.payload = message.value.map(|body| frame(destination.ids.map(|[_, id]| id), body, value));
+        self.producer.send(record)?.map_err(|error| {
+            let bytes = message.key.iter().chain(&message.value).map(|it| it.len()).sum::<usize>();
+            let what = format!("the {bytes} bytes at {}", message.origin.position);
+            destination.subject.failed(&what, error)
+        })
+    }
+}
+
+/// Confluent's wire format: a zero, the schema's id, and the data.
+fn frame<'a>(id: Option<u32>, body: &'a [u8], out: &'a mut Vec<u8>) -> &'a [u8] {
+    let Some(id) = id else { return body };
+    out.clear();
+    [&[0][..], &id.to_be_bytes(), body].iter().for_each(|part| out.extend_from_slice(part));
+    out
+}
+
+impl Outlet for Publisher {
+    const TAKES_KEYS: bool = true;
+
+    fn send(&mut self, message: Message<'_>) -> Result<()> {
+        if message.route.is_none() && !self.settings.messages.route_columns.is_empty() {
+            return self.broadcast(&message);
+        }
+        let destination = self.route(&message, message.route.unwrap_or_default())?;
+        self.produce(&destination, &message)
+    }
+}

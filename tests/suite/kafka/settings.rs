@@ -1,0 +1,47 @@
+//! Settings that are refused before anything is sent.
+
+use crate::harness::Lab;
+use crate::harness::kafka::Broker;
+
+#[test]
+fn settings_that_would_lose_or_reorder_changes_or_make_no_sense_are_refused() {
+    let (lab, broker) = (Lab::start("create table t (id int primary key, __op text)"), Broker::mock(1));
+    for (settings, code, said) in [
+        ("properties = { acks = 1 }", "bad-value", "lose changes"),
+        ("properties = { 'topic.Request.Required.Acks' = '0' }", "bad-value", "lose changes"),
+        ("properties = { enable.idempotence = false }", "bad-value", "reorder"),
+        ("properties = { 'delivery.timeout.ms' = 500 }", "bad-value", "overtake"),
+        ("properties = { 'delivery.report.only.error' = true }", "bad-value", "reports"),
+        ("properties = { partitioner = 'random' }", "bad-value", "partitions"),
+        ("properties = { 'test.mock.num.brokers' = 1 }", "bad-value", "no real broker"),
+        ("properties = { 'max.in.flight' = 9 }", "bad-value", "max.in.flight"),
+        ("properties = { retries = 0 }", "bad-value", "retries"),
+        ("properties = { 'sasl.jaas.config' = 'a-secret' }", "bad-value", "librdkafka's names"),
+        ("topic = '{tabel}'", "bad-value", "{table}"),
+        ("topic = '..'", "bad-topic", "no topic named"),
+        ("partitions = 1.5", "bad-value", "whole number"),
+        ("flatten = true", "bad-value", "other than \"json\""),
+        ("cleanup_policy = 'compact'\ntruncates = true", "bad-value", "no key"),
+        ("format = 'avro'", "missing-key", "registry"),
+        ("format = 'avro'\nregistry = { urls = 'http://ada:a-secret@127.0.0.1' }", "bad-value", "`username`"),
+        ("format = 'debezium'\nflatten = { add_fields = ['tabel'] }", "bad-value", "did you mean `table`"),
+        ("format = 'debezium'\nflatten = { add_fields = ['op'] }", "bad-value", "`__op`"),
+    ] {
+        lab.send_to(&broker, settings);
+        lab.walmask(&["check"]).refused(code).says(said).never_says("a-secret");
+    }
+    lab.send_to(&broker, "properties = { acks = 'ALL', linger.ms = 1 }");
+    lab.walmask(&["check"]).succeeded();
+}
+
+#[test]
+fn status_needs_neither_the_brokers_nor_their_password() {
+    let (lab, broker) = (Lab::start("create table t (id int primary key)"), Broker::mock(1));
+    lab.send_to(&broker, "");
+    lab.catch_up();
+    lab.set("sinks.0.properties.sasl.password", "${UNSET}");
+    drop(broker);
+
+    lab.walmask(&["status"]).succeeded().says("bus");
+    lab.try_catch_up().refused("missing-variable");
+}

@@ -1,0 +1,88 @@
+//! Naming, creating and choosing topics.
+
+use std::collections::BTreeMap;
+
+use futures_util::FutureExt;
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+
+use super::{mocked, ops_by_key, pairs};
+use crate::harness::kafka::Broker;
+use crate::harness::{Lab, hash, wait_for};
+
+const ORDERS: &str =
+    "create table orders (id int primary key, region text); alter table orders replica identity full";
+
+fn cleanup_policy(broker: &Broker, topic: &str) -> String {
+    let admin: AdminClient<_> =
+        ClientConfig::new().set("bootstrap.servers", &broker.address).create().unwrap();
+    let resource = ResourceSpecifier::Topic(topic);
+    let mut answer = Box::pin(admin.describe_configs([&resource], &AdminOptions::new()));
+    let described =
+        wait_for("the topic's settings", || answer.as_mut().now_or_never()).unwrap().remove(0).unwrap();
+    described.get("cleanup.policy").unwrap().value.clone().unwrap()
+}
+
+#[test]
+fn on_a_real_broker_missing_topics_are_created_as_configured_under_sanitised_names() {
+    let broker = Broker::real();
+    let lab = Lab::start(
+        r#"create table "Crew List/é😀" (id int primary key);
+           create table keyless (n int); alter table keyless replica identity full"#,
+    );
+    lab.send_to(
+        &broker,
+        "topic = 'hr.{schema}.{table}'\npartitions = 5\nreplication = 1\ncleanup_policy = 'compact'",
+    );
+    lab.walmask(&["check"]).succeeded();
+    assert_eq!(broker.topics(), BTreeMap::new());
+    lab.catch_up();
+
+    let names = ["hr.public.Crew_List____", "hr.public.keyless"];
+    assert_eq!(broker.topics(), names.map(|name| (name.to_owned(), 5)).into());
+    assert_eq!(names.map(|name| cleanup_policy(&broker, name)), ["compact", "delete"]);
+}
+
+#[test]
+fn a_row_moves_between_the_topics_of_its_masked_content() {
+    let (lab, broker) = mocked(ORDERS, "format = 'debezium'\ntopic = 'o-{column.Region}'\ntruncates = true");
+    lab.mask_with("orders.region", "with = 'hash', options = { length = 8 }");
+    lab.catch_up();
+    lab.sql("insert into orders values (1, 'raw-north'); update orders set region = null; truncate orders");
+    lab.catch_up();
+
+    let messages = broker.messages();
+    let ops_in = |topic: &str| {
+        ops_by_key(&messages.iter().filter(|it| it.topic == topic).cloned().collect::<Vec<_>>())
+    };
+    let north = format!("o-{}", &hash("raw-north")[..8]);
+    assert_eq!(ops_in(&north), pairs([(r#"{"id":1}"#, "cd-"), ("none", "t")]));
+    assert_eq!(ops_in("o-null"), pairs([(r#"{"id":1}"#, "c"), ("none", "t")]));
+    broker.assert_nowhere("raw-north");
+}
+
+#[test]
+fn routing_by_a_column_that_a_delete_lacks_or_that_does_not_leave_is_refused() {
+    let (lab, _broker) =
+        mocked("create table orders (id int primary key, region text)", "topic = '{column.region}'");
+    lab.assert_refused("identity-reads").says("REPLICA IDENTITY FULL");
+
+    lab.rules("[[rules]]\ntables = ['public.orders']\nkeep = ['id']\nomit = ['region']");
+    lab.assert_refused("unknown-column");
+}
+
+#[test]
+fn a_value_too_long_for_a_topics_name_stops_the_run_without_being_shown() {
+    let (lab, _broker) = mocked(ORDERS, "topic = 'o-{column.region}'");
+    lab.sql("insert into orders values (1, repeat('canary', 50))");
+
+    lab.try_catch_up().failed("bad-topic").says("o-{column.region}");
+    lab.assert_nowhere("canary");
+}
+
+#[test]
+fn tables_that_sanitising_sends_to_one_topic_are_pointed_out() {
+    let (lab, _broker) =
+        mocked(r#"create table "a b" (id int primary key); create table a_b (id int primary key)"#, "");
+    lab.walmask(&["check"]).succeeded().says("warning[bad-topic]");
+}
