@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpSocket, TcpStream, UnixStream};
 
 use super::conninfo::Parameters;
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -27,6 +27,7 @@ pub struct Address {
     /// A name is looked up once, since it may stand for several servers.
     pub(super) ip: Option<IpAddr>,
     pub(super) reached: Option<Reached>,
+    pub(super) receive_buffer: Option<u32>,
 }
 
 /// What the first connection found, which further ones must find too.
@@ -65,6 +66,14 @@ impl Address {
         ))
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.ip.is_some_and(|ip| ip.is_loopback())
+    }
+
+    pub fn with_receive_buffer(&self, bytes: Option<u32>) -> Self {
+        Self { receive_buffer: bytes, ..self.clone() }
+    }
+
     pub(super) fn name_in_passfile(&self) -> &str {
         if DEFAULT_SOCKET_FOLDERS.contains(&&*self.host) { "localhost" } else { &self.host }
     }
@@ -76,7 +85,9 @@ impl Address {
                     Box::new(UnixStream::connect(Path::new(&self.to_string())).await?) as Box<dyn Socket>
                 );
             };
-            let socket = TcpStream::connect((ip, self.port)).await?;
+            let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            self.receive_buffer.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;
+            let socket = socket.connect((ip, self.port).into()).await?;
             options.apply(&socket)?;
             Ok(Box::new(socket) as Box<dyn Socket>)
         };

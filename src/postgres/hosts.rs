@@ -102,6 +102,7 @@ fn listed(parameters: &Parameters) -> Result<Vec<Address>> {
             port,
             ip,
             reached: None,
+            receive_buffer: None,
         }));
     }
     Ok(listed)

@@ -6,6 +6,7 @@ use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 
+use super::pacing::Pacer;
 use super::wire::{Cursor, Frames, malformed, server_error};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::Lsn;
@@ -18,7 +19,7 @@ pub struct Writer(WriteHalf<Box<dyn Socket>>);
 pub struct Connection {
     pub(super) reader: Reader,
     pub(super) writer: Writer,
-    pub(super) over_unix_socket: bool,
+    pub(super) pacer: Pacer,
     /// The walsender's process id.
     pub pid: i32,
 }
@@ -47,14 +48,10 @@ impl Connection {
     /// `address` is that of an SQL connection, and this one reaches the same server.
     pub async fn open(endpoint: &Endpoint, address: &Address, server: &Server) -> Result<Self> {
         let doing = "open a replication connection";
+        let (pacer, paced) = Pacer::new(address);
         let (reader, writer) =
-            tokio::io::split(endpoint.log_in(address, Some(&server.database)).await?.socket);
-        let mut connection = Self {
-            reader: Frames::new(reader),
-            writer: Writer(writer),
-            over_unix_socket: address.is_unix(),
-            pid: 0,
-        };
+            tokio::io::split(endpoint.log_in(&paced, Some(&server.database)).await?.socket);
+        let mut connection = Self { reader: Frames::new(reader), writer: Writer(writer), pacer, pid: 0 };
         let description = within_stall(doing, connection.set_up(doing, endpoint)).await??;
         address.check_same_server(description.first().map_or("", String::as_str))?;
         Ok(connection)

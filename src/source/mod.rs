@@ -3,6 +3,7 @@
 mod batch;
 pub mod connection;
 mod copy_text;
+mod pacing;
 pub mod pgoutput;
 pub mod publication;
 pub mod replication;

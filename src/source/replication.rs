@@ -6,6 +6,7 @@ use bytes::{BufMut, BytesMut};
 use postgres_protocol::message::frontend;
 
 use super::connection::{Connection, Reader, Writer};
+use super::pacing::Pacer;
 use super::pgoutput::{self, POSTGRES_EPOCH_MICROS};
 use super::wire::{Cursor, malformed, server_error};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -14,16 +15,12 @@ use crate::event::{Lsn, quote_identifier};
 use crate::postgres::{ServerError, connection_lost, quote_literal, within_stall};
 
 const DOING: &str = "read from the slot";
-const SHORT_READ: usize = 256 << 10;
-const TCP_PAUSE: Duration = Duration::from_micros(200);
-/// A Unix socket holds only a few hundred messages, and a full one stops the walsender.
-const UNIX_PAUSE: Duration = Duration::from_micros(50);
+
 const FAREWELL: Duration = Duration::from_secs(2);
 
 pub struct Stream {
     reader: Reader,
-    pause: Duration,
-    last_read_was_short: bool,
+    pacer: Pacer,
     has_warned_of_standby: bool,
 }
 
@@ -46,9 +43,9 @@ impl Connection {
             quote_literal(&quote_identifier(publication)),
         );
         within_stall(DOING, self.command(DOING, &command)).await??;
-        let pause = if self.over_unix_socket { UNIX_PAUSE } else { TCP_PAUSE };
+
         Ok((
-            Stream { reader: self.reader, pause, last_read_was_short: false, has_warned_of_standby: false },
+            Stream { reader: self.reader, pacer: self.pacer, has_warned_of_standby: false },
             Feedback(self.writer),
         ))
     }
@@ -71,12 +68,8 @@ impl Stream {
 
     /// Waits for more. Cancelling it loses nothing.
     pub async fn fill(&mut self) -> Result<()> {
-        // The walsender can slow down fourfold when its reader wakes for every message. The runtime's timers are
-        // too coarse for this pause, and a thread that waited in the runtime would be woken all the same.
-        if std::mem::take(&mut self.last_read_was_short) {
-            std::thread::sleep(self.pause);
-        }
-        self.last_read_was_short = self.reader.fill().await? < SHORT_READ;
+        self.pacer.wait();
+        self.pacer.note_read(self.reader.fill().await?);
         Ok(())
     }
 

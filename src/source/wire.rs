@@ -1,5 +1,6 @@
 //! Frames of the Postgres protocol, read without a copy or an allocation for each.
 
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -111,8 +112,20 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         self.start = 0;
         self.buffer.shrink_to(wanted);
         self.buffer.reserve_exact(wanted.saturating_sub(self.buffer.len()).max(1));
-        let read = self.socket.read_buf(&mut self.buffer).await;
+        let read = self.read_available().await;
         read.ok().filter(|&bytes| bytes > 0).ok_or_else(|| connection_lost("read from the slot"))
+    }
+
+    /// TLS gives a few kilobytes a call, which must not pass for a short read.
+    async fn read_available(&mut self) -> std::io::Result<usize> {
+        let mut bytes = self.socket.read_buf(&mut self.buffer).await?;
+        // An error or the end is met again by the next call.
+        while self.buffer.len() < self.buffer.capacity()
+            && let Some(Ok(more @ 1..)) = self.socket.read_buf(&mut self.buffer).now_or_never()
+        {
+            bytes += more;
+        }
+        Ok(bytes)
     }
 
     pub async fn next(&mut self) -> Result<(u8, &[u8])> {
