@@ -101,6 +101,12 @@ fn generated_inputs_find_false_declarations_and_values_that_pass_through() {
 }
 
 #[test]
+fn a_plugin_that_leaks_is_restarted_before_it_reaches_its_limit() {
+    let test = ["test", "--mask", "leak", "--memory-mb", "16"];
+    Folder::with("faulty", "").plugin(&test).succeeded().says("1000 generated rows");
+}
+
+#[test]
 fn a_mistake_in_the_cases_is_refused_with_its_line() {
     let folder = Folder::with("faulty", "");
     for (test, code, reason) in [

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use walmask_sdk::{Definition, Error, Mask, Result, Setup};
+use walmask_sdk::{Column, Definition, Error, Mask, Result, Setup};
 
 const LONGEST: u32 = 8;
 const MEBIBYTE: usize = 1 << 20;
@@ -53,6 +53,14 @@ fn count() -> u32 {
     CALLS.fetch_add(1, Ordering::Relaxed)
 }
 
+fn leak(_: &mut Setup) -> Result<Mask> {
+    Ok(Mask::per_batch(1, |rows, _, _, outputs| {
+        std::mem::forget(black_box(Vec::<u8>::with_capacity(MEBIBYTE)));
+        outputs[0] = Column::repeated(Some("ok"), rows);
+        Ok(())
+    }))
+}
+
 const MASKS: &[Definition] = &[
     Definition::new("fail", "Fails with an error that quotes the value", |setup| {
         length_until_poisoned(setup, |value, _| Err(Error::new(format!("cannot mask {value}"))))
@@ -65,6 +73,7 @@ const MASKS: &[Definition] = &[
     }),
     Definition::new("spin", "Never returns", |setup| length_until_poisoned(setup, spin)),
     Definition::new("allocate", "Takes 48 MiB", |setup| length_until_poisoned(setup, allocate)),
+    Definition::new("leak", "Loses 1 MiB with each batch", leak),
     Definition::new("measure", "Has two outputs and no fault", measure).with_outputs(2),
     Definition::new("count", "Falsely claims to be deterministic", |setup| Mask::function(setup, count)),
     Definition::new("seeded", "Falsely claims to be random", |setup| {
