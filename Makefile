@@ -6,7 +6,7 @@ BROKER := tansu
 export WALMASK_TEST_BROKER := $(BROKER)
 SKIPPED := $(if $(filter mock,$(BROKER)),--skip on_a_real_broker)
 
-.PHONY: c-libraries demo test test-tools test-versions plugins demo-plugin lint bench
+.PHONY: c-libraries demo test test-tools test-versions plugins demo-plugin fuzz torture lint bench
 
 # What building librdkafka takes.
 c-libraries:
@@ -42,11 +42,23 @@ demo-plugin:
 	scripts/build-plugins pseudonym
 	cp target/plugins/pseudonym.wasm src/demo/pseudonym.wasm
 
+# Every sink under random faults. See docs/guarantees.md.
+FAULTS := 1000
+SEED := 1
+torture: c-libraries
+	WALMASK_TORTURE_FAULTS=$(FAULTS) WALMASK_TORTURE_SEED=$(SEED) $(WITH_POSTGRES) \
+		cargo test --workspace --locked --test suite -- --nocapture no_fault_loses
+
+# Each parser for ten minutes, or `make fuzz FUZZ_SECONDS=60 ARGS=config`.
+FUZZ_SECONDS := 600
+fuzz: c-libraries
+	scripts/fuzz $(FUZZ_SECONDS) $(ARGS)
+
 lint: c-libraries
 	scripts/lint
 
 # See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
-BENCHES := stream replica schemas store plugins
+BENCHES := stream replica schemas store plugins memory
 bench: c-libraries plugins
 	cargo build --release --locked
 	for name in $(BENCHES); do $(WITH_POSTGRES) python3 benches/$$name.py $(ARGS) || exit; done

@@ -8,6 +8,8 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::failpoint::{self, Point};
+
 /// A JSON file with a `format_version` beside its content.
 pub trait Stored: Serialize + DeserializeOwned {
     const FORMAT_VERSION: u32;
@@ -43,10 +45,12 @@ pub fn load<T: Stored>(path: &Path) -> io::Result<Option<T>> {
 pub fn save<T: Stored>(path: &Path, content: &T) -> io::Result<()> {
     let bytes = encode(content)?;
     let temporary = path.with_extension("new");
-    let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
-    file.write_all(&bytes)?;
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
+    failpoint::write_all(Point::Saving, &file, &bytes)?;
     file.sync_data()?;
+    failpoint::reach(Point::SaveSynced);
     fs::rename(&temporary, path)?;
+    failpoint::reach(Point::SaveRenamed);
     sync_parent(path)
 }
 

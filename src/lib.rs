@@ -9,6 +9,8 @@ pub mod diagnostic;
 pub mod discover;
 pub mod durable;
 pub mod event;
+#[doc(hidden)]
+pub mod failpoint;
 pub mod format;
 pub mod import;
 pub mod mask;

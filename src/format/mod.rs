@@ -4,6 +4,7 @@ mod connect;
 pub mod copy_text;
 mod debezium;
 pub mod json;
-mod json_value;
+#[doc(hidden)]
+pub mod json_value;
 pub mod message;
 pub mod options;

@@ -20,6 +20,7 @@ pub use keyring::Keyring;
 pub use library::Library;
 pub use mappings::{Access, Mappings};
 pub use masker::{Draft, Masker, Outcome, StepCost};
+pub use wasm::check_plugin_column;
 pub use workbench::{BoundMask, Usage, Workbench};
 
 use crate::event::Batch;

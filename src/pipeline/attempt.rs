@@ -15,6 +15,7 @@ use super::watcher::Watcher;
 use super::{Halt, Pipeline, Source};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::Lsn;
+use crate::failpoint::{self, Timer};
 
 /// Under the 30 s that Kubernetes gives a process to stop.
 const STOP_PATIENCE: Duration = Duration::from_secs(25);
@@ -48,7 +49,7 @@ impl Pipeline<'_> {
         self.started.set(true);
         self.report_ready()?;
 
-        let mut streaming = None;
+        let (mut streaming, watchdog) = (None, stages.watchdog());
         let deliver = async {
             if replay_until.is_none() {
                 self.copy_tables(&mut watcher, &maskers, &mut ledgers, exported, &stages).await?;
@@ -76,6 +77,7 @@ impl Pipeline<'_> {
         let delivered = tokio::select! {
             result = deliver => result,
             halt = self.monitor(source) => Err(halt),
+            stall = watchdog.stalled() => Err(stall.into()),
             // The stage's own error is collected below.
             () = stages.broken() => Err(Halt::Restart),
         };
@@ -86,9 +88,19 @@ impl Pipeline<'_> {
             streaming.take_if(|_| failure.errors().any(|error| error.code == Code::Stalled));
         }
         let progress = stages.progress();
+        // A write to a disk or a pipe cannot be called off, so all that is left is to say so.
+        let mut was_stuck = false;
+        let report_stuck = async {
+            let stall = watchdog.stalled().await;
+            tracing::warn!("waiting after {stall}");
+            self.report_blocked(vec![stall]);
+            (streaming, was_stuck) = (None, true);
+            std::future::pending().await
+        };
         let drained = tokio::select! {
             drained = stages.finish() => drained,
-            () = self.stop_requested().then(|()| sleep(STOP_PATIENCE)) => {
+            never = report_stuck => never,
+            () = self.stop_requested().then(|()| sleep(failpoint::shorten(Timer::Drain, STOP_PATIENCE))) => {
                 let remedy = "check its disk or its reader; what it had not committed comes with the next run";
                 Err(Diagnostic::error(Code::SinkFailed, "a sink did not finish its work in time", remedy).into())
             }
@@ -101,6 +113,9 @@ impl Pipeline<'_> {
         }
         drained?;
         confirmed?;
+        if was_stuck && !matches!(delivered, Err(Halt::Failed(_))) {
+            self.report_ready()?;
+        }
         delivered.inspect(|()| watcher.report_stale(None))
     }
 

@@ -9,6 +9,7 @@ use super::watcher::Watcher;
 use super::{Halt, Pipeline};
 use crate::diagnostic::Printable;
 use crate::event::{Oid, Table};
+use crate::failpoint::{self, Point};
 use crate::mask::Masker;
 use crate::postgres::Sql;
 use crate::source::slot::Exported;
@@ -70,6 +71,7 @@ impl Pipeline<'_> {
             let snapshot = Snapshot::begin(sql, Some(&exported.name), exported.lsn, &tables).await?;
             drop(temporary);
             snapshot.confirm_unchanged(&source.sql, &tables).await?;
+            failpoint::reach(Point::SnapshotBegun);
             if self.config.has_postgres_sink() {
                 stages.be_patient_until(exported.lsn);
             }
@@ -113,6 +115,7 @@ async fn copy(job: Job<'_>, snapshot: &Snapshot, stages: &Stages) -> Result<(), 
         rows += batch.changes.len();
         stages.send(Item::Rows { batches: vec![(masker.clone(), batch)], through: None }).await?;
     }
+    failpoint::reach(Point::TableRead);
     tracing::info!("copied {rows} rows of {}", Printable(&table.name.to_string()));
     stages.send(Item::Copied { table: table.name.to_string(), at: snapshot.origin.position.lsn }).await
 }

@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 
 use prometheus::Histogram;
 
-use super::stages::{Item, Progress};
+use super::stages::{Item, Parcel, Progress};
+use super::watchdog::Busy;
 use crate::diagnostic::Result;
 use crate::event::Position;
 use crate::event::moment::now_micros;
+use crate::failpoint::{self, Point, Timer};
 use crate::mask::Masked;
 use crate::observe::observe_repeatedly;
 use crate::sink::{Ledger, Mark, Portion, Sink};
@@ -54,9 +56,10 @@ impl Driver {
         }
     }
 
-    pub fn run(mut self, inlet: &Receiver<Arc<Item<Masked>>>) -> Result<()> {
+    pub fn run(mut self, inlet: &Receiver<Arc<Parcel<Masked>>>, busy: &Busy) -> Result<()> {
         loop {
             let patience = if self.rows.is_empty() { IDLE_PATIENCE } else { self.sink.patience() };
+            let patience = failpoint::shorten(Timer::Pace, patience);
             let due_since = self.uncommitted_since.filter(|_| self.sink.may_commit(&self.ledger));
             let item = match due_since.map(|since| patience.saturating_sub(since.elapsed())) {
                 None => inlet.recv().map_err(RecvTimeoutError::from),
@@ -64,10 +67,10 @@ impl Driver {
                 Some(left) => inlet.recv_timeout(left),
             };
             match item {
-                Ok(item) => self.take(&item)?,
-                Err(RecvTimeoutError::Timeout) => self.commit()?,
+                Ok(parcel) => busy.during(|| self.take(&parcel.item))?,
+                Err(RecvTimeoutError::Timeout) => busy.during(|| self.commit())?,
                 Err(RecvTimeoutError::Disconnected) if due_since.is_some() => {
-                    return self.commit();
+                    return busy.during(|| self.commit());
                 }
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
@@ -85,6 +88,7 @@ impl Driver {
                 let known =
                     self.ledger.tables.insert(relation.name.to_string(), Mark { copy, copied_at: None });
                 self.sink.reset(relation, *origin, &self.ledger, known.is_some())?;
+                failpoint::reach(Point::Reset);
             }
             Item::Copied { table, at } => {
                 let Some(mark) = self.ledger.tables.get_mut(table).filter(|it| it.copied_at.is_none()) else {
@@ -100,6 +104,7 @@ impl Driver {
                     return Ok(());
                 }
                 self.sink.write(&portions)?;
+                self.reach(Point::Written);
                 self.ledger.position = self.ledger.position.max(through.unwrap_or_default());
             }
         }
@@ -127,8 +132,17 @@ impl Driver {
         Some(Portion { batch, changes })
     }
 
+    /// A failpoint shows something only while rows are at stake.
+    fn reach(&self, point: Point) {
+        if !self.rows.is_empty() {
+            failpoint::reach(point);
+        }
+    }
+
     fn commit(&mut self) -> Result<()> {
+        self.reach(Point::Committing);
         self.sink.commit(&self.ledger)?;
+        self.reach(Point::Committed);
         self.uncommitted_since = None;
         let now = now_micros() / 1000;
         let latencies =

@@ -18,6 +18,7 @@ mod stages;
 mod start;
 mod stream;
 mod teardown;
+mod watchdog;
 mod watcher;
 
 use std::cell::{Cell, RefCell};
@@ -35,6 +36,7 @@ use tokio::time::{Instant, sleep};
 use crate::config::{Config, OnError};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result, Severity};
 use crate::event::Lsn;
+use crate::failpoint::{self, Timer};
 use crate::mask::{Access, Library, Mappings};
 use crate::observe::{self, Health, Metrics};
 use crate::policy::{History, Standing};
@@ -223,7 +225,7 @@ impl<'a> Pipeline<'a> {
             failure.errors().for_each(|error| tracing::warn!("trying again in {backoff:?} after {error}"));
             tokio::select! {
                 () = self.stop_requested() => return Ok(()),
-                () = sleep(backoff) => {}
+                () = sleep(failpoint::shorten(Timer::Pace, backoff)) => {}
             }
         }
     }

@@ -9,6 +9,7 @@ use super::stages::Progress;
 use super::{Halt, Pipeline, Source, internal};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::event::Lsn;
+use crate::failpoint::{self, Point, Timer};
 use crate::source::replication::Feedback;
 use crate::source::slot::Slot;
 use crate::state::{Anchor, Resync, StateDir};
@@ -41,6 +42,7 @@ impl Confirmer {
             if anchor != *saved {
                 state.save(&anchor)?;
                 *saved = anchor;
+                failpoint::reach(Point::PositionSaved);
             }
             Ok(saved.confirmed.unwrap_or(held))
         };
@@ -52,7 +54,8 @@ impl Confirmer {
             if let Err(error) = async { feedback.confirm(self.save().await?).await }.await {
                 return error;
             }
-            sleep(CONFIRM_INTERVAL).await;
+            failpoint::reach(Point::Confirmed);
+            sleep(failpoint::shorten(Timer::Pace, CONFIRM_INTERVAL)).await;
         }
     }
 }
@@ -75,7 +78,7 @@ impl Pipeline<'_> {
             if let Err(halt) = look().await {
                 return halt;
             }
-            sleep(MONITOR_INTERVAL).await;
+            sleep(failpoint::shorten(Timer::Pace, MONITOR_INTERVAL)).await;
         }
     }
 }

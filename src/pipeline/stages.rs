@@ -6,14 +6,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::driver::Driver;
 use super::ledgers::Ledgers;
+use super::watchdog::{Busy, Watchdog};
 use super::{Halt, internal};
 use crate::config::Config;
 use crate::diagnostic::{Failure, Printable, Result};
 use crate::event::{Batch, Lsn, Op, Origin, Position, Relation};
+use crate::failpoint::{self, Point};
 use crate::mask::{Draft, Masked, Masker};
 use crate::observe::{Metrics, observe_repeatedly};
 use crate::postgres::within_stall;
@@ -23,6 +25,8 @@ use crate::state::{Receipt, SinkReceipt};
 const MASK_QUEUE: usize = 2;
 /// Enough to keep reading while a sink syncs.
 const SINK_QUEUE: usize = 16;
+/// The most raw bytes in all queues together, which ordinary batches never reach. A larger row travels alone.
+const QUEUED_BYTES: usize = 32 << 20;
 
 pub enum Item<B> {
     /// The tables that are about to be copied, each with the `copies` of its reset.
@@ -44,7 +48,13 @@ pub enum Item<B> {
     },
 }
 
-type Raw = Item<(Arc<Masker>, Batch)>;
+type Raw = (Arc<Masker>, Batch);
+
+/// An item, and its share of [`QUEUED_BYTES`], which is free again once the last sink has taken it.
+pub struct Parcel<B> {
+    pub item: Item<B>,
+    room: OwnedSemaphorePermit,
+}
 
 /// What each sink has committed in this attempt, in the order of the config.
 #[derive(Clone)]
@@ -69,7 +79,9 @@ impl Progress {
 }
 
 pub struct Stages {
-    queue: mpsc::Sender<Raw>,
+    queue: mpsc::Sender<Parcel<Raw>>,
+    room: Arc<Semaphore>,
+    watchdog: Watchdog,
     threads: Vec<JoinHandle<Result<()>>>,
     ended: Arc<Notify>,
     progress: Progress,
@@ -99,6 +111,8 @@ impl Stages {
         let progress = Progress(Arc::new(Mutex::new(receipts.collect())));
         let mut stages = Self {
             queue,
+            room: Arc::new(Semaphore::new(QUEUED_BYTES)),
+            watchdog: Watchdog::default(),
             threads: Vec::new(),
             ended: Arc::default(),
             progress,
@@ -110,9 +124,14 @@ impl Stages {
             // A sink that sits this attempt out keeps its position, and so holds the slot.
             let Some(sink) = sink else { continue };
             let (outlet, inlet) = sync_channel(SINK_QUEUE);
-            let latency = metrics.commit_to_sink.with_label_values(&[&config.sinks[index].name]);
+            let (name, busy) = (&config.sinks[index].name, Busy::default());
+            // A target may take any time over one statement, so its sink asks the server whether it is at work.
+            if config.sinks[index].postgres().is_none() {
+                stages.watchdog.watch(name, busy.clone());
+            }
+            let latency = metrics.commit_to_sink.with_label_values(&[name]);
             let driver = Driver::new(sink, ledger.clone(), index, stages.progress(), latency);
-            stages.spawn("sink", move || driver.run(&inlet))?;
+            stages.spawn(name, move || driver.run(&inlet, &busy))?;
             outlets.push(outlet);
         }
         let metrics = metrics.clone();
@@ -134,6 +153,10 @@ impl Stages {
         self.progress.clone()
     }
 
+    pub fn watchdog(&self) -> Watchdog {
+        self.watchdog.clone()
+    }
+
     /// Lifts the stall limit until the sinks have committed past `lsn`. Emptying a large table and building
     /// its indexes take long, and starting again would only repeat them.
     pub fn be_patient_until(&self, lsn: Lsn) {
@@ -150,11 +173,25 @@ impl Stages {
     }
 
     /// Waits while the queues are full.
-    pub async fn send(&self, item: Raw) -> Result<(), Halt> {
+    pub async fn send(&self, item: Item<Raw>) -> Result<(), Halt> {
+        let batches = if let Item::Rows { batches, .. } = &item { &batches[..] } else { &[] };
+        if !batches.is_empty() {
+            failpoint::reach(Point::Read);
+        }
+        let columns = batches.iter().flat_map(|(_, batch)| &batch.columns);
+        let bytes = columns.map(|column| column.view().data.len()).sum::<usize>().min(QUEUED_BYTES);
+        let wait_for_room = async || {
+            let room = self.room.clone().acquire_many_owned(bytes as u32).await.ok()?;
+            Some((self.queue.reserve().await.ok()?, room))
+        };
         loop {
-            match within_stall("hand rows to the sinks", self.queue.reserve()).await {
+            match within_stall("hand rows to the sinks", wait_for_room()).await {
+                Ok(Some((place, room))) => {
+                    place.send(Parcel { item, room });
+                    return Ok(());
+                }
                 // A stage has failed, and `finish` will say why.
-                Ok(place) => return place.map(|place| place.send(item)).map_err(|_| Halt::Restart),
+                Ok(None) => return Err(Halt::Restart),
                 Err(_) if self.is_patient() => {}
                 Err(stall) => {
                     return Err(stall.with_remedy("check the sinks' disks, readers and locks").into());
@@ -181,12 +218,12 @@ impl Stages {
 }
 
 fn mask_all(
-    mut unmasked: mpsc::Receiver<Raw>,
-    outlets: &[SyncSender<Arc<Item<Masked>>>],
+    mut unmasked: mpsc::Receiver<Parcel<Raw>>,
+    outlets: &[SyncSender<Arc<Parcel<Masked>>>],
     metrics: &Metrics,
 ) -> Result<()> {
-    while let Some(item) = unmasked.blocking_recv() {
-        let item = Arc::new(match item {
+    while let Some(Parcel { item, room }) = unmasked.blocking_recv() {
+        let item = match item {
             Item::Reset { relation, origin, copies } => Item::Reset { relation, origin, copies },
             Item::Copied { table, at } => Item::Copied { table, at },
             Item::Copies(tables) => Item::Copies(tables),
@@ -195,8 +232,9 @@ fn mask_all(
                 let masked = drafts.collect::<Result<Vec<_>>>()?.into_iter().map(Draft::finish);
                 Item::Rows { batches: masked.collect::<Result<_>>()?, through }
             }
-        });
-        if outlets.iter().any(|outlet| outlet.send(item.clone()).is_err()) {
+        };
+        let parcel = Arc::new(Parcel { item, room });
+        if outlets.iter().any(|outlet| outlet.send(parcel.clone()).is_err()) {
             break;
         }
     }
@@ -219,6 +257,7 @@ fn mask(masker: &Masker, batch: Batch, metrics: &Metrics) -> Result<Draft> {
     for (op, count) in Op::ALL.into_iter().zip(counts).filter(|(_, count)| *count > 0) {
         metrics.events.with_label_values(&[&table, op.letter()]).inc_by(count);
     }
+    failpoint::reach(Point::Masked);
     tracing::trace!("masked {events} events of {}", Printable(&table));
     Ok(masked)
 }

@@ -13,6 +13,7 @@ use super::{Halt, Inspection, Pipeline, Source, internal};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::event::Oid;
 use crate::event::moment::now_micros;
+use crate::failpoint::{self, Point};
 use crate::mask::Masker;
 use crate::policy::{History, Standing};
 use crate::sink::{self, Sink};
@@ -109,7 +110,9 @@ impl Pipeline<'_> {
         }
         (anchor.publication, anchor.confirmed) = (publication.map_or(0, |it| it.oid), Some(confirmed));
         self.save_history(&history)?;
+        failpoint::reach(Point::HistorySaved);
         self.state.save(&anchor)?;
+        failpoint::reach(Point::AnchorSaved);
         resyncs.iter().try_for_each(|resync| resync.done())?;
 
         let active = review.tables.into_iter().filter(|table| table.standing == Standing::Active);
@@ -134,6 +137,7 @@ impl Pipeline<'_> {
     ) -> Result<Exported, Halt> {
         // Saved first, so that after a crash the slot is known to be ours and unused.
         self.state.save(anchor)?;
+        failpoint::reach(Point::SlotAnnounced);
         slot::remove(&source.sql, &anchor.slot).await?;
         let created = self.create_slot(source, connection, Some(&anchor.slot)).await;
         if matches!(created, Err(Halt::Stop)) {
@@ -165,7 +169,7 @@ impl Pipeline<'_> {
                 lost = explain => lost,
             }
         };
-        let created = self.unless_stopped(create).await;
+        let created = self.unless_stopped(create).await.inspect(|_| failpoint::reach(Point::SlotCreated));
         if matches!(created, Err(Halt::Stop)) {
             slot::end_walsender(&source.sql, walsender).await?;
         }

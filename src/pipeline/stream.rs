@@ -9,10 +9,10 @@ use super::routes::Routes;
 use super::stages::{Item, Stages};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::{Lsn, Oid, Op, Origin, Position};
-use crate::postgres::STALL;
+use crate::postgres::stall;
 use crate::source::pgoutput::{Message, Tuple};
 use crate::source::replication::{Received, Stream};
-use crate::source::{BATCH_BYTES, BATCH_ROWS};
+use crate::source::{BATCH_BYTES, BATCH_ROWS, row_too_large};
 
 /// How long rows wait for company before they are handed on.
 const ROW_LINGER: Duration = Duration::from_millis(2);
@@ -53,7 +53,7 @@ impl<'a, 'w> Decoder<'a, 'w> {
     /// under two sets of rules.
     pub async fn run(mut self, stream: &mut Stream, rescan: Duration) -> Result<(), Halt> {
         let mut next_rescan = Instant::now() + rescan;
-        let mut silent_since = None;
+        let (mut silent_since, longest_silence) = (None, stall());
         let reloader = &self.routes.watcher.pipeline.reloader;
         self.routes.watcher.report_stale(Some(self.position.lsn));
         loop {
@@ -85,14 +85,14 @@ impl<'a, 'w> Decoder<'a, 'w> {
                 self.routes.watcher.report_stale(Some(self.position.lsn));
                 next_rescan = Instant::now() + rescan;
             } else {
-                let stall = *silent_since.get_or_insert(now) + STALL;
+                let stall = *silent_since.get_or_insert(now) + longest_silence;
                 tokio::select! {
                     biased;
                     filled = stream.fill() => silent_since = filled.map(|()| None)?,
                     () = reloader.arrival() => {}
                     () = sleep_until(due.unwrap_or(stall).min(next_rescan)) => if stall <= Instant::now() {
-                        let remedy = "check the server and the network";
-                        return Err(Diagnostic::error(Code::Stalled, "the slot has been silent for 60 s", remedy).into());
+                        let message = format!("the slot has been silent for {} s", longest_silence.as_secs());
+                        return Err(Diagnostic::error(Code::Stalled, message, "check the server and the network").into());
                     },
                 }
             }
@@ -138,6 +138,7 @@ impl<'a, 'w> Decoder<'a, 'w> {
             }
             Received::Change(Message::Truncate(tables), _) => self.truncate(&tables).await?,
             Received::Change(Message::Relation(shape), _) => self.routes.announce(shape, self.position),
+            Received::Change(Message::Oversized(table), _) => self.skip_oversized(table).await?,
             Received::Keepalive(lsn) if self.transaction.is_none() => {
                 self.advance(Position::between_transactions(lsn))
             }
@@ -196,6 +197,15 @@ impl<'a, 'w> Decoder<'a, 'w> {
         self.transaction = Some(origin);
         self.advance(origin.position);
         Ok(())
+    }
+
+    /// Such a row can be passed over only once no sink needs it, as when a copy has overtaken it.
+    async fn skip_oversized(&mut self, table: Oid) -> Result<(), Halt> {
+        let (route, _) = self.route(table, 1).await?;
+        match self.routes.target(route) {
+            Some(target) => Err(row_too_large(&target.builder.relation().name).into()),
+            None => self.add(table, Op::Insert, None, None, 0).await,
+        }
     }
 
     /// Plans every table first, so that one statement's truncates travel together.

@@ -10,7 +10,7 @@ use crate::diagnostic::{Failure, Result};
 use crate::event::{Lsn, Oid};
 use crate::policy::{History, Stale};
 use crate::postgres::within_stall;
-use crate::preflight::{self, TRUNCATED_PARTITION, stale_warning};
+use crate::preflight::{self, may_be_a_truncate, may_go_unlogged, stale_warning};
 use crate::source::{Survey, Visibility, publication};
 
 const VISIBILITY_POLL: Duration = Duration::from_millis(5);
@@ -68,9 +68,11 @@ impl Watcher<'_> {
         within_stall("see a commit that waits for a synchronous standby", wait).await?
     }
 
-    /// A truncate that is in the stream accounts for the new files of a partitioned table.
+    /// A truncate that is in the stream accounts for the new files of a table, where those are watched.
     pub async fn note_truncate(&mut self, table: Oid, transaction: u32) -> Result<(), Halt> {
-        if !self.survey.table(table).is_some_and(|table| table.partitioned) {
+        let is_watched = self.survey.table(table).is_some_and(|table| table.partitioned)
+            || self.history.tables.iter().any(|record| record.oid == table && may_go_unlogged(record));
+        if !is_watched {
             return Ok(());
         }
         if !self.survey.visibility.sees(transaction) {
@@ -78,10 +80,7 @@ impl Watcher<'_> {
             self.rescan().await?;
         }
         let record = self.history.tables.iter_mut().find(|record| record.oid == table && record.is_active());
-        if record
-            .and_then(|record| record.stale.take_if(|stale| stale.reason == TRUNCATED_PARTITION))
-            .is_some()
-        {
+        if record.and_then(|record| record.stale.take_if(|stale| may_be_a_truncate(stale))).is_some() {
             self.pipeline.save_history(&self.history)?;
         }
         Ok(())
@@ -91,7 +90,7 @@ impl Watcher<'_> {
     /// a truncate still to come may explain.
     pub fn report_stale(&self, reached: Option<Lsn>) {
         let is_settled = |stale: &Stale| {
-            stale.reason != TRUNCATED_PARTITION || reached.is_none_or(|reached| stale.noticed_at <= reached)
+            !may_be_a_truncate(stale) || reached.is_none_or(|reached| stale.noticed_at <= reached)
         };
         let settled =
             self.history.tables.iter().filter(|record| record.stale.as_ref().is_some_and(is_settled));

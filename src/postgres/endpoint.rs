@@ -90,7 +90,7 @@ impl Endpoint {
     }
 
     pub(super) fn login_timeout(&self) -> Duration {
-        self.0.timeout.unwrap_or(STALL)
+        self.0.timeout.unwrap_or_else(super::stall)
     }
 
     /// A socket on which nothing has been said yet.

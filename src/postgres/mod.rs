@@ -18,5 +18,5 @@ pub use address::{Address, Socket};
 pub use endpoint::Endpoint;
 pub use error::{ServerError, connection_lost};
 pub use server::Server;
-pub use sql::{STALL, Sql, quote_literal, session_options, within_stall};
+pub use sql::{STALL, Sql, quote_literal, session_options, stall, within_stall};
 pub use types::Types;

@@ -12,6 +12,7 @@ use super::hosts::Attributes;
 use super::login::LoggedIn;
 use super::{Address, Endpoint, ServerError, connection_lost};
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::failpoint::{self, Timer};
 
 /// How long anything may make no progress before the pipeline starts again.
 pub const STALL: Duration = Duration::from_secs(60);
@@ -37,6 +38,10 @@ const SETTINGS: &[(&str, &str)] = &[
     ("client_min_messages", "warning"),
     ("jit", "off"),
     ("wal_sender_timeout", "60s"),
+    // A session that the network has cut off would otherwise keep its locks and its snapshot for two hours.
+    ("tcp_keepalives_idle", "30"),
+    ("tcp_keepalives_interval", "10"),
+    ("tcp_keepalives_count", "3"),
 ];
 
 /// Older servers lack the first setting, and would refuse it at login. The second would hide from
@@ -70,10 +75,15 @@ pub fn quote_literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+/// [`STALL`], unless a test has shortened it.
+pub fn stall() -> Duration {
+    failpoint::shorten(Timer::Stall, STALL)
+}
+
 /// `doing` completes "cannot …", here and in the methods of [`Sql`].
 pub async fn within_stall<T>(doing: &str, work: impl Future<Output = T>) -> Result<T> {
-    tokio::time::timeout(STALL, work).await.map_err(|_| {
-        let message = format!("cannot {doing}: no answer in {} s", STALL.as_secs());
+    tokio::time::timeout(stall(), work).await.map_err(|_| {
+        let message = format!("cannot {doing}: no answer in {} s", stall().as_secs());
         Diagnostic::error(Code::Stalled, message, "check the server, its locks and the network")
     })
 }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use access::{breaks_writes, publication_problems, server_problems, standby_warning};
 pub use constraints::identity_problems;
-pub use stale::{TRUNCATED_PARTITION, stale_warning};
+pub use stale::{may_be_a_truncate, may_go_unlogged, stale_warning};
 use table::Candidate;
 
 use crate::config::Config;

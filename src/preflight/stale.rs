@@ -6,15 +6,25 @@ use crate::diagnostic::{Code, Diagnostic};
 use crate::event::display_identifier;
 use crate::policy::{Stale, TableRecord};
 
-/// The one reason that the stream can take back: truncating the root gives its partitions new files too.
-pub const TRUNCATED_PARTITION: &str = "a partition was truncated or rewritten";
+const TRUNCATED_PARTITION: &str = "a partition was truncated or rewritten";
+const MAYBE_UNLOGGED: &str = "it was rewritten, as when it is made unlogged and logged again";
+
+/// Whether a truncate in the stream takes it back, since that gives a table and its partitions new files too.
+pub fn may_be_a_truncate(stale: &Stale) -> bool {
+    [TRUNCATED_PARTITION, MAYBE_UNLOGGED].contains(&&*stale.reason)
+}
+
+/// Postgres keeps a table logged only while a publication names it. One of all tables or of a schema does not.
+pub fn may_go_unlogged(record: &TableRecord) -> bool {
+    record.membership == Some(0)
+}
 
 pub fn notice(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, before: &TableRecord) {
     candidate.record.files = candidate.table.leaves.iter().map(|leaf| (leaf.oid, leaf.file)).collect();
     let kept = candidate.record.stale.take().filter(|_| !inputs.accept_change);
     let noticed = reason(inputs, candidate, before).filter(|_| before.is_active());
     candidate.record.stale = match (kept, noticed) {
-        (Some(stale), _) if stale.reason != TRUNCATED_PARTITION => Some(stale),
+        (Some(stale), _) if !may_be_a_truncate(&stale) => Some(stale),
         (kept, noticed) => noticed.map(|reason| Stale { reason, noticed_at: inputs.survey.lsn }).or(kept),
     };
 }
@@ -39,8 +49,10 @@ fn reason(inputs: Inputs<'_>, candidate: &Candidate<'_>, before: &TableRecord) -
         Some(format!("partition {} was attached with rows in it", leaf.name))
     } else if before.files.keys().any(|leaf| !files.contains_key(leaf)) {
         Some("a partition was detached or dropped".to_owned())
+    } else if table.partitioned {
+        has_new_file.then(|| TRUNCATED_PARTITION.to_owned())
     } else {
-        (table.partitioned && has_new_file).then(|| TRUNCATED_PARTITION.to_owned())
+        (has_new_file && may_go_unlogged(before)).then(|| MAYBE_UNLOGGED.to_owned())
     }
 }
 

@@ -16,3 +16,4 @@ mod wire;
 pub use batch::{BATCH_BYTES, BATCH_ROWS, BatchBuilder};
 pub use survey::Survey;
 pub use visibility::Visibility;
+pub use wire::row_too_large;

@@ -24,6 +24,8 @@ pub enum Message<'a> {
         new: Option<Tuple<'a>>,
     },
     Truncate(Vec<Oid>),
+    /// A row of this table that is beyond the limit. See [`parse_oversized`].
+    Oversized(Oid),
     /// Origins, type names and logical messages: none is a change to a table.
     Other,
 }
@@ -94,6 +96,12 @@ pub fn parse(message: &[u8]) -> Option<Message<'_>> {
         b'O' | b'Y' | b'M' => Message::Other,
         _ => return None,
     })
+}
+
+/// Reads the start of a message that is too large to keep.
+pub fn parse_oversized(start: &[u8]) -> Option<Message<'_>> {
+    let body = &mut Cursor(start);
+    body.u8().filter(|kind| matches!(kind, b'I' | b'U' | b'D')).and(body.u32()).map(Message::Oversized)
 }
 
 fn shape(body: &mut Cursor<'_>) -> Option<Shape> {

@@ -8,14 +8,14 @@ use postgres_protocol::message::frontend;
 use super::connection::{Connection, Reader, Writer};
 use super::pacing::Pacer;
 use super::pgoutput::{self, POSTGRES_EPOCH_MICROS};
-use super::wire::{Cursor, malformed, server_error};
+use super::wire::{Cursor, OVERSIZED, is_beyond_the_server, malformed, server_error};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::moment::now_micros;
 use crate::event::{Lsn, quote_identifier};
 use crate::postgres::{ServerError, connection_lost, quote_literal, within_stall};
 
 const DOING: &str = "read from the slot";
-
+const WAL_HEADER_BYTES: usize = 24;
 const FAREWELL: Duration = Duration::from_secs(2);
 
 pub struct Stream {
@@ -58,6 +58,10 @@ impl Stream {
         let Some((tag, body)) = self.reader.buffered()? else { return Ok(None) };
         let received = match tag {
             b'd' => copy_data(Cursor(body)).ok_or_else(|| malformed("a change"))?,
+            OVERSIZED => {
+                let start = body.get(1 + WAL_HEADER_BYTES..).and_then(pgoutput::parse_oversized);
+                Received::Change(start.ok_or_else(|| malformed("a change"))?, Lsn::default())
+            }
             b'E' => return Err(diagnose(&server_error(body), DOING)),
             b'N' => heed(body, &mut self.has_warned_of_standby).map(|()| Received::Nothing)?,
             b'c' | b'C' => return Err(connection_lost(DOING)),
@@ -110,7 +114,7 @@ fn copy_data(mut body: Cursor<'_>) -> Option<Received<'_>> {
     match body.u8()? {
         b'w' => {
             let written_at = Lsn(body.u64()?);
-            body.bytes(16)?;
+            body.bytes(WAL_HEADER_BYTES - 8)?;
             pgoutput::parse(body.0).map(|message| Received::Change(message, written_at))
         }
         b'k' => Some(Received::Keepalive(Lsn(body.u64()?))),
@@ -148,6 +152,12 @@ pub(super) fn diagnose(error: &ServerError, doing: &str) -> Diagnostic {
             "the slot was dropped or has lost its WAL (SQLSTATE {})",
             error.sqlstate
         )),
+        _ if is_beyond_the_server(error) => Diagnostic::error(
+            Code::RowTooLarge,
+            "a row is larger than 1 GB as text, which Postgres cannot send",
+            "shorten or delete the row, which the server's log shows; \
+             then run `walmask teardown --slot-only` and `walmask resync --all`",
+        ),
         _ => error.diagnose(doing),
     }
 }

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use futures_util::{FutureExt, StreamExt};
 use tokio_postgres::CopyOutStream;
 
-use super::wire::{MAX_ROW_BYTES, row_too_large};
+use super::wire::{MAX_ROW_BYTES, is_beyond_the_server, row_too_large};
 use super::{BATCH_BYTES, BATCH_ROWS, BatchBuilder};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::moment::now_micros;
 use crate::event::{Batch, Lsn, Origin, Position, Relation, Table, quote_identifier};
 use crate::postgres::catalog::{self, Listed};
-use crate::postgres::{Sql, quote_literal, within_stall};
+use crate::postgres::{ServerError, Sql, quote_literal, within_stall};
 
 /// Large tables are read in ranges of this many pages, 128 MB by default, so that no statement runs for long.
 const RANGE_PAGES: i64 = 16_384;
@@ -137,10 +137,14 @@ impl TableReader<'_> {
                 Some(line) => line,
                 None => within_stall(&self.doing, copying.next()).await?,
             };
-            let in_table = |problem: Diagnostic| problem.in_table(&self.builder.relation().name);
-            match line.transpose().map_err(|error| in_table(Sql::diagnose(&self.doing, &error)))? {
+            let table = &self.builder.relation().name;
+            let diagnose = |error| match ServerError::of(&error) {
+                Some(error) if is_beyond_the_server(&error) => row_too_large(table),
+                _ => Sql::diagnose(&self.doing, &error).in_table(table),
+            };
+            match line.transpose().map_err(diagnose)? {
                 None => self.copying = None,
-                Some(line) if line.len() > MAX_ROW_BYTES => return Err(in_table(row_too_large())),
+                Some(line) if line.len() > MAX_ROW_BYTES => return Err(row_too_large(table)),
                 Some(line) => {
                     bytes += line.len();
                     self.origin.position.ordinal += 1;

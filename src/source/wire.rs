@@ -4,19 +4,28 @@ use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::TableName;
 use crate::postgres::{ServerError, connection_lost};
 
 pub const MAX_ROW_BYTES: usize = 256 << 20;
 const BUFFER_BYTES: usize = 1 << 20;
 const HEADER_BYTES: usize = 5;
+/// Stands for the tag of a frame beyond the limit. Only its start is kept, which names its table.
+pub const OVERSIZED: u8 = 0;
+const OVERSIZED_START: usize = 64;
 
-pub fn row_too_large() -> Diagnostic {
-    Diagnostic::error(
-        Code::RowTooLarge,
-        "a row is larger than 256 MB as text",
-        "leave its large column out with a publication's column list, or its table with `except`; \
-         then `walmask teardown --slot-only` and `walmask resync --all`",
-    )
+pub fn row_too_large(table: &TableName) -> Diagnostic {
+    let remedy = format!(
+        "shorten or delete the row, or leave its large column out with a publication's column list, \
+         and run `walmask resync {table}`; or leave the table out with `except`"
+    );
+    let message = format!("a row of {table} is larger than 256 MB as text");
+    Diagnostic::error(Code::RowTooLarge, message, remedy).in_table(table)
+}
+
+/// Beyond 1 GB as text, the server itself fails on a row.
+pub fn is_beyond_the_server(ServerError { sqlstate, message }: &ServerError) -> bool {
+    sqlstate == "54000" || sqlstate == "XX000" && message.starts_with("invalid memory alloc request size")
 }
 
 pub fn malformed(what: &str) -> Diagnostic {
@@ -74,45 +83,51 @@ pub struct Frames<R> {
     buffer: Vec<u8>,
     /// Where the unread part of the buffer starts.
     start: usize,
+    /// What is still to be dropped of an oversized frame.
+    skip: usize,
 }
 
 impl<R: AsyncRead + Unpin> Frames<R> {
     pub fn new(socket: R) -> Self {
-        Self { socket, buffer: Vec::with_capacity(BUFFER_BYTES), start: 0 }
+        Self { socket, buffer: Vec::with_capacity(BUFFER_BYTES), start: 0, skip: 0 }
     }
 
-    /// The length of the next frame, once its header is in.
+    /// How much of the next frame is kept and how much is dropped, once its header is in.
     #[inline]
-    fn next_length(&self) -> Result<Option<usize>> {
+    fn next_length(&self) -> Result<Option<(usize, usize)>> {
         let mut header = Cursor(&self.buffer[self.start..]);
         match header.u8().and_then(|_| header.u32()).map(|length| length as usize + 1) {
             Some(..HEADER_BYTES) => Err(malformed("a frame")),
-            Some(length) if length > MAX_ROW_BYTES => Err(row_too_large()),
-            length => Ok(length),
+            Some(length) if length > MAX_ROW_BYTES => Ok(Some((OVERSIZED_START, length - OVERSIZED_START))),
+            length => Ok(length.map(|length| (length, 0))),
         }
     }
 
     #[inline]
     pub fn has_frame(&self) -> Result<bool> {
-        Ok(self.next_length()?.is_some_and(|length| self.start + length <= self.buffer.len()))
+        Ok(self.next_length()?.is_some_and(|(length, _)| self.start + length <= self.buffer.len()))
     }
 
     /// The tag and body of the next frame, if all of it has been read.
     #[inline]
     pub fn buffered(&mut self) -> Result<Option<(u8, &[u8])>> {
-        let frame = self.next_length()?.and_then(|length| self.buffer.get(self.start..self.start + length));
-        self.start += frame.map_or(0, <[u8]>::len);
-        Ok(frame.map(|frame| (frame[0], &frame[HEADER_BYTES..])))
+        let Some((kept, dropped)) = self.next_length()? else { return Ok(None) };
+        let Some(frame) = self.buffer.get(self.start..self.start + kept) else { return Ok(None) };
+        let end = self.start + kept + dropped;
+        (self.start, self.skip) = (end.min(self.buffer.len()), end.saturating_sub(self.buffer.len()));
+        Ok(Some((if dropped > 0 { OVERSIZED } else { frame[0] }, &frame[HEADER_BYTES..])))
     }
 
     /// Waits for more bytes and gives their number. Cancelling it loses none.
     pub async fn fill(&mut self) -> Result<usize> {
-        let wanted = self.next_length()?.unwrap_or(0).max(BUFFER_BYTES);
+        let wanted = self.next_length()?.map_or(0, |(length, _)| length).max(BUFFER_BYTES);
         self.buffer.drain(..self.start);
         self.start = 0;
         self.buffer.shrink_to(wanted);
         self.buffer.reserve_exact(wanted.saturating_sub(self.buffer.len()).max(1));
         let read = self.read_available().await;
+        self.start = self.skip.min(self.buffer.len());
+        self.skip -= self.start;
         read.ok().filter(|&bytes| bytes > 0).ok_or_else(|| connection_lost("read from the slot"))
     }
 

@@ -94,7 +94,7 @@ pub async fn tables_with_backlog(
     let to = if behind.is_empty() { from } else { to };
     read(source, connection, (from, to), |message, origin| {
         let tables = match &message {
-            Message::Row { table, .. } => std::slice::from_ref(table),
+            Message::Row { table, .. } | Message::Oversized(table) => std::slice::from_ref(table),
             Message::Truncate(tables) => tables,
             _ => &[],
         };

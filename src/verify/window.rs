@@ -102,6 +102,11 @@ impl Collector<'_> {
                 self.rows += 1;
                 self.bytes += old.into_iter().chain(new).map(size).sum::<usize>();
             }
+            Message::Oversized(table) => {
+                if let Some(track) = self.tracks.get_mut(&table).filter(is_held) {
+                    return Err(crate::source::row_too_large(&track.subject.table.name));
+                }
+            }
             Message::Truncate(tables) => {
                 if let Some(track) = tables.iter().find_map(|table| self.tracks.get(table)) {
                     return Err(track.changed());

@@ -162,3 +162,24 @@ fn a_server_with_no_free_slot_is_refused() {
 
     lab.assert_refused("no-free-slot").says("max_replication_slots");
 }
+
+#[test]
+fn a_walsender_that_lingers_after_a_crash_is_waited_for() {
+    let lab = Lab::start(ITEMS);
+    let (proxy, running) = (lab.proxy(), lab.stream());
+    proxy.stall();
+    running.kill();
+    lab.env("SOURCE_URL", &lab.url());
+    let since = lab.value("select now()");
+
+    let running = lab.spawn();
+    lab.wait_for_sql(&format!(
+        "select exists (select from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()
+                        and backend_start > '{since}' and query_start > backend_start + '0.5 s')"
+    ));
+    assert!(!running.log().contains("streaming from"));
+    proxy.cut();
+
+    running.wait_for_log("streaming from");
+    running.stop();
+}

@@ -1,6 +1,7 @@
 //! The first copy, and its handover to the stream.
 
 use serde_json::json;
+use walmask::failpoint::Point;
 
 use crate::harness::{Lab, Options, hash, ops};
 
@@ -122,4 +123,18 @@ fn rows_hidden_by_row_security_are_an_error_and_never_a_partial_copy() {
 
     lab.sql(&format!("alter role {role} bypassrls"));
     assert_eq!(ops(&lab.new_events()), "rr");
+}
+
+#[test]
+fn a_table_that_is_rewritten_just_after_its_snapshot_is_not_taken_for_empty() {
+    let lab = Lab::start("create table t (id int primary key, n int); insert into t values (1, 1), (2, 2)");
+    let hang = lab.failpoints().arm(Point::SlotCreated, None, "hang");
+    let running = lab.launch(&mut lab.command(&["run", "--until-caught-up"]));
+    running.wait_for_log(&hang.mark);
+
+    lab.sql("alter table t alter n type int using n + 1");
+    drop(hang);
+
+    running.wait().succeeded().says("changed just as its copy began");
+    lab.assert_replays("t", "id", |_| ());
 }

@@ -236,3 +236,21 @@ fn a_table_that_lost_its_identity_is_unpublished_even_when_the_run_is_refused() 
     lab.mask("users.tax_no", "hash");
     lab.try_catch_up().failed("no-replica-identity");
 }
+
+#[test]
+fn a_table_that_was_unlogged_for_a_while_needs_a_resync_and_a_truncated_one_does_not() {
+    let lab = Lab::start(
+        "create table t (id int primary key);
+         create publication walmask for all tables with (publish_via_partition_root)",
+    );
+    lab.catch_up();
+    lab.sql("truncate t");
+    lab.catch_up().never_says("needs-resync");
+
+    lab.sql("alter table t set unlogged; insert into t values (1); alter table t set logged");
+
+    lab.catch_up().says("warning[needs-resync]").says("made unlogged");
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    lab.catch_up().never_says("needs-resync");
+    lab.assert_replays("t", "id", |_| ());
+}

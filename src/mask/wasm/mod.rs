@@ -12,6 +12,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 pub use plugin::Plugin;
+pub use results::check_plugin_column;
 pub use transcript::{Transcript, Words};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 

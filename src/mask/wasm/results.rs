@@ -21,12 +21,22 @@ pub fn check(
     }
     let expected = declared.iter().zip(&binding.request.outputs);
     let checked = results.into_iter().zip(expected).map(|(result, (output, column_type))| {
-        let column =
-            Column::from_parts(result.data, result.ends, result.nulls).map_err(|why| why.to_string())?;
-        broken_promise(&column, rows, inputs, output, column_type)
-            .map_or(Ok(column), |why| Err(why.to_owned()))
+        check_plugin_column((result.data, result.ends, result.nulls), rows, inputs, output, column_type)
     });
     checked.collect::<Result<_, String>>().map_err(|why| Fault(format!("it returned {why}")))
+}
+
+/// Public for the fuzzer. The error completes "it returned …".
+#[doc(hidden)]
+pub fn check_plugin_column(
+    (data, ends, nulls): (Vec<u8>, Vec<u32>, Vec<u8>),
+    rows: usize,
+    inputs: &[ColumnView<'_>],
+    output: &Output,
+    column_type: &ColumnType,
+) -> Result<Column, String> {
+    let column = Column::from_parts(data, ends, nulls).map_err(|why| why.to_string())?;
+    broken_promise(&column, rows, inputs, output, column_type).map_or(Ok(column), |why| Err(why.to_owned()))
 }
 
 fn broken_promise(

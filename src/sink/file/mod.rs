@@ -25,6 +25,7 @@ use crate::config::FileSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::durable;
 use crate::event::{Origin, Relation};
+use crate::failpoint::{self, Point};
 use crate::format::message::Composer;
 
 pub struct FileSink {
@@ -158,6 +159,7 @@ fn publish(root: &Path, manifest: &Manifest) -> io::Result<()> {
         if unfinished.try_exists()? {
             durable::create_folder(&folder, 0o777)?;
             fs::rename(unfinished, layout::finished(root, &file.folder, file.number))?;
+            failpoint::reach(Point::FilePublished);
         }
         folders.insert(folder);
     }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use super::layout;
 use super::manifest::CommittedFile;
 use crate::config::FileSettings;
 use crate::durable;
+use crate::failpoint::{self, Point};
 
 /// Well under the usual limit of 1,024, however many tables are written.
 const MAX_OPEN_FILES: usize = 128;
@@ -55,7 +56,7 @@ impl Spool {
             self.files.push(Spooled { folder: folder.to_owned(), bytes: 0, handle: None });
             self.files.len() - 1
         });
-        self.handle(index)?.write_all(lines)?;
+        failpoint::write_all(Point::Spooling, self.handle(index)?, lines)?;
         self.files[index].bytes += lines.len() as u64;
         if self.files[index].bytes >= self.roll_bytes {
             self.growing.remove(folder);
@@ -87,6 +88,7 @@ impl Spool {
         }
         if !self.files.is_empty() {
             durable::sync_parent(&layout::unfinished(&self.root, self.first_number))?;
+            failpoint::reach(Point::SpoolSynced);
         }
         let numbers = self.first_number..;
         self.first_number = self.next_number();

@@ -8,6 +8,7 @@ use super::session::{Session, call, query};
 use crate::config::PostgresSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{ColumnNumber, Lsn, Position, TableName};
+use crate::failpoint::{self, Point};
 use crate::postgres::Sql;
 use crate::sink::{Feed, Ledger, Mark};
 
@@ -154,6 +155,7 @@ impl Book {
             (self.ledger.tables, self.committed_tables) = (ledger.tables.clone(), Some(self.tables.clone()));
             self.ledger.epoch.clone_from(&ledger.epoch);
         }
+        failpoint::reach(Point::LedgerWritten);
         session.commit().await?;
         self.ledger.position = ledger.position;
         Ok(())

@@ -17,6 +17,7 @@ mod session;
 mod statements;
 mod target;
 mod user_types;
+mod vigil;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -31,6 +32,7 @@ pub use session::{call, connect, diagnose};
 use statements::TableWriter;
 pub use target::{TargetColumn, TargetTable};
 use tokio::runtime::Runtime;
+use vigil::Vigil;
 
 use super::{Ledger, Portion, Sink};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -41,6 +43,7 @@ const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct PostgresSink {
     writer: Writer,
+    vigil: Vigil,
     /// The sink's thread runs its connection, so nothing that the target does can hold up the reader.
     runtime: Option<Runtime>,
 }
@@ -71,8 +74,9 @@ impl PostgresSink {
                     "check this process's limits",
                 )
             })?;
-        let (session, book) = runtime.block_on(async {
-            let mut session = Session::open(&replica).await?;
+        let mut session = runtime.block_on(Session::open(&replica))?;
+        let vigil = runtime.block_on(Vigil::over(&session.sql, &replica))?;
+        let book = runtime.block_on(vigil.keep(async {
             let mut book = Book::open(&session.sql, &replica.key).await?;
             book.void_remapped(&replica.settings);
             for statement in &replica.preparations {
@@ -87,21 +91,21 @@ impl PostgresSink {
                 session.begin().await?;
                 book.commit(&mut session, &book.ledger.clone()).await?;
             }
-            Result::<_>::Ok((session, book))
-        })?;
+            Ok(book)
+        }))?;
         let ledger = book.ledger.clone();
         let (tables, load, awaited, hold_until, used) = <_>::default();
         let writer = Writer { replica, session, book, tables, load, awaited, hold_until, used };
-        Ok((Self { writer, runtime: Some(runtime) }, ledger))
+        Ok((Self { writer, vigil, runtime: Some(runtime) }, ledger))
     }
 
     fn run(&mut self, work: impl AsyncFnOnce(&mut Writer) -> Result<()>) -> Result<()> {
         let Some(runtime) = &self.runtime else { return Ok(()) };
         let writer = &mut self.writer;
-        let result = runtime.block_on(async {
+        let result = runtime.block_on(self.vigil.keep(async {
             writer.session.begin().await?;
             work(writer).await
-        });
+        }));
         // With the position in it, the same rejection after a fresh start is known to be no passing one.
         result.map_err(|problem| {
             let mut message = format!("sink {}: {}", self.writer.replica.settings.name, problem.message);

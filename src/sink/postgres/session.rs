@@ -89,7 +89,7 @@ pub async fn query(sql: &Sql, query: &str, parameters: &[&(dyn ToSql + Sync)]) -
 
 /// Whether the role may apply rows as a subscription does, without triggers and foreign-key checks.
 pub async fn try_replica_role(sql: &Sql) -> bool {
-    sql.client.batch_execute("set session_replication_role = replica").await.is_ok()
+    call("set the role", sql.client.batch_execute("set session_replication_role = replica")).await.is_ok()
 }
 
 impl Session {

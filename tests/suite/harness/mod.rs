@@ -2,7 +2,9 @@
 
 mod certificates;
 mod config;
+mod dice;
 mod event;
+mod failpoints;
 pub mod kafka;
 mod lab;
 mod leaks;
@@ -18,7 +20,9 @@ mod wait;
 mod writer;
 
 pub use certificates::Certificates;
+pub use dice::Dice;
 pub use event::{Event, ops};
+pub use failpoints::Failpoints;
 pub use lab::{KEY, Lab};
 pub use leaks::files_under;
 pub use oracle::{hash, hash_sql, hash_with, hex};

@@ -1,4 +1,4 @@
-//! A relay between walmask and its lab's server, which can stop the pipeline at an exact row.
+//! A relay between walmask and a server, which can stall or cut its connections, also at an exact row.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
@@ -8,7 +8,7 @@ use std::thread;
 
 use memchr::memmem;
 
-use super::{Lab, Running};
+use super::{Lab, Replica, Running};
 
 /// A marker that arrives in two reads is found as long as it is no longer than this.
 const LONGEST_MARKER: usize = 64;
@@ -28,6 +28,9 @@ struct Shared {
 struct State {
     marker: Option<String>,
     holding: bool,
+    stalled: bool,
+    /// Whether the stall has kept anything back.
+    delayed: bool,
     closed: bool,
     /// Both ends of each open connection, by its number.
     connections: HashMap<usize, [TcpStream; 2]>,
@@ -36,9 +39,24 @@ struct State {
 impl Lab {
     /// Sends every later command's connections through a proxy.
     pub fn proxy(&self) -> Proxy {
+        let (proxy, url) = self.proxied_url();
+        self.env("SOURCE_URL", &url);
+        proxy
+    }
+
+    fn proxied_url(&self) -> (Proxy, String) {
         let proxy = Proxy::start(self.cluster.port());
         let at = |port| format!(":{port}/");
-        self.env("SOURCE_URL", &self.url().replace(&at(self.cluster.port()), &at(proxy.port)));
+        let url = self.url().replace(&at(self.cluster.port()), &at(proxy.port));
+        (proxy, url)
+    }
+}
+
+impl Replica<'_> {
+    /// Sends the sink's connections through a proxy.
+    pub fn proxy(&self) -> Proxy {
+        let (proxy, url) = self.proxied_url();
+        self.connect_with(&url);
         proxy
     }
 }
@@ -71,8 +89,19 @@ impl Proxy {
         running.wait_until("the server to send the marker", || self.shared.state.lock().unwrap().holding);
     }
 
+    /// Lets nothing through in either direction, also on new connections, until a release or a cut.
+    pub fn stall(&self) {
+        let mut state = self.shared.state.lock().unwrap();
+        (state.stalled, state.delayed) = (true, false);
+    }
+
+    pub fn has_delayed(&self) -> bool {
+        self.shared.state.lock().unwrap().delayed
+    }
+
     pub fn release(&self) {
-        self.shared.state.lock().unwrap().holding = false;
+        let mut state = self.shared.state.lock().unwrap();
+        (state.holding, state.stalled) = (false, false);
         self.shared.released.notify_all();
     }
 
@@ -98,9 +127,10 @@ fn connect(shared: &Arc<Shared>, number: usize, client: TcpStream, server_port: 
     let server = TcpStream::connect((Ipv4Addr::LOCALHOST, server_port))?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     shared.state.lock().unwrap().connections.insert(number, [client.try_clone()?, server.try_clone()?]);
-    let (mut requests, mut to_server) = (client.try_clone()?, server.try_clone()?);
+    let (requests, to_server) = (client.try_clone()?, server.try_clone()?);
+    let for_requests = Arc::clone(shared);
     thread::spawn(move || {
-        let _ = io::copy(&mut requests, &mut to_server);
+        let _ = relay_requests(&for_requests, &requests, &to_server);
         let _ = to_server.shutdown(Shutdown::Write);
     });
     let shared = Arc::clone(shared);
@@ -112,10 +142,31 @@ fn connect(shared: &Arc<Shared>, number: usize, client: TcpStream, server_port: 
     Ok(())
 }
 
-fn relay_answers(shared: &Shared, mut server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
+impl Shared {
+    /// Reads, and then waits for any stall to end. The end of a connection is kept back too.
+    fn read(&self, mut from: &TcpStream, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = from.read(buffer);
+        let mut state = self.state.lock().unwrap();
+        state.delayed |= state.stalled;
+        drop(self.released.wait_while(state, |state| state.stalled).unwrap());
+        read
+    }
+}
+
+fn relay_requests(shared: &Shared, client: &TcpStream, mut server: &TcpStream) -> io::Result<()> {
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match shared.read(client, &mut buffer)? {
+            0 => return Ok(()),
+            length => server.write_all(&buffer[..length])?,
+        }
+    }
+}
+
+fn relay_answers(shared: &Shared, server: &TcpStream, mut client: &TcpStream) -> io::Result<()> {
     let (mut buffer, mut window) = (vec![0; 1 << 16], Vec::new());
     loop {
-        let length = server.read(&mut buffer)?;
+        let length = shared.read(server, &mut buffer)?;
         if length == 0 {
             return Ok(());
         }
@@ -124,7 +175,9 @@ fn relay_answers(shared: &Shared, mut server: &TcpStream, mut client: &TcpStream
         window.extend_from_slice(&buffer[..length]);
 
         let marker = shared.state.lock().unwrap().marker.clone();
-        let Some(found) = marker.and_then(|marker| memmem::find(&window, marker.as_bytes())) else {
+        let is_new = |marker: &str, at: usize| at + marker.len() > already_sent;
+        let find = |marker: String| memmem::find_iter(&window, &marker).find(|&at| is_new(&marker, at));
+        let Some(found) = marker.and_then(find) else {
             client.write_all(&buffer[..length])?;
             continue;
         };

@@ -81,7 +81,8 @@ impl Replica<'_> {
 
     #[track_caller]
     pub fn wait_for_copies(&self, running: &Running) {
-        running.wait_until("the copies to commit", || !self.sql("select from walmask.sinks").is_empty());
+        let marked = "select from walmask.sinks where tables -> 'marks' <> '{}'";
+        running.wait_until("the copies to commit", || !self.sql(marked).is_empty());
     }
 
     /// Has the sink use this URL.

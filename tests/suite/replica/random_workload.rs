@@ -1,7 +1,7 @@
 //! Random changes over every type and replica identity leave the target equal to the masked source.
 
 use super::values::{OWN_TYPES, TYPES, literal, typed_columns};
-use crate::harness::{Lab, hash_sql};
+use crate::harness::{Dice, Lab, hash_sql};
 
 /// Each table's name, key and replica identity.
 const TABLES: [(&str, &str, &str); 4] = [
@@ -15,17 +15,7 @@ const KEYS: usize = 12;
 const ROUNDS: usize = 4;
 const TRANSACTIONS: usize = 60;
 
-/// SplitMix64, so that a seed means the same on every machine.
-struct Dice(u64);
-
 impl Dice {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        usize::try_from((mixed ^ (mixed >> 31)) % limit as u64).unwrap()
-    }
-
     fn value(&mut self, column: usize) -> String {
         let values = TYPES[column].1;
         values.get(self.below(values.len() + 1)).map_or("null".to_owned(), |value| literal(value))

@@ -1,0 +1,207 @@
+//! The faults. Each is seen to take effect before the next, which often comes before walmask has recovered.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use walmask::failpoint::{Point, Timer};
+
+use super::crashes::{Phase, steps};
+use super::rig::{FILES, KAFKA, Rig, SINKS};
+use crate::harness::{Dice, Lab, Proxy, Running};
+
+const STALL_MILLIS: u64 = 2000;
+/// A fresh copy would cover up a loss in the others.
+const RESYNCED: [&str; 2] = ["public.drafts", "public.logins"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    Kill,
+    Terminate,
+    CrashInStream,
+    CrashInCopy,
+    Restart(Server),
+    /// An immediate shutdown, from which it recovers by its WAL.
+    Crash(Server),
+    Cut(Server),
+    /// The network stalls for a moment, and then goes on or breaks.
+    Hiccup(Server),
+    /// The network stalls until walmask gives the connection up.
+    Silence(Server),
+    /// The broker drops its connections, and is soon back.
+    BrokerBlip,
+    /// It stays down until walmask has given it up.
+    BrokerOutage,
+    SinkHangs,
+    SinkDiskFull,
+    StateDiskFull,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Server {
+    Source,
+    Target,
+}
+
+use Server::{Source, Target};
+
+impl Fault {
+    /// Each with its weight. Those that take seconds are rare.
+    pub const KINDS: [(Self, usize); 19] = [
+        (Self::Kill, 20),
+        (Self::Terminate, 4),
+        (Self::CrashInStream, 24),
+        (Self::CrashInCopy, 8),
+        (Self::Restart(Source), 2),
+        (Self::Restart(Target), 2),
+        (Self::Crash(Source), 3),
+        (Self::Crash(Target), 3),
+        (Self::Cut(Source), 10),
+        (Self::Cut(Target), 10),
+        (Self::Hiccup(Source), 8),
+        (Self::Hiccup(Target), 8),
+        (Self::Silence(Source), 1),
+        (Self::Silence(Target), 1),
+        (Self::BrokerBlip, 10),
+        (Self::BrokerOutage, 1),
+        (Self::SinkHangs, 4),
+        (Self::SinkDiskFull, 5),
+        (Self::StateDiskFull, 5),
+    ];
+
+    /// Has every kind, if there is room.
+    pub fn schedule(length: usize, dice: &mut Dice) -> Vec<Self> {
+        let weighted: Vec<_> = Self::KINDS.iter().flat_map(|&(fault, weight)| vec![fault; weight]).collect();
+        let mut faults = Self::KINDS.map(|(fault, _)| fault).to_vec();
+        faults.extend((faults.len()..length).map(|_| dice.pick(&weighted)));
+        dice.shuffle(&mut faults);
+        faults.truncate(length);
+        faults
+    }
+}
+
+pub struct Torturer<'a> {
+    rig: &'a Rig<'a>,
+    dice: Dice,
+    running: Option<Running>,
+}
+
+impl<'a> Torturer<'a> {
+    pub fn new(rig: &'a Rig<'a>, dice: Dice) -> Self {
+        rig.failpoints.shorten(Timer::Stall, STALL_MILLIS);
+        Self { rig, dice, running: None }
+    }
+
+    pub fn inject(&mut self, fault: Fault) {
+        let running = self.running.take().unwrap_or_else(|| self.rig.source.spawn());
+        // From here on it has its signal handlers, and connects.
+        running.address();
+        if self.dice.one_in(3) {
+            self.rig.wait_for_progress(&running);
+            running.metrics();
+        }
+        self.pause(150);
+        self.running = self.hurt(running, fault);
+    }
+
+    pub fn finish(mut self) {
+        if let Some(running) = self.running.take() {
+            self.rig.wait_for_progress(&running);
+            running.stop();
+        }
+    }
+
+    /// Gives the process back if it should have survived.
+    fn hurt(&mut self, running: Running, fault: Fault) -> Option<Running> {
+        let rig = self.rig;
+        let logged = running.log().len();
+        let wait_for_log = |text: &str| running.wait_until(text, || running.log()[logged..].contains(text));
+        match fault {
+            Fault::Kill | Fault::Terminate | Fault::CrashInStream | Fault::CrashInCopy => {
+                self.end(running, fault);
+                return None;
+            }
+            Fault::Restart(server) | Fault::Crash(server) => {
+                let (lab, _) = self.server(server);
+                if fault == Fault::Crash(server) { lab.cluster.crash() } else { lab.cluster.stop() }.unwrap();
+                lab.cluster.resume().unwrap();
+                lab.reconnect();
+            }
+            Fault::Cut(server) | Fault::Hiccup(server) | Fault::Silence(server) => {
+                let (_, proxy) = self.server(server);
+                // Also a cut waits for bytes that are under way, which it then loses.
+                proxy.stall();
+                running.wait_until("traffic", || proxy.has_delayed());
+                match fault {
+                    Fault::Hiccup(_) => self.pause(300),
+                    Fault::Silence(_) => running.wait_until("a timeout", || {
+                        let log = running.log();
+                        ["no answer", "timed out", "silent"].iter().any(|text| log[logged..].contains(text))
+                    }),
+                    _ => {}
+                }
+                running.get("/readyz");
+                if fault == Fault::Cut(server) || self.dice.one_in(3) { proxy.cut() } else { proxy.release() }
+            }
+            Fault::BrokerBlip | Fault::BrokerOutage => {
+                // Only now are messages sure to be under way.
+                let sending = rig.failpoints.arm(Point::Written, Some(KAFKA), "hang");
+                wait_for_log(&sending.mark);
+                rig.broker.faults().broker_down(1).unwrap();
+                drop(sending);
+                self.pause(300);
+                if fault == Fault::BrokerOutage {
+                    running.wait_until("/readyz to name the sink", || {
+                        running.get("/readyz").body.contains(KAFKA)
+                    });
+                }
+                rig.broker.faults().broker_up(1).unwrap();
+            }
+            Fault::SinkHangs => {
+                let point = self.dice.pick(&[Point::Written, Point::Committing, Point::Committed]);
+                let armed = rig.failpoints.arm(point, Some(self.dice.pick(&SINKS)), "hang");
+                wait_for_log(&armed.mark);
+                // The other sinks get ahead, and then perhaps all must resume from different places.
+                self.pause(400);
+                if self.dice.one_in(2) {
+                    running.kill();
+                    return None;
+                }
+            }
+            Fault::SinkDiskFull | Fault::StateDiskFull => {
+                let (point, sink) = match fault {
+                    Fault::SinkDiskFull => (self.dice.pick(&[Point::Spooling, Point::Saving]), Some(FILES)),
+                    _ => (Point::Saving, None),
+                };
+                let _armed = rig.failpoints.arm(point, sink, "disk-full");
+                wait_for_log("error[disk-full]");
+            }
+        }
+        Some(running)
+    }
+
+    fn end(&mut self, running: Running, fault: Fault) {
+        let phase = match fault {
+            Fault::Kill => return running.kill(),
+            Fault::Terminate => return drop(running.stop()),
+            Fault::CrashInCopy => Phase::Resync,
+            _ => Phase::Stream,
+        };
+        let (point, sink) = self.dice.pick(&steps(phase));
+        let armed = self.rig.failpoints.arm(point, sink, "crash");
+        if phase == Phase::Resync {
+            self.rig.resync(self.dice.pick(&RESYNCED));
+        }
+        armed.wait_for_crash(running);
+    }
+
+    fn server(&self, server: Server) -> (&'a Lab, &'a Proxy) {
+        match server {
+            Source => (self.rig.source, &self.rig.to_source),
+            Target => (&self.rig.target, &self.rig.to_target),
+        }
+    }
+
+    fn pause(&mut self, most_millis: usize) {
+        sleep(Duration::from_millis(self.dice.below(most_millis) as u64));
+    }
+}
