@@ -61,10 +61,11 @@ impl KafkaSettings {
             server_name.unwrap_or_else(|| topic.prefix().unwrap_or(DEFAULT_SERVER_NAME).to_owned());
         let format = format::read(sink, Defaults { is_kafka: true, server_name });
         let new_topics = NewTopics::read(sink);
-        let truncates = format::truncates(sink, &format, !new_topics.are_compacted());
-        if truncates && new_topics.are_compacted() {
-            let message = "a truncate has no key, so a compacted topic would reject it";
-            let remedy = "remove `truncates`, or set cleanup_policy = \"delete\"";
+        let has_room = !new_topics.are_compacted() && topic.columns().is_empty();
+        let truncates = format::truncates(sink, &format, has_room);
+        if truncates && !has_room {
+            let message = "a truncate has no key for a compacted topic, and no row to choose a topic by";
+            let remedy = "remove `truncates`, or use neither compaction nor {column.NAME}";
             sink.report(Diagnostic::error(Code::BadValue, message, remedy).at(&sink.place));
         }
         let registry = format.schema_type().and_then(|_| {

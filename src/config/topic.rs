@@ -79,11 +79,6 @@ impl TopicTemplate {
         self.fill(table, |column, out| *out += &format!("{{column.{column}}}"))
     }
 
-    /// A regular expression for the table's topics.
-    pub fn pattern(&self, table: &TableName) -> String {
-        format!("^{}$", self.fill(table, |_, out| out.push('*')).replace('.', r"\.").replace('*', ".*"))
-    }
-
     fn fill(&self, table: &TableName, mut column: impl FnMut(&str, &mut String)) -> String {
         let mut out = String::new();
         for piece in &self.0 {
@@ -113,7 +108,7 @@ mod tests {
             let Ok(template) = TopicTemplate::parse(&text) else { return Ok(()) };
             if let Some(name) = template.name(&table, [value.as_str(); 5]) {
                 prop_assert!(regex::Regex::new("^[A-Za-z0-9._-]+$").unwrap().is_match(&name));
-                prop_assert!(regex::Regex::new(&template.pattern(&table)).unwrap().is_match(&name));
+
             }
         }
     }

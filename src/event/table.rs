@@ -66,6 +66,7 @@ pub struct Provenance {
     pub not_null: bool,
     /// Its place in the table's key.
     pub key_place: Option<i32>,
+    pub is_serial: bool,
 }
 
 impl Relation {
@@ -123,6 +124,8 @@ pub struct TableColumn {
     pub not_null: bool,
     /// Its place in the index of the replica identity, or else of the primary key.
     pub key_place: Option<i32>,
+    /// Whether its default is a sequence's next value or a UUID.
+    pub is_serial: bool,
     pub generated: bool,
     /// Generated, and computed when it is read, so that no publication can have it.
     pub is_virtual: bool,

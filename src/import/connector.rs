@@ -11,7 +11,9 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 
 const CLASS: &str = "io.debezium.connector.postgresql.PostgresConnector";
 /// The beginnings of settings that keep rows or values from the topics, or run code that could.
-const HIDING: [&str; 7] = [
+const HIDING: [&str; 9] = [
+    "key.converter.rule",
+    "value.converter.rule",
     "column.mask",
     "column.truncate",
     "converters",
@@ -48,9 +50,24 @@ impl Connector {
             settings.insert(key.trim().to_lowercase(), text);
         }
         let mut connector = Self { settings, problems: Vec::new() };
+        connector.refuse_placeholders();
         match connector.take("connector.class") {
             Some(class) if CLASS.ends_with(&class) && class.ends_with("PostgresConnector") => Ok(connector),
             _ => Err(malformed("has no `connector.class` of Debezium's Postgres connector")),
+        }
+    }
+
+    /// Connect fills in `${provider:…}` as it runs, and its API shows them unfilled.
+    fn refuse_placeholders(&mut self) {
+        let chooses = |key: &str| {
+            ["transforms", "predicates", "column.", "table.", "schema.", "skipped.", "topic.prefix"]
+                .iter()
+                .any(|it| key.starts_with(it))
+                && !key.ends_with(".replacement")
+        };
+        let unfilled = self.settings.iter().filter(|(key, value)| chooses(key) && value.contains("${"));
+        for key in unfilled.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.refuse(&key, "it has a placeholder, whose value only Connect knows");
         }
     }
 

@@ -4,14 +4,13 @@ use super::connector::Connector;
 use super::draft::{Draft, Section};
 
 /// Settings, with the value that says what walmask does anyway.
-const AS_IT_IS: [(&str, &str); 11] = [
+const AS_IT_IS: [(&str, &str); 10] = [
     ("plugin.name", "pgoutput"),
     ("tasks.max", "1"),
     ("time.precision.mode", "adaptive"),
     ("binary.handling.mode", "bytes"),
     ("hstore.handling.mode", "json"),
     ("interval.handling.mode", "numeric"),
-    ("include.unknown.datatypes", "true"),
     ("provide.transaction.metadata", "false"),
     ("topic.delimiter", "."),
     ("snapshot.mode", "initial"),
@@ -42,6 +41,14 @@ pub fn carry_source(connector: &mut Connector, draft: &mut Draft) {
         (user.map(|user| format!("{user}:…@")).unwrap_or_default(), port.unwrap_or("5432".into()));
     draft.origin =
         host.map(|host| format!("postgres://{user}{host}:{port}/{}", database.unwrap_or_default()));
+    if connector.flag("include.unknown.datatypes") != Some(true) {
+        let what = "is off, but walmask also sends composites and other types that Debezium left out";
+        connector.note(
+            "include.unknown.datatypes",
+            what,
+            "look for those in `walmask check`, and `omit` them",
+        );
+    }
     // The publication may have row filters and column lists that hide data.
     for (key, own, default) in
         [("slot.name", "slot", "debezium"), ("publication.name", "publication", "dbz_publication")]
@@ -94,6 +101,12 @@ fn carry_converters(connector: &mut Connector, sink: &mut Section) {
     // The key follows the value, so a setting that differs is left to be reported.
     connector
         .choose("key.converter", &FORMATS.into_iter().filter(|(_, it)| *it == format).collect::<Vec<_>>());
+    let is_known =
+        |class: &str| class.ends_with(".StringConverter") || FORMATS.iter().any(|(it, _)| *it == class);
+    if connector.peek("key.converter").is_some_and(|class| !is_known(class)) {
+        connector.take("key.converter");
+        connector.refuse("key.converter", "walmask does not know what this converter writes");
+    }
     if format == "debezium" {
         let schemas = connector.flag("value.converter.schemas.enable").unwrap_or(true);
         connector.choose("key.converter.schemas.enable", &[(&schemas.to_string(), ())]);

@@ -88,6 +88,10 @@ impl<'a> Atom<'a> {
         self.literal() == Some('.') || self.text == "." && self.quantifier.is_empty()
     }
 
+    fn is_wildcard(self) -> bool {
+        (self.text, self.quantifier) == (".", "*")
+    }
+
     fn group(self) -> Option<Vec<Expression<'a>>> {
         let inner = self.text.strip_prefix('(')?.strip_suffix(')')?;
         alternatives(inner.strip_prefix("?:").unwrap_or(inner))
@@ -115,7 +119,10 @@ impl<'a> Expression<'a> {
 
     /// As a name or glob if it is one with this many parts, and else as a regular expression.
     pub fn pattern(&self, parts: usize) -> String {
+        // Beside a wildcard, a bare `.` may as well stand for the `_` within a name.
+        let has_wildcard = self.0.iter().any(|atom| atom.is_wildcard());
         let plain = self.0.iter().map(|atom| match (atom.text, atom.quantifier) {
+            (".", "") if has_wildcard => None,
             (".", "*") => Some('*'),
             _ if atom.is_separator() => Some('.'),
             _ => atom.literal().filter(|c| c.is_alphanumeric() || *c == '_'),
@@ -126,6 +133,16 @@ impl<'a> Expression<'a> {
             .collect::<Option<String>>()
             .filter(has_parts)
             .unwrap_or_else(|| format!("/^{}$/", self.source()))
+    }
+
+    /// For an expression about topics, where `_` also stands for any character that Kafka does not allow.
+    pub fn table_pattern(&self) -> String {
+        let pattern = self.pattern(2);
+        if !pattern.contains('_') {
+            return pattern;
+        }
+        // Within a class, this one nests as a union.
+        format!("/^{}$/", self.source().replace(r"\_", "_").replace('_', "[^a-z0-9.-]"))
     }
 
     /// The tables of the schemas that it matches.
@@ -141,7 +158,18 @@ impl<'a> Expression<'a> {
             return Some(parts.concat());
         }
         let last = self.0.iter().rposition(|atom| atom.is_separator())?;
-        let (table, column) = (Self(self.0[..last].to_vec()), Self(self.0[last + 1..].to_vec()));
+        let (table, mut column) = (Self(self.0[..last].to_vec()), Self(self.0[last + 1..].to_vec()));
+        // A bare `.` after a wildcard may be part of the column's name: `.*.email` matches `work_email` too.
+        if self.0[last].text == "."
+            && table.0.iter().any(|atom| !atom.is_separator() && atom.may_hold_a_dot())
+        {
+            let wildcard = table
+                .0
+                .last()
+                .filter(|atom| atom.is_wildcard() && !column.0.iter().any(|it| it.may_hold_a_dot()))?;
+            column.0.insert(0, *wildcard);
+            return Some(vec![(table.pattern(2), column.pattern(1))]);
+        }
         let separators = table.0.iter().filter(|atom| atom.is_separator()).count();
         // With one separator, it could also be the one after the schema.
         let is_certain =

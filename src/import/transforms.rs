@@ -116,15 +116,21 @@ impl Transform<'_> {
             return Ok((everything, Vec::new()));
         } else if !class.ends_with(".TopicNameMatches") {
             return Err("its predicate is not about the topic's name");
-        } else if chain.is_rerouted {
-            return Err("its predicate is about topics that an earlier transform renames");
+        } else if chain.is_rerouted
+            || ["topic.delimiter", "topic.naming.strategy"].iter().any(|it| self.connector.has(it))
+        {
+            return Err("its predicate is about topics that are not named as usual");
         }
         let mut prefix = String::new();
         push_topic_text(&format!("{}.", self.topic_prefix), &mut prefix);
         let rests = alternatives(pattern)
             .and_then(|all| all.iter().map(|it| it.after(&prefix)).collect::<Option<Vec<_>>>());
         let rests = rests.ok_or("its predicate's pattern cannot be turned into one of tables")?;
-        let tables: Vec<_> = rests.concat().iter().map(|rest| rest.pattern(2)).collect();
+        let tables: Vec<_> = rests
+            .concat()
+            .iter()
+            .map(|rest| if negated { rest.pattern(2) } else { rest.table_pattern() })
+            .collect();
         match negated {
             true => Ok((everything, tables)),
             false if tables.is_empty() => Err("its predicate matches no topic under `topic.prefix`"),
@@ -225,7 +231,17 @@ impl Transform<'_> {
             draft.sink.set("tombstones", true);
         }
         if let Some(column) = self.take("route.by.field") {
-            draft.sink.set_text("topic", &format!("{{column.{column}}}"));
+            match column.as_str() {
+                "__table" => {
+                    draft.sink.set_text("topic", "{table}");
+                }
+                added if added.starts_with("__") => {
+                    self.connector.skip(&self.own("route.by.field"), "set `topic` to match")
+                }
+                _ => {
+                    draft.sink.set_text("topic", &format!("{{column.{column}}}"));
+                }
+            }
             chain.is_rerouted = true;
         }
         chain.is_flat = true;

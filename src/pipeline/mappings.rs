@@ -1,8 +1,9 @@
 //! The mapping store as an attempt starts. Opening it reads all of it, so that is kept off the main thread.
 
 use super::{Pipeline, internal};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::mask::{Library, Mappings};
+use crate::sink::Ledger;
 use crate::state::{Anchor, MappingsMark, Resync};
 
 pub async fn check(library: &Library) -> Result<()> {
@@ -16,6 +17,19 @@ async fn aside<T: Send + 'static>(library: &Library, work: fn(&Mappings) -> Resu
 }
 
 impl Pipeline<'_> {
+    /// A slot that is adopted for a sink with rows means that the state was lost, and the store with it.
+    pub(super) fn refuse_lost_mappings(&self, ledgers: &[Ledger]) -> Result<()> {
+        let has_rows = ledgers.iter().any(|ledger| !ledger.tables.is_empty());
+        if !has_rows || !self.config.rulebook.rules.need_mappings() || self.state.has_mapping_store() {
+            return Ok(());
+        }
+        Err(Diagnostic::error(
+            Code::MappingsUnusable,
+            "a sink holds this slot's rows, but the state has no mapping store, so their results would change",
+            "restore the state directory, or run `walmask teardown` and start afresh",
+        ))
+    }
+
     /// Gives the mark for the anchor. Rules without a guarantee leave the store alone, for when one comes back.
     pub(super) async fn prepare_mappings(
         &self,

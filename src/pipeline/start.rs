@@ -62,6 +62,9 @@ impl Pipeline<'_> {
             self.unless_stopped(async { Ok(stream::iter(opening).then(|it| it).try_collect().await?) });
         let (sinks, ledgers): (Vec<_>, Vec<_>) = opened.await?;
 
+        if matches!(plan, SlotPlan::Adopt(_)) {
+            self.refuse_lost_mappings(&ledgers)?;
+        }
         let mappings = self.prepare_mappings(anchor.as_ref(), &resyncs).await?;
         if anchor.is_none() {
             self.state.remove::<History>()?;

@@ -83,11 +83,13 @@ pub struct ColumnRecord {
     /// The full name under which it was last masked or omitted, if it has not been kept since.
     pub hidden_as: Option<String>,
     pub altered_by: u32,
-    /// These two shape a message, and a table's last changes may come after it has left the catalog.
+    /// These three shape a message, and a table's last changes may come after it has left the catalog.
     #[serde(default)]
     pub not_null: bool,
     #[serde(default)]
     pub key_place: Option<i32>,
+    #[serde(default)]
+    pub is_serial: bool,
 }
 
 /// Rows changed in the source without a change in the stream.
@@ -144,8 +146,8 @@ impl TableRecord {
 
 impl ColumnRecord {
     pub fn provenance(&self) -> Provenance {
-        let Self { number, not_null, key_place, .. } = *self;
-        Provenance { number: Some(number), not_null, key_place, ..Provenance::default() }
+        let Self { number, not_null, key_place, is_serial, .. } = *self;
+        Provenance { number: Some(number), not_null, key_place, is_serial, ..Provenance::default() }
     }
 
     /// The names that a change committed at `lsn` may give it.

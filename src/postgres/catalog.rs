@@ -147,7 +147,11 @@ const COLUMNS: &str = "
            attstorage in ('x', 'e') as toastable, xmin::text::int8 as altered_by,
            (select array_position((indkey::int2[])[0:indnkeyatts - 1], attnum) from pg_index
             where indrelid = attrelid and (indisreplident or indisprimary)
-            order by indisreplident desc limit 1) as key_place
+            order by indisreplident desc limit 1) as key_place,
+           atthasdef and (atttypid = 'uuid'::regtype or exists (
+               select from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
+                                        join pg_class s on s.oid = refobjid and s.relkind = 'S'
+               where adrelid = attrelid and adnum = attnum)) as is_serial
     from pg_attribute where attrelid = any ($1) and attnum > 0
     order by attnum";
 
@@ -158,6 +162,7 @@ fn column(row: &Row, types: &Types) -> TableColumn {
         data_type: types.resolve(row.get("type"), row.get("modifier")),
         not_null: row.get("not_null"),
         key_place: row.get("key_place"),
+        is_serial: row.get("is_serial"),
         generated: row.get("generated"),
         is_virtual: row.get("is_virtual"),
         has_default: row.get("has_default"),

@@ -27,7 +27,8 @@ pub fn follow_catalog(record: &mut TableRecord, table: &Table, now: Lsn) {
         };
         let current = &table.columns[index];
         column.altered_by = current.altered_by;
-        (column.not_null, column.key_place) = (current.not_null, current.key_place);
+        (column.not_null, column.key_place, column.is_serial) =
+            (current.not_null, current.key_place, current.is_serial);
         let former = column.name.replace(current.name.clone()).filter(|former| *former != current.name);
         column.former_names.extend(former.map(|former| (former, now)));
     }

@@ -7,7 +7,7 @@ use walmask_sdk::Kind;
 use super::Inputs;
 use super::table::Candidate;
 use crate::diagnostic::{Code, Diagnostic, Severity};
-use crate::event::{Identity, Table, TableColumn, TableName};
+use crate::event::{ForeignKey, Identity, Table, TableColumn, TableName};
 use crate::mask::Masker;
 use crate::policy::{Fate, Plan, Step};
 
@@ -225,7 +225,7 @@ pub fn check_foreign_keys(inputs: Inputs<'_>, candidates: &mut [Candidate<'_>]) 
                 // A table that is not delivered yet must not stop one that is.
                 let blamed =
                     if from.record.is_active() && !to.record.is_active() { to_index } else { from_index };
-                problems.extend(mismatch(inputs, &key.name, ends).map(|problem| (blamed, problem)));
+                problems.extend(mismatch(inputs, key, ends).map(|problem| (blamed, problem)));
             }
         }
     }
@@ -235,19 +235,34 @@ pub fn check_foreign_keys(inputs: Inputs<'_>, candidates: &mut [Candidate<'_>]) 
     }
 }
 
-fn mismatch(inputs: Inputs<'_>, key: &str, ends: [(&Candidate<'_>, &String); 2]) -> Option<Diagnostic> {
+fn mismatch(
+    inputs: Inputs<'_>,
+    key: &ForeignKey,
+    ends: [(&Candidate<'_>, &String); 2],
+) -> Option<Diagnostic> {
     let [one, other] = ends.map(|(end, column)| {
         (end.fingerprint(inputs, column, |it| it.name.clone().into()), end.scopes(column))
     });
     let [(from, column), _] = ends;
     let is_stable = one.1.is_empty() || from.is_deterministic(column);
-    if one == other && is_stable
+    // The original of a mask with several outputs is all of them together.
+    let reads_more = from.masker.iter().any(|masker| {
+        let plan = &masker.plan;
+        let mut steps = plan
+            .steps
+            .iter()
+            .filter(|step| step.is_consistent() && step.written().any(|it| plan.name(it) == column));
+        steps.any(|step| step.written().any(|it| !key.columns.iter().any(|name| name == plan.name(it))))
+    });
+    if one == other && is_stable && !reads_more
         || !ends.iter().all(|(end, column)| end.fate(column).is_some_and(Fate::leaves))
     {
         return None;
     }
     let [from, to] = ends.map(|(end, column)| end.table.name.column(column));
-    let (fault, remedy) = if one == other {
+    let (fault, remedy) = if one == other && reads_more {
+        ("their results also depend on columns outside it", "give these columns a mask of their own")
+    } else if one == other {
         ("their mask gives one value many results", "use a deterministic mask, or guarantee = \"consistent\"")
     } else if one.0 == other.0 {
         (
@@ -257,7 +272,7 @@ fn mismatch(inputs: Inputs<'_>, key: &str, ends: [(&Candidate<'_>, &String); 2])
     } else {
         ("they are not masked alike", "give both the same mask, options, label and guarantee")
     };
-    let message = format!("foreign key {key} joins {from} to {to}, but {fault}");
+    let message = format!("foreign key {} joins {from} to {to}, but {fault}", key.name);
     let problem = Diagnostic::error(Code::ForeignKeyMismatch, message, remedy);
     let mask = ends.iter().find_map(|(end, column)| {
         let plan = &end.masker.as_ref()?.plan;

@@ -98,7 +98,7 @@ pub fn review(inputs: Inputs<'_>) -> Review {
         .map(|(table, record)| Candidate::review(inputs, table, record))
         .collect();
     constraints::check_foreign_keys(inputs, &mut candidates);
-    sharing::check_widths(&mut candidates);
+    sharing::check(&mut candidates);
     messages::check_shared_topics(inputs, &mut candidates);
 
     let mut tables = Vec::new();

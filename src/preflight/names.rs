@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::Inputs;
 use crate::diagnostic::{Code, Diagnostic, Severity, suggest};
 use crate::event::{TableName, display_identifier};
-use crate::policy::{ColumnPattern, History, Pattern, Rule, Selection, TablePattern};
+use crate::policy::{ColumnPattern, History, Pattern, Rule, Selection, TablePattern, Verdict};
 
 pub fn problems(inputs: Inputs<'_>, history: &History) -> Vec<Diagnostic> {
     if !inputs.starting {
@@ -19,6 +19,7 @@ pub fn problems(inputs: Inputs<'_>, history: &History) -> Vec<Diagnostic> {
             problems.extend(names.check_tables(&rule.selection));
             problems.extend(names.check_columns(rule));
         }
+        problems.extend(names.check_partitions(rule));
         for entry in &rule.masks {
             match inputs.library.outputs(&entry.mask, rulebook.masks.keys()) {
                 Err(unknown) => problems.push(unknown),
@@ -67,6 +68,29 @@ impl<'a> Names<'a> {
             }
         };
         unmatched(pattern, pattern.is_literal(), Code::UnknownTable, "table", remedy)
+    }
+
+    /// A rule for partitions alone hides nothing, which neither a glob nor `optional` may let pass.
+    fn check_partitions(self, rule: &Rule) -> Option<Diagnostic> {
+        let (survey, rules) = (self.inputs.survey, &self.inputs.config.rulebook.rules);
+        let mut partitions =
+            survey.listed.iter().filter(|it| it.is_partition && rule.selection.reaches([&it.name]));
+        partitions.find_map(|partition| {
+            let root = survey.tables.iter().find(|table| partition.ancestors.last() == Some(&table.name))?;
+            let own = rules.for_table(root.lineage());
+            let is_hidden = |name: &str| {
+                rule.omit.iter().any(|it| it.matches(name)) || rule.masks.iter().any(|it| it.covers(name))
+            };
+            let column = root
+                .columns
+                .iter()
+                .find(|it| is_hidden(&it.name) && own.verdict(&it.name) < Verdict::Mask)?;
+            let message =
+                format!("this rule hides {}, but that is a partition", partition.name.column(&column.name));
+            let remedy = format!("a partition takes its root's name and rules: write {}", root.name);
+            (!rule.selection.excepts(&root.name))
+                .then(|| Diagnostic::error(Code::UnknownTable, message, remedy).at(&rule.place))
+        })
     }
 
     fn check_columns(self, rule: &Rule) -> Vec<Diagnostic> {

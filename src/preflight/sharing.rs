@@ -7,19 +7,22 @@ use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::mask::Sharer;
 use crate::policy::Guarantee;
 
-/// A result is drawn for the first column that has its original, and must then fit all the others.
-pub fn check_widths(candidates: &mut [Candidate<'_>]) {
+/// A result is drawn for the first column that has its original, and must then suit all the others.
+pub fn check(candidates: &mut [Candidate<'_>]) {
     let mut scopes = BTreeMap::<_, Vec<_>>::new();
     for (index, candidate) in candidates.iter().enumerate() {
         let sharers = candidate.masker.iter().flat_map(|masker| masker.sharers());
-        for sharer in sharers.filter(can_outgrow) {
+        for sharer in sharers {
             scopes.entry(sharer.scope.clone()).or_default().push((index, sharer));
         }
     }
     let mut problems = Vec::new();
     for sharers in scopes.values() {
-        for (index, narrow) in sharers {
-            let Some((wide_index, wide)) = sharers.iter().find(|(_, it)| !narrow.room.takes_all_of(it.room))
+        problems
+            .extend(sharers.iter().filter_map(|(index, it)| Some((*index, namesake(it, &sharers[0].1)?))));
+        let growing = || sharers.iter().filter(|(_, sharer)| can_outgrow(sharer));
+        for (index, narrow) in growing() {
+            let Some((wide_index, wide)) = growing().find(|(_, it)| !narrow.room.takes_all_of(it.room))
             else {
                 continue;
             };
@@ -35,6 +38,16 @@ pub fn check_widths(candidates: &mut [Candidate<'_>]) {
         let candidate = &mut candidates[index];
         candidate.problems.push(problem.in_table(&candidate.table.name));
     }
+}
+
+/// The store does not know a plugin's name, so that a plugin can be renamed. One mask's results must not pass for another's.
+fn namesake(sharer: &Sharer<'_>, first: &Sharer<'_>) -> Option<Diagnostic> {
+    let (mask, other) = (&sharer.step.rule.mask, &first.step.rule.mask);
+    (mask.plugin != other.plugin).then(|| {
+        let message =
+            format!("`{}` would share its results with `{}`, of another plugin", mask.title, other.title);
+        Diagnostic::error(Code::GuaranteeUnfit, message, "give one of them its own `label`").at(&mask.place)
+    })
 }
 
 /// A mask that needs no second draw gives each column what it would have given it without the store.

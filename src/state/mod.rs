@@ -95,6 +95,10 @@ impl StateDir {
         }
     }
 
+    pub fn has_mapping_store(&self) -> bool {
+        self.0.join(mappings::STORE).exists()
+    }
+
     pub fn is_locked(&self) -> bool {
         File::open(self.0.join(LOCK)).is_ok_and(|file| file.try_lock_shared().is_err())
     }

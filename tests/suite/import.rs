@@ -122,6 +122,10 @@ fn a_setting_that_may_hide_data_fails_the_import() {
         (json!({"table.exclude.list": "public.(?!orders).*"}), "table.exclude.list"),
         (json!({"schema.include.list": "crm", "table.include.list": ".*users"}), "schema.include.list"),
         (json!({"column.mask.with.many.chars": "public.users.ssn"}), "column.mask"),
+        (json!({"column.exclude.list": r".*\.credit.card"}), "column.exclude.list"),
+        (json!({"column.exclude.list": "${file:/etc/pii:columns}"}), "column.exclude.list"),
+        (json!({"value.converter.rule.executors": "encrypt"}), "value.converter.rule"),
+        (json!({"key.converter": "com.acme.Encrypting"}), "key.converter"),
         (json!({"skipped.operations": "d"}), "skipped.operations"),
         (masked_where("HasHeaderKey", ""), "transforms.m"),
         (masked_where("TopicNameMatches", "route"), "transforms.m"),
@@ -141,4 +145,37 @@ fn a_file_that_is_no_postgres_connector_is_refused() {
         lab.write("connector.json", text);
         lab.walmask(&["import", "debezium", "connector.json"]).refused("config-syntax");
     }
+}
+
+#[test]
+fn patterns_hide_all_that_they_hid_in_debezium() {
+    let lab = Lab::start(
+        r#"create table "user data" (id int primary key, work_email text, ssn text); create table audit_log (id int primary key);
+           insert into "user data" values (1, 'raw', 'raw'); insert into audit_log values (1)"#,
+    );
+    let sent = run_imported(
+        &lab,
+        json!({
+            "table.exclude.list": ".*audit.log", "column.exclude.list": ".*.email",
+            "transforms": "m", "transforms.m.type": "org.apache.kafka.connect.transforms.MaskField$Value",
+            "transforms.m.fields": "ssn", "transforms.m.predicate": "p", "predicates.p.pattern": "inventory.public.user_data",
+            "predicates.p.type": "org.apache.kafka.connect.transforms.predicates.TopicNameMatches",
+        }),
+    );
+    assert_eq!(sent.as_object().unwrap().len(), 1);
+    assert_eq!(sent["inventory.public.user_data"]["after"], json!({"id": 1, "ssn": ""}));
+}
+
+#[test]
+fn a_mask_for_partitions_alone_is_refused_before_their_root_leaves() {
+    let lab = Lab::start(
+        "create table payments (id int primary key, card text) partition by hash (id);
+         create table payments_p0 partition of payments for values with (modulus 1, remainder 0)",
+    );
+    let broker = Broker::mock(1);
+    lab.env("KAFKA_BROKERS", &broker.address);
+    let config =
+        import(&lab, json!({"column.mask.with.4.chars": r"public\.payments_p.*\.card"})).succeeded().stdout;
+    lab.write("config.toml", config);
+    lab.try_catch_up().refused("unknown-table").says("write public.payments");
 }

@@ -34,8 +34,8 @@ fn type_of(schema: &Schema, defined: &mut HashSet<String>) -> Json {
             }
             let fields = members.iter().zip(member_identifiers(members)).map(|(member, name)| {
                 let mut field = json!({"name": name, "type": type_of(&member.schema, defined)});
-                if member.schema.optional {
-                    field["default"] = member.schema.default.into();
+                if member.schema.optional || member.schema.default.is_some() {
+                    field["default"] = member.schema.default.clone().into();
                 }
                 field
             });

@@ -117,7 +117,9 @@ fn write_schema(schema: &Schema, member: Option<&str>, out: &mut Vec<u8>) {
             write_text(value, out);
         });
     }
-    write_entry("default", schema.default, out);
+    if let Some(default) = &schema.default {
+        let _ = write!(out, ",\"default\":{default}");
+    }
     write_entry("field", member, out);
     out.push(b'}');
 }

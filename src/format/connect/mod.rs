@@ -24,7 +24,7 @@ pub struct Schema {
     pub version: Option<u32>,
     pub doc: Option<&'static str>,
     pub parameters: Vec<(&'static str, String)>,
-    pub default: Option<&'static str>,
+    pub default: Option<serde_json::Value>,
 }
 
 #[derive(Clone)]
@@ -93,6 +93,7 @@ impl Schema {
         let parameters = self.parameters.iter().map(|(name, value)| (*name, value.as_str()));
         let all = [
             self.doc.map(|doc| ("connect.doc", doc.into())),
+            self.default.clone().map(|default| ("connect.default", default)),
             self.version.map(|version| ("connect.version", version.into())),
             (!self.parameters.is_empty()).then(|| ("connect.parameters", parameters.collect())),
         ];

@@ -83,7 +83,7 @@ impl Metadata {
 
     pub(super) fn schema(self) -> Schema {
         match self.name {
-            "snapshot" => Schema { default: Some("false"), ..enumeration(MARKERS).optional() },
+            "snapshot" => Schema { default: Some("false".into()), ..enumeration(MARKERS).optional() },
             _ => Schema { optional: self.optional, ..Schema::of((self.shape)()) },
         }
     }

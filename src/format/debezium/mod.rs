@@ -12,6 +12,8 @@ use column::{Converter, Inexact};
 pub use metadata::Metadata;
 use metadata::{Context, ENVELOPE, SOURCE};
 
+use walmask_sdk::Kind;
+
 use super::connect::{Member, Schema, Serializer, Shape, Value};
 use super::options::{DebeziumOptions, Deletes, Flatten, push_topic_text};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -49,6 +51,12 @@ impl Layout {
             let (converter, mut schema) = Converter::new(&field.data_type, options.decimal);
             // A registry would refuse a column that is added as NOT NULL.
             schema.optional = !required || in_registry && !key_fields.contains(&index);
+            // It is part of a key's bytes, and so of the choice of its partition.
+            schema.default = match field.data_type.kind() {
+                _ if !field.source.is_serial || schema.optional || !key_fields.contains(&index) => None,
+                Kind::Uuid => Some("00000000-0000-0000-0000-000000000000".into()),
+                kind => kind.is_integer().then(|| 0.into()),
+            };
             let number = field.source.number.map_or(FIRST_UNKNOWN_NUMBER + index as u32, |it| it as u32);
             converters.push((converter, required));
             members.push(Member { name: field.name.clone(), number, schema });

@@ -28,8 +28,8 @@ pub struct Message<'a> {
     pub codec: &'a Codec,
     pub origin: Origin,
     pub id: &'a [u8],
-    /// The values of the route's columns, each ended by [`ROUTE_SEPARATOR`]. `None` if it is about every row.
-    pub route: Option<&'a str>,
+    /// The values of the route's columns, each ended by [`ROUTE_SEPARATOR`].
+    pub route: &'a str,
     pub key: Option<&'a [u8]>,
     /// `None` for a tombstone.
     pub value: Option<&'a [u8]>,
@@ -239,7 +239,7 @@ impl Composer {
             codec,
             origin: change.origin,
             id,
-            route: image.map(|_| route.as_str()),
+            route,
             key: keyed.map(|_| key.as_slice()),
             value: (!part.is_tombstone).then_some(value),
             header: other_key.map(|(name, _)| (name, header.as_slice())),

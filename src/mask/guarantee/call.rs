@@ -1,5 +1,7 @@
 //! One batch's values on their way through a guaranteed mask.
 
+use std::borrow::Cow;
+
 use super::cipher::{Cipher, Tuple};
 use super::{Guarantor, rooms};
 use crate::diagnostic::{Code, Result};
@@ -56,20 +58,32 @@ impl Call<'_> {
     }
 
     /// What each output would replace.
-    fn originals(&self, value: usize) -> impl Iterator<Item = Option<&str>> {
+    fn originals(&self, value: usize) -> impl Iterator<Item = Cell<'_>> {
         let Nested { step, rows, own, .. } = self.nested;
-        step.outputs.iter().zip(&self.binding.request.outputs).map(move |(output, column_type)| {
-            let cell = match *output {
-                Some(column) if column == *own => self.values.cells.get(value),
-                Some(column) => rows.current(column).get(self.values.images[value]),
-                None => Cell::Null,
-            };
-            cell.text().map(|text| if column_type.is_padded() { text.trim_end_matches(' ') } else { text })
+        step.outputs.iter().map(move |output| match *output {
+            Some(column) if column == *own => self.values.cells.get(value),
+            Some(column) => rows.current(column).get(self.values.images[value]),
+            None => Cell::Null,
         })
     }
 
+    /// One spelling for all that Postgres counts as equal to these values of the outputs.
+    fn canonical<'v>(&self, values: impl Iterator<Item = Option<&'v str>>) -> Tuple {
+        let spelt = values.zip(&self.binding.request.outputs).map(|(value, column_type)| {
+            value.map(|text| match column_type.name.as_str() {
+                "bpchar" => Cow::from(text.trim_end_matches(' ')),
+                "citext" => text.to_lowercase().into(),
+                "numeric" if text.contains('.') => text.trim_end_matches('0').trim_end_matches('.').into(),
+                _ => text.into(),
+            })
+        });
+        spelt.collect::<Vec<_>>().iter().map(Option::as_deref).collect()
+    }
+
     fn ids(&self) -> Vec<Id> {
-        let id = |value, place: &[u8]| self.cipher.original(place, &self.originals(value).collect());
+        let id = |value, place: &[u8]| {
+            self.cipher.original(place, &self.canonical(self.originals(value).map(Cell::text)))
+        };
         match self.guarantor.guarantee {
             Guarantee::Consistent => (0..self.values.images.len()).map(|value| id(value, &[])).collect(),
             Guarantee::Unique => self.places().enumerate().map(|(value, place)| id(value, &place)).collect(),
@@ -78,9 +92,11 @@ impl Call<'_> {
 
     /// For each value, what tells it from every other that is ever masked, however the changes fall into batches.
     fn places(&self) -> impl Iterator<Item = Vec<u8>> {
-        let Nested { rows, own, .. } = self.nested;
+        let Nested { step, rows, own, .. } = self.nested;
         let column = rows.plan.table.column(rows.plan.name(*own));
-        let column = self.cipher.original(&[], &Tuple::from_iter([Some(&*column)]));
+        // Two entries may mask different parts of one document.
+        let paths = step.rule.paths.iter().map(|path| path.source());
+        let column = self.cipher.original(&[], &[&*column].into_iter().chain(paths).map(Some).collect());
         let mut origins = vec![[0; 3]; rows.images()];
         for change in &rows.changes {
             let (position, is_streamed) = (change.origin.position, change.origin.transaction.is_some());
@@ -118,7 +134,7 @@ impl Call<'_> {
         let results = chosen.iter().enumerate().map(|(row, &value)| {
             let outputs = drawn.iter().zip(self.originals(value));
             outputs
-                .map(|(column, it)| column.get(row).text().filter(|_| it.is_some() || mask_nulls))
+                .map(|(column, it)| column.get(row).text().filter(|_| it != Cell::Null || mask_nulls))
                 .collect()
         });
         Ok(results.collect())
@@ -148,6 +164,9 @@ impl Call<'_> {
     }
 
     fn try_claim(&self, result: &Tuple, entries: &mut Entries<'_>) -> Result<bool> {
+        let has_citext = self.binding.request.outputs.iter().any(|it| it.name == "citext");
+        let folded = has_citext.then(|| self.canonical(result.values()));
+        let result = folded.as_ref().unwrap_or(result);
         let distinct = result.values().enumerate().filter(|(it, _)| self.guarantor.distinct.contains(it));
         let outputs = distinct.filter_map(|(position, value)| Some(self.cipher.output(position, value?)));
         let ids: Vec<_> = outputs.chain([self.cipher.result(result)]).collect();

@@ -114,6 +114,8 @@ impl<'a> Room<'a> {
     /// Types that join share their results, and a length or a width can change without losing them.
     fn family(self) -> &'a str {
         match self.column_type.kind() {
+            // Its results must differ in more than letter case.
+            _ if self.column_type.name == "citext" => "citext",
             _ if self.is_text() => "text",
             kind if kind.is_integer() => "integer",
             _ => &self.column_type.name,

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use rdkafka::message::{Header, OwnedHeaders};
-use regex::Regex;
 
 use super::client;
 use super::producer::{Producer, Record, Subject};
@@ -109,19 +108,6 @@ impl Publisher {
         Ok(destination)
     }
 
-    /// A truncate goes to each topic that the table's rows can have gone to.
-    fn broadcast(&mut self, message: &Message<'_>) -> Result<()> {
-        let pattern = Regex::new(&self.settings.topic.pattern(&message.codec.relation.name)).ok();
-        let is_own = |topic: &&String| {
-            pattern.as_ref().is_some_and(|it| it.is_match(topic)) && !topic.starts_with("__")
-        };
-        for topic in self.topics.known.iter().filter(is_own).cloned().collect::<Vec<_>>() {
-            let destination = self.destination(message.codec, topic)?;
-            self.produce(&destination, message)?;
-        }
-        Ok(())
-    }
-
     fn produce(&mut self, destination: &Destination, message: &Message<'_>) -> Result<()> {
         let mut headers =
             OwnedHeaders::new_with_capacity(2).insert(Header { key: ID_HEADER, value: Some(message.id) });
@@ -153,10 +139,7 @@ impl Outlet for Publisher {
     const TAKES_KEYS: bool = true;
 
     fn send(&mut self, message: Message<'_>) -> Result<()> {
-        if message.route.is_none() && !self.settings.messages.route_columns.is_empty() {
-            return self.broadcast(&message);
-        }
-        let destination = self.route(&message, message.route.unwrap_or_default())?;
+        let destination = self.route(&message, message.route)?;
         self.produce(&destination, &message)
     }
 }

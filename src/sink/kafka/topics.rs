@@ -36,7 +36,7 @@ pub struct Topics {
     settings: NewTopics,
     /// Started only once a topic is missing.
     admin: Option<AdminClient<DefaultClientContext>>,
-    pub known: BTreeSet<String>,
+    known: BTreeSet<String>,
 }
 
 impl Topics {

@@ -265,3 +265,71 @@ fn try_needs_no_store() {
     assert!(first == hash("a") && second != first && second.len() == first.len());
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
+
+#[test]
+fn a_unique_result_for_an_unsent_original_is_not_null() {
+    let lab = Lab::start(
+        "create table t (id int primary key, seed int, note text); alter table t alter note set storage external;
+         insert into t values (1, 1, repeat('long', 5000))",
+    );
+    lab.mask_with("t.note", "with = 'hash', args = ['seed'], guarantee = 'unique'");
+    lab.catch_up();
+    lab.sql("update t set seed = 2");
+
+    let [update] = lab.deliver();
+    assert!(update.after("note").is_string());
+}
+
+#[test]
+fn values_that_postgres_counts_as_equal_are_one_original() {
+    let lab = Lab::start(
+        "create extension citext; create table t (id int primary key, n numeric, c citext);
+         insert into t values (1, 10.0, 'Ada'), (2, 10, 'ADA'), (3, 1, 'Bo')",
+    );
+    lab.mask_with("t.n", super::CONSISTENT);
+    lab.mask_with("t.c", super::CONSISTENT);
+
+    let events = lab.deliver::<3>();
+    for results in ["n", "c"].map(|column| texts(&events, column)) {
+        assert!(results[0] == results[1] && results[0] != results[2]);
+    }
+}
+
+#[test]
+fn two_entries_on_one_document_repeat_no_unique_result() {
+    let lab = Lab::start(
+        r#"create table t (id int primary key, doc jsonb); insert into t values (1, '{"a": "x", "b": "x"}')"#,
+    );
+    for path in ["$.a", "$.b"] {
+        lab.mask_with("t.doc", &format!("with = 'random', paths = ['{path}'], guarantee = 'unique'"));
+    }
+
+    let [event] = lab.deliver();
+    assert_ne!(event.after("doc")["a"], event.after("doc")["b"]);
+}
+
+#[test]
+fn results_are_not_shared_between_plugins_nor_split_by_a_foreign_key() {
+    let lab = Lab::start(
+        "create table t (a text unique, b text, id int primary key); create table u (a text references t (a), b text, id int primary key)",
+    );
+    lab.plugin("one", "faulty");
+    lab.plugin("two", "faulty");
+    let rule = |table: &str, plugin: &str| {
+        format!(
+            "[[rules]]\ntables = ['public.{table}']\nkeep = ['*']\nmask = [{{ columns = ['a', 'b'], with = '{plugin}.measure', args = ['b'], guarantee = 'consistent' }}]\n"
+        )
+    };
+    lab.rules(&(rule("t", "one") + &rule("u", "one")));
+    lab.walmask(&["check"]).refused("foreign-key-mismatch").says("columns outside it");
+    lab.rules(&(rule("t", "one") + &rule("u", "two")));
+    lab.walmask(&["check"]).refused("guarantee-unfit").says("another plugin");
+}
+
+#[test]
+fn a_slot_is_not_adopted_without_the_store_that_its_sink_was_filled_from() {
+    let (lab, _) = super::delivered();
+    std::fs::remove_dir_all(lab.path("state")).unwrap();
+    lab.set("source.snapshot", "never");
+    lab.try_catch_up().refused("mappings-unusable");
+}

@@ -22,6 +22,7 @@ fn settings_that_would_lose_or_reorder_changes_or_make_no_sense_are_refused() {
         ("partitions = 1.5", "bad-value", "whole number"),
         ("flatten = true", "bad-value", "other than \"json\""),
         ("cleanup_policy = 'compact'\ntruncates = true", "bad-value", "no key"),
+        ("topic = '{column.id}'\ntruncates = true", "bad-value", "no row"),
         ("format = 'avro'", "missing-key", "registry"),
         ("format = 'avro'\nregistry = { urls = 'http://ada:a-secret@127.0.0.1' }", "bad-value", "`username`"),
         ("format = 'debezium'\nflatten = { add_fields = ['tabel'] }", "bad-value", "did you mean `table`"),

@@ -45,7 +45,7 @@ fn on_a_real_broker_missing_topics_are_created_as_configured_under_sanitised_nam
 
 #[test]
 fn a_row_moves_between_the_topics_of_its_masked_content() {
-    let (lab, broker) = mocked(ORDERS, "format = 'debezium'\ntopic = 'o-{column.Region}'\ntruncates = true");
+    let (lab, broker) = mocked(ORDERS, "format = 'debezium'\ntopic = 'o-{column.Region}'");
     lab.mask_with("orders.region", "with = 'hash', options = { length = 8 }");
     lab.catch_up();
     lab.sql("insert into orders values (1, 'raw-north'); update orders set region = null; truncate orders");
@@ -56,8 +56,8 @@ fn a_row_moves_between_the_topics_of_its_masked_content() {
         ops_by_key(&messages.iter().filter(|it| it.topic == topic).cloned().collect::<Vec<_>>())
     };
     let north = format!("o-{}", &hash("raw-north")[..8]);
-    assert_eq!(ops_in(&north), pairs([(r#"{"id":1}"#, "cd-"), ("none", "t")]));
-    assert_eq!(ops_in("o-null"), pairs([(r#"{"id":1}"#, "c"), ("none", "t")]));
+    assert_eq!(ops_in(&north), pairs([(r#"{"id":1}"#, "cd-")]));
+    assert_eq!(ops_in("o-null"), pairs([(r#"{"id":1}"#, "c")]));
     broker.assert_nowhere("raw-north");
 }
 
