@@ -20,7 +20,7 @@ use crate::source::slot::Exported;
 pub struct Replays {
     /// What the last attempt left, if it was a replay that finished.
     pub finished: RefCell<Option<Replay>>,
-    /// The tables with a change that could not be replayed.
+    /// The tables with a change that could not be replayed, until their copies begin.
     given_up: RefCell<BTreeSet<String>>,
 }
 
@@ -52,6 +52,7 @@ impl Pipeline<'_> {
             return Ok(Phase::Deliver(None));
         };
         if let Some(replayed) = replayed.filter(|it| it.copies == history.copies) {
+            self.replays.given_up.take();
             *snapshot = Some(replayed.exported);
             return Ok(Phase::Deliver(Some(replayed.connection)));
         }
@@ -68,6 +69,7 @@ impl Pipeline<'_> {
             }
         }
         if tables.is_empty() {
+            self.replays.given_up.take();
             return Ok(Phase::Deliver(None));
         }
         for ((settings, ledger), sink) in self.config.sinks.iter().zip(&mut replaying).zip(sinks) {

@@ -53,6 +53,21 @@ fn a_resync_gets_past_a_change_that_cannot_be_sent() {
 }
 
 #[test]
+fn a_replay_that_was_given_up_is_tried_again_at_the_next_resync() {
+    let (lab, _broker) = mocked(ROWS, "format = 'debezium'");
+    lab.catch_up();
+    lab.sql("update t set body = repeat('n', 2000000) where id = 1; update t set body = 'short'");
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    let running = lab.stream();
+    running.wait_for_log("warning[gap]");
+
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    let count = |text| running.log().matches(text).count();
+    running.wait_until("the second copy", || count("streaming from") >= 2);
+    assert_eq!(count("sending the changes before"), 2);
+}
+
+#[test]
 fn a_sink_added_later_gets_a_copy_and_no_earlier_change() {
     let (lab, broker) = (Lab::start(ROWS), Broker::mock(1));
     lab.catch_up();
