@@ -63,7 +63,7 @@ pub fn identity_problems(plan: &Plan) -> Vec<Diagnostic> {
     filters.chain(masks).map(problem).collect()
 }
 
-fn needs_full(table: &TableName, problem: Diagnostic) -> Diagnostic {
+pub fn needs_full(table: &TableName, problem: Diagnostic) -> Diagnostic {
     problem.with_sql(format!("ALTER TABLE {} REPLICA IDENTITY FULL;", table.sql())).in_table(table)
 }
 

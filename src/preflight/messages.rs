@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::Inputs;
+use super::constraints::needs_full;
 use super::table::Candidate;
 use crate::config::{KafkaSettings, SinkSettings};
 use crate::diagnostic::{Code, Diagnostic, Severity, suggest};
@@ -44,7 +45,7 @@ fn routing_problems(sink: &KafkaSettings, table: &Table, masker: &Masker) -> Vec
                 message,
                 "route by the key, or set REPLICA IDENTITY FULL",
             );
-            Some(problem.with_sql(format!("ALTER TABLE {} REPLICA IDENTITY FULL;", table.name.sql())))
+            Some(needs_full(&table.name, problem))
         }
         Some(_) => None,
     });
