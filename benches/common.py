@@ -1,8 +1,7 @@
-"""What the benchmarks share: their options, running walmask, and the table of results."""
+"""What the benchmarks share: their options, measuring a command, and the table of results."""
 
 import argparse
 import os
-import shutil
 import signal
 import statistics
 import subprocess
@@ -12,13 +11,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from server import BenchError, Server
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "target"
+WORKLOADS = HERE / "workloads"
 MARKER = "***MASKED***"
 MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,22 @@ class Options:
     rows: int
     runs: int
     binary: Path
+    only: str
 
     def heading(self, server: Server) -> str:
         version = server.sql("show server_version").split()[0]
         return f"Postgres {version}, {os.cpu_count()} cores, {self.runs} runs each"
 
 
+def environment(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith("PG")} | dict(variables)
+
+
 def measure(command: Sequence[str | Path], variables: Mapping[str, str]) -> tuple[Measurement, str]:
     """Runs a command, and gives what it cost and what it printed."""
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
-        process = subprocess.Popen(command, env={**inherited, **variables}, stdout=output, stderr=output)
+        process = subprocess.Popen(command, env=environment(variables), stdout=output, stderr=output)
         try:
             _, status, usage = os.wait4(process.pid, 0)
         except BaseException:
@@ -61,36 +67,38 @@ def measure(command: Sequence[str | Path], variables: Mapping[str, str]) -> tupl
     return Measurement(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * MAXRSS_UNIT / 1e6), printed
 
 
-def catch_up(binary: Path, config: str, folder: Path, **urls: str) -> Measurement:
-    """Runs walmask until it has caught up, with its state and its files in the folder."""
-    for name in (config, "rules.toml"):
-        shutil.copy(HERE / name, folder)
-    variables = {
-        "PLUGIN": str(BUILD / "plugins" / "walmask_std.wasm"),
-        "XDG_CACHE_HOME": str(BUILD / "bench-cache"),
-        "RUST_LOG": "info",
-    }
-    cost, _ = measure([binary, "run", "--until-caught-up", "--config", folder / config], variables | urls)
-    return cost
+def take_turns(readers: Mapping[str, Callable[[], T]], options: Options) -> dict[str, list[T]]:
+    """One run of each in a round, so that a change in the machine's speed meets them all."""
+    results: dict[str, list[T]] = {name: [] for name in readers}
+    for _ in range(options.runs):
+        for name, run in readers.items():
+            results[name].append(run())
+    return results
+
+
+def median_seconds(runs: Sequence[Measurement]) -> float:
+    return statistics.median(run.seconds for run in runs)
+
+
+def peak_mb(runs: Sequence[Measurement]) -> float:
+    return max(run.peak_mb or 0 for run in runs)
+
+
+def spread(runs: Sequence[Measurement]) -> str:
+    seconds = [run.seconds for run in runs]
+    return f"{median_seconds(runs):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
 
 
 def report(results: Mapping[str, Sequence[Measurement]], events: int) -> None:
     """Prints a row for each reader, and compares it with the first."""
     first, first_runs = next(iter(results.items()))
-    baseline = statistics.median(run.seconds for run in first_runs)
-    print(f"| Reader | Median s | Range s | Against {first} | Events/s | CPU s | Peak MB |")
-    print("|---|---|---|---|---|---|---|")
+    print(f"| Reader | Seconds | Against {first} | Events/s | CPU s | Peak MB |\n|---|---|---|---|---|---|")
     for reader, runs in results.items():
-        seconds = [run.seconds for run in runs]
-        median = statistics.median(seconds)
+        median = median_seconds(runs)
         cpu = [run.cpu_seconds for run in runs if run.cpu_seconds is not None]
-        peaks = [run.peak_mb for run in runs if run.peak_mb is not None]
-        usage = f"{statistics.median(cpu):.2f} | {max(peaks):.0f}" if cpu and peaks else "|"
-        print(
-            f"| {reader} | {median:.2f} | {min(seconds):.2f} to {max(seconds):.2f} "
-            f"| {median / baseline:.2f}x | {events / median:,.0f} | {usage} |",
-            flush=True,
-        )
+        usage = f"{statistics.median(cpu):.2f} | {peak_mb(runs):.0f}" if cpu else "|"
+        ratio = median / median_seconds(first_runs)
+        print(f"| {reader} | {spread(runs)} | {ratio:.2f}x | {events / median:,.0f} | {usage} |", flush=True)
 
 
 def positive(text: str) -> int:
@@ -105,8 +113,9 @@ def run_benchmark(benchmark: Callable[[Options], None], description: str | None)
     parser.add_argument("--rows", type=positive, default=1_000_000, help="changes in each backlog")
     parser.add_argument("--runs", type=positive, default=5, help="measured runs of each reader")
     parser.add_argument("--binary", type=Path, default=BUILD / "release" / "walmask")
+    parser.add_argument("--only", default="", help="for shapes.py, a part of a shape's title")
     arguments = parser.parse_args()
-    options = Options(arguments.rows, arguments.runs, arguments.binary.resolve())
+    options = Options(arguments.rows, arguments.runs, arguments.binary.resolve(), arguments.only)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if not options.binary.is_file():

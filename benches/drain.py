@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """drain.py PORT DATABASE SLOT MARKER: prints the seconds until a slot has sent MARKER.
 
-It reads publication "bench", discards it all and paces its reads, so it shows the limit that Postgres
-itself sets. It needs trust authentication, and confirms nothing.
+It reads the publications "bench" and "finish", discards it all and paces its reads, so it shows the limit
+that Postgres itself sets. It needs trust authentication, and confirms nothing.
 """
 
 import socket
@@ -17,7 +17,7 @@ SHORT_READ = 1 << 18
 def drain(port: int, database: str, slot: str, marker: bytes) -> float:
     server = socket.create_connection(("127.0.0.1", port), timeout=30)
     hello = f"user\0postgres\0database\0{database}\0replication\0database\0\0".encode()
-    options = "proto_version '1', publication_names 'bench'"
+    options = "proto_version '1', publication_names 'bench,finish'"
     query = f"START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})\0".encode()
     started = time.perf_counter()
     server.sendall(

@@ -1,13 +1,14 @@
 """Measures walmask's peak memory through one huge transaction, and behind a sink that is stalled."""
 
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-from common import BUILD, MARKER, Measurement, Options, catch_up, run_benchmark
+from common import MARKER, Measurement, Options, run_benchmark
+from outputs import files, pieces
+from product import FILES, Walmask, scratch, to_postgres
 from server import DATABASE, READER, BenchError, Server, throwaway_server
 
 LIMIT_MB = 128
@@ -37,7 +38,7 @@ def stalled(target: Server) -> Iterator[None]:
 
 def check_sinks(target: Server, folder: Path, rows: int) -> None:
     masked = f'"email":"{MARKER}"'.encode()
-    events = sum(file.read_bytes().count(masked) for file in folder.glob("out/public.visits/*.jsonl"))
+    events = sum(piece.count(masked) for piece in pieces(files(folder, "public.visits")))
     stored = int(target.sql(f"select count(*) from visits where email = '{MARKER}'"))
     if events != rows or stored != rows:
         raise BenchError(f"of {rows} masked rows, the files have {events} and the target has {stored}")
@@ -51,22 +52,21 @@ def report(work: str, cost: Measurement) -> None:
 
 def main(options: Options) -> None:
     backlog, transaction = options.rows, 10 * options.rows
-    # Not in the temporary folder, which may be in memory.
-    output = tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD)
-    with throwaway_server() as source, throwaway_server() as target, output as name:
-        folder, urls = Path(name), {"SOURCE_URL": source.url, "TARGET_URL": target.superuser_url(DATABASE)}
+    with throwaway_server() as source, throwaway_server() as target, scratch() as folder:
+        sinks = FILES + to_postgres(target.superuser_url(DATABASE))
+        walmask = Walmask(options.binary, folder, source.url, sinks, "emails")
         source.sql(SCHEMA)
-        catch_up(options.binary, "memory.toml", folder, **urls)
+        walmask.catch_up()
         print("| Work | Seconds | CPU s | Peak MB |\n|---|---|---|---|")
 
         source.sql(INSERT, first=1, last=backlog)
         with stalled(target):
-            cost = catch_up(options.binary, "memory.toml", folder, **urls)
+            cost = walmask.catch_up()
         check_sinks(target, folder, backlog)
         report(f"{backlog:,} inserts behind a target that is locked for {STALL_SECONDS} s", cost)
 
         source.sql(INSERT, first=backlog + 1, last=backlog + transaction)
-        cost = catch_up(options.binary, "memory.toml", folder, **urls)
+        cost = walmask.catch_up()
         check_sinks(target, folder, backlog + transaction)
         report(f"{transaction:,} inserts in one transaction", cost)
 

@@ -1,6 +1,5 @@
 """Times walmask, masking a backlog into a second server, beside a native subscription that masks nothing."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,13 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from common import BUILD, HERE, MARKER, Measurement, Options, catch_up, report, run_benchmark
-from server import READER, BenchError, Server, throwaway_server
+import targets
+from backlog import load, published, script
+from common import Measurement, Options, median_seconds, report, run_benchmark
+from outputs import checksum
+from product import Walmask, scratch, to_postgres
+from server import BenchError, Server, throwaway_server
 
 PER_TRANSACTION = 100
-WORKLOADS = {"inserts": "load.sql", "updates and deletes": "mix.sql"}
-RAW = "id, name, email, ssn, phone, address, created_at"
-MASKED = f"id, name, '{MARKER}', '{MARKER}', '{MARKER}', address, created_at"
+WORKLOADS = {"inserts": "customers", "updates and deletes": "mix"}
 
 # A commit flushes all that came before it, and this one gives the subscription a last change to wait for.
 END_OF_BACKLOG = "update finish set at = now() returning pg_current_wal_insert_lsn()"
@@ -38,12 +39,12 @@ from pg_stat_activity join pg_stat_subscription using (pid) where pg_stat_subscr
 class Subscription:
     title: ClassVar = "subscription"
     database: ClassVar = "native"
-    columns: ClassVar = RAW
+    masks: ClassVar = False
     source: Server
     target: Server
 
     def set_up(self) -> None:
-        self.target.sql((HERE / "schema.sql").read_text(), self.database)
+        self.target.sql(script("customers-schema"), self.database)
         self.target.sql(
             f"""{FINISH}; insert into finish values (1);
             create subscription native connection '{self.source.url}' publication bench, finish
@@ -59,10 +60,10 @@ class Subscription:
 
 
 @dataclass(frozen=True)
-class Walmask:
-    title: ClassVar = "walmask, wasm `redact`"
+class Sidecar:
+    title: ClassVar = "walmask, `redact`"
     database: ClassVar = "masked"
-    columns: ClassVar = MASKED
+    masks: ClassVar = True
     source: Server
     target: Server
     binary: Path
@@ -73,47 +74,35 @@ class Walmask:
 
     def apply(self, end: str) -> Measurement:
         """It finds the end of the backlog by itself."""
-        urls = {"SOURCE_URL": self.source.url, "TARGET_URL": self.target.superuser_url(self.database)}
-        return catch_up(self.binary, "replica.toml", self.folder, **urls)
+        sink = to_postgres(self.target.superuser_url(self.database))
+        return Walmask(self.binary, self.folder, self.source.url, sink).catch_up()
 
 
-Reader = Subscription | Walmask
+Reader = Subscription | Sidecar
 
 
 @contextmanager
 def stopped_readers(source: Server, target: Server, binary: Path) -> Iterator[list[Reader]]:
     """An empty table, and for each reader a slot and an empty copy."""
-    source.sql((HERE / "schema.sql").read_text())
-    source.sql(
-        f"""grant select on customers to {READER};
-        create publication bench for table customers with (publish_via_partition_root);
-        {FINISH}; insert into finish values (1); create publication finish for table finish"""
-    )
-    # Not in the temporary folder, which may be in memory, where fsync costs nothing.
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
-        readers: list[Reader] = [Subscription(source, target), Walmask(source, target, binary, Path(folder))]
+    with published(source), scratch() as folder:
+        source.sql(f"{FINISH}; insert into finish values (1); create publication finish for table finish")
+        readers: list[Reader] = [Subscription(source, target), Sidecar(source, target, binary, folder)]
         for reader in readers:
             target.sql(f"create database {reader.database}")
             reader.set_up()
         yield readers
-    target.sql("drop subscription native", Subscription.database)
-    for reader in readers:
-        target.sql(f"drop database {reader.database} with (force)")
-    source.sql(
-        """select pg_terminate_backend(active_pid, 60000) from pg_replication_slots where active;
-        select pg_drop_replication_slot(slot_name) from pg_replication_slots;
-        drop publication bench, finish; drop table customers, finish"""
-    )
-
-
-def checksum(columns: str) -> str:
-    return f"select count(*), sum(hashtextextended(row({columns})::text, 0)) from customers"
+        target.sql("drop subscription native", Subscription.database)
+        for reader in readers:
+            target.sql(f"drop database {reader.database} with (force)")
+        source.sql("drop publication finish")
 
 
 def run(reader: Reader, end: str) -> Measurement:
     reader.target.sql("checkpoint")
     cost = reader.apply(end)
-    if reader.target.sql(checksum(RAW), reader.database) != reader.source.sql(checksum(reader.columns)):
+    if reader.target.sql(checksum(masked=False), reader.database) != reader.source.sql(
+        checksum(reader.masks)
+    ):
         raise BenchError(f"{reader.title}: the target differs from the source")
     # Now, so that autovacuum does not do it during the other reader's turn.
     reader.target.sql("vacuum (freeze, analyze) customers", reader.database)
@@ -126,18 +115,18 @@ def main(options: Options) -> None:
         print(options.heading(source), flush=True)
         for turn in range(options.runs):
             with stopped_readers(source, target, options.binary) as readers:
-                for workload, script in WORKLOADS.items():
-                    source.sql(
-                        (HERE / script).read_text(), rows=options.rows, per_transaction=PER_TRANSACTION
-                    )
+                for workload, name in WORKLOADS.items():
+                    load(source, name, options.rows, PER_TRANSACTION)
                     end = source.sql(END_OF_BACKLOG)
                     for reader in reversed(readers) if turn % 2 else readers:
                         results[workload, reader.title].append(run(reader, end))
+    ratios = []
     for workload in WORKLOADS:
         print(f"\n{options.rows:,} {workload}, {PER_TRANSACTION} a transaction\n")
-        report(
-            {title: results[workload, title] for title in (Subscription.title, Walmask.title)}, options.rows
-        )
+        native, own = (results[workload, title] for title in (Subscription.title, Sidecar.title))
+        report({Subscription.title: native, Sidecar.title: own}, options.rows)
+        ratios.append(median_seconds(native) / median_seconds(own))
+    targets.REPLICA.record(min(ratios))
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ class Server:
 
 
 @contextmanager
-def throwaway_server() -> Iterator[Server]:
+def throwaway_server(**more_settings: str) -> Iterator[Server]:
     programs = os.environ.get("WALMASK_PG_BIN")
     if not programs:
         raise BenchError("WALMASK_PG_BIN is not set: run this through `make bench` or scripts/with-postgres")
@@ -83,6 +83,7 @@ def throwaway_server() -> Iterator[Server]:
             "unix_socket_directories": folder,
             "hba_file": f"{folder}/hba.conf",
             "wal_level": "logical",
+            **more_settings,
         }
         options = " ".join(f"-c {name}='{value}'" for name, value in settings.items())
         server.run("initdb", "--no-sync", "--locale=C", "--encoding=UTF8", f"--username={SUPERUSER}", "data")

@@ -2,10 +2,10 @@
 
 import hashlib
 import shutil
-import tempfile
 from pathlib import Path
 
-from common import BUILD, Measurement, Options, catch_up, measure, report, run_benchmark
+from common import HERE, Measurement, Options, measure, report, run_benchmark
+from product import scratch
 from server import BenchError, Server, throwaway_server
 
 GROWTH = 10
@@ -33,16 +33,16 @@ def take_results(folder: Path, rows: int) -> bytes:
 
 def run_round(server: Server, rows: int, binary: Path) -> tuple[list[Measurement], int]:
     """Gives the cost of each pass, and the bytes that the store takes on disk."""
-    # Not in the temporary folder, which may be in memory, where fsync costs nothing.
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as name:
-        folder, variables = Path(name), {"SOURCE_URL": server.superuser_url("bench")}
+    with scratch() as folder:
+        config = shutil.copy(HERE / "store.toml", folder)
+        variables = {"SOURCE_URL": server.superuser_url("bench")}
         costs, results = [], []
 
-        def command(mask: str, *arguments: str) -> None:
-            measure([binary, *arguments, "--config", folder / "store.toml"], variables | {"MASK": mask})
+        def command(mask: str, *arguments: str) -> Measurement:
+            return measure([binary, *arguments, "--config", config], variables | {"MASK": mask})[0]
 
         def copy(mask: str) -> None:
-            costs.append(catch_up(binary, "store.toml", folder, MASK=mask, **variables))
+            costs.append(command(mask, "run", "--until-caught-up"))
             results.append(take_results(folder, rows))
 
         copy("plain")

@@ -1,86 +1,81 @@
-"""Times walmask, masking a backlog through the WebAssembly `redact`, beside a reader that discards it."""
+"""Times walmask, masking a backlog to files, beside a reader that discards it and beside Debezium."""
 
-import json
-import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
+import re
+import statistics
+from functools import partial
 
-from common import BUILD, HERE, MARKER, Measurement, Options, catch_up, measure, report, run_benchmark
-from server import DATABASE, READER, BenchError, Server, throwaway_server
+import targets
+from backlog import backlog, copied_slot, debezium, drain
+from common import Measurement, Options, median_seconds, peak_mb, report, run_benchmark, take_turns
+from outputs import KEYED, REDACTED, check_customers, files
+from product import ADOPTED_SLOT, Walmask, scratch
+from server import Server, throwaway_server
 
-MASKED_COLUMNS = ("email", "ssn", "phone")
-
-
-@contextmanager
-def backlog(server: Server, rows: int, per_transaction: int) -> Iterator[None]:
-    """Leaves that many inserts waiting in the slot `original`."""
-    server.sql((HERE / "schema.sql").read_text())
-    server.sql(f"grant select on customers to {READER}")
-    server.sql("create publication bench for table customers with (publish_via_partition_root)")
-    server.sql("select pg_create_logical_replication_slot('original', 'pgoutput')")
-    server.sql((HERE / "load.sql").read_text(), rows=rows, per_transaction=per_transaction)
-    yield
-    server.sql("select pg_drop_replication_slot('original'); drop publication bench; drop table customers")
+REDACT, MASKS = "walmask, `redact`", "walmask, `email`, `fpe`, `hash`"
 
 
-@contextmanager
-def copied_slot(server: Server) -> Iterator[None]:
-    server.sql("select pg_copy_logical_replication_slot('original', 'measured')")
-    yield
-    server.sql("select pg_terminate_backend(active_pid, 60000) from pg_replication_slots where active")
-    server.sql("select pg_drop_replication_slot('measured')")
-
-
-def run_drain(server: Server, rows: int) -> Measurement:
-    last_row = f"customer{rows}@example.test"
-    with copied_slot(server):
-        command = [sys.executable, str(HERE / "drain.py"), str(server.port), DATABASE, "measured", last_row]
-        cost, printed = measure(command, {})
-    # Its own clock leaves out Python's start-up, which is no part of the limit.
-    return replace(cost, seconds=float(printed))
-
-
-def run_walmask(server: Server, rows: int, binary: Path) -> Measurement:
-    # Not in the temporary folder, which may be in memory, where fsync costs nothing.
-    with copied_slot(server), tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
-        cost = catch_up(binary, "stream.toml", Path(folder), SOURCE_URL=server.url)
-        check_output(Path(folder) / "out" / "public.customers", rows)
+def to_files(
+    server: Server, options: Options, rules: str = "customers", masked: re.Pattern[bytes] = REDACTED
+) -> Measurement:
+    with copied_slot(server), scratch() as folder:
+        cost = Walmask(options.binary, folder, server.url, rules=rules, source=ADOPTED_SLOT).catch_up()
+        check_customers(files(folder), options.rows, masked)
     return cost
 
 
-def check_output(folder: Path, rows: int) -> None:
-    """Every row must be there once, in order, and masked."""
-    seen = 0
-    for file in sorted(folder.glob("*.jsonl")):
-        with file.open() as lines:
-            for line in lines:
-                seen += 1
-                row = json.loads(line)["after"]
-                if row["id"] != seen or row["name"] != f"Customer {seen}":
-                    raise BenchError(f"event {seen} is not row {seen}")
-                if any(row[column] != MARKER for column in MASKED_COLUMNS):
-                    raise BenchError(f"event {seen} is not masked")
-    if seen != rows:
-        raise BenchError(f"walmask wrote {seen} events of {rows}")
+def through_debezium(server: Server, rows: int) -> Measurement:
+    with scratch() as folder:
+        cost = debezium(server, rows, folder / "events")
+        check_customers([folder / "events"], rows)
+    return cost
+
+
+def masking_microseconds(server: Server, options: Options, rules: str) -> tuple[float, float]:
+    """For an event: the CPU time of the masking threads by the kernel's count, and what the metric says."""
+    with copied_slot(server), scratch() as folder:
+        walmask = Walmask(options.binary, folder, server.url, rules=rules, source=ADOPTED_SLOT)
+        with walmask.live() as live:
+            live.wait_until(lambda: live.metric("event_overhead_seconds_count") == options.rows)
+            seconds = live.cpu_seconds("mask"), live.metric("event_overhead_seconds_sum")
+    return seconds[0] * 1e6 / options.rows, seconds[1] * 1e6 / options.rows
+
+
+def measure_overhead(server: Server, options: Options) -> None:
+    """The benchmark's own figure is the CPU time that masks add to a run without any."""
+    rules = ("unmasked", "customers", "keyed")
+    runs = take_turns({name: partial(masking_microseconds, server, options, name) for name in rules}, options)
+    medians = {
+        name: [statistics.median(column) for column in zip(*runs[name], strict=True)] for name in rules
+    }
+    (base, _), distances = medians["unmasked"], []
+    print("\n| Masks | Added CPU, µs an event | `walmask_event_overhead_seconds`, µs |\n|---|---|---|")
+    for title, name in ((REDACT, "customers"), (MASKS, "keyed")):
+        cpu, metric = medians[name]
+        print(f"| {title} | {cpu - base:.3f} | {metric:.3f} |")
+        distances.append(abs(metric / (cpu - base) - 1) * 100)
+    targets.OVERHEAD.record(medians["customers"][0] - base)
+    targets.METRIC.record(max(distances))
 
 
 def main(options: Options) -> None:
-    rows, binary = options.rows, options.binary
-    with throwaway_server() as server:
-        print(options.heading(server))
-        for title, per_transaction in (("100 a transaction", 100), ("one transaction", rows)):
-            print(f"\n{rows:,} inserts, {title}\n", flush=True)
-            with backlog(server, rows, per_transaction):
-                rounds = [
-                    (run_drain(server, rows), run_walmask(server, rows, binary))
-                    for _ in range(options.runs + 1)
-                ]
-            # The first round warms the page cache and compiles the plugin.
-            drains, walmasks = zip(*rounds[1:], strict=True)
-            report({"drain.py": drains, "walmask, wasm `redact`": walmasks}, rows)
+    with throwaway_server() as server, backlog(server, "customers", options.rows):
+        print(f"{options.heading(server)}\n\n{options.rows:,} inserts, 100 a transaction\n", flush=True)
+        # Warms the page cache and compiles the plugin.
+        to_files(server, options)
+        readers = {
+            "drain.py": partial(drain, server),
+            REDACT: partial(to_files, server, options),
+            MASKS: partial(to_files, server, options, "keyed", KEYED),
+            "Debezium, MaskField": partial(through_debezium, server, options.rows),
+        }
+        results = take_turns(readers, options)
+        report(results, options.rows)
+        limit, redact, keyed, peer = map(median_seconds, results.values())
+        targets.FILES.record(redact / limit)
+        targets.DEBEZIUM.record(peer / redact)
+        targets.KEYED.record(keyed / redact)
+        targets.MEMORY.record(peak_mb([*results[REDACT], *results[MASKS]]))
+        measure_overhead(server, options)
 
 
 if __name__ == "__main__":

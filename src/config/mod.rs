@@ -29,6 +29,8 @@ use crate::policy::{Selection, TablePattern, Unlisted};
 use crate::postgres::Endpoint;
 
 const LONGEST_IDENTIFIER: usize = 63;
+/// Of masking threads, and of connections for a copy.
+const MOST_BY_DEFAULT: usize = 4;
 const DEFAULT_STATE_DIR: &str = "state";
 
 pub struct Config {
@@ -39,6 +41,7 @@ pub struct Config {
     /// An error where the key is missing or short, which only the commands that mask have to mind.
     pub keyring: Result<Keyring>,
     pub on_error: OnError,
+    pub masking_threads: usize,
     pub state_dir: PathBuf,
     pub listen: Option<SocketAddr>,
     pub rulebook: Rulebook,
@@ -54,6 +57,8 @@ pub struct SourceSettings {
     /// Whether tables are copied before their changes are streamed.
     pub snapshot: bool,
     pub rescan: Duration,
+    /// How many connections read a large table together.
+    pub copy_connections: usize,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -132,12 +137,18 @@ impl Config {
                 .find("key", "\"${WALMASK_KEY}\"")
                 .and_then(|key| Keyring::new(key.try_text()?).map_err(|problem| problem.at(&key.place))),
             on_error: masking.get("on_error").and_then(|it| it.choice(&on_error)).unwrap_or(OnError::Stop),
+            masking_threads: (masking.get("threads").and_then(|it| it.whole_number(1..=64)))
+                .map_or_else(|| cores().min(MOST_BY_DEFAULT), |threads| threads as usize),
             state_dir: state_dir(&mut root, reader),
             listen: root.get("http").and_then(|http| listen_address(http.section())),
             rulebook: Rulebook::read(&mut root, reader, unlisted),
             sinks: sinks::read(root.list("sinks")),
         }
     }
+}
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 fn state_dir(root: &mut Section<'_>, reader: Reader<'_>) -> PathBuf {
@@ -173,6 +184,9 @@ impl SourceSettings {
             snapshot: (source.get("snapshot"))
                 .and_then(|snapshot| snapshot.choice(&[("initial", true), ("never", false)]))
                 .unwrap_or(true),
+            // Each keeps a core of the source busy, and about one of walmask's.
+            copy_connections: (source.get("copy_connections").and_then(|it| it.whole_number(1..=16)))
+                .map_or_else(|| (cores() / 2).clamp(1, MOST_BY_DEFAULT), |connections| connections as usize),
             rescan: Duration::from_secs_f64(
                 source.get("rescan_seconds").and_then(|it| it.number(0.1..=86_400.0)).unwrap_or(10.0),
             ),

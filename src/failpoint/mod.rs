@@ -70,4 +70,6 @@ pub enum Timer {
     Drain,
     /// The waits before a retry, a commit, a confirmation and a look for resyncs.
     Pace,
+    /// The server's `wal_sender_timeout`.
+    Walsender,
 }

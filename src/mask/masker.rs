@@ -127,6 +127,10 @@ impl Masker {
         Ok(Draft { batch: rows.into_batch(self.output.clone()), mappings: self.mappings.clone() })
     }
 
+    pub fn has_guarantee(&self) -> bool {
+        self.mappings.is_some()
+    }
+
     /// The outputs of the masks that have a guarantee.
     pub fn sharers(&self) -> impl Iterator<Item = Sharer<'_>> {
         let steps = self.plan.steps.iter().zip(&self.steps);

@@ -44,6 +44,7 @@ impl Pipeline<'_> {
     ) -> Result<(), Halt> {
         let Started { connection, exported, anchor, survey, history, maskers, sinks, mut ledgers } = started;
         let stages = Stages::start(self.config, sinks, &ledgers, &self.metrics)?;
+        let (confirmed, landmark) = (anchor.confirmed, anchor.landmark);
         let confirmer = Confirmer::new(&self.state, anchor, stages.progress());
         let mut watcher = Watcher { pipeline: self, source, survey, history };
         self.started.set(true);
@@ -64,6 +65,7 @@ impl Pipeline<'_> {
                 Routes::new(&mut watcher, &ledgers),
                 &stages,
                 from,
+                landmark.filter(|_| confirmed == Some(from)),
                 replay_until.or(self.goal.get()),
             );
             self.unless_stopped(async {
@@ -120,7 +122,7 @@ impl Pipeline<'_> {
     }
 
     async fn connect(&self) -> Result<Source<'_>, Halt> {
-        let source = Source::connect(self.config).await?;
+        let source = Source { is_run: true, ..Source::connect(self.config).await? };
         if self.options.until_caught_up && self.goal.get().is_none() {
             self.goal.set(Some(source.sql.reachable_wal_end().await?));
         }

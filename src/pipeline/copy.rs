@@ -69,11 +69,12 @@ impl Pipeline<'_> {
             let tables: Vec<_> = jobs.iter().map(|job| job.table).collect();
             let sql = Sql::connect_to(source.endpoint, &source.sql.address).await?;
             let snapshot = Snapshot::begin(sql, Some(&exported.name), exported.lsn, &tables).await?;
+            let snapshot = snapshot.in_parallel(source.endpoint, self.config.source.copy_connections);
             drop(temporary);
             snapshot.confirm_unchanged(&source.sql, &tables).await?;
             failpoint::reach(Point::SnapshotBegun);
             if self.config.has_postgres_sink() {
-                stages.be_patient_until(exported.lsn);
+                stages.note_copies_at(exported.lsn);
             }
             stages
                 .send(Item::Copies(

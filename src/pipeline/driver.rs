@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use prometheus::Histogram;
 
-use super::stages::{Item, Parcel, Progress};
+use super::progress::Progress;
+use super::stages::{Item, Parcel};
 use super::watchdog::Busy;
 use crate::diagnostic::Result;
 use crate::event::Position;
@@ -15,8 +16,8 @@ use crate::event::moment::now_micros;
 use crate::failpoint::{self, Point, Timer};
 use crate::mask::Masked;
 use crate::observe::observe_repeatedly;
-use crate::sink::{Ledger, Mark, Portion, Sink};
-use crate::state::SinkReceipt;
+use crate::sink::{Haste, Ledger, Mark, Portion, Sink};
+use crate::state::{Landmark, SinkReceipt};
 
 /// Progress without rows is committed at this pace, whatever a sink's own, so that an idle slot holds no WAL.
 const IDLE_PATIENCE: Duration = Duration::from_secs(1);
@@ -25,6 +26,10 @@ pub struct Driver {
     sink: Box<dyn Sink>,
     /// With the work that is not committed yet.
     ledger: Ledger,
+    /// For the ledger's position, if this attempt has brought it there.
+    landmark: Option<Landmark>,
+    /// Whether the source had nothing more after the last item.
+    is_latest: bool,
     index: usize,
     progress: Progress,
     latency: Histogram,
@@ -47,6 +52,8 @@ impl Driver {
         Self {
             sink,
             ledger,
+            landmark: None,
+            is_latest: false,
             index,
             progress,
             latency,
@@ -62,8 +69,15 @@ impl Driver {
             let patience = failpoint::shorten(Timer::Pace, patience);
             let due_since = self.uncommitted_since.filter(|_| self.sink.may_commit(&self.ledger));
             let item = match due_since.map(|since| patience.saturating_sub(since.elapsed())) {
-                None => inlet.recv().map_err(RecvTimeoutError::from),
                 Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
+                Some(_) if self.is_latest && !self.commit_times.is_empty() => match inlet.try_recv() {
+                    Ok(parcel) => Ok(parcel),
+                    Err(_) => {
+                        busy.during(|| self.hasten())?;
+                        continue;
+                    }
+                },
+                None => inlet.recv().map_err(RecvTimeoutError::from),
                 Some(left) => inlet.recv_timeout(left),
             };
             match item {
@@ -97,15 +111,19 @@ impl Driver {
                 mark.copied_at = Some(*at);
                 self.sink.end_copy()?;
             }
-            Item::Rows { batches, through } => {
+            Item::Rows { batches, through: reach } => {
+                self.is_latest = reach.is_some_and(|reach| reach.is_latest);
+                let through = reach.map(|reach| reach.position);
                 let portions: Vec<_> =
-                    batches.iter().filter_map(|batch| self.portion(batch, *through)).collect();
+                    batches.iter().filter_map(|batch| self.portion(batch, through)).collect();
                 if portions.is_empty() && through.is_none_or(|through| through <= self.ledger.position) {
                     return Ok(());
                 }
                 self.sink.write(&portions)?;
                 self.reach(Point::Written);
-                self.ledger.position = self.ledger.position.max(through.unwrap_or_default());
+                if let Some(reach) = reach.filter(|reach| reach.position > self.ledger.position) {
+                    (self.ledger.position, self.landmark) = (reach.position, Some(reach.landmark));
+                }
             }
         }
         self.uncommitted_since.get_or_insert_with(Instant::now);
@@ -139,19 +157,31 @@ impl Driver {
         }
     }
 
+    fn hasten(&mut self) -> Result<()> {
+        self.is_latest = false;
+        match self.sink.hasten()? {
+            Haste::None => {}
+            Haste::Delivered => self.observe_latencies(),
+            Haste::Commit => self.commit()?,
+        }
+        Ok(())
+    }
+
     fn commit(&mut self) -> Result<()> {
         self.reach(Point::Committing);
         self.sink.commit(&self.ledger)?;
         self.reach(Point::Committed);
         self.uncommitted_since = None;
+        let receipt = SinkReceipt { position: self.ledger.position, rows: std::mem::take(&mut self.rows) };
+        self.progress.note_commit(self.index, receipt, self.landmark);
+        self.observe_latencies();
+        Ok(())
+    }
+
+    fn observe_latencies(&mut self) {
         let now = now_micros() / 1000;
         let latencies =
             self.commit_times.drain(..).map(|(millis, count)| ((now - millis).max(0) as f64 / 1e3, count));
         observe_repeatedly(&self.latency, latencies);
-
-        let (name, receipt) = &mut self.progress.lock()[self.index];
-        receipt.add(SinkReceipt { position: self.ledger.position, rows: std::mem::take(&mut self.rows) });
-        tracing::debug!("sink {name} holds everything through {}", self.ledger.position);
-        Ok(())
     }
 }

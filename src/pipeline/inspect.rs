@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::continuity::{Continuity, SlotPlan};
+use super::retrace::retrace;
 use super::{ledgers, mappings};
 use crate::config::Config;
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -23,6 +24,8 @@ pub struct Source<'a> {
     pub endpoint: &'a Endpoint,
     pub sql: Sql,
     pub server: Server,
+    /// Only a run may read the slot, since a reader keeps all others out.
+    pub(super) is_run: bool,
 }
 
 pub struct Inspection {
@@ -42,7 +45,7 @@ impl<'a> Source<'a> {
         let endpoint = config.source.endpoint.as_ref().map_err(Clone::clone)?;
         let sql = Sql::connect(endpoint).await?;
         let server = Server::read(&sql).await?;
-        Ok(Self { config, endpoint, sql, server })
+        Ok(Self { config, endpoint, sql, server, is_run: false })
     }
 
     pub async fn replication(&self) -> Result<Connection> {
@@ -229,7 +232,12 @@ impl<'a> Source<'a> {
         let is_elsewhere = anchor.is_some_and(|anchor| anchor.system_id != system.id);
         let starts_over =
             inputs.resyncs.iter().any(|resync| resync.tables.is_none() && resync.sink.is_none());
-        let plan = match continuity.plan(anchor, connection).await {
+        let mut plan = continuity.plan(anchor, connection).await;
+        if let (Ok(SlotPlan::Resume(_)), Some(anchor), Some(slot), true) = (&plan, anchor, &slot, self.is_run)
+        {
+            plan = retrace(self, anchor, slot).await.and(plan);
+        }
+        let plan = match plan {
             // On another server, a slot of this name is someone else's.
             Err(problem) if problem.code == Code::Gap && starts_over && is_elsewhere => {
                 continuity.plan_first()?

@@ -1,6 +1,6 @@
 //! Wires source, masks and sinks together, and starts again after a transient fault.
 //!
-//! One thread reads and decodes, one masks, and each sink has its own. Bounded queues join them.
+//! One thread reads and decodes, several mask, and each sink has its own. Bounded queues join them.
 
 mod attempt;
 mod continuity;
@@ -9,10 +9,13 @@ mod driver;
 mod inspect;
 mod ledgers;
 mod mappings;
+mod masking;
 mod monitor;
 mod partitions;
+mod progress;
 mod reload;
 mod replay;
+mod retrace;
 mod routes;
 mod stages;
 mod start;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::stages::Progress;
+use super::progress::Progress;
 use super::{Halt, Pipeline, Source, internal};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::event::Lsn;
@@ -36,9 +36,11 @@ impl Confirmer {
         let Self { state, saved, progress } = self.clone();
         let save = move || {
             let mut saved = saved.lock().unwrap_or_else(PoisonError::into_inner);
-            let held = progress.lowest();
+            let (held, landmark) = progress.lowest();
+            let landmark = if Some(held) > saved.confirmed { landmark } else { saved.landmark };
             let mappings = saved.mappings.map(|mark| mark.or_later(&state));
-            let anchor = Anchor { confirmed: saved.confirmed.max(Some(held)), mappings, ..saved.clone() };
+            let anchor =
+                Anchor { confirmed: saved.confirmed.max(Some(held)), landmark, mappings, ..saved.clone() };
             if anchor != *saved {
                 state.save(&anchor)?;
                 *saved = anchor;

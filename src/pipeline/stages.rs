@@ -1,26 +1,28 @@
-//! The masking thread, the sinks' threads, and the queues between them.
+//! The masking threads, the sinks' threads, and the queues between them.
 
 use std::cell::Cell;
-use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::sync_channel;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
 
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::driver::Driver;
 use super::ledgers::Ledgers;
+use super::masking::Masking;
+use super::progress::Progress;
 use super::watchdog::{Busy, Watchdog};
 use super::{Halt, internal};
 use crate::config::Config;
-use crate::diagnostic::{Failure, Printable, Result};
-use crate::event::{Batch, Lsn, Op, Origin, Position, Relation};
+use crate::diagnostic::{Failure, Result};
+use crate::event::{Batch, Lsn, Origin, Position, Relation};
 use crate::failpoint::{self, Point};
-use crate::mask::{Draft, Masked, Masker};
-use crate::observe::{Metrics, observe_repeatedly};
+use crate::mask::Masker;
+use crate::observe::Metrics;
 use crate::postgres::within_stall;
 use crate::sink::Sink;
-use crate::state::{Receipt, SinkReceipt};
+use crate::state::Landmark;
 
 const MASK_QUEUE: usize = 2;
 /// Enough to keep reading while a sink syncs.
@@ -40,7 +42,7 @@ pub enum Item<B> {
     /// Rows of the copy in progress, or else the stream up to and including `through`.
     Rows {
         batches: Vec<B>,
-        through: Option<Position>,
+        through: Option<Reach>,
     },
     Copied {
         table: String,
@@ -48,34 +50,21 @@ pub enum Item<B> {
     },
 }
 
-type Raw = (Arc<Masker>, Batch);
+/// How far the stream has come.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    pub position: Position,
+    pub landmark: Landmark,
+    /// Whether the source had nothing more to send.
+    pub is_latest: bool,
+}
+
+pub type Raw = (Arc<Masker>, Batch);
 
 /// An item, and its share of [`QUEUED_BYTES`], which is free again once the last sink has taken it.
 pub struct Parcel<B> {
     pub item: Item<B>,
-    room: OwnedSemaphorePermit,
-}
-
-/// What each sink has committed in this attempt, in the order of the config.
-#[derive(Clone)]
-pub struct Progress(Arc<Mutex<Vec<(String, SinkReceipt)>>>);
-
-impl Progress {
-    pub fn lock(&self) -> MutexGuard<'_, Vec<(String, SinkReceipt)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Every sink holds all that committed before this place. That is true of a sink inside a transaction too,
-    /// since its position names the start of that transaction's commit.
-    pub fn lowest(&self) -> Lsn {
-        self.lock().iter().map(|(_, sink)| sink.position.lsn).min().unwrap_or_default()
-    }
-
-    pub fn add_to(&self, receipt: &mut Receipt) {
-        for (name, sink) in self.lock().iter() {
-            receipt.sinks.entry(name.clone()).or_default().add(sink.clone());
-        }
-    }
+    pub room: OwnedSemaphorePermit,
 }
 
 pub struct Stages {
@@ -85,7 +74,8 @@ pub struct Stages {
     threads: Vec<JoinHandle<Result<()>>>,
     ended: Arc<Notify>,
     progress: Progress,
-    patient_until: Cell<Option<Lsn>>,
+    copied_at: Cell<Option<Lsn>>,
+    sinks_at_work: Vec<Arc<AtomicBool>>,
 }
 
 /// Signals the end of a thread, also of one that panics.
@@ -104,11 +94,9 @@ impl Stages {
         ledgers: &Ledgers,
         metrics: &Arc<Metrics>,
     ) -> Result<Self> {
-        let receipts = config.sinks.iter().zip(&ledgers.0).map(|(sink, ledger)| {
-            (sink.name.clone(), SinkReceipt { position: ledger.position, ..SinkReceipt::default() })
-        });
+        let positions = ledgers.0.iter().map(|ledger| ledger.position);
         let (queue, unmasked) = mpsc::channel(MASK_QUEUE);
-        let progress = Progress(Arc::new(Mutex::new(receipts.collect())));
+        let progress = Progress::new(config.sinks.iter().map(|sink| &sink.name).zip(positions));
         let mut stages = Self {
             queue,
             room: Arc::new(Semaphore::new(QUEUED_BYTES)),
@@ -116,7 +104,8 @@ impl Stages {
             threads: Vec::new(),
             ended: Arc::default(),
             progress,
-            patient_until: Cell::new(None),
+            copied_at: Cell::new(None),
+            sinks_at_work: sinks.iter().flatten().filter_map(|sink| sink.at_work()).collect(),
         };
 
         let mut outlets = Vec::new();
@@ -134,8 +123,10 @@ impl Stages {
             stages.spawn(name, move || driver.run(&inlet, &busy))?;
             outlets.push(outlet);
         }
-        let metrics = metrics.clone();
-        stages.spawn("mask", move || mask_all(unmasked, &outlets, &metrics))?;
+        let masking = Arc::new(Masking::new(unmasked, outlets, metrics.clone()));
+        for masking in std::iter::repeat_n(masking, config.masking_threads) {
+            stages.spawn("mask", move || masking.work())?;
+        }
         Ok(stages)
     }
 
@@ -157,19 +148,18 @@ impl Stages {
         self.watchdog.clone()
     }
 
-    /// Lifts the stall limit until the sinks have committed past `lsn`. Emptying a large table and building
-    /// its indexes take long, and starting again would only repeat them.
-    pub fn be_patient_until(&self, lsn: Lsn) {
-        self.patient_until.set(Some(lsn));
+    /// A Postgres sink commits its copies only once the stream has reached their snapshot.
+    pub fn note_copies_at(&self, lsn: Lsn) {
+        self.copied_at.set(Some(lsn));
     }
 
     /// Whether the sinks would commit their copies if the stream ended at `lsn`.
     pub fn may_end_at(&self, lsn: Lsn) -> bool {
-        self.patient_until.get().is_none_or(|copied_at| lsn >= copied_at)
+        self.copied_at.get().is_none_or(|copied_at| lsn >= copied_at)
     }
 
     fn is_patient(&self) -> bool {
-        self.patient_until.get().is_some_and(|lsn| self.progress.lowest() <= lsn)
+        self.sinks_at_work.iter().any(|at_work| at_work.load(Ordering::Relaxed))
     }
 
     /// Waits while the queues are full.
@@ -215,49 +205,4 @@ impl Stages {
         };
         Failure::check(tokio::task::spawn_blocking(join).await.map_err(|_| crashed())?).map(drop)
     }
-}
-
-fn mask_all(
-    mut unmasked: mpsc::Receiver<Parcel<Raw>>,
-    outlets: &[SyncSender<Arc<Parcel<Masked>>>],
-    metrics: &Metrics,
-) -> Result<()> {
-    while let Some(Parcel { item, room }) = unmasked.blocking_recv() {
-        let item = match item {
-            Item::Reset { relation, origin, copies } => Item::Reset { relation, origin, copies },
-            Item::Copied { table, at } => Item::Copied { table, at },
-            Item::Copies(tables) => Item::Copies(tables),
-            Item::Rows { batches, through } => {
-                let drafts = batches.into_iter().map(|(masker, batch)| mask(&masker, batch, metrics));
-                let masked = drafts.collect::<Result<Vec<_>>>()?.into_iter().map(Draft::finish);
-                Item::Rows { batches: masked.collect::<Result<_>>()?, through }
-            }
-        };
-        let parcel = Arc::new(Parcel { item, room });
-        if outlets.iter().any(|outlet| outlet.send(parcel.clone()).is_err()) {
-            break;
-        }
-    }
-    Ok(())
-}
-
-fn mask(masker: &Masker, batch: Batch, metrics: &Metrics) -> Result<Draft> {
-    let table = masker.plan.table.to_string();
-    let events = batch.changes.len();
-    let started = Instant::now();
-    let masked = masker.draft(batch, |cost| {
-        metrics.mask_seconds.with_label_values(&[&table, cost.mask]).inc_by(cost.time.as_secs_f64());
-        metrics.mask_values.with_label_values(&[&table, cost.mask]).inc_by(cost.values as u64);
-    })?;
-    let overhead = started.elapsed().as_secs_f64() / events as f64;
-    observe_repeatedly(&metrics.event_overhead.with_label_values(&[&table]), [(overhead, events)]);
-
-    let mut counts = [0; Op::ALL.len()];
-    masked.changes.iter().for_each(|change| counts[change.op as usize] += 1);
-    for (op, count) in Op::ALL.into_iter().zip(counts).filter(|(_, count)| *count > 0) {
-        metrics.events.with_label_values(&[&table, op.letter()]).inc_by(count);
-    }
-    failpoint::reach(Point::Masked);
-    tracing::trace!("masked {events} events of {}", Printable(&table));
-    Ok(masked)
 }

@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::continuity::SlotPlan;
 use super::ledgers::Ledgers;
+
 use super::{Halt, Inspection, Pipeline, Source, internal};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::event::Oid;
@@ -70,7 +71,9 @@ impl Pipeline<'_> {
             self.state.remove::<History>()?;
         }
         let resumed = anchor.filter(|_| matches!(plan, SlotPlan::Resume(_)));
+
         let mut anchor = Anchor {
+            landmark: resumed.as_ref().and_then(|anchor| anchor.landmark),
             epoch: resumed.map_or_else(|| format!("{}-{}", system.id, now_micros()), |anchor| anchor.epoch),
             system_id: system.id,
             timeline: system.timeline,

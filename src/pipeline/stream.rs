@@ -6,17 +6,20 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Halt;
 use super::routes::Routes;
-use super::stages::{Item, Stages};
+use super::stages::{Item, Reach, Stages};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::{Lsn, Oid, Op, Origin, Position};
 use crate::postgres::stall;
 use crate::source::pgoutput::{Message, Tuple};
 use crate::source::replication::{Received, Stream};
 use crate::source::{BATCH_BYTES, BATCH_ROWS, row_too_large};
+use crate::state::Landmark;
 
-/// How long rows wait for company before they are handed on.
-const ROW_LINGER: Duration = Duration::from_millis(2);
-/// The same for progress that brings no rows.
+/// How long rows wait for company, while the server has more to send.
+const BACKLOG_LINGER: Duration = Duration::from_millis(20);
+/// Once it has not, the least time between two batches.
+const LIVE_SPACING: Duration = Duration::from_millis(1);
+/// How long progress waits that brings no rows.
 const PROGRESS_LINGER: Duration = Duration::from_millis(100);
 
 pub struct Decoder<'a, 'w> {
@@ -28,13 +31,25 @@ pub struct Decoder<'a, 'w> {
     /// Everything up to here is waiting in the routes, or has been handed on.
     position: Position,
     handed_on: Position,
+    landmark: Landmark,
+    handed_on_at: Instant,
     waiting_since: Option<Instant>,
+    /// Whether a keepalive has followed the last rows. The walsender sends one whenever it runs out of WAL.
+    is_latest: bool,
+    /// Whether rows were handed on without that news.
+    owes_latest: bool,
     rows: usize,
     bytes: usize,
 }
 
 impl<'a, 'w> Decoder<'a, 'w> {
-    pub fn new(routes: Routes<'a, 'w>, stages: &'a Stages, from: Lsn, goal: Option<Lsn>) -> Self {
+    pub fn new(
+        routes: Routes<'a, 'w>,
+        stages: &'a Stages,
+        from: Lsn,
+        landmark: Option<Landmark>,
+        goal: Option<Lsn>,
+    ) -> Self {
         let position = Position::between_transactions(from);
         Self {
             routes,
@@ -43,7 +58,11 @@ impl<'a, 'w> Decoder<'a, 'w> {
             transaction: None,
             position,
             handed_on: position,
+            landmark: landmark.unwrap_or(Landmark { lsn: from, transaction: None }),
+            handed_on_at: Instant::now(),
             waiting_since: None,
+            is_latest: false,
+            owes_latest: false,
             rows: 0,
             bytes: 0,
         }
@@ -74,9 +93,7 @@ impl<'a, 'w> Decoder<'a, 'w> {
             }
 
             let now = Instant::now();
-            let linger = if self.rows > 0 { ROW_LINGER } else { PROGRESS_LINGER };
-            let due = (self.position > self.handed_on || self.rows > 0)
-                .then(|| *self.waiting_since.get_or_insert(now) + linger);
+            let due = self.due(now);
             if due.is_some_and(|due| due <= now) {
                 self.hand_on().await?;
             } else if next_rescan <= now {
@@ -97,6 +114,16 @@ impl<'a, 'w> Decoder<'a, 'w> {
                 }
             }
         }
+    }
+
+    /// When to hand on what is waiting.
+    fn due(&mut self, now: Instant) -> Option<Instant> {
+        if self.is_latest && (self.rows > 0 || self.owes_latest) {
+            return Some(self.handed_on_at + LIVE_SPACING);
+        }
+        let linger = if self.rows > 0 { BACKLOG_LINGER } else { PROGRESS_LINGER };
+        (self.position > self.handed_on || self.rows > 0)
+            .then(|| *self.waiting_since.get_or_insert(now) + linger)
     }
 
     #[inline]
@@ -129,7 +156,10 @@ impl<'a, 'w> Decoder<'a, 'w> {
                 }
             }
             Received::Change(Message::Commit { end_lsn }, _) => {
-                self.transaction = None;
+                if let Some(Origin { position, transaction, micros, .. }) = self.transaction.take() {
+                    self.landmark =
+                        Landmark { lsn: position.lsn, transaction: transaction.zip(Some(micros)) };
+                }
                 self.advance(Position::between_transactions(end_lsn));
                 // A sink that commits only between transactions is waiting for the end of a split one.
                 if self.is_full(1) || !self.handed_on.is_between_transactions() {
@@ -140,7 +170,8 @@ impl<'a, 'w> Decoder<'a, 'w> {
             Received::Change(Message::Relation(shape), _) => self.routes.announce(shape, self.position),
             Received::Change(Message::Oversized(table), _) => self.skip_oversized(table).await?,
             Received::Keepalive(lsn) if self.transaction.is_none() => {
-                self.advance(Position::between_transactions(lsn))
+                self.is_latest = true;
+                self.advance(Position::between_transactions(lsn));
             }
             Received::Change(Message::Other, _) | Received::Keepalive(_) | Received::Nothing => {}
         }
@@ -191,6 +222,7 @@ impl<'a, 'w> Decoder<'a, 'w> {
         let (route, origin) = self.route(table, 1).await?;
         if let Some(target) = self.routes.target(route) {
             target.builder.push_change((op, origin), old, new, &target.wanted)?;
+            self.is_latest = false;
             self.rows += 1;
             self.bytes += bytes;
         }
@@ -223,7 +255,11 @@ impl<'a, 'w> Decoder<'a, 'w> {
 
     async fn hand_on(&mut self) -> Result<(), Halt> {
         let batches = self.routes.take_batches()?;
-        (self.rows, self.bytes, self.waiting_since, self.handed_on) = (0, 0, None, self.position);
-        self.stages.send(Item::Rows { batches, through: Some(self.position) }).await
+        let is_latest = std::mem::take(&mut self.is_latest) && self.transaction.is_none();
+        self.owes_latest = !is_latest && (self.owes_latest || self.rows > 0);
+        (self.rows, self.bytes, self.waiting_since) = (0, 0, None);
+        (self.handed_on, self.handed_on_at) = (self.position, Instant::now());
+        let through = Some(Reach { position: self.position, landmark: self.landmark, is_latest });
+        self.stages.send(Item::Rows { batches, through }).await
     }
 }

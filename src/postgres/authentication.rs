@@ -85,6 +85,10 @@ impl<'a> Exchange<'a> {
         Self { endpoint, address, encrypted, binding, progress: Progress::Unasked }
     }
 
+    pub fn has_begun(&self) -> bool {
+        !matches!(self.progress, Progress::Unasked)
+    }
+
     /// Writes to `out` what the request asks for, if anything.
     pub fn answer(&mut self, request: &[u8], out: &mut BytesMut) -> Result<Step> {
         let (kind, data) = request.split_first_chunk().ok_or_else(|| self.unproven())?;

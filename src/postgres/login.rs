@@ -72,6 +72,8 @@ impl Endpoint {
             (Some(reached), _) => (if reached.encrypted { Transport::Tls } else { Transport::Plain }, None),
             (None, Mode::Disable) => (Transport::Plain, None),
             (None, Mode::Allow) => (Transport::Plain, Some(Transport::Tls)),
+            // Whoever names a certificate wants to hear that it is wrong, and not to go on without it.
+            (None, Mode::Prefer) if tls.names_files() => (Transport::Tls, None),
             (None, Mode::Prefer) => (Transport::TlsIfOffered, Some(Transport::Plain)),
             (None, Mode::Require | Mode::VerifyCa | Mode::VerifyFull) => (Transport::Tls, None),
         };
@@ -81,8 +83,7 @@ impl Endpoint {
             Ok(logged_in) => return Ok(logged_in),
             Err(problem) => problem,
         };
-        // Whoever names a certificate wants to hear that it is wrong, and not to go on without it.
-        let may_forgo_tls = problem.code == Code::TlsFailed && !tls.names_files();
+        let may_forgo_tls = problem.code == Code::TlsFailed;
         let would_differ = |fallback: &Transport| first.began_tls == (*fallback == Transport::Plain);
         let Some(fallback) = fallback.filter(would_differ).filter(|_| first.was_ruled_out || may_forgo_tls)
         else {
@@ -156,7 +157,8 @@ impl Login<'_> {
                 },
                 (b'E', body) => {
                     let error = ServerError::parse(&body);
-                    self.was_ruled_out = error.sqlstate == "28000";
+                    // LDAP, PAM and RADIUS refuse a password with this code too, and theirs is sent as it is.
+                    self.was_ruled_out = error.sqlstate == "28000" && !exchange.has_begun();
                     return Err(endpoint.login_refused(address, &error));
                 }
                 _ => {}

@@ -37,7 +37,6 @@ const SETTINGS: &[(&str, &str)] = &[
     ("quote_all_identifiers", "off"),
     ("client_min_messages", "warning"),
     ("jit", "off"),
-    ("wal_sender_timeout", "60s"),
     // A session that the network has cut off would otherwise keep its locks and its snapshot for two hours.
     ("tcp_keepalives_idle", "30"),
     ("tcp_keepalives_interval", "10"),
@@ -64,9 +63,11 @@ pub struct Sql {
 /// The statements' last row begins with what [`Address::check_same_server`] takes.
 pub fn session_options(endpoint: &Endpoint) -> (String, String) {
     let own = endpoint.0.options.clone();
-    let options = SETTINGS.iter().fold(own, |options, (name, value)| format!("{options} -c {name}={value}"));
-    let statements: String =
-        SETTINGS.iter().map(|(name, value)| format!("set {name} = '{value}'; ")).collect();
+    let timeout = failpoint::shorten(Timer::Walsender, STALL).as_millis().to_string();
+    let pinned = [("wal_sender_timeout", timeout.as_str())];
+    let settings = || SETTINGS.iter().chain(&pinned);
+    let options = settings().fold(own, |options, (name, value)| format!("{options} -c {name}={value}"));
+    let statements: String = settings().map(|(name, value)| format!("set {name} = '{value}'; ")).collect();
     (options, format!("{statements}{LATER_SETTINGS}; {DESCRIPTION}"))
 }
 

@@ -9,6 +9,7 @@ mod stdout;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub use ledger::{Ledger, Mark};
@@ -32,6 +33,15 @@ pub struct Feed<'a> {
 pub struct Portion<'a> {
     pub batch: &'a Masked,
     pub changes: &'a [Change],
+}
+
+/// How a sink gets rows to its readers early.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Haste {
+    None,
+    /// They have all that was written, durably, and only the ledger waits for a commit.
+    Delivered,
+    Commit,
 }
 
 /// Work that was not committed is given up when a sink is dropped.
@@ -63,6 +73,16 @@ pub trait Sink: Send {
 
     /// How long uncommitted work may wait from when it began.
     fn patience(&self) -> Duration;
+
+    /// The source has sent all that it has, so there is no fuller batch to wait for.
+    fn hasten(&mut self) -> Result<Haste> {
+        Ok(Haste::None)
+    }
+
+    /// A flag that is up while a long step is known to be making progress.
+    fn at_work(&self) -> Option<Arc<AtomicBool>> {
+        None
+    }
 }
 
 /// The changes of all portions, each with its portion's index.

@@ -10,6 +10,7 @@ pub mod replication;
 pub mod slot;
 pub mod snapshot;
 mod survey;
+mod table_reader;
 mod visibility;
 mod wire;
 

@@ -1,27 +1,27 @@
 //! Reads tables as they were at one moment.
 
 use std::collections::{HashMap, HashSet};
-use std::pin::Pin;
+
 use std::sync::Arc;
 
-use futures_util::{FutureExt, StreamExt};
-use tokio_postgres::CopyOutStream;
-
-use super::wire::{MAX_ROW_BYTES, is_beyond_the_server, row_too_large};
-use super::{BATCH_BYTES, BATCH_ROWS, BatchBuilder};
+pub use super::table_reader::TableReader;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::moment::now_micros;
-use crate::event::{Batch, Lsn, Origin, Position, Relation, Table, quote_identifier};
+use crate::event::{Lsn, Origin, Position, Relation, Table, quote_identifier};
 use crate::postgres::catalog::{self, Listed};
-use crate::postgres::{ServerError, Sql, quote_literal, within_stall};
+use crate::postgres::{Endpoint, Sql, quote_literal};
 
-/// Large tables are read in ranges of this many pages, 128 MB by default, so that no statement runs for long.
+/// A table is worth another connection for each this many pages, 8 MB by default.
+const PAGES_FOR_A_CONNECTION: i64 = 1024;
+/// Large tables are read in ranges of at most this many pages, so that no statement runs for long.
 const RANGE_PAGES: i64 = 16_384;
 
 pub struct Snapshot {
     sql: Sql,
     /// The origin of a reset; rows count on from it.
     pub origin: Origin,
+    /// Where to open more connections, and how many a table may have in all.
+    parallel: Option<(Endpoint, usize)>,
 }
 
 impl Snapshot {
@@ -39,7 +39,33 @@ impl Snapshot {
             transaction: None,
             micros: now_micros(),
         };
-        Ok(Self { sql, origin })
+        Ok(Self { sql, origin, parallel: None })
+    }
+
+    /// Has large tables read over several connections, and so in no particular order.
+    pub fn in_parallel(self, endpoint: &Endpoint, connections: usize) -> Self {
+        Self { parallel: Some((endpoint.clone(), connections)), ..self }
+    }
+
+    /// More connections under this snapshot, as many as are useful and to be had.
+    async fn helpers(&self, table: &Table, pages: i64) -> Result<Vec<Sql>> {
+        let mut helpers = Vec::new();
+        let Some((endpoint, most)) = &self.parallel else { return Ok(helpers) };
+        for _ in 1..(*most).min((pages / PAGES_FOR_A_CONNECTION) as usize) {
+            let doing = "share the snapshot";
+            let name: String = self.sql.query_one(doing, "select pg_export_snapshot()", &[]).await?.get(0);
+            // A migration that waits for the first connection's lock would keep this one waiting for good.
+            let join = format!(
+                "begin isolation level repeatable read read only; set transaction snapshot {};
+                 set local lock_timeout = '100ms'; select from {} limit 0",
+                quote_literal(&name),
+                from_clause(table)
+            );
+            let Ok(helper) = Sql::connect_to(endpoint, &self.sql.address).await else { break };
+            let Ok(()) = helper.execute(doing, &join).await else { break };
+            helpers.push(helper);
+        }
+        Ok(helpers)
     }
 
     /// Checks that the tables are as they were planned, both under the snapshot and now that they are locked.
@@ -87,71 +113,23 @@ impl Snapshot {
             from_clause(table),
             row_filter.unwrap_or("true")
         );
+        let may_split = may_split && limit.is_none();
+        let helpers = if may_split { self.helpers(table, pages).await? } else { Vec::new() };
+        let step = RANGE_PAGES.min(pages / (helpers.len() as i64 + 1) + 1);
         let endings = match limit {
             Some(rows) => vec![format!("limit {rows}")],
-            None if pages <= RANGE_PAGES || !may_split => vec![String::new()],
+            None if pages <= step || !may_split => vec![String::new()],
             None => (0..pages)
-                .step_by(RANGE_PAGES as usize)
-                .map(|page| format!("and ctid >= '({page},0)' and ctid < '({},0)'", page + RANGE_PAGES))
+                .step_by(step as usize)
+                .map(|page| format!("and ctid >= '({page},0)' and ctid < '({},0)'", page + step))
                 .collect(),
         };
-        let statements: Vec<_> =
-            endings.iter().map(|ending| format!("copy ({select} {ending}) to stdout")).collect();
-        Ok(TableReader {
-            sql: &self.sql,
-            doing,
-            statements: statements.into_iter(),
-            copying: None,
-            builder: BatchBuilder::new(relation.clone()),
-            origin: self.origin,
-        })
+        let statements = endings.iter().map(|ending| format!("copy ({select} {ending}) to stdout")).collect();
+        Ok(TableReader::new(&self.sql, helpers, statements, relation, self.origin))
     }
 }
 
 /// A table that inherits from this one is copied under its own name.
 fn from_clause(table: &Table) -> String {
     format!("{}{}", if table.partitioned { "" } else { "only " }, table.name.sql())
-}
-
-pub struct TableReader<'a> {
-    sql: &'a Sql,
-    doing: String,
-    statements: std::vec::IntoIter<String>,
-    copying: Option<Pin<Box<CopyOutStream>>>,
-    builder: BatchBuilder,
-    origin: Origin,
-}
-
-impl TableReader<'_> {
-    pub async fn next_batch(&mut self) -> Result<Option<Batch>> {
-        let mut bytes = 0;
-        while self.builder.rows() < BATCH_ROWS && bytes < BATCH_BYTES {
-            let Some(copying) = &mut self.copying else {
-                let Some(statement) = self.statements.next() else { break };
-                self.copying =
-                    Some(Box::pin(Sql::call(&self.doing, self.sql.client.copy_out(&statement)).await?));
-                continue;
-            };
-            // Most rows are waiting already, and need no timer.
-            let line = match copying.next().now_or_never() {
-                Some(line) => line,
-                None => within_stall(&self.doing, copying.next()).await?,
-            };
-            let table = &self.builder.relation().name;
-            let diagnose = |error| match ServerError::of(&error) {
-                Some(error) if is_beyond_the_server(&error) => row_too_large(table),
-                _ => Sql::diagnose(&self.doing, &error).in_table(table),
-            };
-            match line.transpose().map_err(diagnose)? {
-                None => self.copying = None,
-                Some(line) if line.len() > MAX_ROW_BYTES => return Err(row_too_large(table)),
-                Some(line) => {
-                    bytes += line.len();
-                    self.origin.position.ordinal += 1;
-                    self.builder.push_copied(self.origin, &line)?;
-                }
-            }
-        }
-        (self.builder.rows() > 0).then(|| self.builder.take()).transpose()
-    }
 }

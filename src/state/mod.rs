@@ -44,9 +44,19 @@ pub struct Anchor {
     pub publication: Oid,
     /// `None` while the slot is being created.
     pub confirmed: Option<Lsn>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub landmark: Option<Landmark>,
     /// `None` until a `guarantee` is first used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mappings: Option<MappingsMark>,
+}
+
+/// What the slot gave from `lsn` up to the confirmed place. A server that was restored gives something else there.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Landmark {
+    pub lsn: Lsn,
+    /// The id and the commit time of its one transaction, which committed at `lsn`.
+    pub transaction: Option<(u32, i64)>,
 }
 
 impl Stored for Anchor {

@@ -24,6 +24,7 @@ mod memory;
 mod metrics;
 mod nested_values;
 mod no_leaks;
+mod parallelism;
 mod plugin_commands;
 mod plugin_faults;
 mod plugin_guide;

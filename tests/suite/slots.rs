@@ -80,6 +80,46 @@ fn another_server_is_a_gap() {
 }
 
 #[test]
+fn a_server_that_was_restored_with_its_slot_is_a_gap_and_one_that_only_restarted_is_not() {
+    let elsewhere = "select pg_logical_emit_message(false, 'filler', repeat('x', 100000)); checkpoint";
+    for lost in ["insert into items select generate_series(100, 199)", elsewhere] {
+        let lab = Lab::alone(Options::default(), ITEMS);
+        let while_stopped = |command: &str| {
+            lab.cluster.stop().unwrap();
+            let mut shell = std::process::Command::new("sh");
+            assert!(
+                shell
+                    .args(["-c", command])
+                    .current_dir(lab.cluster.socket_folder())
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            lab.cluster.resume().unwrap();
+            lab.reconnect();
+        };
+        lab.catch_up();
+        lab.sql("insert into items values (10)");
+        lab.catch_up();
+        while_stopped("cp -a data backup");
+        lab.catch_up();
+        lab.sql(lost);
+        lab.catch_up();
+
+        while_stopped("rm -r data && mv backup data");
+        lab.sql("insert into items values (11)");
+        lab.sql("insert into items select generate_series(1000, 2999)");
+
+        for _ in 0..2 {
+            lab.try_catch_up().refused("gap").says("was restored");
+        }
+        lab.walmask(&["resync", "--all"]).succeeded();
+        lab.catch_up();
+        lab.assert_replays("items", "id", |_| ());
+    }
+}
+
+#[test]
 fn deleted_files_are_copied_afresh_and_not_continued() {
     let lab = Lab::start(ITEMS);
     lab.catch_up();

@@ -3,12 +3,15 @@
 use rustix::process::Signal;
 use walmask::failpoint::{Point, Timer};
 
-use crate::harness::{Failpoints, Lab, Running, ops};
+use crate::harness::{Failpoints, Lab, Options, Running, ops};
 
 const NOTES: &str = "create table notes (id int primary key, body text)";
 
 fn impatient(schema: &str) -> (Lab, Failpoints) {
-    let lab = Lab::start(schema);
+    hurried(Lab::start(schema))
+}
+
+fn hurried(lab: Lab) -> (Lab, Failpoints) {
     let failpoints = lab.failpoints();
     failpoints.shorten(Timer::Pace, 100);
     failpoints.shorten(Timer::Stall, 2000);
@@ -72,9 +75,10 @@ fn a_sink_that_hangs_frees_the_walsender_is_named_and_then_misses_nothing() {
 
 #[test]
 fn full_queues_behind_a_stalled_sink_end_the_attempt_and_lose_nothing() {
-    let (lab, failpoints) = impatient(NOTES);
+    // On a quiet server, the sink's first commit is at the very place of its copy.
+    let (lab, failpoints) = hurried(Lab::alone(Options::default(), NOTES));
     lab.mask("notes.body", "redact");
-    let replica = lab.replica("");
+    let replica = lab.replica_in(Lab::start(""));
     let running = replica.follow();
     let hang = failpoints.arm(Point::Written, Some("staging"), "hang");
     lab.sql("insert into notes select n, repeat('x', 100000) from generate_series(1, 400) n");
@@ -121,6 +125,22 @@ fn a_target_that_is_at_work_may_take_longer_than_the_stall_limit() {
     lab.catch_up().never_says("gone silent");
 
     replica.assert_equal("notes");
+}
+
+#[test]
+fn a_target_that_is_at_work_may_keep_full_queues_waiting() {
+    let (lab, _) = impatient(NOTES);
+    let replica = lab.replica(&format!(
+        "{NOTES}; create function dawdle() returns trigger language plpgsql as 'begin perform pg_sleep(5); return null; end';
+         create trigger dawdle after truncate on notes execute function dawdle();
+         alter table notes enable always trigger dawdle"
+    ));
+    lab.catch_up();
+    lab.sql("truncate notes; insert into notes select n, repeat('x', 100000) from generate_series(1, 400) n");
+
+    lab.catch_up();
+
+    assert_eq!(replica.value("select count(*) from notes"), "400");
 }
 
 #[test]
@@ -190,9 +210,11 @@ fn a_full_disk_is_reported_and_waited_out() {
 #[test]
 fn a_sink_may_stall_past_the_server_s_wal_sender_timeout() {
     let lab = Lab::start(NOTES);
-    lab.sql(&format!("alter database {} set wal_sender_timeout = '200ms'", lab.name));
+    lab.sql(&format!("alter database {} set wal_sender_timeout = '1ms'", lab.name));
     lab.mask("notes.body", "redact");
-    let (failpoints, running) = (lab.failpoints(), lab.stream());
+    let failpoints = lab.failpoints();
+    failpoints.shorten(Timer::Walsender, 4000);
+    let running = lab.stream();
     let hang = failpoints.arm(Point::Written, None, "hang");
     lab.sql("insert into notes select n, repeat('x', 100000) from generate_series(1, 400) n");
     running.wait_for_log(&hang.mark);
@@ -200,7 +222,7 @@ fn a_sink_may_stall_past_the_server_s_wal_sender_timeout() {
     // The queues are full, and feedback still goes out.
     let (slot, since) = (&lab.name, lab.value("select now()"));
     lab.wait_for_sql(&format!(
-        "select reply_time > timestamptz '{since}' + '2 s'
+        "select reply_time > timestamptz '{since}' + '5 s'
          from pg_stat_replication join pg_replication_slots on active_pid = pid where slot_name = '{slot}'"
     ));
     drop(hang);

@@ -19,6 +19,8 @@ const MOST_OUTPUTS: u32 = 1600;
 const LONGEST_REFUSAL: usize = 500;
 const CORE_MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
+type Idle = Mutex<Vec<Instance>>;
+
 pub struct Plugin {
     pub masks: Vec<ListedMask>,
     pub interface: Interface,
@@ -26,8 +28,9 @@ pub struct Plugin {
     transcript: Option<Transcript>,
     linked: wit::PluginPre<Host>,
     /// Never sees a row, so what it says can be shown and stored.
-    advisor: Mutex<Option<Instance>>,
-    worker: Mutex<Option<Instance>>,
+    advisor: Idle,
+    /// As many as have been busy at once.
+    workers: Idle,
 }
 
 pub struct ListedMask {
@@ -77,7 +80,7 @@ impl Plugin {
             transcript: runtime.transcript.clone(),
             linked,
             advisor: <_>::default(),
-            worker: <_>::default(),
+            workers: <_>::default(),
         };
         let listed = plugin.with(&plugin.advisor, Instance::list_masks).map_err(|Fault(why)| {
             invalid(format!("did not start: {why}"), "fix the plugin, or raise its limits")
@@ -129,7 +132,7 @@ impl Plugin {
         rows: usize,
         inputs: &[ColumnView<'_>],
     ) -> Result<Vec<Column>, Fault> {
-        self.with(&self.worker, |instance| {
+        self.with(&self.workers, |instance| {
             results::check(
                 binding,
                 rows,
@@ -141,20 +144,17 @@ impl Plugin {
 
     /// Has the next batch masked by a fresh instance, as after a restart.
     pub fn restart(&self) {
-        *self.worker.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        self.workers.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     /// An instance that failed is thrown away, since its memory may be in any state. So is one that is worn.
-    fn with<T>(
-        &self,
-        slot: &Mutex<Option<Instance>>,
-        call: impl FnOnce(&mut Instance) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
-        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    fn with<T>(&self, idle: &Idle, call: impl FnOnce(&mut Instance) -> Result<T, Fault>) -> Result<T, Fault> {
+        let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
         let start = || Instance::new(&self.linked, &self.settings, self.transcript.clone());
-        let mut instance = slot.take().map_or_else(start, Ok)?;
+        let ready = idle().pop();
+        let mut instance = ready.map_or_else(start, Ok)?;
         let result = call(&mut instance)?;
-        *slot = Some(instance).filter(|instance| !instance.is_worn());
+        idle().extend(Some(instance).filter(|instance| !instance.is_worn()));
         Ok(result)
     }
 }

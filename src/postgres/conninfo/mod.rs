@@ -104,6 +104,14 @@ fn keyword(name: &str) -> Option<&'static str> {
     KEYWORDS.iter().map(|(keyword, _)| *keyword).find(|keyword| keyword.eq_ignore_ascii_case(name))
 }
 
+/// Written beside the host, `requiressl=1` beats the environment's `sslmode`.
+fn modernised(keyword: &'static str, value: Secret) -> (&'static str, Secret) {
+    match (keyword, value.as_str()) {
+        ("requiressl", "1") => ("sslmode", Zeroizing::new("require".to_owned())),
+        _ => (keyword, value),
+    }
+}
+
 /// `place` is the subject of "has an option that…".
 fn unknown_keyword(name: &str, place: &str) -> Diagnostic {
     let keywords = KEYWORDS.iter().map(|(keyword, _)| *keyword);
@@ -116,11 +124,13 @@ impl Parameters {
         let mut values = BTreeMap::new();
         for (name, value) in syntax::parse(text)? {
             let keyword = keyword(&name).ok_or_else(|| unknown_keyword(&name, "the URL"))?;
+            let (keyword, value) = modernised(keyword, value);
             values.insert(keyword, (value, Origin::Url));
         }
         let service = values.get("service").map(|(name, _)| name.clone());
         if let Some(name) = service.or_else(|| environment.get("PGSERVICE")).filter(|name| !name.is_empty()) {
             for (keyword, value) in service::find(&name, environment)? {
+                let (keyword, value) = modernised(keyword, value);
                 values.entry(keyword).or_insert((value, Origin::Service));
             }
         }
@@ -132,7 +142,7 @@ impl Parameters {
         Ok(Self { values, folder: folder.to_owned(), home: environment.home.clone() })
     }
 
-    /// An empty value asks for the default.
+    /// An empty value asks for the default, except in a [`Self::choice`].
     pub fn get(&self, keyword: &str) -> Option<&str> {
         debug_assert!(self::keyword(keyword).is_some());
         self.values.get(keyword).map(|(value, _)| value.as_str()).filter(|value| !value.is_empty())
@@ -155,7 +165,8 @@ impl Parameters {
     }
 
     pub fn choice<T: Copy>(&self, keyword: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
-        let Some(value) = self.get(keyword) else { return Ok(None) };
+        // A template may leave `sslmode=` empty, which must not hide a stricter one in the environment.
+        let Some((value, _)) = self.values.get(keyword) else { return Ok(None) };
         let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
         chosen.map(|(_, choice)| Some(*choice)).ok_or_else(|| {
             let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();

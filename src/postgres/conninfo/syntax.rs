@@ -45,7 +45,8 @@ fn url(text: &str) -> Option<Pairs> {
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     let (authority, database) = location.split_once('/').unwrap_or((location, ""));
     // That is the tail of a password with both an `@` and a `/`, whose middle would be shown as the host.
-    if database.contains('@') && database.contains(['/', ':']) {
+    // A `?` there begins options that were not recognised.
+    if database.contains('@') && database.contains(['/', ':']) || location.contains('?') {
         return None;
     }
     let (hosts, ports): (Vec<_>, Vec<_>) = authority.split(',').map(split_port).collect::<Option<_>>()?;
@@ -70,7 +71,10 @@ fn url(text: &str) -> Option<Pairs> {
 fn split_query(text: &str) -> (&str, &str) {
     let splits = text.match_indices('?').map(|(at, _)| (&text[..at], &text[at + 1..]));
     let mut queries = splits.filter(|(_, rest)| {
-        !rest.contains('@') || rest.split_once('=').is_some_and(|(name, _)| keyword(name).is_some())
+        let is_option = |text: &str| {
+            text.split_once('=').is_some_and(|(name, _)| name == "ssl" || keyword(name).is_some())
+        };
+        !rest.contains('@') || rest.split('&').any(is_option)
     });
     queries.next().unwrap_or((text, ""))
 }
@@ -145,6 +149,11 @@ mod tests {
             ("postgres://%2Frun%2Fpg/d%20b", "host=/run/pg|dbname=d b"),
             ("postgres:///d?host=/run/pg&user=a@b", "dbname=d|host=/run/pg|user=a@b"),
             ("postgres://h?ssl=true&options=-c%20a%3Db+c", "host=h|sslmode=require|options=-c a=b+c"),
+            (
+                "postgres://u@h/d?ssl=true&password=p@ss",
+                "user=u|host=h|dbname=d|sslmode=require|password=p@ss",
+            ),
+            ("postgres://h:1/d?sslmod=x&password=p@ss", "host=h|port=1|dbname=d|sslmod=x|password=p@ss"),
             ("postgres://h/my@db", "host=h|dbname=my@db"),
             ("postgres://u:p@ss@h/d", "user=u|password=p@ss|host=h|dbname=d"),
             ("postgres://u:1/s?s#:@h/d", "user=u|password=1/s?s#:|host=h|dbname=d"),
@@ -169,6 +178,7 @@ mod tests {
             "postgres://u:%00@h",
             "postgres://u:%ff@h",
             "postgres://u:p@s/s@h/d",
+            "postgres://u@h/d?pasword=p@ss",
         ] {
             assert_eq!(read(text), None, "{text}");
         }

@@ -24,6 +24,15 @@ pub struct Trust {
     pub is_public: bool,
 }
 
+#[derive(Default)]
+struct Sorted {
+    roots: Vec<CertificateDer<'static>>,
+    /// Issued by another of the authorities.
+    lesser: Vec<CertificateDer<'static>>,
+    /// Roots that are not valid now.
+    lapsed: Vec<CertificateDer<'static>>,
+}
+
 impl Trust {
     /// Tells whether only the certificate's alternative names may be believed.
     pub fn check(
@@ -33,25 +42,54 @@ impl Trust {
         now: UnixTime,
         algorithms: Algorithms,
     ) -> Result<bool, Fault> {
-        match self.check_chain(server.der, intermediates, now, algorithms) {
+        let Sorted { roots, lesser, lapsed } = self.sort(now, algorithms);
+        let intermediates = [intermediates, &lesser].concat();
+        let chain = |roots: &[_]| self.check_chain(server.der, roots, &intermediates, now, algorithms);
+        match chain(&roots) {
             Ok(is_constrained) => Ok(is_constrained || self.is_public),
             // The commands in the Postgres manual make both kinds, which the web's rules forbid.
             Err(Error::UnsupportedCertVersion | Error::CaUsedAsEndEntity) => {
-                self.check_issued_directly(server, intermediates, now, algorithms).map(|()| self.is_public)
+                self.check_issued_directly(server, &intermediates, now, algorithms).map(|()| self.is_public)
             }
+            Err(_) if chain(&lapsed).is_ok() => Err(Fault::expired()),
             Err(error) => Err(refusal(server, &error)),
         }
+    }
+
+    /// webpki takes an anchor as it is, whatever its dates, its issuer's constraints and its issuer's revocations.
+    fn sort(&self, now: UnixTime, algorithms: Algorithms) -> Sorted {
+        let mut sorted = Sorted::default();
+        for der in &self.authorities {
+            let kind = match Certificate::parse(der) {
+                Ok(parsed) if self.issuer_of(&parsed, algorithms).is_some() => &mut sorted.lesser,
+                Ok(parsed) if parsed.check_current(now).is_err() => &mut sorted.lapsed,
+                _ => &mut sorted.roots,
+            };
+            kind.push(der.clone());
+        }
+        sorted
+    }
+
+    /// The authority above a private one, if that is trusted too.
+    fn issuer_of(&self, authority: &Certificate<'_>, algorithms: Algorithms) -> Option<Certificate<'_>> {
+        let name = authority.fields().issuer();
+        if self.is_public || name == authority.fields().subject() {
+            return None;
+        }
+        let mut authorities = self.authorities.iter().flat_map(Certificate::parse);
+        authorities.find(|it| it.fields().subject() == name && it.has_issued(authority.der, algorithms))
     }
 
     /// Tells whether an authority in the chain constrains names.
     fn check_chain(
         &self,
         server: &CertificateDer<'_>,
+        roots: &[CertificateDer<'static>],
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
         algorithms: Algorithms,
     ) -> Result<bool, Error> {
-        let anchors: Vec<_> = self.authorities.iter().flat_map(webpki::anchor_from_trusted_cert).collect();
+        let anchors: Vec<_> = roots.iter().flat_map(webpki::anchor_from_trusted_cert).collect();
         let lists = self.revocations.iter().map(|der| OwnedCertRevocationList::from_der(der).map(Into::into));
         let lists: Vec<CertRevocationList<'_>> = lists.collect::<Result<_, _>>()?;
         let lists: Vec<_> = lists.iter().collect();
@@ -68,7 +106,7 @@ impl Trust {
             || path.intermediate_certificates().any(|it| constrains(it.der())))
     }
 
-    /// Accepts a certificate that is itself trusted, or that a trusted one signed. No chain is built.
+    /// Accepts a certificate that is itself trusted, or that a trusted one signed. What the server sends along is no link.
     fn check_issued_directly(
         &self,
         server: &Certificate<'_>,
@@ -92,11 +130,6 @@ impl Trust {
         let is_intermediate =
             |it: Certificate<'_>| it.fields().subject() == issuer && it.fields().issuer() != issuer;
         let authority = match authority {
-            Some(authority) if authority.constrains_names() => {
-                return Err(outdated(
-                    "reissue it with a subjectAltName and CA:FALSE, as its issuer constrains names",
-                ));
-            }
             Some(authority) => authority,
             None if intermediates.iter().flat_map(Certificate::parse).any(is_intermediate) => {
                 return Err(outdated(&format!(
@@ -109,7 +142,20 @@ impl Trust {
         if !server.may_serve() {
             return Err(Fault::not_for_servers());
         }
-        self.check_not_revoked(server, &authority, now, algorithms).map_err(|error| refusal(server, &error))
+        let above = std::iter::successors(Some(authority), |it| self.issuer_of(it, algorithms));
+        // Two authorities may have signed each other.
+        let above: Vec<_> = above.take(self.authorities.len()).collect();
+        for (issued, authority) in std::iter::once(server).chain(&above).zip(&above) {
+            if authority.constrains_names() {
+                return Err(outdated(
+                    "reissue it with a subjectAltName and CA:FALSE, as its issuer constrains names",
+                ));
+            }
+            authority.check_current(now)?;
+            self.check_not_revoked(issued, authority, now, algorithms)
+                .map_err(|error| refusal(issued, &error))?;
+        }
+        Ok(())
     }
 
     fn check_not_revoked(

@@ -13,7 +13,7 @@ use std::time::Duration;
 use publisher::Publisher;
 
 use super::saved_ledger::SavedLedger;
-use super::{Feed, Ledger, Portion, Sink, compose_in_order};
+use super::{Feed, Haste, Ledger, Portion, Sink, compose_in_order};
 use crate::config::KafkaSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Origin, Relation};
@@ -100,5 +100,9 @@ impl Sink for KafkaSink {
 
     fn patience(&self) -> Duration {
         COMMIT_INTERVAL
+    }
+
+    fn hasten(&mut self) -> Result<Haste> {
+        self.run(|_, publisher| publisher.flush()).map(|()| Haste::Delivered)
     }
 }

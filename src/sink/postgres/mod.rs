@@ -21,6 +21,7 @@ mod vigil;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use book::Book;
@@ -34,11 +35,11 @@ pub use target::{TargetColumn, TargetTable};
 use tokio::runtime::Runtime;
 use vigil::Vigil;
 
-use super::{Ledger, Portion, Sink};
+use super::{Haste, Ledger, Portion, Sink};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Lsn, Oid, Op, Origin, Relation, TableName};
 
-/// Many source transactions share a commit, and its sync.
+/// In a backlog, many source transactions share a commit, and its sync.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct PostgresSink {
@@ -120,6 +121,7 @@ impl PostgresSink {
 impl Sink for PostgresSink {
     fn expect_copies(&mut self, relations: &[Arc<Relation>]) -> Result<()> {
         self.writer.awaited = relations.iter().map(|relation| relation.name.clone()).collect();
+        self.vigil.set_loading(!relations.is_empty());
         self.run(async |writer| writer.empty_tables(relations).await)
     }
 
@@ -156,11 +158,21 @@ impl Sink for PostgresSink {
             writer.link_loaded().await?;
             writer.advance_sequences().await?;
             writer.book.commit(&mut writer.session, ledger).await
-        })
+        })?;
+        self.vigil.set_loading(false);
+        Ok(())
     }
 
     fn patience(&self) -> Duration {
         COMMIT_INTERVAL
+    }
+
+    fn hasten(&mut self) -> Result<Haste> {
+        Ok(Haste::Commit)
+    }
+
+    fn at_work(&self) -> Option<Arc<AtomicBool>> {
+        Some(self.vigil.at_work.clone())
     }
 }
 

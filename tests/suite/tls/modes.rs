@@ -1,7 +1,7 @@
 //! `sslmode`, and the options that shape the handshake.
 
 use super::{PASSWORD, Site};
-use crate::harness::{Lab, hash_sql, ops};
+use crate::harness::{Lab, Options, hash_sql, ops};
 
 #[test]
 fn each_sslmode_takes_the_transport_that_libpq_would() {
@@ -31,11 +31,32 @@ fn each_sslmode_takes_the_transport_that_libpq_would() {
     site.refuses("user=by_password password=wrong", "authentication-failed", "28P01");
     assert_eq!(site.lab.cluster.log().matches("password authentication failed").count(), 1);
 
+    site.refuses("user=plain_only sslrootcert=@root.crt", "authentication-failed", "pg_hba.conf");
+
+    site.lab.env("PGSSLMODE", "disable");
+    assert!(site.is_encrypted("requiressl=1"));
+    site.refuses("sslmode=''", "bad-value", "`sslmode` in the URL");
+
     site.lab.reload(&[("ssl", "off")]);
     assert!(!site.is_encrypted("sslmode=prefer"));
-    for mode in ["require", "verify-ca", "verify-full"] {
+    for mode in ["prefer", "require", "verify-ca", "verify-full"] {
         site.refuses(&format!("sslmode={mode} sslrootcert=@root.crt"), "tls-failed", "does not offer it");
     }
+}
+
+#[test]
+fn a_password_that_another_service_refuses_is_not_sent_again_in_the_clear() {
+    // It never answers, and Postgres then gives the code of a rule in pg_hba.conf.
+    let radius = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let port = radius.local_addr().unwrap().port();
+    let rule = format!(
+        "host all either 127.0.0.1/32 radius radiusservers=127.0.0.1 radiusports={port} radiussecrets=x"
+    );
+    let site = Site::on(Lab::alone(Options { hba: &[&rule], ..Site::OPTIONS }, ""));
+
+    site.refuses("", "authentication-failed", "28000");
+
+    assert_eq!(site.lab.cluster.log().matches("RADIUS authentication failed").count(), 1);
 }
 
 #[test]

@@ -142,6 +142,30 @@ fn revocation_lists_are_obeyed() {
 }
 
 #[test]
+fn an_authority_in_the_file_may_itself_be_revoked_or_expired() {
+    let site = Site::start();
+    let certificates = &site.certificates;
+    certificates.issue("root", "middle", Certificates::AUTHORITY);
+    certificates.issue_with("root", "old", Certificates::AUTHORITY, PAST);
+    certificates.concatenate(&["root.crt", "middle.crt"], "both.crt");
+    certificates.ca("middle", "-gencrl -out middle.crl");
+    certificates.ca("root", "-gencrl -out before.crl");
+    certificates.ca("root", "-revoke middle.crt");
+    certificates.ca("root", "-gencrl -out after.crl");
+    for lists in ["before.crl", "after.crl"] {
+        certificates.concatenate(&[lists, "middle.crl"], lists);
+    }
+    for kind in KINDS {
+        site.present("middle", "localhost", kind);
+        assert!(site.is_encrypted(&format!("{FULL} sslrootcert=@both.crt sslcrl=@before.crl")));
+        site.refuses(&format!("{FULL} sslrootcert=@both.crt sslcrl=@after.crl"), "tls-failed", "is revoked");
+
+        site.present("old", "localhost", kind);
+        site.refuses(&format!("{FULL} sslrootcert=@old.crt"), "tls-failed", "has expired");
+    }
+}
+
+#[test]
 fn authorities_come_from_the_system_the_home_folder_or_a_file_in_any_encoding() {
     let site = Site::start();
     let (lab, certificates) = (&site.lab, &site.certificates);

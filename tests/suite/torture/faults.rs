@@ -7,11 +7,10 @@ use walmask::failpoint::{Point, Timer};
 
 use super::crashes::{Phase, steps};
 use super::rig::{FILES, KAFKA, Rig, SINKS};
+use super::workload::RESYNCED;
 use crate::harness::{Dice, Lab, Proxy, Running};
 
 const STALL_MILLIS: u64 = 2000;
-/// A fresh copy would cover up a loss in the others.
-const RESYNCED: [&str; 2] = ["public.drafts", "public.logins"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {

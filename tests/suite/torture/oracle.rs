@@ -8,7 +8,7 @@ use std::path::Path;
 use memchr::memmem;
 use serde_json::Value;
 
-use super::workload::CANARY;
+use super::workload::{CANARY, RESYNCED};
 use crate::harness::kafka::Message;
 use crate::harness::{KEY, Lab, files_under, hash_sql, hex};
 
@@ -157,14 +157,18 @@ impl Court<'_> {
 
     /// Each event must fit those before it, so a fault shows even if later changes cover it up.
     fn replay(&mut self, events: Vec<Value>) -> Rows {
-        let (mut rows, mut ids) = (Rows::new(), HashSet::new());
+        let (mut rows, mut ids, mut has_streamed) = (Rows::new(), HashSet::new(), false);
         for event in events {
             if !ids.insert(event["id"].to_string()) {
                 self.find(Wrong::Repeated, format!("the id of {event}"));
                 continue;
             }
             let (op, before, mut after) = (&event["op"], row_of(&event["before"]), row_of(&event["after"]));
+            has_streamed |= op != "r" && op != "t";
             if op == "t" {
+                if has_streamed && !RESYNCED.contains(&&*format!("public.{}", self.table)) {
+                    self.find(Wrong::Lost, format!("whatever the unasked copy after {event} covers up"));
+                }
                 rows.clear();
                 continue;
             }

@@ -62,6 +62,12 @@ fn the_oracle_catches_a_planted_loss() {
 
         rig.target.sql("delete from journal where id = 7; update orders set version = 1 where id = 1");
         assert_found(rig, &[(Lost, "postgres"), (Differs, "postgres")]);
+
+        // A fresh copy makes every sink right again.
+        rig.resync("public.orders");
+        rig.resync("public.journal");
+        rig.source.catch_up();
+        assert_found(rig, &[(Lost, "files")]);
     });
 }
 

@@ -45,6 +45,9 @@ pub const SCHEMA: &str = "
     insert into drafts (secret_entry) select secret_entry from journal;
     insert into ticks (secret_entry) select 'canary' from generate_series(1, 10)";
 
+/// The only tables that are ever emptied once their changes flow.
+pub const RESYNCED: [&str; 2] = ["public.drafts", "public.logins"];
+
 /// With those that migrations make.
 pub const TABLES: [&str; 10] = [
     "accounts", "orders", "logins", "readings", "journal", "ticks", "drafts", "later_0", "later_1", "later_2",

@@ -1,4 +1,4 @@
--- psql -v rows=1000000 -v per_transaction=100 -f load.sql: inserts that many customers.
+-- psql -v rows=1000000 -v per_transaction=100 -f customers.sql: inserts that many customers.
 set synchronous_commit = off;
 create procedure pg_temp.load(total bigint, per_transaction bigint) language plpgsql as $$
 begin
@@ -14,6 +14,3 @@ begin
   end loop;
 end $$;
 call pg_temp.load(:rows, :per_transaction);
--- Now, so that neither runs during a measurement.
-vacuum (freeze, analyze) customers;
-checkpoint;

@@ -1,4 +1,4 @@
--- psql -v rows=1000000 -v per_transaction=100 -f mix.sql: updates or deletes each customer of load.sql once.
+-- psql -v rows=1000000 -v per_transaction=100 -f mix.sql: updates or deletes each customer of customers.sql once.
 set synchronous_commit = off;
 create procedure pg_temp.mix(total bigint, per_transaction bigint) language plpgsql as $$
 declare
@@ -18,6 +18,3 @@ begin
   end loop;
 end $$;
 call pg_temp.mix(:rows, :per_transaction);
--- Now, so that neither runs during a measurement.
-vacuum (freeze, analyze) customers;
-checkpoint;

@@ -1,0 +1,125 @@
+"""Runs walmask. Whatever a benchmark does not set here is left at its default."""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+
+from common import BUILD, WORKLOADS, Measurement, environment, measure
+from server import BenchError, free_port
+
+VARIABLES = {
+    "PLUGIN": str(BUILD / "plugins" / "walmask_std.wasm"),
+    "XDG_CACHE_HOME": str(BUILD / "bench-cache"),
+    "RUST_LOG": "info",
+}
+COMMON = """
+[masking]
+key = "the key of a benchmark, which hides nothing"
+[plugins.std]
+path = "${PLUGIN}"
+"""
+FILES = '[[sinks]]\nname = "lake"\ntype = "file"\npath = "out"\n'
+ADOPTED_SLOT = 'slot = "measured"\nsnapshot = "never"'
+PATIENCE_S = 3600
+
+
+def to_postgres(url: str) -> str:
+    return f'[[sinks]]\nname = "replica"\ntype = "postgres"\nurl = "{url}"\n'
+
+
+def to_kafka(address: str, topic: str) -> str:
+    return f'[[sinks]]\nname = "bus"\ntype = "kafka"\nbrokers = "{address}"\ntopic = "{topic}"\n'
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """Not in the temporary folder, which may be in memory, where fsync costs nothing."""
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
+        yield Path(folder)
+
+
+@dataclass(frozen=True)
+class Live:
+    """A walmask that keeps running."""
+
+    process: subprocess.Popen[bytes]
+    port: int
+    log: Path
+
+    def get(self, route: str) -> tuple[int, str]:
+        connection = HTTPConnection("127.0.0.1", self.port)
+        try:
+            connection.request("GET", route)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        except ConnectionError:
+            return 0, ""
+        finally:
+            connection.close()
+
+    def metric(self, name: str) -> float:
+        """The sum of its series."""
+        return sum(
+            map(float, re.findall(rf"^walmask_{name}(?:{{.*}})? (\S+)$", self.get("/metrics")[1], re.M))
+        )
+
+    def wait_until(self, is_so: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + PATIENCE_S
+        while not is_so():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise BenchError(f"walmask did not get there:\n{self.log.read_text()}")
+            time.sleep(0.25)
+
+    def cpu_seconds(self, thread: str = "") -> float:
+        """By the kernel's count, for the living threads whose names start so. Linux only."""
+        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
+        chosen = (task for task in tasks if (task / "comm").read_text().startswith(thread))
+        return sum(int((task / "schedstat").read_text().split()[0]) for task in chosen) / 1e9
+
+
+@dataclass(frozen=True)
+class Walmask:
+    binary: Path
+    folder: Path
+    """Holds its config, state and files."""
+    source_url: str
+    sinks: str = FILES
+    rules: str = "customers"
+    """A file in workloads/."""
+    source: str = ""
+    """More lines of `[source]`."""
+
+    def command(self, extra: str = "") -> list[str | Path]:
+        source = f'[source]\nurl = "{self.source_url}"\npublication = "bench"\n{self.source}\n'
+        config = self.folder / "config.toml"
+        config.write_text(
+            source + COMMON + (WORKLOADS / f"{self.rules}.toml").read_text() + self.sinks + extra
+        )
+        return [self.binary, "run", "--config", config]
+
+    def catch_up(self) -> Measurement:
+        """The clock covers the whole process, from start-up and preflight to the last sync."""
+        return measure([*self.command(), "--until-caught-up"], VARIABLES)[0]
+
+    @contextmanager
+    def live(self) -> Iterator[Live]:
+        port, log = free_port(), self.folder / "log"
+        command = self.command(f'[http]\nlisten = "127.0.0.1:{port}"\n')
+        with log.open("w") as output:
+            process = subprocess.Popen(command, env=environment(VARIABLES), stdout=output, stderr=output)
+        try:
+            live = Live(process, port, log)
+            live.wait_until(lambda: "streaming from" in log.read_text())
+            yield live
+        finally:
+            process.terminate()
+            process.wait()
+        if process.returncode != os.EX_OK:
+            raise BenchError(f"walmask exited with {process.returncode}:\n{log.read_text()}")

@@ -1,0 +1,59 @@
+"""What walmask must reach and aims for, and the last figure that was measured for each."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from common import BUILD
+
+RESULTS = BUILD / "bench-results"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    work: str
+    unit: str
+    must: float
+    aim: float | None = None
+    more_is_better: bool = False
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / self.name
+
+    def reaches(self, figure: float, bound: float) -> bool:
+        return figure >= bound if self.more_is_better else figure <= bound
+
+    def show(self, figure: float | None) -> str:
+        return "" if figure is None else f"{figure:.3g}{self.unit}"
+
+    def verdict(self, figure: float) -> str:
+        if not self.reaches(figure, self.must):
+            return "**missed**"
+        return "aim" if self.aim is not None and self.reaches(figure, self.aim) else "must"
+
+    def record(self, figure: float) -> None:
+        RESULTS.mkdir(exist_ok=True)
+        self.path.write_text(str(figure))
+        print(f"\n{self.work}: {self.show(figure)} ({self.verdict(figure)})", flush=True)
+
+    def figure(self) -> float | None:
+        return float(self.path.read_text()) if self.path.exists() else None
+
+
+FILES = Target("files", "Stream to files, time against `drain.py`", "x", 1.5, 1.1)
+DEBEZIUM = Target("debezium", "The same, events a second against Debezium", "x", 4, 10, True)
+KEYED = Target("keyed", "With `email`, `fpe` and `hash`, time against `redact`", "x", 2, 1.25)
+OVERHEAD = Target("overhead", "Masking overhead an event, three columns", " µs", 1, 0.2)
+METRIC = Target("metric", "The overhead metric's distance from that figure", "%", 25)
+KAFKA = Target("kafka", "Stream to Kafka, events a second against `kcat` or files", "x", 0.6, 0.9, True)
+REPLICA = Target("replica", "Stream to Postgres, rows a second against a subscription", "x", 1, 2, True)
+COPY_TO_FILES = Target("copy-to-files", "Snapshot to files, time against `COPY` into a file", "x", 3, 1.5)
+COPY_TO_POSTGRES = Target("copy-to-postgres", "Snapshot to Postgres, time against a `COPY` pipe", "x", 1.5, 1)
+KAFKA_LATENCY = Target("kafka-latency", "Commit to Kafka at 5,000 events a second, p99", " ms", 50, 10)
+REPLICA_LATENCY = Target("replica-latency", "Commit to Postgres at 5,000 events a second, p99", " ms", 50, 10)
+MEMORY = Target("memory", "Peak memory, with a Rust plugin", " MB", 128, 48)
+TENFOLD = Target("tenfold", "Ten times the rows, time", "x", 11)
+IDLE = Target("idle", "Idle, share of a core", "%", 1)
+
+ALL = [target for target in list(globals().values()) if isinstance(target, Target)]

@@ -1,0 +1,76 @@
+//! Tells a server that has only forgotten a confirmation from one that was restored with its slot.
+//!
+//! A copy of the data directory keeps the system's id and the timeline, and its WAL soon grows past what was delivered.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::Source;
+use crate::diagnostic::Result;
+use crate::event::Lsn;
+use crate::postgres::within_stall;
+use crate::source::pgoutput::Message;
+use crate::source::replication::{Feedback, Received, Stream};
+use crate::source::slot::{Slot, gap};
+use crate::state::{Anchor, Landmark};
+
+const FEEDBACK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// If the slot is behind the anchor, reads the last stretch again and holds it against the landmark.
+pub async fn retrace(source: &Source<'_>, anchor: &Anchor, slot: &Slot) -> Result<()> {
+    let (Some(slot), Some(landmark), Some(end)) = (slot.confirmed, anchor.landmark, anchor.confirmed) else {
+        return Ok(());
+    };
+    let expected = if slot <= landmark.lsn { landmark } else { Landmark { lsn: slot, transaction: None } };
+    if expected.lsn >= end {
+        return Ok(());
+    }
+    let publication = &source.config.source.publication;
+    let (mut stream, mut feedback) =
+        source.replication().await?.stream(&anchor.slot, publication, expected.lsn).await?;
+    let is_same = holds_only(expected, end, &mut stream, &mut feedback).await?;
+    stream.close(feedback).await;
+    if is_same { Ok(()) } else { Err(gap("the server was restored from before changes that were delivered")) }
+}
+
+/// Confirms nothing, so that a refusal stands at the next start too.
+async fn holds_only(
+    mut expected: Landmark,
+    end: Lsn,
+    stream: &mut Stream,
+    feedback: &mut Feedback,
+) -> Result<bool> {
+    let mut next_feedback = Instant::now();
+    loop {
+        while let Some((received, _)) = stream.next_buffered()? {
+            match received {
+                Received::Change(Message::Begin { commit_lsn: lsn, .. }, _) | Received::Keepalive(lsn)
+                    if lsn >= end =>
+                {
+                    return Ok(expected.transaction.is_none());
+                }
+                Received::Change(Message::Begin { commit_lsn, micros, transaction }, _) => {
+                    if (expected.lsn, expected.transaction.take())
+                        != (commit_lsn, Some((transaction, micros)))
+                    {
+                        return Ok(false);
+                    }
+                }
+                _ => {}
+            }
+        }
+        let more = async {
+            loop {
+                if next_feedback <= Instant::now() {
+                    feedback.confirm(Lsn::default()).await?;
+                    next_feedback = Instant::now() + FEEDBACK_INTERVAL;
+                }
+                if let Ok(filled) = timeout(FEEDBACK_INTERVAL, stream.fill()).await {
+                    return filled;
+                }
+            }
+        };
+        within_stall("read the slot's last changes again", more).await??;
+    }
+}

@@ -1,0 +1,88 @@
+//! More threads and connections change nothing but the speed.
+
+use walmask::failpoint::Point;
+
+use crate::harness::{Lab, hash, ops};
+
+/// 4,000 pages of few rows each.
+const SPARSE: &str =
+    "create table items (id int primary key, email text, filler text) with (fillfactor = 10);
+    insert into items select n, 'user' || n, repeat('x', 600) from generate_series(1, 4000) n";
+
+fn assert_whole(lab: &Lab) {
+    lab.assert_replays("items", "id", |row| row["email"] = hash(row["email"].as_str().unwrap()).into());
+}
+
+fn sparse_table(connections: i64) -> Lab {
+    let lab = Lab::start(SPARSE);
+    lab.mask("items.email", "hash");
+    lab.set("source.copy_connections", connections);
+    lab
+}
+
+fn copying_sessions(lab: &Lab) -> String {
+    lab.value(
+        "select count(*) from pg_stat_activity where datname = current_database() and query like 'copy (%'",
+    )
+}
+
+#[test]
+fn a_large_table_is_read_over_several_connections_at_one_moment() {
+    let lab = sparse_table(3);
+    let failpoints = lab.failpoints();
+    let (begun, read) =
+        (failpoints.arm(Point::SnapshotBegun, None, "hang"), failpoints.arm(Point::Read, None, "hang"));
+    let running = lab.spawn();
+    running.wait_for_log(&begun.mark);
+    lab.sql("delete from items where id in (1, 2000, 4000)");
+    drop(begun);
+
+    running.wait_for_log(&read.mark);
+    assert_eq!(copying_sessions(&lab), "3");
+    drop(read);
+
+    assert_eq!(ops(&lab.wait_for_events(&running, 4003)), "r".repeat(4000) + "ddd");
+    running.stop();
+    assert_whole(&lab);
+}
+
+#[test]
+fn a_migration_that_waits_for_the_copy_does_not_deadlock_with_its_other_connections() {
+    let lab = sparse_table(3);
+    let begun = lab.failpoints().arm(Point::SnapshotBegun, None, "hang");
+    let running = lab.launch(&mut lab.command(&["run", "--until-caught-up"]));
+    running.wait_for_log(&begun.mark);
+
+    let (cluster, database) = (&lab.cluster, &lab.name);
+    std::thread::scope(|scope| {
+        scope.spawn(|| cluster.session(database).unwrap().query("begin; lock table items; commit").unwrap());
+        lab.wait_for_sql(
+            "select count(*) = 1 from pg_locks where relation = 'items'::regclass and not granted",
+        );
+        drop(begun);
+        running.wait().succeeded().never_says("trying again");
+    });
+    assert_whole(&lab);
+}
+
+#[test]
+fn changes_keep_their_order_through_many_masking_threads() {
+    let lab = Lab::start("create table items (id int primary key, email text)");
+    lab.plugin("std", "walmask-std");
+    lab.mask("items.email", "std.hash");
+    lab.set("masking.threads", 8);
+    lab.catch_up();
+    // Batches of very different cost.
+    for round in 0..12 {
+        let length = if round % 3 == 0 { 200 } else { 1 };
+        lab.sql(&format!(
+            "insert into items select n, repeat('x', {length}) || n
+             from generate_series({round} * 2100, {round} * 2100 + 2099) n"
+        ));
+    }
+
+    let ids: Vec<_> = lab.new_events().iter().map(|event| event.after("id").as_u64().unwrap()).collect();
+
+    assert!(ids.into_iter().eq(0..12 * 2100));
+    assert_whole(&lab);
+}
