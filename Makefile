@@ -23,7 +23,7 @@ test: test-tools
 	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(SKIPPED) $(ARGS)
 	$(if $(ARGS),,scripts/test-versions --quick 14 18)
 
-# The whole suite on each supported Postgres. `make test-versions VERSIONS=16 ARGS=standbys` runs a part.
+# The suite on each supported Postgres. `make test-versions VERSIONS=16 ARGS=standbys` runs a part.
 VERSIONS := 14 15 16 17 18
 test-versions: test-tools
 	scripts/test-versions $(VERSIONS) -- $(SKIPPED) $(ARGS)
@@ -58,7 +58,12 @@ lint: c-libraries
 	scripts/lint
 
 # See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
-BENCHES := stream replica schemas store plugins memory
+BENCHES := stream kafka replica snapshot latency idle shapes sql_decoding schemas store plugins memory
 bench: c-libraries plugins
+	WALMASK_TEST_BROKER=mock scripts/test-kafka
+	scripts/test-venv
+	$(if $(filter stream,$(BENCHES)),scripts/need default-jdk-headless "javac -version")
 	cargo build --release --locked
+	rm -rf target/bench-results
 	for name in $(BENCHES); do $(WITH_POSTGRES) python3 benches/$$name.py $(ARGS) || exit; done
+	python3 benches/summary.py

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import targets
 from backlog import backlog, copied_slot
-from broker import KCAT_VARIABLES, Broker, mock_broker
+from broker import Broker, mock_broker
 from common import (
     Measurement,
     Options,
@@ -49,7 +49,7 @@ def check_topic(broker: Broker, rows: int) -> None:
     """The partitions' offsets must add up to the rows, and all that the broker still has must be masked."""
     command = broker.kcat("-C", "-e", "-t", TOPIC, "-o", "beginning", "-f", "%p %o %s\n")
     ends = {}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(KCAT_VARIABLES)) as consumer:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment({})) as consumer:
         for line in consumer.stdout or []:
             partition, offset, value = line.split(b" ", 2)
             ends[partition] = int(offset) + 1
@@ -69,7 +69,7 @@ def checked(produce: Callable[[Broker], Measurement], rows: int) -> Measurement:
 def kcat(messages: Path, broker: Broker) -> Measurement:
     properties = [word for setting in AS_WALMASK for word in ("-X", setting)]
     command = broker.kcat("-P", "-t", TOPIC, "-K", "\t", "-H", HEADER, *properties, "-l", str(messages))
-    return measure(command, KCAT_VARIABLES)[0]
+    return measure(command, {})[0]
 
 
 def walmask(server: Server, binary: Path, broker: Broker) -> Measurement:

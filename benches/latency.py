@@ -11,7 +11,7 @@ from pathlib import Path
 
 import targets
 from backlog import published
-from broker import KCAT_VARIABLES, mock_broker
+from broker import mock_broker
 from common import Options, environment, run_benchmark, take_turns
 from outputs import REDACTED, checksum
 from product import Live, Walmask, scratch, to_kafka, to_postgres
@@ -66,7 +66,7 @@ def to_a_topic(source: Server, binary: Path, per_transaction: int) -> list[float
         command = broker.kcat("-C", "-u", "-t", TOPIC, "-o", "beginning", "-X", "fetch.wait.max.ms=1")
         with (
             Walmask(binary, folder, source.url, to_kafka(broker.address, TOPIC)).live() as live,
-            subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(KCAT_VARIABLES)) as consumer,
+            subprocess.Popen(command, stdout=subprocess.PIPE, env=environment({})) as consumer,
         ):
             try:
                 pool.submit(note_arrivals, consumer, arrived)
@@ -89,7 +89,7 @@ def main(options: Options) -> None:
     with throwaway_server(**settings) as source, throwaway_server(**settings) as target:
         print(f"{options.heading(source)}\n")
         print("| Sink | Rows a transaction | p50, ms | p99, ms | Range of p99 |\n|---|---|---|---|---|")
-        worst = {}
+        worst: dict[targets.Target, float] = {}
         for sink, goal, deliver in (
             ("Kafka", targets.KAFKA_LATENCY, partial(to_a_topic, source, options.binary)),
             ("Postgres", targets.REPLICA_LATENCY, partial(to_a_replica, source, target, options.binary)),

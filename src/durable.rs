@@ -4,11 +4,15 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::thread;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::failpoint::{self, Point};
+
+/// Syncs that are under way together share the disk's flushes.
+const MOST_SYNCS_AT_ONCE: usize = 16;
 
 /// A JSON file with a `format_version` beside its content.
 pub trait Stored: Serialize + DeserializeOwned {
@@ -72,6 +76,29 @@ fn encode<T: Stored>(content: &T) -> io::Result<Vec<u8>> {
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     File::open(parent.unwrap_or(Path::new(".")))?.sync_all()
+}
+
+/// Calls `sync` on each item, several at a time.
+pub fn sync_each<T: Sync>(items: &[T], sync: impl Fn(&T) -> io::Result<()> + Sync) -> io::Result<()> {
+    let mut shares = items.chunks(items.len().div_ceil(MOST_SYNCS_AT_ONCE).max(1));
+    let sync_all = |share: &[T]| share.iter().try_for_each(&sync);
+    thread::scope(|scope| {
+        let own = shares.next().unwrap_or_default();
+        let others = shares.map(|share| thread::Builder::new().spawn_scoped(scope, || sync_all(share)));
+        let others = others.collect::<io::Result<Vec<_>>>()?;
+        sync_all(own)?;
+        others
+            .into_iter()
+            .try_for_each(|other| other.join().unwrap_or_else(|_| Err(io::ErrorKind::Other.into())))
+    })
+}
+
+/// Has the disk start on what was written, so that a later sync has less to wait for.
+pub fn start_writing_back(file: &File) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+    #[cfg(not(target_os = "linux"))]
+    let _ = file;
 }
 
 /// Creates a folder and its missing parents, durably. `mode` applies to the folder itself.

@@ -110,6 +110,12 @@ pub struct ColumnBuilder {
 }
 
 impl ColumnBuilder {
+    pub fn reserve(&mut self, cells: usize, bytes: usize) {
+        self.data.reserve(bytes);
+        self.ends.reserve(cells);
+        self.states.reserve(cells);
+    }
+
     #[inline]
     pub fn push_text(&mut self, text: &[u8]) {
         self.push_with(|data| data.extend_from_slice(text));

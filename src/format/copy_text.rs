@@ -1,5 +1,6 @@
 //! The text format of `COPY … FROM`.
 
+use super::scan::has_any;
 use crate::event::{Column, Image};
 
 /// Appends one row and its newline. An absent value is written as NULL, so callers pass whole rows.
@@ -18,8 +19,7 @@ pub fn write_row<'a>(columns: impl IntoIterator<Item = &'a Column>, image: Image
 
 #[inline]
 fn write_value(text: &[u8], out: &mut Vec<u8>) {
-    // Without an early exit, so that it vectorises.
-    if !text.iter().fold(false, |found, &byte| found | (byte < b' ') | (byte == b'\\')) {
+    if !has_any(text, |byte| (byte < b' ') | (byte == b'\\')) {
         return out.extend_from_slice(text);
     }
     for &byte in text {

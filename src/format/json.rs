@@ -3,8 +3,7 @@
 use std::io::Write;
 
 use super::json_value::{ValueWriter, write_string};
-use crate::event::{Cell, Change, Column, Image, Op, Origin, Relation};
-use crate::mask::Masked;
+use crate::event::{Cell, Change, Column, Image, Origin, Relation};
 
 /// Writes the events of one relation.
 pub struct Encoder {
@@ -44,15 +43,6 @@ impl Encoder {
             source_start: source_start.concat(),
             shared: None,
         }
-    }
-
-    pub fn encode(&mut self, batch: &Masked, change: &Change, out: &mut Vec<u8>) {
-        self.write_event(&batch.columns, change, out);
-    }
-
-    /// The `t` with which a fresh copy voids all that came before it.
-    pub fn encode_reset(&mut self, origin: Origin, out: &mut Vec<u8>) {
-        self.write_event(&[], &Change { op: Op::Truncate, origin, old: None, new: None }, out);
     }
 
     pub(super) fn write_key(&self, columns: &[Column], key: &[usize], image: Image, out: &mut Vec<u8>) {

@@ -2,6 +2,7 @@
 
 use walmask_sdk::Kind;
 
+use super::scan::has_any;
 use crate::event::array::{self, Token};
 use crate::event::moment::write_iso8601;
 use crate::event::{DataType, is_json_number};
@@ -64,10 +65,9 @@ fn write_array(kind: Kind, delimiter: u8, text: &str, out: &mut Vec<u8>) {
     }
 }
 
-/// Without an early exit, so that it vectorises.
 #[inline]
 fn needs_escaping(bytes: &[u8]) -> bool {
-    bytes.iter().fold(false, |found, &byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
+    has_any(bytes, |byte| (byte < b' ') | (byte == b'"') | (byte == b'\\'))
 }
 
 #[inline]

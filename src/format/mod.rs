@@ -8,3 +8,4 @@ pub mod json;
 pub mod json_value;
 pub mod message;
 pub mod options;
+mod scan;

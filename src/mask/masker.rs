@@ -2,8 +2,9 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use walmask_sdk::{ColumnType, Declarations, Kind, Output};
 
 use super::rows::Rows;
@@ -119,12 +120,20 @@ impl Masker {
     /// The first half of [`Self::mask`].
     pub fn draft(&self, batch: Batch, mut meter: impl FnMut(StepCost<'_>)) -> Result<Draft> {
         let mut rows = Rows::new(&self.plan, batch)?;
+        let mut clock = self.clock();
         for (step, bound) in self.plan.steps.iter().zip(&self.steps) {
-            let started = Instant::now();
             let values = bound.run(step, &mut rows)?;
-            meter(StepCost { mask: &step.rule.mask.title, values, time: started.elapsed() });
+            let started = std::mem::replace(&mut clock, self.clock());
+            meter(StepCost { mask: &step.rule.mask.title, values, time: clock.saturating_sub(started) });
         }
         Ok(Draft { batch: rows.into_batch(self.output.clone()), mappings: self.mappings.clone() })
+    }
+
+    /// What costs are measured on: this thread's CPU time, which a busy machine does not inflate. Under a guarantee
+    /// it is elapsed time, since waiting for the store's disk is part of the cost.
+    pub fn clock(&self) -> Duration {
+        let clock = if self.has_guarantee() { ClockId::Monotonic } else { ClockId::ThreadCPUTime };
+        clock_gettime(clock).try_into().unwrap_or_default()
     }
 
     pub fn has_guarantee(&self) -> bool {

@@ -2,7 +2,6 @@
 
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
 use tokio::sync::mpsc::Receiver;
 
@@ -104,12 +103,12 @@ impl Masking {
 fn mask(masker: &Masker, batch: Batch, metrics: &Metrics) -> Result<Draft> {
     let table = masker.plan.table.to_string();
     let events = batch.changes.len();
-    let started = Instant::now();
+    let started = masker.clock();
     let masked = masker.draft(batch, |cost| {
         metrics.mask_seconds.with_label_values(&[&table, cost.mask]).inc_by(cost.time.as_secs_f64());
         metrics.mask_values.with_label_values(&[&table, cost.mask]).inc_by(cost.values as u64);
     })?;
-    let overhead = started.elapsed().as_secs_f64() / events as f64;
+    let overhead = masker.clock().saturating_sub(started).as_secs_f64() / events as f64;
     observe_repeatedly(&metrics.event_overhead.with_label_values(&[&table]), [(overhead, events)]);
 
     let mut counts = [0; Op::ALL.len()];

@@ -29,6 +29,7 @@ pub struct Routes<'a, 'w> {
     announced_root: Option<usize>,
     /// The routes that have rows waiting.
     waiting: Vec<usize>,
+    types: Types,
 }
 
 struct Route {
@@ -57,6 +58,7 @@ impl<'a, 'w> Routes<'a, 'w> {
             last: 0,
             announced_root: None,
             waiting: Vec::new(),
+            types: Types::default(),
         }
     }
 
@@ -120,12 +122,16 @@ impl<'a, 'w> Routes<'a, 'w> {
         // Changes that a copy has overtaken are skipped unplanned, so their old shape can hold nothing up.
         if origin.position > floor(self) {
             self.watcher.catch_up(shape.oid, origin.transaction.unwrap_or_default()).await?;
+            self.types.keep_built_in();
+            self.types
+                .load(&self.watcher.source.sql, shape.columns.iter().map(|column| column.type_oid))
+                .await?;
         }
         let (target, planned_through) = match self.record(&shape) {
             Some(record) if origin.position > floor(self) => {
                 let table = self.watcher.survey.table(shape.oid);
                 let shape = self.routes[route].partitions.narrow(shape.clone(), table, floor(self));
-                self.plan_target(&shape, record, origin.position.lsn).await?
+                self.plan_target(&shape, record, origin.position.lsn)?
             }
             _ => (None, floor(self)),
         };
@@ -142,14 +148,14 @@ impl<'a, 'w> Routes<'a, 'w> {
             .or_else(|| records().find(|record| record.is_active()))
     }
 
-    async fn plan_target(
+    fn plan_target(
         &self,
         shape: &Shape,
         record: &TableRecord,
         lsn: Lsn,
     ) -> Result<(Option<Target>, Position), Halt> {
         let pipeline = self.watcher.pipeline;
-        let fields = self.fields(shape).await?;
+        let fields = self.fields(shape);
         let rules = pipeline.config.rulebook.rules.for_table(record.lineage());
         // A table that is gone has no catalog entry left that could explain a new name.
         let is_explained =
@@ -192,16 +198,14 @@ impl<'a, 'w> Routes<'a, 'w> {
     }
 
     /// A row's shape comes from the message alone, since the catalog may be newer.
-    async fn fields(&self, shape: &Shape) -> Result<Vec<Field>> {
-        let mut types = Types::default();
-        types.load(&self.watcher.source.sql, shape.columns.iter().map(|column| column.type_oid)).await?;
+    fn fields(&self, shape: &Shape) -> Vec<Field> {
         let fields = shape.columns.iter().map(|column| Field {
             name: column.name.clone(),
-            data_type: types.resolve(column.type_oid, column.type_modifier),
+            data_type: self.types.resolve(column.type_oid, column.type_modifier),
             identity: column.identity,
             source: <_>::default(),
             constant: None,
         });
-        Ok(fields.collect())
+        fields.collect()
     }
 }

@@ -8,6 +8,7 @@ use crate::event::{DataType, Oid};
 
 /// A length or precision is stored with the size of a value's header added.
 const HEADER: i32 = 4;
+const FIRST_USER_OID: Oid = 16_384;
 
 /// Types by OID, with those that they are built on.
 #[derive(Default)]
@@ -45,6 +46,11 @@ impl Types {
             self.0.insert(row.get(0), entry);
         }
         Ok(())
+    }
+
+    /// Forgets the types that a migration can change.
+    pub fn keep_built_in(&mut self) {
+        self.0.retain(|&oid, _| oid < FIRST_USER_OID);
     }
 
     /// A type that no longer exists is opaque text.

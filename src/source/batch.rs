@@ -17,12 +17,14 @@ pub struct BatchBuilder {
     changes: Vec<Change>,
     columns: Vec<ColumnBuilder>,
     images: Image,
+    /// Each column's cells and bytes in the last batch, which the next one is likely to need too.
+    last_sizes: Vec<(usize, usize)>,
 }
 
 impl BatchBuilder {
     pub fn new(relation: Arc<Relation>) -> Self {
         let columns = relation.fields.iter().map(|_| ColumnBuilder::default()).collect();
-        Self { relation, changes: Vec::new(), columns, images: 0 }
+        Self { relation, changes: Vec::new(), columns, images: 0, last_sizes: Vec::new() }
     }
 
     pub fn relation(&self) -> &Relation {
@@ -82,7 +84,19 @@ impl BatchBuilder {
         Ok(())
     }
 
+    /// Only once a row has come, since a table may never have another.
+    fn reserve(&mut self) {
+        for (column, (cells, bytes)) in self.columns.iter_mut().zip(self.last_sizes.drain(..)) {
+            column.reserve(cells, (bytes + bytes / 8).min(BATCH_BYTES));
+            self.changes.reserve(cells);
+        }
+    }
+
+    #[inline]
     fn next_image(&mut self) -> Image {
+        if self.images == 0 {
+            self.reserve();
+        }
         self.images += 1;
         self.images - 1
     }
@@ -99,6 +113,8 @@ impl BatchBuilder {
                     .in_column(&relation.name, &field.name)
             })
         });
-        Ok(Batch { columns: columns.collect::<Result<_>>()?, changes, relation })
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        self.last_sizes = columns.iter().map(|column| (column.len(), column.view().data.len())).collect();
+        Ok(Batch { columns, changes, relation })
     }
 }

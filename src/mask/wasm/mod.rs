@@ -5,21 +5,19 @@ mod instance;
 mod interface;
 mod plugin;
 mod results;
+mod ticker;
 mod transcript;
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, thread};
 
 pub use plugin::Plugin;
 pub use results::check_plugin_column;
+use ticker::{TICK, Ticker};
 pub use transcript::{Transcript, Words};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
 use crate::diagnostic::{Code, Diagnostic, Result};
-
-/// The resolution of a plugin's time limit.
-const TICK: Duration = Duration::from_millis(20);
 
 mod wit {
     wasmtime::component::bindgen!({ path: "wit", world: "plugin", imports: { default: trappable } });
@@ -27,6 +25,7 @@ mod wit {
 
 pub struct Runtime {
     engine: Engine,
+    ticker: Ticker,
     transcript: Option<Transcript>,
 }
 
@@ -40,17 +39,8 @@ impl Runtime {
         config.epoch_interruption(true).wasm_backtrace_max_frames(None).cache(compile_cache(state_dir));
         let engine = Engine::new(&config).map_err(|error| failed(error.to_string()))?;
 
-        let watched = engine.weak();
-        let tick = move || {
-            while watched.upgrade().map(|engine| engine.increment_epoch()).is_some() {
-                thread::sleep(TICK);
-            }
-        };
-        thread::Builder::new()
-            .name("epoch".to_owned())
-            .spawn(tick)
-            .map_err(|error| failed(error.to_string()))?;
-        Ok(Self { engine, transcript: None })
+        let ticker = Ticker::start(&engine).map_err(|error| failed(error.to_string()))?;
+        Ok(Self { engine, ticker, transcript: None })
     }
 
     /// Keeps what plugins print and the errors that they return, which are otherwise discarded.

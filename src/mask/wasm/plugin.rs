@@ -7,7 +7,7 @@ use wasmtime::component::Component;
 
 use super::instance::{self, Host, Instance};
 use super::interface::Interface;
-use super::{Runtime, Transcript, results, wit};
+use super::{Runtime, Ticker, Transcript, results, wit};
 use crate::checksum::sha256;
 use crate::config::PluginSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -27,6 +27,7 @@ pub struct Plugin {
     settings: PluginSettings,
     transcript: Option<Transcript>,
     linked: wit::PluginPre<Host>,
+    ticker: Ticker,
     /// Never sees a row, so what it says can be shown and stored.
     advisor: Idle,
     /// As many as have been busy at once.
@@ -79,6 +80,7 @@ impl Plugin {
             settings: settings.clone(),
             transcript: runtime.transcript.clone(),
             linked,
+            ticker: runtime.ticker.clone(),
             advisor: <_>::default(),
             workers: <_>::default(),
         };
@@ -152,8 +154,8 @@ impl Plugin {
         let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
         let start = || Instance::new(&self.linked, &self.settings, self.transcript.clone());
         let ready = idle().pop();
-        let mut instance = ready.map_or_else(start, Ok)?;
-        let result = call(&mut instance)?;
+        let mut instance = self.ticker.during(|| ready.map_or_else(start, Ok))?;
+        let result = self.ticker.during(|| call(&mut instance))?;
         idle().extend(Some(instance).filter(|instance| !instance.is_worn()));
         Ok(result)
     }

@@ -39,7 +39,12 @@ pub enum JsonScalar<'a> {
 pub fn find_leaves<'a>(document: &'a str, paths: &[JsonPath]) -> Result<Vec<JsonLeaf<'a>>, UnreadableJson> {
     let mut search = Search { document, leaves: Vec::new() };
     let remaining = paths.iter().map(|path| path.steps.as_slice()).collect();
-    search.visit(serde_json::from_str(document)?, remaining, 0)?;
+    // A container is checked as it is taken apart, and need not be read twice.
+    let whole = match document.as_bytes().first() {
+        Some(b'{' | b'[') => document,
+        _ => serde_json::from_str::<&RawValue>(document)?.get(),
+    };
+    search.visit(whole, remaining, 0)?;
     Ok(search.leaves)
 }
 
@@ -57,16 +62,11 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn visit(
-        &mut self,
-        value: &'a RawValue,
-        mut paths: Remaining,
-        depth: usize,
-    ) -> Result<(), UnreadableJson> {
+    fn visit(&mut self, text: &'a str, mut paths: Remaining, depth: usize) -> Result<(), UnreadableJson> {
         if paths.is_empty() {
             return Ok(());
         }
-        let text = value.get();
+
         if !text.starts_with('[') {
             take_as_array_of_one(&mut paths);
         }
@@ -75,13 +75,13 @@ impl<'a> Search<'a> {
             Some(b'{') => {
                 let Members(members) = serde_json::from_str(text)?;
                 return members.into_iter().try_for_each(|(Text(key), member)| {
-                    self.visit(member, follow(&paths, &Edge::Key(&key)), depth + 1)
+                    self.visit(member.get(), follow(&paths, &Edge::Key(&key)), depth + 1)
                 });
             }
             Some(b'[') => {
                 let elements: Vec<&RawValue> = serde_json::from_str(text)?;
                 return elements.into_iter().enumerate().try_for_each(|(index, element)| {
-                    self.visit(element, follow(&paths, &Edge::Index(index)), depth + 1)
+                    self.visit(element.get(), follow(&paths, &Edge::Index(index)), depth + 1)
                 });
             }
             _ if !paths.iter().any(|steps| steps.is_empty()) => return Ok(()),

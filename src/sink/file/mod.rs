@@ -153,17 +153,21 @@ fn recover(root: &Path, manifest: Option<Manifest>, feed: Feed<'_>) -> io::Resul
 
 /// Moves the committed files into place, in order, unless that was done before.
 fn publish(root: &Path, manifest: &Manifest) -> io::Result<()> {
-    let mut folders = BTreeSet::new();
+    let mut waiting = Vec::new();
     for file in &manifest.files {
-        let (unfinished, folder) = (layout::unfinished(root, file.number), root.join(&file.folder));
-        if unfinished.try_exists()? {
-            durable::create_folder(&folder, 0o777)?;
-            fs::rename(unfinished, layout::finished(root, &file.folder, file.number))?;
-            failpoint::reach(Point::FilePublished);
-        }
-        folders.insert(folder);
+        waiting.extend(layout::unfinished(root, file.number).try_exists()?.then_some(file));
     }
-    folders.iter().filter(|folder| folder.exists()).try_for_each(|folder| File::open(folder)?.sync_all())
+    let new: BTreeSet<_> =
+        waiting.iter().map(|file| root.join(&file.folder)).filter(|it| !it.is_dir()).collect();
+    new.iter().try_for_each(fs::create_dir)?;
+    new.first().map_or(Ok(()), |folder| durable::sync_parent(folder))?;
+    for file in waiting {
+        fs::rename(layout::unfinished(root, file.number), layout::finished(root, &file.folder, file.number))?;
+        failpoint::reach(Point::FilePublished);
+    }
+    let folders: BTreeSet<_> = manifest.files.iter().map(|file| root.join(&file.folder)).collect();
+    let folders: Vec<_> = folders.into_iter().filter(|folder| folder.exists()).collect();
+    durable::sync_each(&folders, |folder| File::open(folder)?.sync_all())
 }
 
 fn failed(root: &Path, error: &io::Error) -> Diagnostic {

@@ -14,6 +14,9 @@ use crate::failpoint::{self, Point};
 /// Well under the usual limit of 1,024, however many tables are written.
 const MAX_OPEN_FILES: usize = 128;
 
+/// The disk is set to work on a file each time it has grown by this much.
+const WRITE_BACK_BYTES: u64 = 4 << 20;
+
 pub struct Spool {
     root: PathBuf,
     roll_bytes: u64,
@@ -56,8 +59,13 @@ impl Spool {
             self.files.push(Spooled { folder: folder.to_owned(), bytes: 0, handle: None });
             self.files.len() - 1
         });
-        failpoint::write_all(Point::Spooling, self.handle(index)?, lines)?;
-        self.files[index].bytes += lines.len() as u64;
+        let (before, after) = (self.files[index].bytes, self.files[index].bytes + lines.len() as u64);
+        let handle = self.handle(index)?;
+        failpoint::write_all(Point::Spooling, handle, lines)?;
+        if after / WRITE_BACK_BYTES > before / WRITE_BACK_BYTES {
+            durable::start_writing_back(handle);
+        }
+        self.files[index].bytes = after;
         if self.files[index].bytes >= self.roll_bytes {
             self.growing.remove(folder);
         }
@@ -83,9 +91,11 @@ impl Spool {
 
     /// Makes the files durable and hands them over.
     pub fn sync(&mut self) -> io::Result<Vec<CommittedFile>> {
-        for index in 0..self.files.len() {
-            self.handle(index)?.sync_data()?;
-        }
+        let numbered: Vec<_> = self.files.iter().zip(self.first_number..).collect();
+        durable::sync_each(&numbered, |(file, number)| match &file.handle {
+            Some(handle) => handle.sync_data(),
+            None => File::options().append(true).open(layout::unfinished(&self.root, *number))?.sync_data(),
+        })?;
         if !self.files.is_empty() {
             durable::sync_parent(&layout::unfinished(&self.root, self.first_number))?;
             failpoint::reach(Point::SpoolSynced);

@@ -33,6 +33,10 @@ pub fn config(settings: &KafkaSettings) -> Result<ClientConfig> {
     if !properties.keys().any(|key| key.starts_with("max.in.flight")) {
         config.set("max.in.flight", "1");
     }
+    // A backlog's batches fill while the one before is in flight.
+    if !["linger.ms", "queue.buffering.max.ms"].iter().any(|key| properties.contains_key(*key)) {
+        config.set("linger.ms", "1");
+    }
     config.extend(properties.clone());
     Ok(config)
 }
