@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from server import BenchError, Server
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "target"
 WORKLOADS = HERE / "workloads"
+PATIENCE_S = 1800
 MARKER = "***MASKED***"
 MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 T = TypeVar("T")
@@ -52,12 +54,17 @@ def measure(command: Sequence[str | Path], variables: Mapping[str, str]) -> tupl
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen(command, env=environment(variables), stdout=output, stderr=output)
+        # walmask would try for ever after a fault such as a full disk.
+        deadline = threading.Timer(PATIENCE_S, os.kill, [process.pid, signal.SIGKILL])
+        deadline.start()
         try:
             _, status, usage = os.wait4(process.pid, 0)
         except BaseException:
             process.kill()
             process.wait()
             raise
+        finally:
+            deadline.cancel()
         seconds = time.perf_counter() - started
         process.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)

@@ -1,6 +1,5 @@
 """Measures the time from a commit in the source until its rows can be read in Kafka or in Postgres."""
 
-import re
 import statistics
 import subprocess
 import time
@@ -17,25 +16,29 @@ from outputs import REDACTED, checksum
 from product import Live, Walmask, scratch, to_kafka, to_postgres
 from server import DATABASE, SUPERUSER, BenchError, Server, throwaway_server
 
-RATE, SECONDS, CLIENTS = 5000, 5, 4
+RATE, SECONDS, CLIENTS = 5000, 5, 8
 TOPIC = "customers"
 INSERT = """insert into customers
 select n, 'Customer ' || n, 'customer' || n || '@example.test', '078-05-1120', '+1-555-0100',
        'Springfield', now()
 from (select nextval('ids') from generate_series(1, :rows)) ids(n)"""
 COMMIT_TIMES = "select extract(epoch from pg_xact_commit_timestamp(xmin)) from customers order by id"
-ID = re.compile(rb'"after":{"id":(\d+)')
 
 
 def write(source: Server, live: Live, per_transaction: int) -> list[float]:
     """Commits at random moments. Gives each row's commit time, once all are delivered."""
     where = [f"--host={source.folder}", f"--port={source.port}", f"--username={SUPERUSER}", DATABASE]
-    pace = [f"--rate={RATE // per_transaction}", f"--time={SECONDS}", f"--client={CLIENTS}"]
+    pace = [
+        f"--rate={RATE // per_transaction}",
+        f"--time={SECONDS}",
+        f"--client={CLIENTS}",
+        "--random-seed=1",
+    ]
     script = ["--no-vacuum", "--protocol=prepared", f"--define=rows={per_transaction}", "--file=-"]
     source.sql("drop sequence if exists ids; create sequence ids")
     source.run("pgbench", *pace, *script, *where, stdin=INSERT)
     committed = list(map(float, source.sql(COMMIT_TIMES).split()))
-    if len(committed) < 0.75 * RATE * SECONDS:
+    if len(committed) < 0.85 * RATE * SECONDS:
         raise BenchError(f"the source took only {len(committed) // SECONDS} rows a second")
     live.wait_until(lambda: live.metric("commit_to_sink_seconds_count") == len(committed))
     return committed
@@ -55,8 +58,9 @@ def to_a_replica(source: Server, target: Server, binary: Path, per_transaction: 
 
 def note_arrivals(consumer: subprocess.Popen[bytes], arrived: dict[int, float]) -> None:
     for line in consumer.stdout or []:
-        if (found := ID.search(line)) and REDACTED.search(line):
-            arrived[int(found[1])] = time.time()
+        if not (found := REDACTED.search(line)):
+            raise BenchError("a message is not masked")
+        arrived[int(found[1])] = time.time()
 
 
 def to_a_topic(source: Server, binary: Path, per_transaction: int) -> list[float]:
@@ -69,37 +73,41 @@ def to_a_topic(source: Server, binary: Path, per_transaction: int) -> list[float
             subprocess.Popen(command, stdout=subprocess.PIPE, env=environment({})) as consumer,
         ):
             try:
-                pool.submit(note_arrivals, consumer, arrived)
+                noting = pool.submit(note_arrivals, consumer, arrived)
                 # For the consumer to connect.
                 time.sleep(1.5)
                 committed = write(source, live, per_transaction)
-                live.wait_until(lambda: len(arrived) == len(committed) or consumer.poll() is not None)
+                live.wait_until(lambda: len(arrived) == len(committed) or noting.done())
             finally:
                 consumer.terminate()
+    noting.result()
     return [arrived[row] - start for row, start in enumerate(committed, 1)]
 
 
-def percentiles(deliver: Callable[[], list[float]]) -> tuple[float, float]:
-    cuts = statistics.quantiles(deliver(), n=100)
-    return cuts[49] * 1e3, cuts[98] * 1e3
+def percentiles(deliver: Callable[[], list[float]]) -> tuple[float, float, float]:
+    """The median and the 99th in milliseconds, and the rate that the source took."""
+    delays = deliver()
+    cuts = statistics.quantiles(delays, n=100)
+    return cuts[49] * 1e3, cuts[98] * 1e3, len(delays) / SECONDS
 
 
 def main(options: Options) -> None:
     settings = {"track_commit_timestamp": "on"}
     with throwaway_server(**settings) as source, throwaway_server(**settings) as target:
         print(f"{options.heading(source)}\n")
-        print("| Sink | Rows a transaction | p50, ms | p99, ms | Range of p99 |\n|---|---|---|---|---|")
+        print("| Sink | Rows a commit | Events/s | p50, ms | p99, ms | Range |\n" + "|---" * 6 + "|")
         worst: dict[targets.Target, float] = {}
         for sink, goal, deliver in (
             ("Kafka", targets.KAFKA_LATENCY, partial(to_a_topic, source, options.binary)),
             ("Postgres", targets.REPLICA_LATENCY, partial(to_a_replica, source, target, options.binary)),
         ):
-            sizes = {str(size): partial(percentiles, partial(deliver, size)) for size in (10, 100)}
+            sizes = {str(size): partial(percentiles, partial(deliver, size)) for size in (2, 100)}
             for size, runs in take_turns(sizes, options).items():
-                middles, tails = zip(*runs, strict=True)
+                middles, tails, rates = zip(*runs, strict=True)
                 middle, tail = statistics.median(middles), statistics.median(tails)
                 span = f"{min(tails):.1f} to {max(tails):.1f}"
-                print(f"| {sink} | {size} | {middle:.1f} | {tail:.1f} | {span} |", flush=True)
+                rate = statistics.median(rates)
+                print(f"| {sink} | {size} | {rate:,.0f} | {middle:.1f} | {tail:.1f} | {span} |", flush=True)
                 worst[goal] = max(worst.get(goal, 0), tail)
     for goal, tail in worst.items():
         goal.record(tail)

@@ -6,12 +6,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
-from common import BUILD, WORKLOADS, Measurement, environment, measure
+import targets
+from common import BUILD, PATIENCE_S, WORKLOADS, Measurement, environment, measure
 from server import BenchError, free_port
 
 VARIABLES = {
@@ -27,7 +28,6 @@ path = "${PLUGIN}"
 """
 FILES = '[[sinks]]\nname = "lake"\ntype = "file"\npath = "out"\n'
 ADOPTED_SLOT = 'slot = "measured"\nsnapshot = "never"'
-PATIENCE_S = 3600
 
 
 def to_postgres(url: str) -> str:
@@ -77,11 +77,20 @@ class Live:
                 raise BenchError(f"walmask did not get there:\n{self.log.read_text()}")
             time.sleep(0.25)
 
-    def cpu_seconds(self, thread: str = "") -> float:
-        """By the kernel's count, for the living threads whose names start so. Linux only."""
-        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
-        chosen = (task for task in tasks if (task / "comm").read_text().startswith(thread))
-        return sum(int((task / "schedstat").read_text().split()[0]) for task in chosen) / 1e9
+    def cpu_seconds(self) -> float:
+        """Linux only, as is the next."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def masking_seconds(self) -> float:
+        """The CPU time of the masking threads, by the kernel's count."""
+        nanoseconds = 0
+        for task in Path(f"/proc/{self.process.pid}/task").iterdir():
+            # Other threads come and go.
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if (task / "comm").read_text() == "mask\n":
+                    nanoseconds += int((task / "schedstat").read_text().split()[0])
+        return nanoseconds / 1e9
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,9 @@ class Walmask:
 
     def catch_up(self) -> Measurement:
         """The clock covers the whole process, from start-up and preflight to the last sync."""
-        return measure([*self.command(), "--until-caught-up"], VARIABLES)[0]
+        cost, _ = measure([*self.command(), "--until-caught-up"], VARIABLES)
+        targets.MEMORY.raise_to(cost.peak_mb or 0)
+        return cost
 
     @contextmanager
     def live(self) -> Iterator[Live]:

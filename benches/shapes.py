@@ -42,7 +42,7 @@ def to_files(server: Server, binary: Path, shape: Shape, rows: int) -> Measureme
     return cost
 
 
-def measure_shape(server: Server, options: Options, shape: Shape, rows: int) -> float:
+def measure_shape(server: Server, options: Options, shape: Shape, rows: int) -> list[Measurement]:
     with backlog(server, shape.workload, rows, shape.per_transaction):
         readers = {
             "drain.py": partial(drain, server),
@@ -53,7 +53,7 @@ def measure_shape(server: Server, options: Options, shape: Shape, rows: int) -> 
     ratio = median_seconds(own) / median_seconds(limit)
     times = f"{spread(limit)} | {spread(own)} | {ratio:.2f}x"
     print(f"| {shape.title} | {rows:,} | {times} | {cpu:.2f} | {peak_mb(own):.0f} |", flush=True)
-    return median_seconds(own)
+    return own
 
 
 def main(options: Options) -> None:
@@ -71,9 +71,11 @@ def main(options: Options) -> None:
             rows = max(round(options.rows * shape.share), 3)
             rows -= rows % 3 if shape.workload == "pgbench" else 0
             small, large = (measure_shape(server, options, shape, size) for size in (rows, rows * 10))
-            growth.append(large / small)
+            growth.append((median_seconds(large) / median_seconds(small), peak_mb(large) / peak_mb(small)))
     if len(growth) == len(SHAPES):
-        targets.TENFOLD.record(max(growth))
+        times, peaks = zip(*growth, strict=True)
+        targets.TENFOLD.record(max(times))
+        targets.TENFOLD_MEMORY.record(max(peaks))
 
 
 if __name__ == "__main__":

@@ -52,13 +52,15 @@ def empty_database(target: Server, expected: str) -> Iterator[str]:
 
 
 def copy_pipe(source: Server, target: Server, expected: str) -> Measurement:
+    """It builds the key after the load, which is quicker, and is what walmask does."""
     with empty_database(target, expected) as url:
-        target.sql(script("customers-schema"), COPY)
+        target.sql(script("customers-schema") + "alter table customers drop constraint customers_pkey", COPY)
         started = time.perf_counter()
         command = psql(source, source.url, "copy customers to stdout")
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment({})) as reader:
             command = psql(target, url, "copy customers from stdin")
             subprocess.run(command, stdin=reader.stdout, env=environment({}), check=True)
+        target.sql("alter table customers add primary key (id)", COPY)
         return Measurement(time.perf_counter() - started)
 
 

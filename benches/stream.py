@@ -6,7 +6,7 @@ from functools import partial
 
 import targets
 from backlog import backlog, copied_slot, debezium, drain
-from common import Measurement, Options, median_seconds, peak_mb, report, run_benchmark, take_turns
+from common import Measurement, Options, median_seconds, report, run_benchmark, take_turns
 from outputs import KEYED, REDACTED, check_customers, files
 from product import ADOPTED_SLOT, Walmask, scratch
 from server import Server, throwaway_server
@@ -36,7 +36,7 @@ def masking_microseconds(server: Server, options: Options, rules: str) -> tuple[
         walmask = Walmask(options.binary, folder, server.url, rules=rules, source=ADOPTED_SLOT)
         with walmask.live() as live:
             live.wait_until(lambda: live.metric("event_overhead_seconds_count") == options.rows)
-            seconds = live.cpu_seconds("mask"), live.metric("event_overhead_seconds_sum")
+            seconds = live.masking_seconds(), live.metric("event_overhead_seconds_sum")
     return seconds[0] * 1e6 / options.rows, seconds[1] * 1e6 / options.rows
 
 
@@ -74,7 +74,6 @@ def main(options: Options) -> None:
         targets.FILES.record(redact / limit)
         targets.DEBEZIUM.record(peer / redact)
         targets.KEYED.record(keyed / redact)
-        targets.MEMORY.record(peak_mb([*results[REDACT], *results[MASKS]]))
         measure_overhead(server, options)
 
 

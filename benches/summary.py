@@ -1,6 +1,7 @@
 """Prints the last figure for each target, and draws them in target/bench-results/chart.svg."""
 
 import math
+import sys
 from html import escape
 
 from targets import ALL, RESULTS, Target
@@ -52,6 +53,8 @@ def main() -> None:
         print(f"| {target.work} | {bounds} | {target.verdict(figure)} |")
     if figures:
         (RESULTS / "chart.svg").write_text(chart(figures))
+    if not all(target.reaches(figure, target.must) for target, figure in figures.items()):
+        sys.exit("error: a must was missed")
 
 
 if __name__ == "__main__":

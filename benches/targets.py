@@ -37,6 +37,11 @@ class Target:
         self.path.write_text(str(figure))
         print(f"\n{self.work}: {self.show(figure)} ({self.verdict(figure)})", flush=True)
 
+    def raise_to(self, figure: float) -> None:
+        """For the worst over several benchmarks."""
+        RESULTS.mkdir(exist_ok=True)
+        self.path.write_text(str(max(figure, self.figure() or 0)))
+
     def figure(self) -> float | None:
         return float(self.path.read_text()) if self.path.exists() else None
 
@@ -54,6 +59,7 @@ KAFKA_LATENCY = Target("kafka-latency", "Commit to Kafka at 5,000 events a secon
 REPLICA_LATENCY = Target("replica-latency", "Commit to Postgres at 5,000 events a second, p99", " ms", 50, 10)
 MEMORY = Target("memory", "Peak memory, with a Rust plugin", " MB", 128, 48)
 TENFOLD = Target("tenfold", "Ten times the rows, time", "x", 11)
+TENFOLD_MEMORY = Target("tenfold-memory", "Ten times the rows, peak memory", "x", 1.5)
 IDLE = Target("idle", "Idle, share of a core", "%", 1)
 
 ALL = [target for target in list(globals().values()) if isinstance(target, Target)]

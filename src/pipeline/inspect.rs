@@ -14,7 +14,7 @@ use crate::preflight::{self, Inputs, Review};
 use crate::sink::postgres::{Delivered, Replica};
 use crate::sink::{self, Feed};
 use crate::source::connection::{Connection, System};
-use crate::source::slot::Slot;
+use crate::source::slot::{Slot, gap};
 use crate::source::{Survey, publication};
 use crate::state::{Anchor, Resync, StateDir};
 
@@ -128,9 +128,9 @@ impl<'a> Source<'a> {
         problems.extend(preflight::publication_problems(inputs, &review));
 
         let mut replication = None;
-        if let Some((mut connection, system)) = opened {
-            match self.plan_slot(inputs, &review, anchor.as_ref(), &system, &mut connection).await {
-                Ok(plan) => replication = Some((connection, system, plan)),
+        if let Some((connection, system)) = opened {
+            match self.plan_slot(inputs, &review, anchor.as_ref(), &system, connection).await {
+                Ok((connection, plan)) => replication = Some((connection, system, plan)),
                 Err(problem) => problems.push(problem),
             }
         }
@@ -202,8 +202,8 @@ impl<'a> Source<'a> {
         review: &Review,
         anchor: Option<&Anchor>,
         system: &System,
-        connection: &mut Connection,
-    ) -> Result<SlotPlan> {
+        mut connection: Connection,
+    ) -> Result<(Connection, SlotPlan)> {
         let (config, source) = (self.config, &self.config.source);
         let slot = Slot::read(&self.sql, &source.slot).await?;
         slot.as_ref().map_or(Ok(()), |slot| slot.check_fits(&source.slot))?;
@@ -232,10 +232,14 @@ impl<'a> Source<'a> {
         let is_elsewhere = anchor.is_some_and(|anchor| anchor.system_id != system.id);
         let starts_over =
             inputs.resyncs.iter().any(|resync| resync.tables.is_none() && resync.sink.is_none());
-        let mut plan = continuity.plan(anchor, connection).await;
+        let mut plan = continuity.plan(anchor, &mut connection).await;
         if let (Ok(SlotPlan::Resume(_)), Some(anchor), Some(slot), true) = (&plan, anchor, &slot, self.is_run)
         {
-            plan = retrace(self, anchor, slot).await.and(plan);
+            let is_same;
+            (connection, is_same) = retrace(self, connection, anchor, slot).await?;
+            if !is_same {
+                plan = Err(gap("the server was restored from before changes that were delivered"));
+            }
         }
         let plan = match plan {
             // On another server, a slot of this name is someone else's.
@@ -257,7 +261,7 @@ impl<'a> Source<'a> {
             }
             _ => {}
         }
-        Ok(plan)
+        Ok((connection, plan))
     }
 }
 

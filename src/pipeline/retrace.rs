@@ -10,28 +10,35 @@ use super::Source;
 use crate::diagnostic::Result;
 use crate::event::Lsn;
 use crate::postgres::within_stall;
+use crate::source::connection::Connection;
 use crate::source::pgoutput::Message;
 use crate::source::replication::{Feedback, Received, Stream};
-use crate::source::slot::{Slot, gap};
+use crate::source::slot::{Slot, end_walsender};
 use crate::state::{Anchor, Landmark};
 
 const FEEDBACK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// If the slot is behind the anchor, reads the last stretch again and holds it against the landmark.
-pub async fn retrace(source: &Source<'_>, anchor: &Anchor, slot: &Slot) -> Result<()> {
+/// If the slot is behind the anchor, reads the last stretch again, and tells whether that matches the landmark.
+/// Reading uses the connection up, and the server may have no room for a second, so it gives one back.
+pub async fn retrace(
+    source: &Source<'_>,
+    connection: Connection,
+    anchor: &Anchor,
+    slot: &Slot,
+) -> Result<(Connection, bool)> {
     let (Some(slot), Some(landmark), Some(end)) = (slot.confirmed, anchor.landmark, anchor.confirmed) else {
-        return Ok(());
+        return Ok((connection, true));
     };
     let expected = if slot <= landmark.lsn { landmark } else { Landmark { lsn: slot, transaction: None } };
     if expected.lsn >= end {
-        return Ok(());
+        return Ok((connection, true));
     }
-    let publication = &source.config.source.publication;
-    let (mut stream, mut feedback) =
-        source.replication().await?.stream(&anchor.slot, publication, expected.lsn).await?;
+    let (walsender, publication) = (connection.pid, &source.config.source.publication);
+    let (mut stream, mut feedback) = connection.stream(&anchor.slot, publication, expected.lsn).await?;
     let is_same = holds_only(expected, end, &mut stream, &mut feedback).await?;
-    stream.close(feedback).await;
-    if is_same { Ok(()) } else { Err(gap("the server was restored from before changes that were delivered")) }
+    drop((stream, feedback));
+    end_walsender(&source.sql, walsender).await?;
+    Ok((source.replication().await?, is_same))
 }
 
 /// Confirms nothing, so that a refusal stands at the next start too.

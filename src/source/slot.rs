@@ -104,11 +104,11 @@ pub async fn remove(sql: &Sql, name: &str) -> Result<()> {
     sql.query("drop the slot", query, &[&name]).await.map(drop)
 }
 
-/// Ends a walsender of this process that may be waiting to create a slot, where it would not notice a closed socket.
+/// Ends a walsender of this process that may be waiting or decoding, where it would not notice a closed socket.
 pub async fn end_walsender(sql: &Sql, pid: i32) -> Result<()> {
     let query = "select pg_terminate_backend(pid, 5000) from pg_stat_activity
                  where pid = $1 and backend_type = 'walsender' and usename = session_user";
-    sql.query("cancel the slot's creation", query, &[&pid]).await.map(drop)
+    sql.query("end a walsender", query, &[&pid]).await.map(drop)
 }
 
 /// What a walsender that is creating a slot waits for, if anything.

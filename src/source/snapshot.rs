@@ -57,7 +57,7 @@ impl Snapshot {
             // A migration that waits for the first connection's lock would keep this one waiting for good.
             let join = format!(
                 "begin isolation level repeatable read read only; set transaction snapshot {};
-                 set local lock_timeout = '100ms'; select from {} limit 0",
+                 set local lock_timeout = '100ms'; select from {} limit 0; set local lock_timeout = '50s'",
                 quote_literal(&name),
                 from_clause(table)
             );

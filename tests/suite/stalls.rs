@@ -138,6 +138,7 @@ fn a_target_that_is_at_work_may_keep_full_queues_waiting() {
     lab.catch_up();
     lab.sql("truncate notes; insert into notes select n, repeat('x', 100000) from generate_series(1, 400) n");
 
+    // Every attempt meets the slow truncate, so none would get through if that were taken for a stall.
     lab.catch_up();
 
     assert_eq!(replica.value("select count(*) from notes"), "400");
