@@ -14,7 +14,7 @@ use crate::preflight::{self, Inputs, Review};
 use crate::sink::postgres::{Delivered, Replica};
 use crate::sink::{self, Feed};
 use crate::source::connection::{Connection, System};
-use crate::source::slot::{Slot, gap};
+use crate::source::slot::Slot;
 use crate::source::{Survey, publication};
 use crate::state::{Anchor, Resync, StateDir};
 
@@ -235,11 +235,9 @@ impl<'a> Source<'a> {
         let mut plan = continuity.plan(anchor, &mut connection).await;
         if let (Ok(SlotPlan::Resume(_)), Some(anchor), Some(slot), true) = (&plan, anchor, &slot, self.is_run)
         {
-            let is_same;
-            (connection, is_same) = retrace(self, connection, anchor, slot).await?;
-            if !is_same {
-                plan = Err(gap("the server was restored from before changes that were delivered"));
-            }
+            let gap;
+            (connection, gap) = retrace(self, connection, anchor, slot).await?;
+            plan = gap.map_or(plan, Err);
         }
         let plan = match plan {
             // On another server, a slot of this name is someone else's.

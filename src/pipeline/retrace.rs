@@ -7,38 +7,46 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::Source;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::Lsn;
 use crate::postgres::within_stall;
 use crate::source::connection::Connection;
 use crate::source::pgoutput::Message;
 use crate::source::replication::{Feedback, Received, Stream};
-use crate::source::slot::{Slot, end_walsender};
+use crate::source::slot::{Slot, end_walsender, gap};
 use crate::state::{Anchor, Landmark};
 
 const FEEDBACK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// If the slot is behind the anchor, reads the last stretch again, and tells whether that matches the landmark.
+/// If the slot is behind the anchor, reads the last stretch again, and gives the gap if that is not the landmark.
 /// Reading uses the connection up, and the server may have no room for a second, so it gives one back.
 pub async fn retrace(
     source: &Source<'_>,
     connection: Connection,
     anchor: &Anchor,
     slot: &Slot,
-) -> Result<(Connection, bool)> {
+) -> Result<(Connection, Option<Diagnostic>)> {
     let (Some(slot), Some(landmark), Some(end)) = (slot.confirmed, anchor.landmark, anchor.confirmed) else {
-        return Ok((connection, true));
+        return Ok((connection, None));
     };
     let expected = if slot <= landmark.lsn { landmark } else { Landmark { lsn: slot, transaction: None } };
     if expected.lsn >= end {
-        return Ok((connection, true));
+        return Ok((connection, None));
     }
     let (walsender, publication) = (connection.pid, &source.config.source.publication);
-    let (mut stream, mut feedback) = connection.stream(&anchor.slot, publication, expected.lsn).await?;
-    let is_same = holds_only(expected, end, &mut stream, &mut feedback).await?;
-    drop((stream, feedback));
-    end_walsender(&source.sql, walsender).await?;
-    Ok((source.replication().await?, is_same))
+    let reread = async {
+        let (mut stream, mut feedback) = connection.stream(&anchor.slot, publication, expected.lsn).await?;
+        holds_only(expected, end, &mut stream, &mut feedback).await
+    };
+    let found = match reread.await {
+        Ok(true) => None,
+        Ok(false) => Some(gap("the server was restored from before changes that were delivered")),
+        Err(problem) if problem.code == Code::Gap => Some(problem),
+        Err(problem) => return Err(problem),
+    };
+    // Only to save time, and the role may not be allowed to: a walsender that lingers is waited for.
+    let _ = end_walsender(&source.sql, walsender).await;
+    Ok((source.replication().await?, found))
 }
 
 /// Confirms nothing, so that a refusal stands at the next start too.
@@ -58,9 +66,8 @@ async fn holds_only(
                     return Ok(expected.transaction.is_none());
                 }
                 Received::Change(Message::Begin { commit_lsn, micros, transaction }, _) => {
-                    if (expected.lsn, expected.transaction.take())
-                        != (commit_lsn, Some((transaction, micros)))
-                    {
+                    let awaited = (expected.lsn, expected.transaction.take());
+                    if awaited != (commit_lsn, Some((transaction, micros))) {
                         return Ok(false);
                     }
                 }

@@ -121,7 +121,11 @@ impl Snapshot {
             None if pages <= step || !may_split => vec![String::new()],
             None => (0..pages)
                 .step_by(step as usize)
-                .map(|page| format!("and ctid >= '({page},0)' and ctid < '({},0)'", page + step))
+                .map(|page| match page + step {
+                    end if end < pages => format!("and ctid >= '({page},0)' and ctid < '({end},0)'"),
+                    // A foreign partition has no size, and its rows may have any `ctid`.
+                    _ => format!("and ctid >= '({page},0)'"),
+                })
                 .collect(),
         };
         let statements = endings.iter().map(|ending| format!("copy ({select} {ending}) to stdout")).collect();

@@ -47,6 +47,22 @@ fn a_large_table_is_read_over_several_connections_at_one_moment() {
 }
 
 #[test]
+fn ranges_cover_the_rows_of_a_foreign_partition() {
+    let lab = Lab::start(
+        "create table items (id int, filler text) partition by range (id);
+         create table recent partition of items for values from (1) to (maxvalue) with (fillfactor = 10);
+         alter table items replica identity full; alter table recent replica identity full;
+         insert into items select n, repeat('x', 600) from generate_series(1, 4000) n;
+         create extension file_fdw; create server files foreign data wrapper file_fdw;
+         create foreign table archive partition of items default
+             server files options (program 'echo 0,old', format 'csv')",
+    );
+    lab.set("source.copy_connections", 3);
+
+    assert_eq!(ops(&lab.new_events()), "r".repeat(4001));
+}
+
+#[test]
 fn a_migration_that_waits_for_the_copy_does_not_deadlock_with_its_other_connections() {
     let lab = sparse_table(3);
     let begun = lab.failpoints().arm(Point::SnapshotBegun, None, "hang");

@@ -79,34 +79,29 @@ fn another_server_is_a_gap() {
     lab.assert_refused("gap");
 }
 
+/// Runs a shell command beside the server's `data` folder.
+fn while_stopped(lab: &Lab, command: &str) {
+    lab.cluster.stop().unwrap();
+    let mut shell = std::process::Command::new("sh");
+    assert!(shell.args(["-c", command]).current_dir(lab.cluster.socket_folder()).status().unwrap().success());
+    lab.cluster.resume().unwrap();
+    lab.reconnect();
+}
+
 #[test]
 fn a_server_that_was_restored_with_its_slot_is_a_gap_and_one_that_only_restarted_is_not() {
     let elsewhere = "select pg_logical_emit_message(false, 'filler', repeat('x', 100000)); checkpoint";
     for lost in ["insert into items select generate_series(100, 199)", elsewhere] {
         let lab = Lab::alone(Options::default(), ITEMS);
-        let while_stopped = |command: &str| {
-            lab.cluster.stop().unwrap();
-            let mut shell = std::process::Command::new("sh");
-            assert!(
-                shell
-                    .args(["-c", command])
-                    .current_dir(lab.cluster.socket_folder())
-                    .status()
-                    .unwrap()
-                    .success()
-            );
-            lab.cluster.resume().unwrap();
-            lab.reconnect();
-        };
         lab.catch_up();
         lab.sql("insert into items values (10)");
         lab.catch_up();
-        while_stopped("cp -a data backup");
+        while_stopped(&lab, "cp -a data backup");
         lab.catch_up();
         lab.sql(lost);
         lab.catch_up();
 
-        while_stopped("rm -r data && mv backup data");
+        while_stopped(&lab, "rm -r data && mv backup data");
         lab.sql("insert into items values (11)");
         lab.sql("insert into items select generate_series(1000, 2999)");
 
@@ -117,6 +112,33 @@ fn a_server_that_was_restored_with_its_slot_is_a_gap_and_one_that_only_restarted
         lab.catch_up();
         lab.assert_replays("items", "id", |_| ());
     }
+}
+
+#[test]
+fn a_restored_slot_without_its_wal_is_a_gap_that_a_resync_mends_with_no_right_to_end_sessions() {
+    let lab = Lab::alone(Options::default(), ITEMS);
+    lab.sql(&format!(
+        "create role plain login replication password 'secret'; alter table items owner to plain;
+         grant create on database {} to plain;
+         revoke execute on function pg_terminate_backend from public",
+        lab.name
+    ));
+    lab.env("SOURCE_URL", &lab.url_as("plain", "secret"));
+    lab.catch_up();
+    let needed = lab.value("select pg_walfile_name(restart_lsn) from pg_replication_slots");
+    lab.sql("insert into items values (10)");
+    lab.sql("select pg_switch_wal()");
+    while_stopped(&lab, "cp -a data backup");
+    lab.sql("insert into items values (11)");
+    lab.catch_up();
+
+    while_stopped(&lab, &format!("rm -r data && mv backup data && rm data/pg_wal/{needed}"));
+    lab.sql("insert into items select generate_series(1000, 2999)");
+
+    lab.try_catch_up().refused("gap").says("lost its WAL");
+    lab.walmask(&["resync", "--all"]).succeeded();
+    lab.catch_up();
+    lab.assert_replays("items", "id", |_| ());
 }
 
 #[test]
