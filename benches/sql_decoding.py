@@ -17,8 +17,8 @@ STEPS = (50_000, 250_000)
 BEGIN = "select from pg_copy_logical_replication_slot('measured', 'ahead', true);"
 STEP = """copy (select data from pg_logical_slot_get_binary_changes(
   'ahead', null, {changes}, 'proto_version', '1', 'publication_names', 'bench')) to stdout (format binary);
-select from pg_replication_slots, pg_replication_slot_advance('measured', confirmed_flush_lsn)
-where slot_name = 'ahead';
+select from pg_replication_slots slot, pg_replication_slot_advance('measured', confirmed_flush_lsn)
+where slot.slot_name = 'ahead';
 """
 
 
