@@ -9,7 +9,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::moment::now_micros;
 use crate::event::{Lsn, Origin, Position, Relation, Table, quote_identifier};
 use crate::postgres::catalog::{self, Listed};
-use crate::postgres::{Endpoint, Sql, quote_literal};
+use crate::postgres::{Endpoint, Sql, connection_lost, quote_literal, within_stall};
 
 /// A table is worth another connection for each this many pages, 8 MB by default.
 const PAGES_FOR_A_CONNECTION: i64 = 1024;
@@ -27,9 +27,11 @@ pub struct Snapshot {
 impl Snapshot {
     /// Starts a transaction on `sql`, under the named snapshot or else a new one, and locks the tables.
     pub async fn begin(sql: Sql, exported: Option<&str>, lsn: Lsn, tables: &[&Table]) -> Result<Self> {
-        let mut statements = "begin isolation level repeatable read read only;".to_owned();
-        statements.extend(exported.map(|name| format!("set transaction snapshot {};", quote_literal(name))));
-        statements += "set local lock_timeout = '50s';";
+        sql.execute("begin the copy", "begin isolation level repeatable read read only").await?;
+        if let Some(name) = exported {
+            import(&sql, name).await?;
+        }
+        let mut statements = "set local lock_timeout = '50s';".to_owned();
         // LOCK TABLE would need a privilege on the whole table, where one on its columns is enough to copy it.
         statements.extend(tables.iter().map(|table| format!("select from {} limit 0;", from_clause(table))));
         sql.execute_on_tables("lock the tables to copy", &statements).await?;
@@ -131,6 +133,18 @@ impl Snapshot {
         let statements = endings.iter().map(|ending| format!("copy ({select} {ending}) to stdout")).collect();
         Ok(TableReader::new(&self.sql, helpers, statements, relation, self.origin))
     }
+}
+
+/// An exported snapshot lasts only as long as the connection that exported it.
+async fn import(sql: &Sql, name: &str) -> Result<()> {
+    let (doing, statement) = ("begin the copy", format!("set transaction snapshot {}", quote_literal(name)));
+    within_stall(doing, sql.client.batch_execute(&statement)).await?.map_err(|error| {
+        match error.code().map(|code| code.code()) {
+            // Which of them depends on the version, and on how far that session's exit has come.
+            Some("22023" | "42704" | "55000") => connection_lost(doing),
+            _ => Sql::diagnose(doing, &error),
+        }
+    })
 }
 
 /// A table that inherits from this one is copied under its own name.

@@ -138,3 +138,25 @@ fn a_table_that_is_rewritten_just_after_its_snapshot_is_not_taken_for_empty() {
     running.wait().succeeded().says("changed just as its copy began");
     lab.assert_replays("t", "id", |_| ());
 }
+
+#[test]
+fn a_snapshot_that_is_lost_with_its_connection_is_taken_again() {
+    let lab = Lab::start("create table t (id int primary key); insert into t values (1), (2)");
+    for copy in ["the first", "a resync"] {
+        lab.wait_for_idle_slots();
+        let hang = lab.failpoints().arm(Point::SlotCreated, None, "hang");
+        let running = lab.launch(&mut lab.command(&["run", "--until-caught-up"]));
+        running.wait_for_log(&hang.mark);
+
+        let ended = lab.value(
+            "select count(pg_terminate_backend(pid, 60000)) > 0 from pg_stat_activity
+             where datname = current_database() and backend_type = 'walsender'",
+        );
+        assert_eq!(ended, "t", "{copy}");
+        drop(hang);
+
+        running.wait().succeeded().says("cannot begin the copy");
+        lab.assert_replays("t", "id", |_| ());
+        lab.walmask(&["resync", "t"]).succeeded();
+    }
+}
