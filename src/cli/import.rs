@@ -1,8 +1,8 @@
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::{Exit, print};
 use crate::import;
+use crate::observe::log;
 
 #[derive(clap::Subcommand)]
 pub enum Tool {
@@ -15,8 +15,6 @@ pub enum Tool {
 
 pub fn main(Tool::Debezium { file }: Tool) -> Result<(), Exit> {
     let (config, warnings) = import::debezium(&file)?;
-    for warning in warnings {
-        let _ = writeln!(io::stderr(), "{warning}");
-    }
+    warnings.iter().for_each(log::report);
     print(config)
 }

@@ -1,9 +1,9 @@
-use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::{Exit, print};
 use crate::diagnostic::{Place, Result};
 use crate::discover::{self, IdentifyRule, Totals};
+use crate::observe::log;
 use crate::policy::{Selection, TablePattern};
 use crate::postgres::{Endpoint, Sql};
 
@@ -29,10 +29,9 @@ pub async fn main(arguments: Arguments) -> Result<(), Exit> {
     let proposal = discover::propose(&sql, &selection, &rules).await?;
     print(&proposal)?;
     let Totals { tables, kept, masked, omitted, to_review } = proposal.totals();
-    let warnings: String = proposal.warnings.iter().map(|warning| format!("{warning}\n")).collect();
-    let _ = writeln!(
-        io::stderr(),
-        "{warnings}tables: {tables}; columns kept: {kept}, masked: {masked}, omitted: {omitted}, to review: {to_review}"
-    );
+    proposal.warnings.iter().for_each(log::report);
+    log::note(&format!(
+        "tables: {tables}; columns kept: {kept}, masked: {masked}, omitted: {omitted}, to review: {to_review}"
+    ));
     Ok(())
 }

@@ -33,6 +33,9 @@ struct Arguments {
     /// The config file; paths in it are relative to it [default: config.toml]
     #[arg(long, short, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// How logs and diagnostics are written to standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: observe::log::Format,
     #[command(subcommand)]
     command: Command,
 }
@@ -83,8 +86,8 @@ impl<T: Into<Failure>> From<T> for Exit {
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { config, command } = Arguments::parse();
-    observe::log::start();
+    let Arguments { config, log_format, command } = Arguments::parse();
+    observe::log::start(log_format);
     let (failure, status) =
         match panic::catch_unwind(AssertUnwindSafe(|| dispatch(config.as_deref(), command))) {
             Ok(Ok(())) => return ExitCode::SUCCESS,
@@ -92,9 +95,7 @@ pub fn main() -> ExitCode {
             Ok(Err(Exit::Failed(failure))) => (failure, 1),
             Err(_) => return ExitCode::FAILURE,
         };
-    for diagnostic in failure.0 {
-        let _ = writeln!(io::stderr(), "{diagnostic}");
-    }
+    failure.0.iter().for_each(observe::log::report);
     ExitCode::from(status)
 }
 

@@ -1,8 +1,9 @@
-use std::io::{self, Write};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use super::{Exit, columns, print};
 use crate::config::{Config, Needs, SinkKind};
+use crate::observe::{log, progress};
 use crate::pipeline::{self, Options, Outcome};
 use crate::state::Receipt;
 
@@ -21,11 +22,15 @@ pub async fn main(
     Arguments { until_caught_up, accept_change }: Arguments,
 ) -> Result<(), Exit> {
     let config = Config::load(config, Needs::ALL)?;
+    let prints_events = config.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::StandardOutput(_)));
+    if prints_events && io::stdout().is_terminal() {
+        progress::hide();
+    }
     let Outcome { receipt, result } =
         pipeline::run(&config, Options { until_caught_up, accept_change }).await;
     let Some(receipt) = receipt else { return Ok(result?) };
-    if config.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::StandardOutput(_))) {
-        let _ = write!(io::stderr(), "{}", describe(&receipt));
+    if prints_events {
+        log::note(&describe(&receipt));
     } else {
         print(describe(&receipt))?;
     }

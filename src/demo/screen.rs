@@ -1,30 +1,23 @@
 //! What the demo prints.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 
 use serde_json::Value;
 
 use super::session::TextRow;
+use crate::observe::{Colours, Style};
 
 /// The demo table's columns, each with room for its longest value, raw or masked.
 const COLUMNS: &[(&str, usize)] =
     &[("id", 2), ("name", 12), ("email", 32), ("ssn", 11), ("password", 9), ("plan", 4)];
 
-#[derive(Clone, Copy)]
-enum Style {
-    Bold = 1,
-    Dim = 2,
-    Green = 32,
-}
-
 pub struct Screen {
-    colours: bool,
+    colours: Colours,
 }
 
 impl Screen {
     pub fn new() -> Self {
-        let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-        Self { colours: std::io::stdout().is_terminal() && !refused }
+        Self { colours: Colours::of(&std::io::stdout()) }
     }
 
     pub fn line(&self, text: &str) {
@@ -33,7 +26,7 @@ impl Screen {
     }
 
     pub fn heading(&self, text: &str) {
-        self.line(&format!("\n{}", self.styled(Style::Bold, text)));
+        self.line(&format!("\n{}", self.colours.paint(Style::Bold, text)));
     }
 
     pub fn indented(&self, text: &str) {
@@ -41,7 +34,9 @@ impl Screen {
     }
 
     pub fn column_names(&self) {
-        self.indented(&self.styled(Style::Dim, &row("", COLUMNS.iter().map(|(name, _)| (*name).to_owned()))));
+        self.indented(
+            &self.colours.paint(Style::Dim, &row("", COLUMNS.iter().map(|(name, _)| (*name).to_owned()))),
+        );
     }
 
     /// A row as Postgres holds it, above the event that walmask wrote for it.
@@ -55,11 +50,7 @@ impl Screen {
             Some(other) => other.to_string(),
             None => "-".to_owned(),
         });
-        self.indented(&self.styled(Style::Green, &row("masked", masked)));
-    }
-
-    fn styled(&self, style: Style, text: &str) -> String {
-        if self.colours { format!("\x1b[{}m{text}\x1b[0m", style as u8) } else { text.to_owned() }
+        self.indented(&self.colours.paint(Style::Green, &row("masked", masked)));
     }
 }
 

@@ -124,6 +124,25 @@ impl Diagnostic {
     pub fn is_error(&self) -> bool {
         self.severity == Severity::Error
     }
+
+    /// Logs it at the level of its severity.
+    pub fn log(&self) {
+        if self.is_error() {
+            tracing::error!(diagnostic = %self.json(), "{self}");
+        } else {
+            tracing::warn!(diagnostic = %self.json(), "{self}");
+        }
+    }
+
+    /// Logs it as a warning, after what walmask does about it.
+    pub fn log_as_cause_of(&self, reaction: &str) {
+        tracing::warn!(diagnostic = %self.json(), "{reaction} after {self}");
+    }
+
+    /// For a log event's `diagnostic` field, which only JSON logs show.
+    pub fn json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
 }
 
 impl Deref for Diagnostic {

@@ -23,6 +23,10 @@ pub struct Metrics {
     pub commit_to_sink: HistogramVec,
     pub slot_lag: IntGauge,
     pub retained_wal: IntGauge,
+    pub ready: IntGauge,
+    pub snapshot_tables_left: IntGauge,
+    pub(super) snapshot_rows: IntGaugeVec,
+    pub(super) snapshot_estimate: IntGaugeVec,
     errors: IntCounterVec,
     tables: IntGaugeVec,
 }
@@ -40,6 +44,9 @@ impl Metrics {
             register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
         };
         let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help));
+        let gauges = |name: &str, help: &str, label| {
+            register(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]))
+        };
         let histogram = |name: &str, help: &str, label, buckets: &[f64]| {
             register(
                 &registry,
@@ -47,10 +54,6 @@ impl Metrics {
             )
         };
         let mask_seconds = Opts::new("mask_seconds_total", "Time spent in each mask.");
-        let tables = Opts::new(
-            "tables",
-            "Selected tables that are active, left out, suspended or in need of a resync.",
-        );
         let metrics = Self {
             events: counter("events_total", "Events masked.", &["table", "op"])?,
             event_overhead: histogram(
@@ -69,8 +72,23 @@ impl Metrics {
             )?,
             slot_lag: gauge("slot_lag_bytes", "WAL written since the slot's confirmed position.")?,
             retained_wal: gauge("retained_wal_bytes", "WAL that the source keeps for the slot.")?,
+            ready: gauge("ready", "1 while walmask copies or streams, and 0 while it starts or is blocked.")?,
+            snapshot_tables_left: gauge(
+                "snapshot_tables_left",
+                "Tables that the snapshot has yet to finish.",
+            )?,
+            snapshot_rows: gauges("snapshot_rows", "Rows read by a table's latest copy.", "table")?,
+            snapshot_estimate: gauges(
+                "snapshot_estimated_rows",
+                "Rows expected of a table's latest copy, or 0 if unknown.",
+                "table",
+            )?,
             errors: counter("errors_total", "Errors, by diagnostic code.", &["code"])?,
-            tables: register(&registry, IntGaugeVec::new(tables, &["state"]))?,
+            tables: gauges(
+                "tables",
+                "Selected tables that are active, left out, suspended or in need of a resync.",
+                "state",
+            )?,
             registry,
         };
         // An alert on an increase misses the first one of a series that did not exist before.

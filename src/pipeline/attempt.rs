@@ -94,7 +94,7 @@ impl Pipeline<'_> {
         let mut was_stuck = false;
         let report_stuck = async {
             let stall = watchdog.stalled().await;
-            tracing::warn!("waiting after {stall}");
+            stall.log_as_cause_of("waiting");
             self.report_blocked(vec![stall]);
             (streaming, was_stuck) = (None, true);
             std::future::pending().await

@@ -11,6 +11,7 @@ use crate::diagnostic::Printable;
 use crate::event::{Oid, Table};
 use crate::failpoint::{self, Point};
 use crate::mask::Masker;
+use crate::observe::{Metrics, TableProgress};
 use crate::postgres::Sql;
 use crate::source::slot::Exported;
 use crate::source::snapshot::Snapshot;
@@ -52,6 +53,7 @@ impl Pipeline<'_> {
                 });
             }
         }
+        self.metrics.snapshot_tables_left.set(jobs.len() as i64);
         if jobs.is_empty() {
             return Ok(());
         }
@@ -83,7 +85,8 @@ impl Pipeline<'_> {
                 .await?;
             for job in parents_first(jobs) {
                 ledgers.note_copy(&job.table.name.to_string(), &job.copies, exported.lsn);
-                copy(job, &snapshot, stages).await?;
+                copy(job, &snapshot, stages, &self.metrics).await?;
+                self.metrics.snapshot_tables_left.dec();
             }
             Ok(())
         })
@@ -106,17 +109,20 @@ fn parents_first(jobs: Vec<Job<'_>>) -> Vec<Job<'_>> {
     ordered
 }
 
-async fn copy(job: Job<'_>, snapshot: &Snapshot, stages: &Stages) -> Result<(), Halt> {
+async fn copy(job: Job<'_>, snapshot: &Snapshot, stages: &Stages, metrics: &Metrics) -> Result<(), Halt> {
     let Job { table, masker, row_filter, copies } = job;
     tracing::info!("copying {}", Printable(&table.name.to_string()));
     stages.send(Item::Reset { relation: masker.output.clone(), origin: snapshot.origin, copies }).await?;
+    // Statistics say nothing of how many rows a filter lets through.
+    let estimate = snapshot.estimate_rows(table).await?.filter(|_| row_filter.is_none());
+    let progress = TableProgress::start(metrics, &table.name, estimate);
     let mut reader = snapshot.read(table, &masker.input, row_filter, None).await?;
-    let mut rows = 0;
     while let Some(batch) = reader.next_batch().await? {
-        rows += batch.changes.len();
+        progress.advance(batch.changes.len());
         stages.send(Item::Rows { batches: vec![(masker.clone(), batch)], through: None }).await?;
     }
     failpoint::reach(Point::TableRead);
+    let rows = progress.finish();
     tracing::info!("copied {rows} rows of {}", Printable(&table.name.to_string()));
     stages.send(Item::Copied { table: table.name.to_string(), at: snapshot.origin.position.lsn }).await
 }

@@ -225,7 +225,7 @@ impl<'a> Pipeline<'a> {
             } else {
                 (backoff * 2).min(LONGEST_BACKOFF)
             };
-            failure.errors().for_each(|error| tracing::warn!("trying again in {backoff:?} after {error}"));
+            failure.errors().for_each(|error| error.log_as_cause_of(&format!("trying again in {backoff:?}")));
             tokio::select! {
                 () = self.stop_requested() => return Ok(()),
                 () = sleep(failpoint::shorten(Timer::Pace, backoff)) => {}
@@ -266,7 +266,7 @@ impl<'a> Pipeline<'a> {
             let name = Some(record.name.to_string());
             let causes: Vec<_> = failure.errors().filter(|error| error.table == name).cloned().collect();
             if !causes.is_empty() {
-                causes.iter().for_each(|cause| tracing::error!("{cause}"));
+                causes.iter().for_each(Diagnostic::log);
                 record.standing =
                     if record.is_active() { Standing::Suspended(causes) } else { Standing::Unused };
                 suspended = true;
@@ -286,12 +286,14 @@ impl<'a> Pipeline<'a> {
     /// Tells `/readyz` and `status` why nothing moves.
     fn report_blocked(&self, problems: Vec<Diagnostic>) {
         self.health.set_unready(problems.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"));
+        self.metrics.ready.set(0);
         // The state's disk may be the very problem.
         let _ = self.state.save(&Blocked { problems });
     }
 
     fn report_ready(&self) -> Result<()> {
         self.health.set_ready();
+        self.metrics.ready.set(1);
         self.state.remove::<Blocked>()
     }
 
@@ -299,7 +301,7 @@ impl<'a> Pipeline<'a> {
     fn warn(&self, warnings: impl IntoIterator<Item = Diagnostic>) {
         for warning in warnings {
             if self.logged.borrow_mut().insert(warning.clone()) {
-                tracing::warn!("{warning}");
+                warning.log();
             }
         }
     }

@@ -63,13 +63,16 @@ impl Confirmer {
 }
 
 impl Pipeline<'_> {
+    pub(super) fn gauge_slot(&self, slot: Option<Slot>) {
+        let Some(slot) = slot else { return };
+        self.metrics.slot_lag.set(slot.lag_bytes);
+        self.metrics.retained_wal.set(slot.retained_bytes);
+    }
+
     /// Keeps the slot's gauges current, until a resync is asked for or the source is lost.
     pub(super) async fn monitor(&self, source: &Source<'_>) -> Halt {
         let look = async || {
-            if let Some(slot) = Slot::read(&source.sql, &self.config.source.slot).await? {
-                self.metrics.slot_lag.set(slot.lag_bytes);
-                self.metrics.retained_wal.set(slot.retained_bytes);
-            }
+            self.gauge_slot(Slot::read(&source.sql, &self.config.source.slot).await?);
             if source.server.has_left_its_timeline(&source.sql).await? {
                 tracing::info!("the standby is on a new timeline");
                 return Err(Halt::Restart);

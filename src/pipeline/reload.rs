@@ -127,7 +127,7 @@ impl<'a> Reloader<'a> {
         let _ = self.state().save(&refused);
         refused.problems.iter().for_each(|problem| self.metrics.count_error(problem));
         let lines: Vec<_> = refused.problems.iter().map(Diagnostic::to_string).collect();
-        tracing::error!("{}", lines.join("\n"));
+        tracing::error!(diagnostic = %refused.problems[0].json(), "{}", lines.join("\n"));
     }
 }
 

@@ -130,7 +130,8 @@ impl Pipeline<'_> {
     }
 
     async fn inspect(&self, source: &Source<'_>) -> Result<Inspection, Halt> {
-        Slot::read_idle(&source.sql, &self.config.source.slot).await?;
+        // WAL piles up just when a sink is down and no attempt gets any further.
+        self.gauge_slot(Slot::read_idle(&source.sql, &self.config.source.slot).await?);
         let starting = !self.started.get();
         Ok(source.inspect(&self.library, starting, starting && self.options.accept_change).await?)
     }

@@ -92,7 +92,7 @@ impl Endpoint {
         match second.run(fallback).await {
             Ok(logged_in) if may_forgo_tls => {
                 let message = format!("{}; sslmode=prefer goes on without TLS", problem.message);
-                tracing::warn!("{}", Diagnostic::warning(Code::TlsFailed, message, &problem.remedy));
+                Diagnostic::warning(Code::TlsFailed, message, &problem.remedy).log();
                 Ok(logged_in)
             }
             Err(other) if !second.began_tls && (second.was_ruled_out || other.code == Code::TlsFailed) => {

@@ -100,7 +100,7 @@ fn heed(notice: &[u8], has_warned_of_standby: &mut bool) -> Result<()> {
         if !std::mem::replace(has_warned_of_standby, true) {
             let remedy = "start that standby, or take it out of synchronized_standby_slots";
             let message = format!("changes wait for a standby: {message}");
-            tracing::warn!("{}", Diagnostic::warning(Code::StandbySetting, message, remedy));
+            Diagnostic::warning(Code::StandbySetting, message, remedy).log();
         }
     } else if sqlstate == "55000" {
         // From Postgres 18 on this is only a warning, and the changes are skipped.

@@ -91,6 +91,23 @@ impl Snapshot {
         Err(Diagnostic::error(Code::CatalogChanged, message, "nothing to do: the copy starts again"))
     }
 
+    /// From the statistics and the present size, without a scan. `None` if nothing is known of some partition.
+    pub async fn estimate_rows(&self, table: &Table) -> Result<Option<u64>> {
+        // A table that was never analysed still has a count of its inserts and deletes.
+        let query = "
+            select case when count(rows) = count(*) then coalesce(sum(rows), 0)::int8 end
+            from pg_class c,
+                 lateral (select pg_relation_size(c.oid) / current_setting('block_size')::int8) size(pages),
+                 lateral (select case when relkind = 'f' then nullif(reltuples::float8, -1)
+                                      when pages = 0 then 0
+                                      when reltuples > 0 and relpages > 0 then reltuples::float8 / relpages * pages
+                                      else nullif(pg_stat_get_live_tuples(c.oid), 0) end) estimate(rows)
+            where relkind <> 'p'
+              and c.oid = any(array(select relid::oid from pg_partition_tree($1::oid)) || $1::oid)";
+        let estimate = self.sql.query_one(&format!("copy {}", table.name), query, &[&table.oid]).await?;
+        Ok(estimate.get::<_, Option<i64>>(0).and_then(|rows| rows.try_into().ok()))
+    }
+
     /// Reads the fields of `relation`. `row_filter` is a publication's, and `limit` a number of rows.
     pub async fn read(
         &self,

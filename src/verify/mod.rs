@@ -122,7 +122,7 @@ impl<'a> Verifier<'a> {
                     return Err(blocker.with_severity(Severity::Error));
                 }
                 if told.as_ref() != Some(&blocker) {
-                    tracing::warn!("{}", told.insert(blocker));
+                    told.insert(blocker).log();
                 }
             }
         };

@@ -39,7 +39,7 @@ pub async fn review(verifier: &Verifier<'_>) -> Result<(Vec<Subject>, Vec<TableR
     let warnings = Failure::check(review.problems.into_iter().filter(matters).collect())?;
     let explains_a_gap =
         |warning: &&Diagnostic| matches!(warning.code, Code::TableLeftOut | Code::NeedsResync);
-    warnings.iter().filter(explains_a_gap).for_each(|warning| tracing::warn!("{warning}"));
+    warnings.iter().filter(explains_a_gap).for_each(Diagnostic::log);
 
     let (mut subjects, mut held_up) = (Vec::new(), Vec::new());
     for reviewed in &review.tables {

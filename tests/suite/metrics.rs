@@ -1,5 +1,7 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
+use walmask::failpoint::Timer;
+
 use crate::harness::{Lab, Options};
 
 const USERS: &str = "create table users (id int primary key, email text);
@@ -90,4 +92,26 @@ fn with_no_http_section_nothing_listens() {
     let lab = Lab::start(USERS);
     lab.unset("http");
     lab.stream().stop().never_says("listening on");
+}
+
+#[test]
+fn retained_wal_stays_current_while_a_sink_is_down() {
+    const BACKLOG: f64 = 1e6;
+    let lab = Lab::start(USERS);
+    lab.failpoints().shorten(Timer::Pace, 100);
+    let replica = lab.replica_in(Lab::alone(Options::default(), "select"));
+    let running = lab.stream();
+    let gauge = |name| running.metrics().sum(name, &[]).unwrap();
+    assert_eq!(gauge("walmask_ready"), 1.0);
+    replica.cluster.stop().unwrap();
+    lab.sql("insert into users values (3, 'c')");
+    running.wait_until("the fault to show", || gauge("walmask_ready") == 0.0);
+
+    let grown = gauge("walmask_retained_wal_bytes") + BACKLOG;
+    lab.sql(&format!("select pg_logical_emit_message(true, 'filler', repeat('x', {BACKLOG}))"));
+    running.wait_until("the retained WAL to show", || gauge("walmask_retained_wal_bytes") > grown);
+
+    replica.cluster.resume().unwrap();
+    running.wait_until("readiness", || gauge("walmask_ready") == 1.0);
+    running.stop();
 }

@@ -4,7 +4,6 @@ mod bench;
 mod inspect;
 mod test;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,8 +14,9 @@ use crate::authoring::build::Builder;
 use crate::authoring::cases::{self, Test};
 use crate::authoring::{Built, Language, scaffold};
 use crate::config::PluginSettings;
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::Result;
 use crate::mask::{Usage, Workbench};
+use crate::observe::log::report;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -111,10 +111,6 @@ impl Subject {
         }
         Ok((built, workbench, tests))
     }
-}
-
-fn report(problem: &Diagnostic) {
-    let _ = writeln!(io::stderr(), "{problem}");
 }
 
 /// `example(text, prefix = "a")`

@@ -85,10 +85,7 @@ impl Topics {
             (Some(error), _) => return Err(failed("use", error)),
             (None, Some(error)) if !self.settings.are_defaults() => {
                 let remedy = "the broker made it with its own settings, so check those";
-                tracing::warn!(
-                    "{}",
-                    failed("create", error).with_severity(Severity::Warning).with_remedy(remedy)
-                );
+                failed("create", error).with_severity(Severity::Warning).with_remedy(remedy).log();
             }
             (None, _) => {}
         }

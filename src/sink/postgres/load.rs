@@ -84,10 +84,7 @@ impl Writer {
             table.name,
             added.trim_end()
         );
-        tracing::warn!(
-            "{}",
-            Diagnostic::warning(Code::TargetLeftOut, message, "drop the table to have it made anew")
-        );
+        Diagnostic::warning(Code::TargetLeftOut, message, "drop the table to have it made anew").log();
         Ok(true)
     }
 
@@ -183,14 +180,8 @@ impl Writer {
                         "{} goes without foreign key {}: {}",
                         design.target, key.name, problem.message
                     );
-                    tracing::warn!(
-                        "{}",
-                        Diagnostic::warning(
-                            Code::TargetLeftOut,
-                            message,
-                            "add it by hand if it is needed there"
-                        )
-                    );
+                    Diagnostic::warning(Code::TargetLeftOut, message, "add it by hand if it is needed there")
+                        .log();
                 }
             }
         }

@@ -157,14 +157,12 @@ fn create(
                     "a label of {} seems to have been renamed, and the target's rows keep the old one",
                     own.name
                 );
-                tracing::warn!(
-                    "{}",
-                    Diagnostic::warning(
-                        Code::NeedsResync,
-                        message,
-                        "run `walmask resync` on the tables that use it"
-                    )
-                );
+                Diagnostic::warning(
+                    Code::NeedsResync,
+                    message,
+                    "run `walmask resync` on the tables that use it",
+                )
+                .log();
             }
             for (index, label) in own.members.iter().enumerate().filter(|(_, label)| !labels.contains(label))
             {

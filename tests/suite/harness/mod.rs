@@ -15,6 +15,7 @@ mod process;
 mod proxy;
 pub mod python;
 mod replica;
+pub mod terminal;
 mod versions;
 mod wait;
 mod writer;
