@@ -6,7 +6,7 @@ BROKER := tansu
 export WALMASK_TEST_BROKER := $(BROKER)
 SKIPPED := $(if $(filter mock,$(BROKER)),--skip on_a_real_broker)
 
-.PHONY: c-libraries demo test test-tools test-versions plugins demo-plugin fuzz torture lint bench
+.PHONY: c-libraries demo dist test-install test test-tools test-versions plugins demo-plugin fuzz torture lint bench
 
 # What building librdkafka takes.
 c-libraries:
@@ -15,6 +15,15 @@ c-libraries:
 # The whole job on a throwaway Postgres.
 demo: c-libraries
 	$(WITH_POSTGRES) cargo run --release --locked -- demo
+
+# An archive of the binary, the manual and deploy/, in target/dist. `PROFILE=dev` packs a debug build.
+PROFILE := release
+dist: c-libraries
+	scripts/dist $(PROFILE)
+
+# Installs the last commit in both ways and runs each outside the checkout, then verifies the crates' packages.
+test-install: dist
+	$(WITH_POSTGRES) scripts/test-install $(PROFILE)
 
 # Every test, against real servers. `make test ARGS=recovery` runs those with that in their name.
 # Without ARGS, those that depend most on Postgres's version then run on the oldest and the newest.
@@ -31,6 +40,8 @@ test-versions: test-tools
 test-tools: c-libraries
 	scripts/test-kafka
 	scripts/test-venv
+	scripts/test-prometheus
+	scripts/need bsdutils "script --version"
 	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
 
 # The standard masks as a component: target/plugins/walmask_std.wasm.

@@ -1,6 +1,8 @@
 //! Arguments, and output for people.
 
 mod check;
+mod completions;
+mod config_schema;
 mod import;
 mod init;
 mod plugin;
@@ -70,6 +72,12 @@ enum Command {
     Schemas,
     /// Run the whole job on a throwaway Postgres
     Demo,
+    /// Print a shell's completion script
+    #[command(after_help = completions::EXAMPLES)]
+    Completions(completions::Arguments),
+    /// Print the config's JSON Schema, for an editor
+    #[command(after_help = config_schema::EXAMPLES)]
+    ConfigSchema,
 }
 
 /// How a command fell short.
@@ -117,6 +125,8 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
         Command::Plugin(command) => plugin::main(command),
         Command::Schemas => block_on(schemas::main(config)),
         Command::Demo => crate::demo::run().map_err(Exit::Failed),
+        Command::Completions(arguments) => completions::main(arguments),
+        Command::ConfigSchema => config_schema::main(),
     }
 }
 

@@ -143,14 +143,3 @@ impl Code {
         )
     }
 }
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_manual_lists_every_code() {
-        let manual = include_str!("../../docs/operations.md");
-        for code in super::Code::ALL {
-            assert!(manual.contains(&format!("`{}`", code.name())), "{code:?}");
-        }
-    }
-}

@@ -8,6 +8,7 @@ mod failpoints;
 pub mod kafka;
 mod lab;
 mod leaks;
+pub mod manual;
 mod mishaps;
 mod oracle;
 pub mod plugins;

@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: walmask
+    type: file
+    options: { path: /etc/grafana/walmask }

@@ -1,0 +1,22 @@
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::{Exit, print};
+
+pub const EXAMPLES: &str = "Examples:
+  walmask completions bash > ~/.local/share/bash-completion/completions/walmask
+  walmask completions zsh > ~/.zfunc/_walmask
+  walmask completions fish > ~/.config/fish/completions/walmask.fish";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(ignore_case = true)]
+    shell: Shell,
+}
+
+pub fn main(Arguments { shell }: Arguments) -> Result<(), Exit> {
+    // The generator panics where a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut super::Arguments::command(), "walmask", &mut script);
+    print(String::from_utf8_lossy(&script))
+}

@@ -1,0 +1,10 @@
+use super::{Exit, print};
+
+pub const EXAMPLES: &str = "Examples:
+  walmask config-schema > config.schema.json
+
+Then make `#:schema ./config.schema.json` the config's first line.";
+
+pub fn main() -> Result<(), Exit> {
+    print(include_str!("../../config.schema.json"))
+}
