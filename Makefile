@@ -39,6 +39,7 @@ test-versions: test-tools
 
 test-tools: c-libraries
 	scripts/test-kafka
+	scripts/need "chromium git patch" "command -v chromium && command -v git && command -v patch"
 	scripts/test-venv
 	scripts/test-prometheus
 	scripts/need bsdutils "script --version"

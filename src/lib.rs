@@ -4,6 +4,7 @@ pub mod authoring;
 mod checksum;
 pub mod cli;
 pub mod config;
+pub mod console;
 pub mod demo;
 pub mod diagnostic;
 pub mod discover;

@@ -24,8 +24,11 @@ pub fn read_bytes(path: &Path) -> io::Result<Zeroizing<Vec<u8>>> {
 
 /// Reads UTF-8 or marked UTF-16, without its byte order mark or carriage returns.
 pub fn read_text(path: &Path) -> io::Result<Zeroizing<String>> {
-    decode(&read_bytes(path)?)
-        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
+    to_text(&read_bytes(path)?)
+}
+
+pub fn to_text(bytes: &[u8]) -> io::Result<Zeroizing<String>> {
+    decode(bytes).ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not UTF-8 text"))
 }
 
 pub fn decode(bytes: &[u8]) -> Option<Zeroizing<String>> {

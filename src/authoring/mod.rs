@@ -4,7 +4,7 @@ pub mod build;
 pub mod cases;
 pub mod examine;
 mod rows;
-mod samples;
+pub mod samples;
 pub mod scaffold;
 pub mod timing;
 

@@ -93,7 +93,7 @@ struct Pool {
 }
 
 /// The value as a column of this type could hold it.
-fn fitted(value: String, column: &ColumnType) -> Option<String> {
+pub fn fitted(value: String, column: &ColumnType) -> Option<String> {
     match column.length.map(|length| length as usize).filter(|_| column.kind() == Kind::Text) {
         Some(length) => {
             let cut: String = value.chars().take(length).collect();

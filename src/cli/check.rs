@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::path::Path;
 
@@ -7,11 +7,10 @@ use serde::Serialize;
 use super::{Exit, columns, print};
 use crate::config::{Config, Needs};
 use crate::diagnostic::{Diagnostic, Failure, Printable};
-use crate::event::{Table, display_identifier};
+use crate::event::display_identifier;
 use crate::mask::Library;
 use crate::pipeline::{Inspection, Source};
-use crate::policy::{Fate, MaskRule, Standing};
-use crate::preflight::{ReviewedTable, stale_warning};
+use crate::preflight::{ColumnCoverage, Coverage, stale_warning};
 use crate::source::slot::Slot;
 use crate::state::StateDir;
 
@@ -31,28 +30,9 @@ pub struct Arguments {
 #[derive(Default, Serialize)]
 struct Report {
     ok: bool,
-    tables: Vec<TableReport>,
-    /// The number of tables, of columns, and of columns with each fate.
-    totals: BTreeMap<&'static str, usize>,
+    #[serde(flatten)]
+    coverage: Coverage,
     problems: Vec<Diagnostic>,
-}
-
-#[derive(Serialize)]
-struct TableReport {
-    table: String,
-    left_out: bool,
-    #[serde(rename = "where")]
-    filters: Vec<String>,
-    columns: Vec<ColumnReport>,
-}
-
-#[derive(Serialize)]
-struct ColumnReport {
-    column: String,
-    #[serde(rename = "type")]
-    data_type: String,
-    fate: Fate,
-    masks: Vec<String>,
 }
 
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
@@ -78,6 +58,7 @@ async fn examine(config: &Path, accept_change: bool) -> Result<Report, Failure> 
     let library = Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
     let source = Source::connect(&config).await?;
     let Inspection { survey, review, .. } = source.inspect(&library, true, accept_change).await?;
+    let coverage = Coverage::new(&survey, &review, &str::to_owned);
     let mut problems = review.problems;
     problems.extend(review.history.tables.iter().filter_map(stale_warning));
     if !StateDir::new(&config.state_dir).is_locked() {
@@ -85,17 +66,7 @@ async fn examine(config: &Path, accept_change: bool) -> Result<Report, Failure> 
         problems.extend(slot.and_then(|slot| slot.check_idle(&config.source.slot).err()));
     }
     problems.sort_by_key(|problem| problem.severity);
-
-    let tables: Vec<_> =
-        review.tables.iter().filter_map(|it| Some(TableReport::new(survey.table(it.oid)?, it))).collect();
-    let mut totals = BTreeMap::from(["columns", "keep", "mask", "omit", "unlisted"].map(|name| (name, 0)));
-    totals.insert("tables", tables.len());
-    for name in
-        tables.iter().flat_map(|table| &table.columns).flat_map(|column| ["columns", column.fate.name()])
-    {
-        *totals.entry(name).or_default() += 1;
-    }
-    Ok(Report { ok: false, tables, totals, problems })
+    Ok(Report { ok: false, coverage, problems })
 }
 
 /// Each statement once, under the first problem that needs it. Those that only warnings ask for come last,
@@ -131,55 +102,11 @@ fn split_statements(sql: &str) -> impl Iterator<Item = &str> {
     sql.split_inclusive(ends_statement).map(str::trim)
 }
 
-impl TableReport {
-    fn new(table: &Table, reviewed: &ReviewedTable) -> Self {
-        let plan = reviewed.masker.as_ref().map(|masker| &masker.plan);
-        let masks = |name: &str| {
-            let column = plan?.position(name);
-            Some(
-                plan?
-                    .steps
-                    .iter()
-                    .filter(|it| column.is_some() && it.outputs.contains(&column))
-                    .map(|it| describe(&it.rule))
-                    .collect(),
-            )
-        };
-        let columns = table.columns.iter().zip(&reviewed.fates).map(|(column, &fate)| ColumnReport {
-            column: column.name.clone(),
-            data_type: column.data_type.to_string(),
-            fate,
-            masks: masks(&column.name).filter(|_| fate == Fate::Mask).unwrap_or_default(),
-        });
-        Self {
-            table: table.name.to_string(),
-            left_out: matches!(reviewed.standing, Standing::Waiting(_) | Standing::Suspended(_)),
-            filters: plan
-                .iter()
-                .flat_map(|plan| &plan.filters)
-                .map(|it| it.placed.condition.source().to_owned())
-                .collect(),
-            columns: columns.collect(),
-        }
-    }
-}
-
-fn describe(rule: &MaskRule) -> String {
-    let mut text = rule.mask.title.clone();
-    text.extend(rule.mask.guarantee.map(|guarantee| format!(" ({})", guarantee.name())));
-    if !rule.paths.is_empty() {
-        text +=
-            &format!(" at {}", rule.paths.iter().map(|path| path.source()).collect::<Vec<_>>().join(", "));
-    }
-    text.extend(rule.when.iter().map(|when| format!(" when {}", when.condition.source())));
-    text
-}
-
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for table in &self.tables {
+        for table in &self.coverage.tables {
             let filters: String = table.filters.iter().map(|filter| format!(" where {filter}")).collect();
-            let row = |it: &ColumnReport| {
+            let row = |it: &ColumnCoverage| {
                 let fate = format!("{} {}", it.fate.name(), it.masks.join(", then "));
                 vec![display_identifier(&it.column).into_owned(), it.data_type.clone(), fate]
             };
@@ -193,8 +120,8 @@ impl Display for Report {
             )?;
         }
         self.problems.iter().try_for_each(|problem| writeln!(f, "{problem}\n"))?;
-        let count = |name| self.totals.get(name).copied().unwrap_or(0);
-        if !self.totals.is_empty() {
+        let count = |name| self.coverage.totals.get(name).copied().unwrap_or(0);
+        if !self.coverage.totals.is_empty() {
             let [tables, all, kept, masked, unlisted] =
                 ["tables", "columns", "keep", "mask", "unlisted"].map(count);
             let omitted = all - kept - masked - unlisted;

@@ -1,5 +1,6 @@
 use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::{Exit, columns, print};
 use crate::config::{Config, Needs, SinkKind};
@@ -21,7 +22,7 @@ pub async fn main(
     config: &Path,
     Arguments { until_caught_up, accept_change }: Arguments,
 ) -> Result<(), Exit> {
-    let config = Config::load(config, Needs::ALL)?;
+    let config = Arc::new(Config::load(config, Needs::ALL)?);
     let prints_events = config.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::StandardOutput(_)));
     if prints_events && io::stdout().is_terminal() {
         progress::hide();

@@ -7,7 +7,7 @@ use walmask_sdk::ColumnType;
 use super::{Exit, print};
 use crate::config::{Config, Needs, Rulebook, keyring_from_environment};
 use crate::diagnostic::{Code, Diagnostic, Failure, Place, Result};
-use crate::event::{Batch, Cell, Change, DataType, Field, Op, Origin, Position, TableName};
+use crate::event::{Batch, Cell, Change, DataType, Field, TableName};
 use crate::mask::{Access, Library, Mappings, Masker};
 use crate::policy::{Exposure, Fate, Guarantee, MaskRule, MaskSpec, Plan, PlanColumn, Step};
 
@@ -145,13 +145,7 @@ fn bind(mask: MaskSpec, data_type: &DataType, library: &Library) -> Result<Maske
 fn mask(masker: &Masker, lines: &[String], read: &mut u64) -> Result<String> {
     let changes = (0..lines.len() as u32).map(|image| {
         *read += 1;
-        let origin = Origin {
-            position: Position { ordinal: *read, ..Position::default() },
-            written_at: <_>::default(),
-            transaction: None,
-            micros: 0,
-        };
-        Change { op: Op::Read, origin, old: None, new: Some(image) }
+        Change::made_up(*read, image)
     });
     let column = lines.iter().map(|line| Cell::Text(line)).collect();
     let masked = masker.mask(

@@ -8,6 +8,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use zeroize::Zeroizing;
 
+use super::excerpt::Excerpt;
 use crate::diagnostic::{Code, Diagnostic, Place, Result};
 use crate::secret_file;
 
@@ -44,12 +45,24 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Diagnostic {
 
 pub fn load(path: &Path) -> Result<Node> {
     let text = secret_file::read_text(path).map_err(|error| unreadable(path, &error))?;
-    let lines = Lines {
-        file: path.display().to_string().into(),
-        breaks: memchr::memchr_iter(b'\n', text.as_bytes()).collect(),
-    };
+    parse(&path.display().to_string(), &text)
+}
+
+/// Both come from one reading, so they agree.
+pub(super) fn load_with_excerpt(path: &Path) -> Result<(Node, Excerpt)> {
+    let bytes = secret_file::read_bytes(path).map_err(|error| unreadable(path, &error))?;
+    let text = secret_file::to_text(&bytes).map_err(|error| unreadable(path, &error))?;
+    let root = parse(&path.display().to_string(), &text)?;
+    let mut excerpt =
+        Excerpt::of(root.place.file.to_string(), &text, str::from_utf8(&bytes).unwrap_or(&text));
+    excerpt.note_expansions(&root, path.parent().unwrap_or(Path::new("")));
+    Ok((root, excerpt))
+}
+
+pub(super) fn parse(file: &str, text: &str) -> Result<Node> {
+    let lines = Lines { file: file.into(), breaks: memchr::memchr_iter(b'\n', text.as_bytes()).collect() };
     // The parser's own rendering quotes the line, which may hold a secret.
-    let table = DeTable::parse(&text).map_err(|error| {
+    let table = DeTable::parse(text).map_err(|error| {
         Diagnostic::error(Code::ConfigSyntax, error.message(), "correct the TOML on this line")
             .at(&lines.place(error.span().map_or(0, |span| span.start)))
     })?;

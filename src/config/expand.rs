@@ -40,6 +40,21 @@ pub fn expand(text: &str, folder: &Path) -> Result<String> {
     Ok(pieces.iter().map(|piece| piece.as_str()).collect::<Vec<_>>().concat())
 }
 
+/// The text that expands to what `text` would, if its references stood for themselves.
+pub fn escape(text: &str) -> String {
+    let pieces = text.split_inclusive("${").map(|piece| match piece.strip_suffix("${") {
+        Some(before) if !before.ends_with('$') => format!("{before}$${{"),
+        _ => piece.to_owned(),
+    });
+    pieces.collect()
+}
+
+pub fn has_reference(text: &str) -> bool {
+    text.match_indices("${").any(|(at, opening)| {
+        !text[..at].ends_with('$') && !text[at + opening.len()..].starts_with(|c: char| c.is_ascii_digit())
+    })
+}
+
 fn variable(name: &str) -> Result<Zeroizing<String>> {
     if name.is_empty() || !name.chars().all(|c| c == '_' || c.is_ascii_alphanumeric()) {
         return Err(malformed());
@@ -64,7 +79,20 @@ fn malformed() -> Diagnostic {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn escaped_text_refers_to_nothing(text in r"(\$|\{|\}|\$\{|PATH|1|file:){0,8}") {
+            let literal = expand(&escape(&text), Path::new("")).unwrap();
+            prop_assert_eq!(&literal, &text.replace("$${", "${"));
+            prop_assert_eq!(has_reference(&text), expand(&text, Path::new("")).ok() != Some(literal));
+        }
+    }
 
     #[test]
     fn a_secret_file_is_read_once_and_without_its_wrapping() {

@@ -1,22 +1,27 @@
 //! From TOML files to checked settings.
 
 pub mod document;
+mod draft;
+pub mod excerpt;
 mod expand;
 mod fixed;
 mod format;
+mod http;
 mod kafka_sink;
 mod postgres_sink;
 mod rules;
 pub mod section;
 mod sinks;
+pub mod statements;
 mod topic;
 
 use std::cell::RefCell;
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use excerpt::Excerpt;
 pub use fixed::FixedSettings;
+pub use http::{HttpSettings, Token};
 pub use kafka_sink::{FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings};
 pub use postgres_sink::PostgresSettings;
 pub use rules::{PluginSettings, Rulebook, patterns};
@@ -43,7 +48,7 @@ pub struct Config {
     pub on_error: OnError,
     pub masking_threads: usize,
     pub state_dir: PathBuf,
-    pub listen: Option<SocketAddr>,
+    pub http: Option<HttpSettings>,
     pub rulebook: Rulebook,
     pub sinks: Vec<SinkSettings>,
 }
@@ -85,15 +90,17 @@ impl Config {
     pub fn load(path: &Path, needs: Needs) -> Result<Self, Failure> {
         let problems = RefCell::new(Vec::new());
         let reader = Reader { folder: path.parent().unwrap_or(Path::new("")), problems: &problems };
-        let document = document::load(path)?;
+        let (document, excerpt) = document::load_with_excerpt(path)?;
         let fixed = FixedSettings::of(&document, reader.folder);
         let root = reader.setting("", document).section();
         let top = root.place.clone();
-        let config = Self::read(path, fixed, root, reader);
+        let config = Self::read(path, fixed, root, excerpt, reader);
 
         let mut problems = problems.into_inner();
         problems.extend(config.source.endpoint.as_ref().err().filter(|_| needs.source).cloned());
         problems.extend(config.keyring.as_ref().err().filter(|_| needs.key).cloned());
+        let http = config.http.iter().filter(|_| needs.key && needs.sinks);
+        problems.extend(http.filter_map(HttpSettings::deferred_problem).cloned());
         let sinks = config.sinks.iter().filter(|_| needs.source && needs.sinks);
         problems.extend(sinks.flat_map(SinkSettings::deferred_problems).cloned());
         if needs.sinks && config.sinks.is_empty() && problems.is_empty() {
@@ -124,7 +131,13 @@ impl Config {
         !self.sinks.is_empty() && self.sinks.iter().all(allows)
     }
 
-    fn read(path: &Path, fixed: FixedSettings, mut root: Section<'_>, reader: Reader<'_>) -> Self {
+    fn read(
+        path: &Path,
+        fixed: FixedSettings,
+        mut root: Section<'_>,
+        excerpt: Excerpt,
+        reader: Reader<'_>,
+    ) -> Self {
         let mut masking = root.section("masking");
         let unlisted = [("stop", Unlisted::Stop), ("omit", Unlisted::Omit), ("keep", Unlisted::Keep)];
         let unlisted = masking.get("unlisted").and_then(|it| it.choice(&unlisted)).unwrap_or(Unlisted::Stop);
@@ -140,8 +153,8 @@ impl Config {
             masking_threads: (masking.get("threads").and_then(|it| it.whole_number(1..=64)))
                 .map_or_else(|| cores().min(MOST_BY_DEFAULT), |threads| threads as usize),
             state_dir: state_dir(&mut root, reader),
-            listen: root.get("http").and_then(|http| listen_address(http.section())),
-            rulebook: Rulebook::read(&mut root, reader, unlisted),
+            http: root.get("http").and_then(|http| HttpSettings::read(http.section())),
+            rulebook: Rulebook::read(&mut root, excerpt, reader, unlisted),
             sinks: sinks::read(root.list("sinks")),
         }
     }
@@ -198,14 +211,4 @@ fn endpoint(section: &mut Section<'_>, example: &str) -> Result<Endpoint> {
     let url = section.find("url", example)?;
     Endpoint::parse_in(&zeroize::Zeroizing::new(url.try_text()?), url.folder())
         .map_err(|problem| problem.at(&url.place))
-}
-
-fn listen_address(mut http: Section<'_>) -> Option<SocketAddr> {
-    let Some(listen) = http.get("listen") else { return Some(SocketAddr::from(([127, 0, 0, 1], 9187))) };
-    listen.parse(|address| {
-        address.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()).ok_or_else(|| {
-            let message = format!("`{address}` is not an address to listen on");
-            Diagnostic::error(Code::BadValue, message, "give a host and a port, such as \"127.0.0.1:9187\"")
-        })
-    })
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::document;
+use super::excerpt::Excerpt;
 use super::section::{Reader, Section, Setting};
 use crate::diagnostic::{Code, Diagnostic, Place, Result};
 use crate::policy::{
@@ -17,6 +18,8 @@ pub struct Rulebook {
     pub rules: Rules,
     pub masks: BTreeMap<String, MaskSpec>,
     pub plugins: BTreeMap<String, PluginSettings>,
+    /// The main file's, and then each included file's.
+    pub excerpts: Vec<Excerpt>,
 }
 
 #[derive(Clone)]
@@ -43,12 +46,18 @@ impl Default for Rulebook {
             rules: Rules { rules: Vec::new(), unlisted: Unlisted::Stop },
             masks: BTreeMap::new(),
             plugins: BTreeMap::new(),
+            excerpts: Vec::new(),
         }
     }
 }
 
 impl Rulebook {
-    pub(super) fn read(root: &mut Section<'_>, reader: Reader<'_>, unlisted: Unlisted) -> Self {
+    pub(super) fn read(
+        root: &mut Section<'_>,
+        excerpt: Excerpt,
+        reader: Reader<'_>,
+        unlisted: Unlisted,
+    ) -> Self {
         let mut paths: Vec<_> = root
             .list("include")
             .iter()
@@ -59,16 +68,26 @@ impl Rulebook {
         paths.dedup();
         let open = |path| {
             let reader = Reader { folder: Path::parent(path)?, ..reader };
-            Some(reader.setting("", reader.keep(document::load(path))?).section())
+            let (file, excerpt) = reader.keep(document::load_with_excerpt(path))?;
+            Some((reader.setting("", file).section(), excerpt))
         };
-        let mut files: Vec<_> = paths.iter().map(PathBuf::as_path).filter_map(open).collect();
+        let (mut files, excerpts): (Vec<_>, Vec<_>) =
+            paths.iter().map(PathBuf::as_path).filter_map(open).unzip();
+        let book = Self::read_files(Some(root), &mut files, unlisted);
+        Self { excerpts: [excerpt].into_iter().chain(excerpts).collect(), ..book }
+    }
 
+    pub(super) fn read_files(
+        mut main: Option<&mut Section<'_>>,
+        files: &mut [Section<'_>],
+        unlisted: Unlisted,
+    ) -> Self {
         // A rule may use a mask that a later file defines.
         let mut book = Self::default();
-        book.read_definitions(root);
+        main.iter_mut().for_each(|main| book.read_definitions(main));
         files.iter_mut().for_each(|file| book.read_definitions(file));
-        let rules =
-            root.list("rules").into_iter().chain(files.iter_mut().flat_map(|file| file.list("rules")));
+        let own = main.map(|main| main.list("rules")).unwrap_or_default();
+        let rules = own.into_iter().chain(files.iter_mut().flat_map(|file| file.list("rules")));
         book.rules = Rules { rules: rules.map(|rule| book.read_rule(rule.section())).collect(), unlisted };
         book.note_plugin_uses();
         book

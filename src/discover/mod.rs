@@ -19,8 +19,10 @@ mod render;
 mod sample;
 mod verdict;
 
+pub use category::Category;
 use decision::{Action, Decision};
 pub use identify::IdentifyRule;
+pub use names::category_by_name;
 
 use crate::diagnostic::{Code, Diagnostic, Failure, Result, suggest};
 use crate::event::{Table, TableName};

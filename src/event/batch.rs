@@ -49,6 +49,15 @@ pub struct Change {
     pub new: Option<Image>,
 }
 
+impl Change {
+    /// A row that comes from no database. `number` gives it a position of its own.
+    pub fn made_up(number: u64, image: Image) -> Self {
+        let position = Position { ordinal: number, ..Position::default() };
+        let origin = Origin { position, written_at: Lsn::default(), transaction: None, micros: 0 };
+        Self { op: Op::Read, origin, old: None, new: Some(image) }
+    }
+}
+
 /// One table's changes, in order. Their positions give the order across tables.
 #[derive(Clone)]
 pub struct Batch {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use walmask_sdk::Key;
 use zeroize::{ZeroizeOnDrop, Zeroizing};
 
+use crate::checksum::sha256;
 use crate::diagnostic::{Code, Diagnostic, Result};
 
-const SHORTEST_KEY: usize = 32;
 /// No config can name this label, since its strings hold no NUL.
 const FINGERPRINT_LABEL: &str = "\0fingerprint";
 
@@ -22,16 +22,29 @@ const _: () = {
 pub struct Keyring(Arc<Zeroizing<String>>);
 
 impl Keyring {
+    /// In bytes.
+    pub const SHORTEST: usize = 32;
+
     pub fn new(key: String) -> Result<Self> {
         let key = Zeroizing::new(key);
-        if key.len() < SHORTEST_KEY {
+        if key.len() < Self::SHORTEST {
             return Err(Diagnostic::error(
                 Code::ShortKey,
-                format!("the masking key is shorter than {SHORTEST_KEY} bytes"),
+                format!("the masking key is shorter than {} bytes", Self::SHORTEST),
                 "make one with `openssl rand -hex 32`, and keep it: another key gives other results",
             ));
         }
         Ok(Self(Arc::new(key)))
+    }
+
+    /// A random key, whose results say nothing about those of any other.
+    pub fn throwaway() -> Result<Self> {
+        let mut bytes = [0; Self::SHORTEST];
+        getrandom::fill(&mut bytes).map_err(|error| {
+            let message = format!("the system gives no random numbers: {error}");
+            Diagnostic::error(Code::Internal, message, "let walmask call getrandom or read /dev/urandom")
+        })?;
+        Self::new(sha256(&bytes))
     }
 
     pub fn labelled(&self, label: &str) -> Key {

@@ -1,7 +1,7 @@
 //! The masks that a config can name: the built-in ones and those of its plugins.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use walmask_sdk::{ColumnType, Definition, Key, Setup};
 
 use super::binding::{Binding, Engine, Request};
 use super::wasm::{Plugin, Runtime};
-use super::{Access, Keyring, Mappings};
+use super::{Access, Keyring, Mappings, Plugins};
 use crate::config::PluginSettings;
 use crate::diagnostic::{Code, Diagnostic, Failure, Result, suggest};
 use crate::policy::MaskSpec;
@@ -57,6 +57,18 @@ impl Library {
     /// Without this, guarantees are rehearsed against the store in `state_dir`, which does not change.
     pub fn with_mappings(self, mappings: Arc<Mappings>) -> Self {
         Self { mappings, ..self }
+    }
+
+    pub fn plugins(&self) -> Plugins {
+        Plugins(self.plugins.clone())
+    }
+
+    /// The versions that a plugin's mask has declared so far.
+    pub(super) fn bound_versions(&self, plugin: &str, mask: &str) -> BTreeSet<String> {
+        let bindings = self.bindings.borrow();
+        let is_wanted = |request: &Request| request.plugin.as_deref() == Some(plugin) && request.mask == mask;
+        let wanted = bindings.values().flatten().filter(|binding| is_wanted(&binding.request));
+        wanted.map(|binding| binding.declarations.version.clone()).collect()
     }
 
     /// How many columns one use of a mask writes.

@@ -8,6 +8,7 @@ mod library;
 mod mappings;
 mod masker;
 mod nested;
+mod plugins;
 mod rows;
 mod step;
 mod wasm;
@@ -20,6 +21,7 @@ pub use keyring::Keyring;
 pub use library::Library;
 pub use mappings::{Access, Mappings};
 pub use masker::{Draft, Masker, Outcome, StepCost};
+pub use plugins::{MaskReport, PluginReport, Plugins};
 pub use wasm::check_plugin_column;
 pub use workbench::{BoundMask, Usage, Workbench};
 

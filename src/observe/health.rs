@@ -1,24 +1,43 @@
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::diagnostic::Diagnostic;
 
 /// Why the pipeline is not delivering, if it is not.
-pub struct Health(Mutex<Option<String>>);
+#[derive(Default)]
+pub struct Health(Mutex<Readiness>);
 
-impl Default for Health {
-    fn default() -> Self {
-        Self(Mutex::new(Some("starting".to_owned())))
-    }
+#[derive(Clone, Default)]
+pub enum Readiness {
+    #[default]
+    Starting,
+    Ready,
+    Blocked(Vec<Diagnostic>),
 }
 
 impl Health {
-    pub fn set_ready(&self) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    fn lock(&self) -> MutexGuard<'_, Readiness> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn set_unready(&self, why: impl ToString) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(why.to_string());
+    pub fn set_ready(&self) {
+        *self.lock() = Readiness::Ready;
+    }
+
+    pub fn set_blocked(&self, problems: Vec<Diagnostic>) {
+        *self.lock() = Readiness::Blocked(problems);
+    }
+
+    pub fn readiness(&self) -> Readiness {
+        self.lock().clone()
     }
 
     pub fn unready_because(&self) -> Option<String> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        match &*self.lock() {
+            Readiness::Ready => None,
+            Readiness::Starting => Some("starting".to_owned()),
+            Readiness::Blocked(problems) => {
+                Some(problems.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
+            }
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! `/metrics`, `/healthz` and `/readyz`, which are open to all, and the port that they share with the console.
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -13,7 +13,13 @@ use super::{Health, Metrics};
 use crate::diagnostic::{Code, Diagnostic, Result};
 
 /// Serves until the process ends, on a thread of its own, so that a busy pipeline still answers.
-pub fn serve(address: SocketAddr, metrics: Arc<Metrics>, health: Arc<Health>) -> Result<()> {
+/// Gives the address that it got.
+pub fn serve(
+    address: SocketAddr,
+    metrics: Arc<Metrics>,
+    health: Arc<Health>,
+    console: Router,
+) -> Result<SocketAddr> {
     let scrape = async move || ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], metrics.render());
     let ready = async move || match health.unready_because() {
         None => (StatusCode::OK, "ready\n".to_owned()),
@@ -22,13 +28,14 @@ pub fn serve(address: SocketAddr, metrics: Arc<Metrics>, health: Arc<Health>) ->
     let routes = Router::new()
         .route("/metrics", get(scrape))
         .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready));
+        .route("/readyz", get(ready))
+        .merge(console);
     let bound = spawn(address, routes).map_err(|error| {
         let message = format!("cannot listen on {address}: {error}");
         Diagnostic::error(Code::ListenFailed, message, "set another `listen` under [http]")
     })?;
     tracing::info!("listening on http://{bound}");
-    Ok(())
+    Ok(bound)
 }
 
 fn spawn(address: SocketAddr, routes: Router) -> io::Result<SocketAddr> {

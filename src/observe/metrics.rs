@@ -27,7 +27,7 @@ pub struct Metrics {
     pub snapshot_tables_left: IntGauge,
     pub(super) snapshot_rows: IntGaugeVec,
     pub(super) snapshot_estimate: IntGaugeVec,
-    errors: IntCounterVec,
+    pub errors: IntCounterVec,
     tables: IntGaugeVec,
 }
 

@@ -8,6 +8,6 @@ mod metrics;
 pub mod progress;
 
 pub use colour::{Colours, Style};
-pub use health::Health;
+pub use health::{Health, Readiness};
 pub use metrics::{Metrics, observe_repeatedly};
 pub use progress::TableProgress;

@@ -82,6 +82,7 @@ impl<'a> Source<'a> {
         let Self { config, server, .. } = self;
         Inputs {
             config,
+            rulebook: &config.rulebook,
             library,
             server,
             survey,

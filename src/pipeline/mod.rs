@@ -37,13 +37,15 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::config::{Config, OnError};
+use crate::console::Console;
 use crate::diagnostic::{Code, Diagnostic, Failure, Result, Severity};
 use crate::event::Lsn;
 use crate::failpoint::{self, Timer};
 use crate::mask::{Access, Library, Mappings};
 use crate::observe::{self, Health, Metrics};
 use crate::policy::{History, Standing};
-use crate::preflight::standing_problems;
+use crate::preflight::{Review, standing_problems};
+use crate::source::Survey;
 use crate::state::{Blocked, Receipt, RefusedReload, StateDir};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -81,13 +83,15 @@ impl<T: Into<Failure>> From<T> for Halt {
 /// What lasts from one attempt to the next. Clones share all that changes, so a reload can give one another config.
 #[derive(Clone)]
 struct Pipeline<'a> {
-    config: &'a Config,
+    config: &'a Arc<Config>,
     options: Options,
     library: Rc<Library>,
     reloader: Rc<Reloader<'a>>,
     state: StateDir,
     metrics: Arc<Metrics>,
     health: Arc<Health>,
+    /// `None` where nothing listens.
+    console: Option<Arc<Console>>,
     stop: watch::Receiver<bool>,
     /// Whether an attempt has passed preflight and has its slot.
     started: Rc<Cell<bool>>,
@@ -99,7 +103,7 @@ struct Pipeline<'a> {
     replays: Rc<replay::Replays>,
 }
 
-pub async fn run(config: &Config, options: Options) -> Outcome {
+pub async fn run(config: &Arc<Config>, options: Options) -> Outcome {
     let state = StateDir::new(&config.state_dir);
     let ready = listen_for_signals().map_err(Failure::from).and_then(|(stop, hangup)| {
         let lock = state.lock()?;
@@ -147,25 +151,27 @@ fn internal(what: &str) -> Diagnostic {
 
 impl<'a> Pipeline<'a> {
     fn new(
-        config: &'a Config,
+        config: &'a Arc<Config>,
         options: Options,
         state: StateDir,
         stop: watch::Receiver<bool>,
     ) -> Result<Self, Failure> {
         let (metrics, health) = (Arc::<Metrics>::default(), Arc::<Health>::default());
-        if let Some(address) = config.listen {
-            observe::http::serve(address, metrics.clone(), health.clone())?;
+        let console = config.http.as_ref().map(|_| Console::new(metrics.clone(), health.clone()));
+        if let Some((http, console)) = config.http.as_ref().zip(console.as_ref()) {
+            observe::http::serve(http.listen, metrics.clone(), health.clone(), console.open(http)?)?;
         }
         let library = Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
         let mappings = Mappings::new(Some(state.clone()), Access::Write);
         Ok(Self {
             library: Rc::new(library.with_mappings(mappings.clone())),
-            reloader: Rc::new(Reloader::new(config, mappings, metrics.clone())),
+            reloader: Rc::new(Reloader::new(config, mappings, metrics.clone(), console.clone())),
             config,
             options,
             state,
             metrics,
             health,
+            console,
             stop,
             started: Rc::default(),
             goal: Rc::default(),
@@ -285,7 +291,7 @@ impl<'a> Pipeline<'a> {
 
     /// Tells `/readyz` and `status` why nothing moves.
     fn report_blocked(&self, problems: Vec<Diagnostic>) {
-        self.health.set_unready(problems.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"));
+        self.health.set_blocked(problems.clone());
         self.metrics.ready.set(0);
         // The state's disk may be the very problem.
         let _ = self.state.save(&Blocked { problems });
@@ -295,6 +301,11 @@ impl<'a> Pipeline<'a> {
         self.health.set_ready();
         self.metrics.ready.set(1);
         self.state.remove::<Blocked>()
+    }
+
+    fn show_review(&self, source: &Source<'_>, survey: &Survey, review: &Review) {
+        let inputs = source.inputs(&self.library, survey, None);
+        self.console.iter().for_each(|console| console.show_review(self.config, inputs, review));
     }
 
     /// Logs each warning once, however often a review finds it.

@@ -14,6 +14,7 @@ use tokio::sync::{Mutex, Notify};
 
 use super::{Halt, Pipeline, Source, internal};
 use crate::config::{Config, Needs};
+use crate::console::Console;
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::mask::{Library, Mappings};
 use crate::observe::Metrics;
@@ -22,7 +23,7 @@ use crate::state::{RefusedReload, Resync, StateDir};
 
 /// A config and its plugins, as the files were at one moment.
 pub struct Edition {
-    pub config: Config,
+    pub config: Arc<Config>,
     pub library: Rc<Library>,
 }
 
@@ -31,6 +32,7 @@ pub struct Reloader<'a> {
     config: &'a Config,
     mappings: Arc<Mappings>,
     metrics: Arc<Metrics>,
+    console: Option<Arc<Console>>,
     /// Held while files are read.
     loading: Mutex<()>,
     /// Loaded, and yet to pass preflight.
@@ -43,9 +45,14 @@ pub struct Reloader<'a> {
 }
 
 impl<'a> Reloader<'a> {
-    pub fn new(config: &'a Config, mappings: Arc<Mappings>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        config: &'a Config,
+        mappings: Arc<Mappings>,
+        metrics: Arc<Metrics>,
+        console: Option<Arc<Console>>,
+    ) -> Self {
         let (loading, waiting, arrived, awaits_resync, resyncs_seen) = Default::default();
-        Self { config, mappings, metrics, loading, waiting, arrived, awaits_resync, resyncs_seen }
+        Self { config, mappings, metrics, console, loading, waiting, arrived, awaits_resync, resyncs_seen }
     }
 
     /// Signals that come during a load are answered by one more.
@@ -96,7 +103,7 @@ impl<'a> Reloader<'a> {
         let loaded = read.unwrap_or_else(|_| Err(internal("reading the config failed").into())).and_then(
             |(config, library)| {
                 Failure::check(config.fixed.changes_since(&self.config.fixed))?;
-                Ok(Edition { config, library: Rc::new(library) })
+                Ok(Edition { config: Arc::new(config), library: Rc::new(library) })
             },
         );
         self.waiting.replace(loaded.map_err(|failure| self.refuse(&failure)).ok());
@@ -126,6 +133,7 @@ impl<'a> Reloader<'a> {
         // The stream goes on even if this cannot be saved.
         let _ = self.state().save(&refused);
         refused.problems.iter().for_each(|problem| self.metrics.count_error(problem));
+        self.console.iter().for_each(|console| console.show_refused_reload(&refused.problems));
         let lines: Vec<_> = refused.problems.iter().map(Diagnostic::to_string).collect();
         tracing::error!(diagnostic = %refused.problems[0].json(), "{}", lines.join("\n"));
     }
@@ -147,6 +155,7 @@ impl Pipeline<'_> {
                 self.warn(warnings);
                 reloader.awaits_resync.set(false);
                 self.state.remove::<RefusedReload>()?;
+                self.console.iter().for_each(|console| console.show_refused_reload(&[]));
                 tracing::info!("reloaded the rules and plugins");
                 Ok(Some(edition))
             }

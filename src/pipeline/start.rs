@@ -47,6 +47,7 @@ impl Pipeline<'_> {
         if self.reloader.must_precede(&resyncs) {
             return Err(Halt::Restart);
         }
+        self.show_review(source, &survey, &review);
         if review.problems.iter().any(Diagnostic::is_error) {
             source.unpublish_broken(&survey).await?;
         }
@@ -185,6 +186,7 @@ impl Pipeline<'_> {
 
     pub(super) fn save_history(&self, history: &History) -> Result<()> {
         self.metrics.count_tables(history);
+        self.console.iter().for_each(|console| console.show_history(history));
         self.receipt.borrow_mut().fingerprints = (history.tables.iter().filter(|record| record.is_active()))
             .map(|record| {
                 let masked =

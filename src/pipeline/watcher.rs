@@ -30,6 +30,7 @@ impl Watcher<'_> {
         if !survey.shows_the_same_as(&self.survey) {
             let inputs = self.source.inputs(library, &survey, Some(&self.history));
             let mut review = preflight::review(inputs);
+            self.pipeline.show_review(self.source, &survey, &review);
             self.source.unpublish_broken(&survey).await?;
             let warnings = Failure::check(std::mem::take(&mut review.problems))?;
             let (name, slot) = (&config.source.publication, &config.source.slot);

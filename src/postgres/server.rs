@@ -5,6 +5,7 @@ use crate::event::Lsn;
 const OLDEST_VERSION: i32 = 14;
 
 /// What a connection tells of its server and role.
+#[derive(Clone)]
 pub struct Server {
     pub major_version: i32,
     pub database: String,

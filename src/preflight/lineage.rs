@@ -24,7 +24,7 @@ pub fn hold(
     record: &mut TableRecord,
     replaces: bool,
 ) -> Option<Diagnostic> {
-    let (rules, source) = (&inputs.config.rulebook.rules.rules, &inputs.config.source.selection);
+    let (rules, source) = (&inputs.rulebook.rules.rules, &inputs.config.source.selection);
     let former = inputs.accepted.and_then(|history| history.lineages.get(&table.oid));
     if let Some(former) = former.filter(|former| !replaces && !table.lineage().eq(*former)) {
         let is_lost = |rule: &Rule| {

@@ -5,6 +5,7 @@
 mod access;
 mod changes;
 mod constraints;
+mod coverage;
 mod lineage;
 mod messages;
 mod names;
@@ -17,10 +18,11 @@ use std::sync::Arc;
 
 pub use access::{breaks_writes, publication_problems, server_problems, standby_warning};
 pub use constraints::identity_problems;
+pub use coverage::{ColumnCoverage, Coverage, TableCoverage};
 pub use stale::{may_be_a_truncate, may_go_unlogged, stale_warning};
 use table::Candidate;
 
-use crate::config::Config;
+use crate::config::{Config, Rulebook};
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::event::{Oid, Table};
 use crate::mask::{Library, Masker};
@@ -32,6 +34,8 @@ use crate::state::Resync;
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub config: &'a Config,
+    /// The config's, unless the console tries others.
+    pub rulebook: &'a Rulebook,
     pub library: &'a Library,
     pub server: &'a Server,
     pub survey: &'a Survey,
@@ -169,7 +173,7 @@ fn must_refuse(
         return !unpublishable;
     }
     let is_mistake = |code| matches!(code, Code::MaskRefused | Code::BadCondition | Code::UnknownColumn);
-    let is_named = || config.rulebook.rules.rules.iter().any(|rule| rule.selection.names(&table.name));
+    let is_named = || inputs.rulebook.rules.rules.iter().any(|rule| rule.selection.names(&table.name));
     inputs.starting && has(&is_mistake) && is_named()
 }
 

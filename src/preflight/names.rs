@@ -12,7 +12,7 @@ pub fn problems(inputs: Inputs<'_>, history: &History) -> Vec<Diagnostic> {
         return Vec::new();
     }
     let names = Names { inputs, history };
-    let (source, rulebook) = (&inputs.config.source, &inputs.config.rulebook);
+    let (source, rulebook) = (&inputs.config.source, inputs.rulebook);
     let mut problems: Vec<_> = names.check_tables(&source.selection).collect();
     for rule in &rulebook.rules.rules {
         if !rule.optional {
@@ -72,7 +72,7 @@ impl<'a> Names<'a> {
 
     /// A rule for partitions alone hides nothing, which neither a glob nor `optional` may let pass.
     fn check_partitions(self, rule: &Rule) -> Option<Diagnostic> {
-        let (survey, rules) = (self.inputs.survey, &self.inputs.config.rulebook.rules);
+        let (survey, rules) = (self.inputs.survey, &self.inputs.rulebook.rules);
         let mut partitions =
             survey.listed.iter().filter(|it| it.is_partition && rule.selection.reaches([&it.name]));
         partitions.find_map(|partition| {

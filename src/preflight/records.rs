@@ -146,7 +146,7 @@ pub fn finish(inputs: Inputs<'_>, history: &mut History) {
     history.excepted = texts(&inputs.config.source.selection.except);
     history.lineages = lineage::all(inputs);
     history.keep_patterns.clear();
-    for rule in &inputs.config.rulebook.rules.rules {
+    for rule in &inputs.rulebook.rules.rules {
         for keep in rule.keep.iter().filter(|keep| !keep.is_literal()) {
             let pairs = rule.selection.tables.iter().map(|tables| (tables.text.clone(), keep.text.clone()));
             history.keep_patterns.extend(pairs);

@@ -26,7 +26,7 @@ impl<'a> Candidate<'a> {
             prior.record.standing = Standing::Unused;
         }
         let before = prior.record.clone();
-        let rules = inputs.config.rulebook.rules.for_table(table.lineage());
+        let rules = inputs.rulebook.rules.for_table(table.lineage());
         changes::follow_catalog(&mut prior.record, table, inputs.survey.lsn);
         changes::extend_coverage(inputs, table, &rules, &mut prior);
 

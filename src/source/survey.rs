@@ -11,6 +11,7 @@ use crate::policy::History;
 use crate::postgres::catalog::{self, Listed};
 use crate::postgres::{Server, Sql};
 
+#[derive(Clone)]
 pub struct Survey {
     pub listed: Vec<Listed>,
     /// The selected tables, and those that were admitted under a name that they no longer have.

@@ -10,6 +10,7 @@ mod completions;
 mod conditions;
 mod config_files;
 mod connections;
+mod console;
 mod demo;
 mod deploy;
 mod discovery;

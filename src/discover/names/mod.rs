@@ -106,6 +106,15 @@ pub fn hint(name: &str, subject: Subject) -> Hint {
     }
 }
 
+/// What a column is likely to hold, going by its own name and its table's.
+pub fn category_by_name(table: &str, column: &str) -> Option<Category> {
+    match hint(column, Subject::of(table)) {
+        Hint::Sure(category) | Hint::Unsure(category) => Some(category),
+        Hint::SomeName => Some(Category::FullName),
+        Hint::Business | Hint::Nothing => None,
+    }
+}
+
 fn by_last_word(words: &[String]) -> Hint {
     let Some(last) = words.last() else { return Hint::Nothing };
     if last == "by" {

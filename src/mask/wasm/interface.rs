@@ -17,6 +17,7 @@ const WITHHELD: &[(&str, &str)] = &[
     ("wasi:cli/environment", "the environment"),
 ];
 
+#[derive(Clone)]
 pub struct Interface {
     /// Unknown if the component exports no masks.
     pub version: Option<String>,

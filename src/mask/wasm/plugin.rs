@@ -1,6 +1,7 @@
 use std::fs::File;
 use std::io::Read;
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
 use walmask_sdk::{Column, ColumnView, Declarations, Output};
 use wasmtime::component::Component;
@@ -24,7 +25,11 @@ type Idle = Mutex<Vec<Instance>>;
 pub struct Plugin {
     pub masks: Vec<ListedMask>,
     pub interface: Interface,
-    settings: PluginSettings,
+    /// Of its file, in hex.
+    pub sha256: String,
+    pub settings: PluginSettings,
+    /// No call begins after it.
+    deadline: Option<Instant>,
     transcript: Option<Transcript>,
     linked: wit::PluginPre<Host>,
     ticker: Ticker,
@@ -34,6 +39,7 @@ pub struct Plugin {
     workers: Idle,
 }
 
+#[derive(Clone)]
 pub struct ListedMask {
     pub name: String,
     pub summary: String,
@@ -55,8 +61,9 @@ impl Plugin {
         if bytes.len() as u64 > MAX_PLUGIN_BYTES {
             return Err(invalid("is larger than 256 MB".to_owned(), rebuild));
         }
-        if settings.sha256.as_ref().is_some_and(|pinned| !pinned.eq_ignore_ascii_case(&sha256(&bytes))) {
-            let why = format!("has the checksum {}, which is not the pinned one", sha256(&bytes));
+        let sha256 = sha256(&bytes);
+        if settings.sha256.as_ref().is_some_and(|pinned| !pinned.eq_ignore_ascii_case(&sha256)) {
+            let why = format!("has the checksum {sha256}, which is not the pinned one");
             return Err(invalid(why, "restore the file, or update `sha256` if you trust this one"));
         }
         if bytes.starts_with(CORE_MODULE_HEADER) {
@@ -77,7 +84,9 @@ impl Plugin {
         let mut plugin = Self {
             masks: Vec::new(),
             interface,
+            sha256,
             settings: settings.clone(),
+            deadline: None,
             transcript: runtime.transcript.clone(),
             linked,
             ticker: runtime.ticker.clone(),
@@ -98,6 +107,23 @@ impl Plugin {
             .map(|it| ListedMask { name: it.name, summary: it.summary, outputs: it.outputs as usize })
             .collect();
         Ok(plugin)
+    }
+
+    /// The same code with instances of its own, so that nothing passes between its callers and this one's.
+    pub fn apart(&self, deadline: Instant) -> Self {
+        let timeout = self.settings.timeout.min(deadline.saturating_duration_since(Instant::now()));
+        Self {
+            masks: self.masks.clone(),
+            interface: self.interface.clone(),
+            sha256: self.sha256.clone(),
+            settings: PluginSettings { timeout, ..self.settings.clone() },
+            deadline: Some(deadline),
+            transcript: None,
+            linked: self.linked.clone(),
+            ticker: self.ticker.clone(),
+            advisor: <_>::default(),
+            workers: <_>::default(),
+        }
     }
 
     /// `name` is in lower case.
@@ -151,6 +177,9 @@ impl Plugin {
 
     /// An instance that failed is thrown away, since its memory may be in any state. So is one that is worn.
     fn with<T>(&self, idle: &Idle, call: impl FnOnce(&mut Instance) -> Result<T, Fault>) -> Result<T, Fault> {
+        if self.deadline.is_some_and(|deadline| deadline < Instant::now()) {
+            return Err("the time for trying it is up".into());
+        }
         let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
         let start = || Instance::new(&self.linked, &self.settings, self.transcript.clone());
         let ready = idle().pop();

@@ -1,15 +1,19 @@
-//! The scripts in `tests/kafka`, which run on the packages of `tests/requirements.txt`.
+//! The scripts in `tests/kafka` and `tests/browser`, which run on the packages of `tests/requirements.txt`.
 
 use std::process::{Command, Stdio};
 
 use super::Running;
 
 pub fn script(name: &str) -> Command {
+    script_in("kafka", name)
+}
+
+pub fn script_in(folder: &str, name: &str) -> Command {
     let root = env!("CARGO_MANIFEST_DIR");
     let python = format!("{root}/target/test-venv/bin/python");
     assert!(std::fs::exists(&python).unwrap(), "run scripts/test-venv, as `make test` does");
     let mut command = Command::new(python);
-    command.arg(format!("{root}/tests/kafka/{name}")).stdin(Stdio::null()).env_clear();
+    command.arg(format!("{root}/tests/{folder}/{name}")).stdin(Stdio::null()).env_clear();
     command
 }
 

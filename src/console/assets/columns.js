@@ -1,0 +1,72 @@
+// Every column's fate under the running rules.
+
+import { h } from "./dom.js";
+import { chooseTable } from "./draft.js";
+import { count, plural } from "./format.js";
+import { FATES, badge, button, card, empty, fateBadge, problemList, switcher, table } from "./widgets.js";
+
+/** Tables are drawn this many at a time, so that a thousand of them stay quick. */
+const PAGE = 20;
+
+const view = { search: "", fate: "all", limit: PAGE };
+
+export function columnsPage({ review, draw }) {
+  const change = (changes) => {
+    Object.assign(view, { limit: PAGE }, changes);
+    draw();
+  };
+  const found = matching(review.tables);
+  const columns = found.reduce((total, it) => total + it.columns.length, 0);
+  const fates = Object.entries(FATES).filter(([fate]) => review.totals[fate] || fate === view.fate);
+  const choices = fates.map(([fate, [name]]) => [fate, `${name} ${count(review.totals[fate] ?? 0)}`]);
+  const search = {
+    type: "search",
+    "aria-label": "Search",
+    placeholder: "Search tables, columns and masks",
+    value: view.search,
+    oninput: (event) => change({ search: event.target.value }),
+  };
+  const unseen = found.length - view.limit;
+  return [
+    h("div.toolbar",
+      h("input.search", search),
+      switcher("Fate", [["all", "All"], ...choices], view.fate, (fate) => change({ fate })),
+      h("span.muted", { role: "status" }, `${plural(columns, "column")} in ${plural(found.length, "table")}`)),
+    h("div.stack", found.slice(0, view.limit).map((it) => tableCard(it, review.problems))),
+    !found.length && empty("No column matches."),
+    unseen > 0 && button(`Show more (${plural(unseen, "table")} left)`, () => change({ limit: view.limit + 5 * PAGE })),
+  ];
+}
+
+/** Each word must be in the table's name, the column's or one of its masks'. */
+function matching(tables) {
+  const words = view.search.toLowerCase().split(/\s+/);
+  const narrowed = tables.map((it) => {
+    const matches = ({ column, fate, masks }) => {
+      const text = `${it.table}.${column} ${masks}`.toLowerCase();
+      return [fate, "all"].includes(view.fate) && words.every((word) => text.includes(word));
+    };
+    return { ...it, columns: it.columns.filter(matches) };
+  });
+  return narrowed.filter((it) => it.columns.length);
+}
+
+function tableCard({ table: name, left_out, where, columns }, allProblems) {
+  const problems = allProblems.filter((problem) => problem.table === name);
+  const has = (code) => problems.some((problem) => problem.code === code);
+  const row = ({ column, type, fate, masks }) =>
+    h("tr",
+      h("th.name", { scope: "row" }, column),
+      h("td.name.muted", type),
+      h("td", fateBadge(fate)),
+      h("td.name", masks.join(", then ")));
+  const tools = [
+    left_out && badge(has("table-suspended") ? "Suspended" : "Left out", "warn"),
+    has("needs-resync") && badge("Needs a resync", "warn"),
+    h("a", { href: "#playground", "aria-label": `Try rules on ${name}`, onclick: () => chooseTable(name) }, "Try rules"),
+  ];
+  return card(h("span.name", name), tools,
+    where.map((condition) => h("p.padded.ruled", h("span.muted", "Only rows where "), h("code", condition))),
+    problems.length > 0 && h("details.ruled", h("summary", plural(problems.length, "problem")), problemList(problems)),
+    table("fates", ["Column", "Type", "Fate", "Mask"], columns.map(row)));
+}

@@ -1,0 +1,132 @@
+// The rules as a table. Each change goes to walmask, which makes it in the TOML.
+
+import { h } from "./dom.js";
+import { draft, edit } from "./draft.js";
+import { count } from "./format.js";
+import { button, empty } from "./widgets.js";
+
+const PAGE = 30;
+const GUARANTEES = ["consistent", "unique"];
+const SHOWN_KEYS = ["columns", "with", "options", "when", "paths", "label", "guarantee"];
+
+const view = { showsAll: false, limit: PAGE };
+
+const list = (value) => [value ?? []].flat();
+const toToml = (text) => (/["\\]/.test(text) && !/['\p{Cc}]/u.test(text) ? `'${text}'` : JSON.stringify(text));
+const asRuleName = (name) => (/^[\p{Ll}\p{Lo}\p{N}_]+$/u.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
+
+export function ruleTable(review, draw) {
+  const outline = draft.outcome?.outline;
+  if (!draft.outcome) return !draft.failure && empty("Loading…");
+  if (!outline) return empty("The text is not valid TOML. Correct it there first.");
+  const change = (changes) => () => {
+    Object.assign(view, changes);
+    draw();
+  };
+  const rules = outline.rules.filter((rule) => rule.is_relevant || view.showsAll);
+  const others = outline.rules.filter((rule) => !rule.is_relevant).length;
+  const file = rules.at(-1)?.file ?? review.files[0].name;
+  const addRule = () => edit(file, ["rules"], { add: `{ tables = [${toToml(draft.table ?? "public.*")}] }` });
+  return [
+    h("div", rules.slice(0, view.limit).map(ruleRows)),
+    !rules.length && empty("No rule applies to this table."),
+    h("div.padded.inline",
+      button("Add a rule", addRule),
+      rules.length > view.limit && button("Show more", change({ limit: view.limit + PAGE })),
+      others > 0 &&
+        button(`Rules of other tables (${count(others)})`, change({ showsAll: !view.showsAll }), { "aria-pressed": view.showsAll })),
+    suggestions(review, outline),
+  ];
+}
+
+function suggestions(review, outline) {
+  const columns = review.tables.find((it) => it.table === draft.table)?.columns ?? [];
+  const masks = [...review.plugins.flatMap((plugin) => plugin.masks), ...review.standard_masks];
+  const choices = (id, values) => h("datalist", { id }, values.map((value) => h("option", { value })));
+  return [
+    choices("tables", review.tables.map((it) => it.table)),
+    choices("columns", columns.map((it) => asRuleName(it.column))),
+    choices("masks", [...outline.named_masks, ...masks.map((mask) => mask.name)]),
+  ];
+}
+
+/** A rule or a mask entry: its settings, and a way to change what lies under it. */
+function owner(file, path, settings) {
+  return { settings, change: (steps, action) => edit(file, [...path, ...steps], action) };
+}
+
+function ruleRows({ file, index, line, settings }) {
+  const rule = owner(file, ["rules", index], settings);
+  const title = `${draft.texts.size > 1 ? `${file}, rule` : "Rule"} ${index + 1}`;
+  const row = (name, ...content) => h("tr", h("th", { scope: "row" }, name), h("td", content));
+  const entry = (it, number) => row("Mask", maskEntry(owner(file, ["rules", index, "mask", number], it)));
+  const addMask = (column) => rule.change(["mask"], { add: `{ columns = [${toToml(column)}], with = "redact" }` });
+  return h("table.rule",
+    h("caption", h("div.inline",
+      h("strong", title),
+      h("span.muted", `line ${line}`),
+      h("button.quiet", { onclick: () => rule.change([], "remove"), "aria-label": `Remove ${title}` }, "Remove"))),
+    h("tbody",
+      row("Tables", names(rule, "tables", "tables", true)),
+      row("Except", names(rule, "except", "tables")),
+      row("Where", field(rule, "where", { placeholder: "every row" })),
+      row("Keep", names(rule, "keep", "columns")),
+      row("Omit", names(rule, "omit", "columns"))),
+    h("tbody", list(settings.mask).map(entry)),
+    h("tbody", row("Mask", h("div.names", adder("Mask a column", "columns", addMask)))));
+}
+
+function maskEntry(entry) {
+  const { settings } = entry;
+  const labelled = (name, control) => h("label", h("span", name), control);
+  const choose = ({ target }) => entry.change(["guarantee"], target.value ? { set: toToml(target.value) } : "remove");
+  const guarantee = h("select", { value: String(settings.guarantee ?? "").toLowerCase(), onchange: choose },
+    h("option", { value: "" }, "none"),
+    GUARANTEES.map((name) => h("option", name)));
+  const options = String(settings.options ?? "").replace(/^\{\s*|\s*\}$/g, "");
+  const used = Object.keys(settings).filter((key) => !SHOWN_KEYS.slice(0, 3).includes(key));
+  const inTomlOnly = used.filter((key) => !SHOWN_KEYS.includes(key));
+  const removal = { onclick: () => entry.change([], "remove"), "aria-label": `Remove the mask of ${list(settings.columns)}` };
+  return h("div.entry", { role: "group", "aria-label": `Mask of ${list(settings.columns).join(", ")}` },
+    names(entry, "columns", "columns", true),
+    field(entry, "with", { list: "masks", placeholder: "mask" }),
+    field(entry, "options", { value: options, placeholder: "options" }, (text) => `{ ${text} }`),
+    h("button.quiet", removal, "×"),
+    h("details",
+      h("summary", used.length ? `More: ${used.join(", ")}` : "More"),
+      h("div.more",
+        labelled("When", field(entry, "when", { placeholder: "always" })),
+        labelled("Label", field(entry, "label", { placeholder: "the mask's name" })),
+        labelled("Guarantee", guarantee),
+        h("div", h("span", "JSON paths"), names(entry, "paths"))),
+      inTomlOnly.length > 0 && h("p.muted", `Edit ${inTomlOnly.join(" and ")} as TOML.`)));
+}
+
+/** Emptied, it removes its key. */
+function field({ settings, change }, key, attributes, encode = toToml) {
+  const onchange = ({ target }) => {
+    const text = target.value.trim();
+    if (text || key in settings) change([key], text ? { set: encode(text) } : "remove");
+  };
+  const value = String(settings[key] ?? "");
+  return h("input.name", { "aria-label": key, value, onchange, spellcheck: "false", ...attributes });
+}
+
+/** A list of names. Its key goes with its last name, unless it is required. */
+function names({ settings, change }, key, suggested, isRequired = false) {
+  const all = list(settings[key]);
+  const chip = (name, index) => {
+    const remove = () => change(all.length > 1 || isRequired ? [key, index] : [key], "remove");
+    return h("span.chip", h("span.name", String(name)), button("×", remove, { "aria-label": `Remove ${name} from ${key}` }));
+  };
+  const add = (name) => change([key], { add: toToml(name) });
+  return h("div.names", h("span.chips", all.map(chip)), adder(`Add to ${key}`, suggested, add, "add…"));
+}
+
+function adder(label, suggested, add, placeholder = "add a column…") {
+  const onchange = ({ target }) => {
+    if (target.value.trim()) add(target.value.trim());
+    target.value = "";
+  };
+  return h("input.name.adder", { "aria-label": label, placeholder, list: suggested, onchange, spellcheck: "false" });
+}

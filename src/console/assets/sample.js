@@ -1,0 +1,69 @@
+// Made-up or typed rows beside their results, a row at a time.
+
+import { h } from "./dom.js";
+import { draft, setRows } from "./draft.js";
+import { FATES, button, card, empty, fateBadge, prose, switcher, table } from "./widgets.js";
+
+const MOST_ROWS = 8;
+
+let chosenRow = 0;
+
+export function sampleCard(review, draw) {
+  const { sample, table: name } = draft.outcome;
+  if (!sample || name !== draft.table) return card("Result", null, empty(draft.table ? "Loading…" : "No table is selected."));
+  const rows = draft.rows.get(name) ?? sample.rows.map((row) => row.input);
+  const index = Math.min(chosenRow, rows.length - 1);
+  const choose = (number) => {
+    chosenRow = number;
+    draw();
+  };
+  const addRow = () => {
+    chosenRow = rows.length;
+    setRows([...rows, rows[index]]);
+  };
+  const tools = [
+    draft.rows.has(name) && button("Reset rows", () => setRows(null)),
+    switcher("Row", rows.map((_, number) => [number, `Row ${number + 1}`]), index, choose),
+    button("+", addRow, { "aria-label": "Add a row", title: "Add a row", disabled: rows.length >= MOST_ROWS }),
+  ];
+  const running = review.tables.find((it) => it.table === name)?.columns ?? [];
+  const columns = sample.coverage?.columns ?? running.map(({ column, type }) => ({ column, type }));
+  const result = sample.rows[index]?.result;
+  const line = (column) => {
+    const set = (value) => setRows(rows.with(index, { ...rows[index], [column.column]: value }));
+    return h("tr",
+      h("th", { scope: "row" }, h("span.name", column.column), h("small.muted", column.type)),
+      h("td", input(column.column, rows[index], set)),
+      h("td", output(column, result?.delivered)));
+  };
+  return card("Result", tools, notice(result), table("sample", ["Column", "Input", "Delivered"], columns.map(line)));
+}
+
+function notice(result) {
+  if (result === "dropped") return h("p.notice.warn", prose("This row is not delivered, since it does not pass `where`."));
+  if (result?.failed) return h("p.notice.bad", { role: "alert" }, prose(result.failed));
+  return result === null && h("p.notice.neutral", "There is no result until the errors above are solved.");
+}
+
+function input(column, row, set) {
+  const value = Object.hasOwn(row, column) ? row[column] : null;
+  const field = {
+    "aria-label": `Input for ${column}`,
+    value: value ?? "",
+    placeholder: value === null ? "NULL" : null,
+    spellcheck: "false",
+    oninput: ({ target }) => set(target.value),
+  };
+  const toggle = { "aria-label": `${column} is NULL`, title: "NULL", "aria-pressed": value === null };
+  return h("div.nullable", h("input.name", field), button("∅", () => set(value === null ? "" : null), toggle));
+}
+
+function output({ column, fate, masks }, delivered) {
+  if (!fate) return h("span.muted", "–");
+  if (!["keep", "mask"].includes(fate)) return fateBadge(fate);
+  const value = delivered?.[column];
+  return [
+    typeof value === "string" ? h(`span.name.value.${fate}`, value) : h("span.muted", value === null ? "NULL" : "–"),
+    h("small.muted", fate === "mask" && masks.length ? masks.join(", then ") : FATES[fate][0].toLowerCase()),
+  ];
+}

@@ -1,0 +1,124 @@
+//! One change made in the rules' table, carried out on their text so that its comments and layout stay.
+
+use serde::Deserialize;
+use toml::{Table, Value};
+
+use super::splice;
+
+const DEEPEST_PATH: usize = 8;
+const UNSUPPORTED: &str = "the table cannot make this change to the rule as it is written; edit it as TOML";
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Edit {
+    pub file: String,
+    path: Vec<Step>,
+    action: Action,
+}
+
+/// Keys ignore letter case, and a lone value is item 0 of a list, as in any config.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged)]
+pub enum Step {
+    Item(usize),
+    Key(String),
+}
+
+/// Values are TOML.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Set(String),
+    /// To the end of a list, which is made if need be.
+    Add(String),
+    Remove,
+}
+
+impl Edit {
+    /// # Errors
+    /// With the reason, if the result would not mean just what was asked for.
+    pub fn apply(&self, text: &str) -> Result<String, String> {
+        let value = match &self.action {
+            Action::Set(value) | Action::Add(value) => {
+                let invalid =
+                    |_| format!(r#"{value} is not TOML; write options like days = 90, unit = "year""#);
+                Some(value.parse::<Value>().map_err(invalid)?)
+            }
+            Action::Remove => None,
+        };
+        let verified = || {
+            let mut expected = meaning(text).filter(|_| self.path.len() <= DEEPEST_PATH)?;
+            let path = self.change(&mut expected, value)?;
+            let edited = splice::apply(text, &path, &self.action)?;
+            (pruned(meaning(&edited)?) == pruned(expected)).then_some(edited)
+        };
+        verified().ok_or_else(|| UNSUPPORTED.to_owned())
+    }
+
+    /// Makes the change to the data. Gives the path as the text spells it.
+    fn change(&self, root: &mut Value, value: Option<Value>) -> Option<Vec<Step>> {
+        let path = self.spelt_path(root)?;
+        let (last, parents) = path.split_last()?;
+        let parent = parents.iter().try_fold(root, |node, step| match step {
+            Step::Item(index) => node.get_mut(index),
+            Step::Key(key) => node.get_mut(key),
+        })?;
+        match (parent, last, &self.action) {
+            (Value::Table(table), Step::Key(key), Action::Remove) => drop(table.remove(key)?),
+            (Value::Table(table), Step::Key(key), Action::Set(_)) => drop(table.insert(key.clone(), value?)),
+            (Value::Table(table), Step::Key(key), Action::Add(_)) => {
+                let mut items = match table.remove(key) {
+                    Some(Value::Array(items)) => items,
+                    lone => Vec::from_iter(lone),
+                };
+                items.push(value?);
+                table.insert(key.clone(), items.into());
+            }
+            (Value::Array(items), &Step::Item(index), Action::Remove) if index < items.len() => {
+                items.remove(index);
+            }
+            _ => return None,
+        }
+        Some(path)
+    }
+
+    fn spelt_path(&self, root: &Value) -> Option<Vec<Step>> {
+        let (mut node, mut path) = (Some(root), Vec::new());
+        for step in &self.path {
+            match (node?, step) {
+                (Value::Array(items), Step::Item(index)) => {
+                    node = items.get(*index);
+                    path.push(step.clone());
+                }
+                (_, Step::Item(0)) => {}
+                (Value::Table(table), Step::Key(wanted)) => {
+                    let key = table.keys().find(|key| key.eq_ignore_ascii_case(wanted)).unwrap_or(wanted);
+                    node = table.get(key);
+                    path.push(Step::Key(key.clone()));
+                }
+                _ => return None,
+            }
+        }
+        Some(path)
+    }
+}
+
+fn meaning(text: &str) -> Option<Value> {
+    text.parse::<Table>().ok().map(Value::Table)
+}
+
+/// Without empty lists, since removing the last of several `[[tables]]` also removes their key.
+fn pruned(value: Value) -> Value {
+    match value {
+        Value::Array(items) => Value::Array(items.into_iter().map(pruned).collect()),
+        Value::Table(table) => {
+            let kept =
+                table.into_iter().filter(|(_, it)| it.as_array().is_none_or(|items| !items.is_empty()));
+            Value::Table(kept.map(|(key, item)| (key, pruned(item))).collect())
+        }
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests;

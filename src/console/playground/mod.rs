@@ -1,0 +1,183 @@
+//! Tries edited rules against the catalog as the pipeline last saw it, under a throwaway key.
+
+mod diff;
+mod edit;
+mod outline;
+mod sample;
+mod splice;
+mod synthetic;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::Reviewed;
+use crate::config::Rulebook;
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::mask::{Keyring, Library};
+use crate::policy::History;
+use crate::preflight::{self, Inputs, Review};
+
+const MOST_PROBLEMS: usize = 100;
+
+pub struct Playground {
+    keyring: Keyring,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    /// The rules of the files that differ from the running ones, by name.
+    #[serde(default)]
+    files: BTreeMap<String, String>,
+    /// Made to them before they are tried.
+    edit: Option<edit::Edit>,
+    table: Option<String>,
+    /// Without these, rows are made up.
+    rows: Option<Vec<sample::Row>>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Outcome {
+    /// The text of the file that the job's edit changed.
+    edited: Option<String>,
+    /// `None` if a text is not TOML.
+    outline: Option<outline::Outline>,
+    verdict: Verdict,
+    errors: usize,
+    warnings: usize,
+    /// The first of them, errors before warnings.
+    problems: Vec<Diagnostic>,
+    sample: Option<sample::Sample>,
+    /// `None` if the texts could not be read as rules.
+    diff: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Verdict {
+    Passes,
+    /// The rules are sound, but differ from those that rows were delivered under.
+    NeedsResync,
+    #[default]
+    Refused,
+}
+
+impl Playground {
+    pub fn new() -> Result<Self> {
+        Ok(Self { keyring: Keyring::throwaway()? })
+    }
+
+    /// # Errors
+    /// With the reason, if the job itself is at fault and not the rules in it.
+    pub(super) fn run(&self, reviewed: &Reviewed, job: Job, deadline: Instant) -> Result<Outcome, String> {
+        let Job { files, edit, table, rows } = job;
+        let config = &reviewed.config;
+        let excerpts = &config.rulebook.excerpts;
+        let running: Vec<_> = excerpts.iter().map(|it| it.text()).collect();
+        let index_of = |name: &str| {
+            let unknown = || format!("the running config has no file {name}");
+            excerpts.iter().position(|it| it.file == name).ok_or_else(unknown)
+        };
+        let (mut texts, mut outcome) = (running.clone(), Outcome::default());
+        for (name, text) in files {
+            texts[index_of(&name)?] = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        }
+        if let Some(edit) = edit {
+            let text = &mut texts[index_of(&edit.file)?];
+            *text = edit.apply(text)?;
+            outcome.edited = Some(text.clone());
+        }
+        let table =
+            table.and_then(|name| reviewed.survey.tables.iter().find(|it| it.name.to_string() == name));
+        let read = |texts: &[String]| {
+            let named = excerpts.iter().zip(texts).map(|(excerpt, text)| (&*excerpt.file, &**text));
+            Rulebook::draft(named, config.rulebook.rules.unlisted)
+        };
+
+        let (mut problems, mut review) = (Vec::new(), None);
+        match read(&texts) {
+            Err(Failure(syntax)) => problems.extend(syntax),
+            Ok((draft, found)) => {
+                problems.extend(found);
+                outcome.outline = Some(outline::of(excerpts, &texts, &draft, &reviewed.survey, table));
+                if !problems.iter().any(Diagnostic::is_error) {
+                    let folder = config.path.parent().unwrap_or(Path::new(""));
+                    let diffs = excerpts
+                        .iter()
+                        .zip(&texts)
+                        .map(|(it, text)| diff::unified(it, folder, text, deadline));
+                    outcome.diff =
+                        diffs.collect::<Result<_>>().map_err(|problem| problems.push(problem)).ok();
+                    let library = reviewed.plugins.for_trial(self.keyring.clone(), deadline);
+                    let baseline = reviewed.baseline(&library, deadline, || Some(read(&running).ok()?.0));
+                    let made = review.insert(reviewed.review(&draft, &library, baseline));
+                    problems
+                        .extend(made.problems.drain(..).map(|it| reviewed.discretion.problem_of_draft(it)));
+                }
+            }
+        }
+        outcome.sample = table.map(|table| sample::of(table, review.as_ref(), rows)).transpose()?;
+        outcome.judge(problems);
+        Ok(outcome)
+    }
+}
+
+impl Reviewed {
+    /// As a reload would make it, but for what takes a connection.
+    fn review(&self, rulebook: &Rulebook, library: &Library, accepted: &History) -> Review {
+        let inputs = Inputs {
+            config: &self.config,
+            rulebook,
+            library,
+            server: &self.server,
+            survey: &self.survey,
+            accepted: Some(accepted),
+            resyncs: &[],
+            accept_change: false,
+            starting: true,
+        };
+        let mut review = preflight::review(inputs);
+        let of_publication = preflight::publication_problems(inputs, &review);
+        review.problems.extend(of_publication);
+        review
+    }
+
+    /// Under another key every fingerprint differs, so the running rules are reviewed again under that key. They
+    /// are taken as written, or the verdict on a guess would tell what a variable holds.
+    fn baseline(
+        &self,
+        library: &Library,
+        deadline: Instant,
+        as_written: impl FnOnce() -> Option<Rulebook>,
+    ) -> &History {
+        if self.baseline.get().is_none()
+            && let Some(rulebook) = as_written()
+        {
+            let history = self.review(&rulebook, library, &self.history).history;
+            // After the deadline plugins refuse to bind, which is no lasting truth.
+            if Instant::now() < deadline {
+                self.baseline.get_or_init(|| history);
+            }
+        }
+        self.baseline.get().unwrap_or(&self.history)
+    }
+}
+
+impl Outcome {
+    fn judge(&mut self, mut problems: Vec<Diagnostic>) {
+        let is_mistake = |problem: &Diagnostic| problem.is_error() && problem.code != Code::RulesChanged;
+        problems.sort_by_key(|problem| (!is_mistake(problem), !problem.is_error()));
+        self.errors = problems.iter().filter(|problem| problem.is_error()).count();
+        self.warnings = problems.len() - self.errors;
+        self.verdict = match problems.first() {
+            Some(first) if is_mistake(first) => Verdict::Refused,
+            Some(first) if first.is_error() => Verdict::NeedsResync,
+            _ => Verdict::Passes,
+        };
+        problems.truncate(MOST_PROBLEMS);
+        self.problems = problems;
+    }
+}

@@ -1,0 +1,88 @@
+//! Each column's fate, as `check` and the console report it.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Review, ReviewedTable};
+use crate::event::Table;
+use crate::policy::{Fate, MaskRule, Standing};
+use crate::source::Survey;
+
+/// Gives what to show for a string of the rules.
+pub type Spelling<'a> = &'a dyn Fn(&str) -> String;
+
+#[derive(Default, Serialize)]
+pub struct Coverage {
+    pub tables: Vec<TableCoverage>,
+    /// The number of tables, of columns, and of columns with each fate.
+    pub totals: BTreeMap<&'static str, usize>,
+}
+
+#[derive(Serialize)]
+pub struct TableCoverage {
+    pub table: String,
+    pub left_out: bool,
+    #[serde(rename = "where")]
+    pub filters: Vec<String>,
+    pub columns: Vec<ColumnCoverage>,
+}
+
+#[derive(Serialize)]
+pub struct ColumnCoverage {
+    pub column: String,
+    #[serde(rename = "type")]
+    pub data_type: String,
+    pub fate: Fate,
+    pub masks: Vec<String>,
+}
+
+impl Coverage {
+    pub fn new(survey: &Survey, review: &Review, spell: Spelling<'_>) -> Self {
+        let cover = |it: &ReviewedTable| Some(TableCoverage::new(survey.table(it.oid)?, it, spell));
+        let tables: Vec<_> = review.tables.iter().filter_map(cover).collect();
+        let mut totals =
+            BTreeMap::from(["columns", "keep", "mask", "omit", "unlisted"].map(|name| (name, 0)));
+        totals.insert("tables", tables.len());
+        let columns = tables.iter().flat_map(|table| &table.columns);
+        for name in columns.flat_map(|column| ["columns", column.fate.name()]) {
+            *totals.entry(name).or_default() += 1;
+        }
+        Self { tables, totals }
+    }
+}
+
+impl TableCoverage {
+    pub fn new(table: &Table, reviewed: &ReviewedTable, spell: Spelling<'_>) -> Self {
+        let plan = reviewed.masker.as_ref().map(|masker| &masker.plan);
+        let masks = |name: &str| {
+            let column = Some(plan?.position(name)?);
+            let steps = plan?.steps.iter().filter(|step| step.outputs.contains(&column));
+            Some(steps.map(|step| describe(&step.rule, spell)).collect())
+        };
+        let columns = table.columns.iter().zip(&reviewed.fates).map(|(column, &fate)| ColumnCoverage {
+            column: column.name.clone(),
+            data_type: column.data_type.to_string(),
+            fate,
+            masks: masks(&column.name).filter(|_| fate == Fate::Mask).unwrap_or_default(),
+        });
+        let filters = plan.iter().flat_map(|plan| &plan.filters);
+        Self {
+            table: table.name.to_string(),
+            left_out: matches!(reviewed.standing, Standing::Waiting(_) | Standing::Suspended(_)),
+            filters: filters.map(|it| spell(it.placed.condition.source())).collect(),
+            columns: columns.collect(),
+        }
+    }
+}
+
+fn describe(rule: &MaskRule, spell: Spelling<'_>) -> String {
+    let mut text = spell(&rule.mask.title);
+    text.extend(rule.mask.guarantee.map(|guarantee| format!(" ({})", guarantee.name())));
+    if !rule.paths.is_empty() {
+        let paths: Vec<_> = rule.paths.iter().map(|path| spell(path.source())).collect();
+        text += &format!(" at {}", paths.join(", "));
+    }
+    text.extend(rule.when.iter().map(|when| format!(" when {}", spell(when.condition.source()))));
+    text
+}

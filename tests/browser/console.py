@@ -1,0 +1,126 @@
+"""Uses the console as a person would. Its arguments are the URL and the token of the suite's pipeline."""
+
+import re
+import shutil
+import sys
+
+from playwright.sync_api import Locator, Page, expect, sync_playwright
+
+PATIENCE_MS = 60_000
+MARKUP_TABLE = "public.\"<script>document.title='run'</script>\""
+
+
+def card(page: Page, title: str) -> Locator:
+    return page.locator("section").filter(has=page.get_by_role("heading", name=title, exact=True))
+
+
+def go_to(page: Page, name: str) -> None:
+    page.get_by_role("navigation").get_by_role("link", name=name).click()
+
+
+def enter(page: Page, field: Locator, text: str) -> None:
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    field.fill(text)
+    field.press("Enter")
+
+
+def sign_in(page: Page, token: str) -> None:
+    enter(page, page.get_by_label("Token"), "not-the-token")
+    expect(page.get_by_role("alert")).to_have_text("That token was refused.")
+    enter(page, page.get_by_label("Token"), token)
+    expect(page.get_by_role("heading", name="Streaming")).to_be_visible()
+    expect(page.get_by_role("figure").filter(has_text="Events a second")).to_contain_text("1 in all")
+    go_to(page, "Plugins")
+    expect(card(page, "demo")).to_contain_text(re.compile("[0-9a-f]{64}"))
+
+
+def read_markup_as_text(page: Page) -> None:
+    go_to(page, "Columns")
+    expect(card(page, "public.users").get_by_role("row", name="email")).to_contain_text("Maskedhash")
+    page.get_by_label("Search").fill("<SCRIPT>")
+    expect(card(page, "public.users")).to_have_count(0)
+    expect(card(page, MARKUP_TABLE).get_by_role("rowheader")).to_have_text("<img src=x>")
+    expect(page.locator("main script, main img")).to_have_count(0)
+    page.get_by_role("link", name="Try rules").click()
+    expect(page.get_by_label("Source table")).to_have_value(MARKUP_TABLE)
+    expect(card(page, "Result").get_by_role("rowheader")).to_contain_text("<img src=x>")
+    expect(page.locator("main script, main img")).to_have_count(0)
+
+
+def edit_as_a_table(page: Page) -> None:
+    page.get_by_label("Source table").select_option("public.users")
+    email = card(page, "Result").get_by_role("row", name="email")
+    expect(email).to_contain_text(re.compile("[0-9a-f]{32}"))
+    expect(page.get_by_role("heading", name="Preflight passes")).to_be_visible()
+
+    mask = page.get_by_role("group", name="Mask of email")
+    enter(page, mask.get_by_label("with"), "partial")
+    enter(page, mask.get_by_label("options"), "keep_last = 3")
+    page.get_by_label("Input for email").fill("<b>typed</b>")
+    expect(email).to_contain_text("*********/b>")
+    expect(page.get_by_role("heading", name="Passes after a resync")).to_be_visible()
+
+    page.get_by_label("Remove plan from keep").click()
+    expect(card(page, "Preflight refuses")).to_contain_text("public.users.plan has no rule")
+    enter(page, page.get_by_label("Add to omit"), "plan")
+    expect(card(page, "Result").get_by_role("row", name="plan")).to_contain_text("Omitted")
+
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download").click()
+    added = [line for line in download.value.path().read_text().splitlines() if line.startswith("+")]
+    assert added == [
+        "+++ b/config.toml",
+        '+keep = ["id"]',
+        '+mask = [{ columns = ["email"], with = "partial", options = { keep_last = 3 } }]'
+        "  # joins with the CRM",
+        '+omit = ["plan"]',
+    ], added
+
+
+def edit_as_toml(page: Page) -> None:
+    page.get_by_role("button", name="TOML").click()
+    editor = page.get_by_label("Rules as TOML")
+    text = editor.input_value().replace(", options = { keep_last = 3 }", "")
+    editor.fill(text.replace("partial", "demo.initial"))
+    expect(card(page, "Preflight refuses")).to_contain_text("did you mean demo.initials?")
+    page.get_by_role("button", name="line 5").click()
+    expect(editor).to_be_focused()
+    editor.fill(text.replace("partial", "demo.initials"))
+    page.get_by_label("Input for email").fill("Ada Lovelace")
+    expect(card(page, "Result").get_by_role("row", name="email")).to_contain_text("A. L.")
+
+    page.get_by_role("button", name="Discard edits").click()
+    expect(card(page, "Diff")).to_contain_text("No edits yet.")
+    expect(editor).to_have_value(re.compile('with = "hash"'))
+
+
+def main(url: str, token: str) -> None:
+    chromium = shutil.which("chromium")
+    assert chromium, "install chromium, as `make test` does"
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
+        )
+        page = browser.new_page()
+        page.set_default_timeout(PATIENCE_MS)
+        complaints: list[str] = []
+        requested: list[str] = []
+        page.on("pageerror", lambda error: complaints.append(error.message))
+        page.on(
+            "console", lambda message: complaints.append(message.text) if message.type == "error" else None
+        )
+        page.on("request", lambda request: requested.append(request.url))
+
+        page.goto(url)
+        sign_in(page, token)
+        read_markup_as_text(page)
+        edit_as_a_table(page)
+        edit_as_toml(page)
+
+        assert [text for text in complaints if "401 (Unauthorized)" not in text] == [], complaints
+        assert all(address.startswith(url) for address in requested), requested
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
