@@ -4,6 +4,7 @@ use std::process::{Command, Stdio};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
+use rustix::process::Signal;
 use serde_json::Value;
 use walmask::demo::scrape;
 
@@ -65,7 +66,7 @@ fn dashboard_queries() -> Vec<String> {
 }
 
 #[test]
-fn every_query_of_the_dashboard_returns_data_and_stopping_walmask_raises_its_alert() {
+fn every_query_of_the_dashboard_returns_data_and_a_silent_walmask_raises_its_alert() {
     let lab = Lab::start(
         "create table users (id serial primary key, email text); insert into users values (0, 'a')",
     );
@@ -95,7 +96,8 @@ fn every_query_of_the_dashboard_returns_data_and_stopping_walmask_raises_its_ale
         assert!(manual.contains(&format!("`{name}`")), "the manual lacks {name}");
     }
 
-    running.stop();
+    // Frozen, it keeps its port, which another test could otherwise get and answer on.
+    running.signal(Signal::STOP);
     prometheus.0.wait_until("the alert", || prometheus.has_data(r#"ALERTS{alertname="WalmaskDown"}"#));
 }
 
