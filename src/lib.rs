@@ -24,6 +24,7 @@ mod secret_file;
 pub mod sink;
 pub mod source;
 pub mod state;
+pub mod trace;
 pub mod verify;
 
 /// Property tests run the same cases every time.

@@ -58,7 +58,7 @@ async fn examine(config: &Path, accept_change: bool) -> Result<Report, Failure> 
     let library = Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
     let source = Source::connect(&config).await?;
     let Inspection { survey, review, .. } = source.inspect(&library, true, accept_change).await?;
-    let coverage = Coverage::new(&survey, &review, &str::to_owned);
+    let coverage = Coverage::new(&survey, &review, &config.sinks, &str::to_owned);
     let mut problems = review.problems;
     problems.extend(review.history.tables.iter().filter_map(stale_warning));
     if !StateDir::new(&config.state_dir).is_locked() {
@@ -107,7 +107,11 @@ impl Display for Report {
         for table in &self.coverage.tables {
             let filters: String = table.filters.iter().map(|filter| format!(" where {filter}")).collect();
             let row = |it: &ColumnCoverage| {
-                let fate = format!("{} {}", it.fate.name(), it.masks.join(", then "));
+                let mut fate =
+                    format!("{} {}", it.fate.name(), it.masks.join(", then ")).trim_end().to_owned();
+                fate.extend(
+                    it.watermarks.iter().map(|(sink, name)| format!("; watermark for {name} in {sink}")),
+                );
                 vec![display_identifier(&it.column).into_owned(), it.data_type.clone(), fate]
             };
             let heading =

@@ -12,6 +12,7 @@ mod run;
 mod schemas;
 mod status;
 mod teardown;
+mod trace;
 mod try_mask;
 mod verify;
 
@@ -59,6 +60,8 @@ enum Command {
     Try(try_mask::Arguments),
     /// Compare each Postgres sink with the masked source
     Verify(verify::Arguments),
+    /// Name the recipient whose watermark a leaked file carries
+    Trace(trace::Arguments),
     /// Show positions, lag, each table's state and what blocks the pipeline
     Status(status::Arguments),
     /// Have tables copied afresh by the running or the next run
@@ -119,6 +122,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
             try_mask::main(given_config.or(config.exists().then_some(config)), arguments)
         }
         Command::Verify(arguments) => block_on(verify::main(config, arguments)),
+        Command::Trace(arguments) => trace::main(config, arguments),
         Command::Status(arguments) => block_on(status::main(config, arguments)),
         Command::Resync(arguments) => block_on(resync::main(config, arguments)),
         Command::Teardown(arguments) => block_on(teardown::main(config, arguments)),

@@ -14,6 +14,7 @@ pub mod section;
 mod sinks;
 pub mod statements;
 mod topic;
+mod watermark;
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ pub use postgres_sink::PostgresSettings;
 pub use rules::{PluginSettings, Rulebook, patterns};
 use section::{Reader, Section};
 pub use sinks::{FileSettings, SinkKind, SinkSettings};
+pub use watermark::{WatermarkSettings, parse_recipient};
 
 use crate::diagnostic::{Code, Diagnostic, Failure, Place, Result};
 use crate::mask::Keyring;

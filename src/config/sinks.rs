@@ -1,15 +1,17 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::format::{self, Defaults};
 use super::section::{Section, Setting};
-use super::{KafkaSettings, PostgresSettings};
+use super::{KafkaSettings, PostgresSettings, WatermarkSettings};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::format::options::MessageOptions;
 
 pub struct SinkSettings {
     pub name: String,
     pub kind: SinkKind,
+    pub watermark: Option<Arc<WatermarkSettings>>,
 }
 
 pub enum SinkKind {
@@ -88,12 +90,13 @@ fn read_sink(sink: &mut Section<'_>) -> Option<SinkSettings> {
     let types = ["file", "kafka", "postgres"].map(|name| (name, name));
     let kind = sink.require("type", "\"file\"").and_then(|it| it.choice(&types)).unwrap_or("file");
     let name = name.unwrap_or_else(|| kind.to_owned());
+    let watermark = sink.get("watermark").and_then(WatermarkSettings::read).map(Arc::new);
     let kind = match kind {
         "kafka" => SinkKind::Kafka(Box::new(KafkaSettings::read(&name, sink))),
         "postgres" => SinkKind::Postgres(Box::new(PostgresSettings::read(&name, sink))),
         _ => read_file_sink(sink)?,
     };
-    Some(SinkSettings { name, kind })
+    Some(SinkSettings { name, kind, watermark })
 }
 
 fn read_file_sink(sink: &mut Section<'_>) -> Option<SinkKind> {

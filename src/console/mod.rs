@@ -82,7 +82,9 @@ impl Console {
             server: inputs.server.clone(),
             survey: inputs.survey.clone(),
             history: review.history.clone(),
-            coverage: Coverage::new(inputs.survey, review, &|text| discretion.as_written(text)),
+            coverage: Coverage::new(inputs.survey, review, &config.sinks, &|text| {
+                discretion.as_written(text)
+            }),
             plugin_reports: inputs.library.describe_plugins(),
             warnings: warnings.map(|problem| discretion.problem(problem)).collect(),
             discretion,

@@ -103,6 +103,11 @@ codes! {
     SinkDiffers = "sink-differs",
     SinkBehind = "sink-behind",
 
+    // Watermarks
+    WatermarkRefused = "watermark-refused",
+    TraceUnreadable = "trace-unreadable",
+    NoWatermark = "no-watermark",
+
     // Sinks, state and the process
     SinkFailed = "sink-failed",
     TargetUnreachable = "target-unreachable",

@@ -21,6 +21,8 @@ pub struct Masker {
     /// The shape of the rows that it takes.
     pub input: Arc<Relation>,
     pub output: Arc<Relation>,
+    /// Those of the output's fields.
+    rule_names: Arc<[String]>,
     /// For each of the plan's steps.
     pub(super) steps: Vec<BoundStep>,
     /// `None` if no step has a guarantee.
@@ -29,7 +31,7 @@ pub struct Masker {
 
 /// Masked rows that may not leave yet, since a crash could make the mapping store forget their results.
 pub struct Draft {
-    batch: Batch,
+    masked: Masked,
     mappings: Option<Arc<Mappings>>,
 }
 
@@ -37,7 +39,7 @@ impl Draft {
     /// Syncs the results of every draft so far, so the drafts of several tables share one sync.
     pub fn finish(self) -> Result<Masked> {
         self.mappings.iter().try_for_each(|mappings| mappings.sync())?;
-        Ok(Masked(self.batch))
+        Ok(self.masked)
     }
 }
 
@@ -45,7 +47,7 @@ impl Deref for Draft {
     type Target = Batch;
 
     fn deref(&self) -> &Batch {
-        &self.batch
+        &self.masked
     }
 }
 
@@ -109,7 +111,9 @@ impl Masker {
         let relation = |fields| Arc::new(Relation { oid, name: plan.table.clone(), fields });
         let (input, output) = (relation(fields().cloned().collect()), relation(masked.collect()));
         let mappings = steps.iter().any(|step| step.guarantor.is_some()).then(|| library.mappings.clone());
-        Ok(Self { plan, outcomes, input, output, steps, mappings })
+        let leaving = plan.columns.iter().zip(&plan.fates).filter(|(_, fate)| fate.leaves());
+        let rule_names = leaving.map(|(column, _)| column.rule_name.clone()).collect();
+        Ok(Self { plan, outcomes, input, output, rule_names, steps, mappings })
     }
 
     /// Masks a batch of the shape of `self.input`, and tells `meter` what each mask cost.
@@ -126,7 +130,9 @@ impl Masker {
             let started = std::mem::replace(&mut clock, self.clock());
             meter(StepCost { mask: &step.rule.mask.title, values, time: clock.saturating_sub(started) });
         }
-        Ok(Draft { batch: rows.into_batch(self.output.clone()), mappings: self.mappings.clone() })
+        let masked =
+            Masked { batch: rows.into_batch(self.output.clone()), rule_names: self.rule_names.clone() };
+        Ok(Draft { masked, mappings: self.mappings.clone() })
     }
 
     /// What costs are measured on: this thread's CPU time, which a busy machine does not inflate. Under a guarantee

@@ -12,9 +12,11 @@ mod plugins;
 mod rows;
 mod step;
 mod wasm;
+pub mod watermark;
 mod workbench;
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 pub use guarantee::Sharer;
 pub use keyring::Keyring;
@@ -28,12 +30,16 @@ pub use workbench::{BoundMask, Usage, Workbench};
 use crate::event::Batch;
 
 /// Rows that have been through their table's plan. Only this module can make one.
-pub struct Masked(Batch);
+pub struct Masked {
+    batch: Batch,
+    /// For each field, the name that the config knows it by, which is newer than its own after a rename.
+    rule_names: Arc<[String]>,
+}
 
 impl Deref for Masked {
     type Target = Batch;
 
     fn deref(&self) -> &Batch {
-        &self.0
+        &self.batch
     }
 }

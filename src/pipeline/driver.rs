@@ -11,10 +11,11 @@ use super::progress::Progress;
 use super::stages::{Item, Parcel};
 use super::watchdog::Busy;
 use crate::diagnostic::Result;
-use crate::event::Position;
 use crate::event::moment::now_micros;
+use crate::event::{Position, Relation};
 use crate::failpoint::{self, Point, Timer};
 use crate::mask::Masked;
+use crate::mask::watermark::Watermark;
 use crate::observe::observe_repeatedly;
 use crate::sink::{Haste, Ledger, Mark, Portion, Sink};
 use crate::state::{Landmark, SinkReceipt};
@@ -24,6 +25,7 @@ const IDLE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Driver {
     sink: Box<dyn Sink>,
+    watermark: Option<Watermark>,
     /// With the work that is not committed yet.
     ledger: Ledger,
     /// For the ledger's position, if this attempt has brought it there.
@@ -42,6 +44,7 @@ pub struct Driver {
 impl Driver {
     pub fn new(
         sink: Box<dyn Sink>,
+        watermark: Option<Watermark>,
         ledger: Ledger,
         index: usize,
         progress: Progress,
@@ -51,6 +54,7 @@ impl Driver {
         let uncommitted_since = Some(Instant::now());
         Self {
             sink,
+            watermark,
             ledger,
             landmark: None,
             is_latest: false,
@@ -95,13 +99,14 @@ impl Driver {
         match item {
             Item::Copies(tables) => {
                 let own = tables.iter().filter(|(_, copies)| copies[self.index].is_some());
-                self.sink.expect_copies(&own.map(|(relation, _)| relation.clone()).collect::<Vec<_>>())?;
+                let shapes: Vec<_> = own.map(|(relation, _)| self.shape(relation)).collect();
+                self.sink.expect_copies(&shapes)?;
             }
             Item::Reset { relation, origin, copies } => {
                 let Some(copy) = copies[self.index] else { return Ok(()) };
                 let known =
                     self.ledger.tables.insert(relation.name.to_string(), Mark { copy, copied_at: None });
-                self.sink.reset(relation, *origin, &self.ledger, known.is_some())?;
+                self.sink.reset(&self.shape(relation), *origin, &self.ledger, known.is_some())?;
                 failpoint::reach(Point::Reset);
             }
             Item::Copied { table, at } => {
@@ -119,7 +124,7 @@ impl Driver {
                 if portions.is_empty() && through.is_none_or(|through| through <= self.ledger.position) {
                     return Ok(());
                 }
-                self.sink.write(&portions)?;
+                self.write(&portions)?;
                 self.reach(Point::Written);
                 if let Some(reach) = reach.filter(|reach| reach.position > self.ledger.position) {
                     (self.ledger.position, self.landmark) = (reach.position, Some(reach.landmark));
@@ -128,6 +133,19 @@ impl Driver {
         }
         self.uncommitted_since.get_or_insert_with(Instant::now);
         Ok(())
+    }
+
+    fn shape(&self, relation: &Arc<Relation>) -> Arc<Relation> {
+        self.watermark.as_ref().map_or_else(|| relation.clone(), |watermark| watermark.shape(relation))
+    }
+
+    fn write(&mut self, portions: &[Portion<'_>]) -> Result<()> {
+        let Some(watermark) = &self.watermark else { return self.sink.write(portions) };
+        let marked = portions.iter().map(|it| watermark.apply(it.batch)).collect::<Result<Vec<_>>>()?;
+        let portions = portions.iter().zip(&marked);
+        let portions =
+            portions.map(|(it, marked)| Portion { batch: marked.as_ref().unwrap_or(it.batch), ..*it });
+        self.sink.write(&portions.collect::<Vec<_>>())
     }
 
     /// The part of a batch that the sink lacks, which is counted as uncommitted.

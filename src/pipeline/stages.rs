@@ -19,6 +19,7 @@ use crate::diagnostic::{Failure, Result};
 use crate::event::{Batch, Lsn, Origin, Position, Relation};
 use crate::failpoint::{self, Point};
 use crate::mask::Masker;
+use crate::mask::watermark::Watermark;
 use crate::observe::Metrics;
 use crate::postgres::within_stall;
 use crate::sink::Sink;
@@ -119,7 +120,8 @@ impl Stages {
                 stages.watchdog.watch(name, busy.clone());
             }
             let latency = metrics.commit_to_sink.with_label_values(&[name]);
-            let driver = Driver::new(sink, ledger.clone(), index, stages.progress(), latency);
+            let watermark = Watermark::of(config, name)?;
+            let driver = Driver::new(sink, watermark, ledger.clone(), index, stages.progress(), latency);
             stages.spawn(name, move || driver.run(&inlet, &busy))?;
             outlets.push(outlet);
         }

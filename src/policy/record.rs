@@ -48,6 +48,9 @@ pub struct TableRecord {
     pub stale: Option<Stale>,
     /// A former name whose rules hid more than today's do.
     pub protected_as: Option<TableName>,
+    /// For each sink that has had its rows, the fingerprint of their watermark, if any.
+    #[serde(default)]
+    pub watermarks: BTreeMap<String, Option<String>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

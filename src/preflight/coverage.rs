@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Review, ReviewedTable};
+use crate::config::SinkSettings;
 use crate::event::Table;
 use crate::policy::{Fate, MaskRule, Standing};
 use crate::source::Survey;
@@ -35,11 +36,14 @@ pub struct ColumnCoverage {
     pub data_type: String,
     pub fate: Fate,
     pub masks: Vec<String>,
+    /// The recipient of each sink that watermarks it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub watermarks: BTreeMap<String, String>,
 }
 
 impl Coverage {
-    pub fn new(survey: &Survey, review: &Review, spell: Spelling<'_>) -> Self {
-        let cover = |it: &ReviewedTable| Some(TableCoverage::new(survey.table(it.oid)?, it, spell));
+    pub fn new(survey: &Survey, review: &Review, sinks: &[SinkSettings], spell: Spelling<'_>) -> Self {
+        let cover = |it: &ReviewedTable| Some(TableCoverage::new(survey.table(it.oid)?, it, sinks, spell));
         let tables: Vec<_> = review.tables.iter().filter_map(cover).collect();
         let mut totals =
             BTreeMap::from(["columns", "keep", "mask", "omit", "unlisted"].map(|name| (name, 0)));
@@ -53,7 +57,7 @@ impl Coverage {
 }
 
 impl TableCoverage {
-    pub fn new(table: &Table, reviewed: &ReviewedTable, spell: Spelling<'_>) -> Self {
+    pub fn new(table: &Table, reviewed: &ReviewedTable, sinks: &[SinkSettings], spell: Spelling<'_>) -> Self {
         let plan = reviewed.masker.as_ref().map(|masker| &masker.plan);
         let masks = |name: &str| {
             let column = Some(plan?.position(name)?);
@@ -65,6 +69,11 @@ impl TableCoverage {
             data_type: column.data_type.to_string(),
             fate,
             masks: masks(&column.name).filter(|_| fate == Fate::Mask).unwrap_or_default(),
+            watermarks: (sinks.iter())
+                .filter_map(|sink| Some((&sink.name, sink.watermark.as_ref()?)))
+                .filter(|(_, watermark)| watermark.marks(&table.name, &column.name))
+                .map(|(sink, watermark)| (spell(sink), spell(&watermark.recipient)))
+                .collect(),
         });
         let filters = plan.iter().flat_map(|plan| &plan.filters);
         Self {

@@ -13,6 +13,9 @@ mod records;
 mod sharing;
 mod stale;
 mod table;
+mod watermark_changes;
+mod watermark_names;
+mod watermarks;
 
 use std::sync::Arc;
 
@@ -104,6 +107,7 @@ pub fn review(inputs: Inputs<'_>) -> Review {
     constraints::check_foreign_keys(inputs, &mut candidates);
     sharing::check(&mut candidates);
     messages::check_shared_topics(inputs, &mut candidates);
+    problems.extend(watermarks::check(inputs, &history, &mut candidates));
 
     let mut tables = Vec::new();
     for mut candidate in candidates {

@@ -59,7 +59,7 @@ pub fn take_records(
     priors
 }
 
-/// A renamed table starts over, but what was hidden under its old name is remembered.
+/// A renamed table starts over, but what was hidden or watermarked under its old name is remembered.
 fn new_record(table: &Table, renamed_from: Option<&TableRecord>) -> TableRecord {
     let carry = |column: &ColumnRecord| ColumnRecord {
         covered: false,
@@ -71,6 +71,7 @@ fn new_record(table: &Table, renamed_from: Option<&TableRecord>) -> TableRecord 
         oid: table.oid,
         name: table.name.clone(),
         protected_as: renamed_from.and_then(|record| record.protected_as.clone()),
+        watermarks: renamed_from.map(|record| record.watermarks.clone()).unwrap_or_default(),
         columns: renamed_from.iter().flat_map(|record| &record.columns).map(carry).collect(),
         ..TableRecord::default()
     }

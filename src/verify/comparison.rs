@@ -81,7 +81,7 @@ impl Comparison<'_> {
         let (mut encoder, mut rows) = (Encoder::new(self.subject), 0);
         loop {
             let lines = if let Some(batch) = reader.next_batch().await? {
-                let masked = masker.mask(batch, |_| {})?;
+                let masked = self.subject.mask(batch)?;
                 rows += masked.changes.len() as u64;
                 encoder.encode(&masked)
             } else if let Some(lines) = window.next_part(index)? {

@@ -93,7 +93,7 @@ impl<'a> Verifier<'a> {
         {
             return Err(gap("the state belongs to another server or database").into());
         }
-        let (subjects, held_up) = subject::review(self).await?;
+        let (subjects, held_up) = subject::review(self, sink).await?;
         let target = Target::connect(sink, settings, source.feed(), &self.anchor.epoch).await?;
 
         // These locks also keep every truncate and change of shape out of the window.

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::{TableReport, Verdict, Verifier};
-use crate::diagnostic::{Code, Diagnostic, Failure};
-use crate::event::{Identity, Table};
-use crate::mask::Masker;
+use crate::diagnostic::{Code, Diagnostic, Failure, Result};
+use crate::event::{Batch, Identity, Table};
+use crate::mask::watermark::Watermark;
+use crate::mask::{Masked, Masker};
 use crate::policy::TableRecord;
 use crate::preflight;
 use crate::source::Survey;
@@ -15,6 +16,8 @@ pub struct Subject {
     pub table: Table,
     pub record: TableRecord,
     pub masker: Arc<Masker>,
+    /// The sink's.
+    watermark: Option<Watermark>,
     /// The publication's.
     pub row_filter: Option<String>,
     /// The fields of the masker's output that come out the same every time.
@@ -27,7 +30,10 @@ pub struct Subject {
 ///
 /// # Errors
 /// If `run` would refuse them. Rules that nobody has accepted must not send values to the sink, even for a moment.
-pub async fn review(verifier: &Verifier<'_>) -> Result<(Vec<Subject>, Vec<TableReport>), Failure> {
+pub async fn review(
+    verifier: &Verifier<'_>,
+    sink: &str,
+) -> Result<(Vec<Subject>, Vec<TableReport>), Failure> {
     let Verifier { source, library, tables, .. } = verifier;
     let (config, server) = (source.config, &source.server);
     let accepted = StateDir::new(&config.state_dir).load_pipeline()?.1.unwrap_or_default();
@@ -41,6 +47,7 @@ pub async fn review(verifier: &Verifier<'_>) -> Result<(Vec<Subject>, Vec<TableR
         |warning: &&Diagnostic| matches!(warning.code, Code::TableLeftOut | Code::NeedsResync);
     warnings.iter().filter(explains_a_gap).for_each(Diagnostic::log);
 
+    let watermark = Watermark::of(config, sink)?;
     let (mut subjects, mut held_up) = (Vec::new(), Vec::new());
     for reviewed in &review.tables {
         let Some(table) = survey.table(reviewed.oid).filter(|it| is_chosen(&it.name.to_string())) else {
@@ -53,6 +60,7 @@ pub async fn review(verifier: &Verifier<'_>) -> Result<(Vec<Subject>, Vec<TableR
                 table,
                 record,
                 masker,
+                watermark.clone(),
                 member.and_then(|it| it.row_filter.clone()),
             )),
             (Some(record), _) if record.is_held_up() => {
@@ -65,7 +73,13 @@ pub async fn review(verifier: &Verifier<'_>) -> Result<(Vec<Subject>, Vec<TableR
 }
 
 impl Subject {
-    fn new(table: &Table, record: &TableRecord, masker: &Arc<Masker>, row_filter: Option<String>) -> Self {
+    fn new(
+        table: &Table,
+        record: &TableRecord,
+        masker: &Arc<Masker>,
+        watermark: Option<Watermark>,
+        row_filter: Option<String>,
+    ) -> Self {
         let fields = &masker.output.fields;
         let leaving = masker.outcomes.iter().zip(&masker.plan.fates).filter(|(_, fate)| fate.leaves());
         let compared: Vec<_> =
@@ -76,10 +90,18 @@ impl Subject {
             table: table.clone(),
             record: record.clone(),
             masker: masker.clone(),
+            watermark,
             row_filter,
             compared,
             key,
         }
+    }
+
+    /// Makes of raw rows what the sink gets.
+    pub fn mask(&self, batch: Batch) -> Result<Masked> {
+        let masked = self.masker.mask(batch, |_| {})?;
+        let marked = self.watermark.as_ref().map_or(Ok(None), |watermark| watermark.apply(&masked))?;
+        Ok(marked.unwrap_or(masked))
     }
 
     /// Whether a change names its row by a key, and not by all its values.

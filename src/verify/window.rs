@@ -120,7 +120,7 @@ impl Collector<'_> {
     fn flush(&mut self) -> Result<()> {
         (self.rows, self.bytes) = (0, 0);
         for track in self.tracks.values_mut().filter(|track| track.builder.rows() > 0) {
-            let lines = track.encoder.encode(&track.subject.masker.mask(track.builder.take()?, |_| {})?);
+            let lines = track.encoder.encode(&track.subject.mask(track.builder.take()?)?);
             self.window.add_part(track.index, &lines).map_err(|error| spool_failed(&error))?;
         }
         Ok(())

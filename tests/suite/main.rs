@@ -63,3 +63,4 @@ mod tls;
 mod torture;
 mod types;
 mod verify;
+mod watermarks;

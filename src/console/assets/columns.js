@@ -38,6 +38,8 @@ export function columnsPage({ review, draw }) {
   ];
 }
 
+const watermark = ([sink, recipient]) => `watermark for ${recipient} in ${sink}`;
+
 /** Each word must be in the table's name, the column's or one of its masks'. */
 function matching(tables) {
   const words = view.search.toLowerCase().split(/\s+/);
@@ -54,12 +56,12 @@ function matching(tables) {
 function tableCard({ table: name, left_out, where, columns }, allProblems) {
   const problems = allProblems.filter((problem) => problem.table === name);
   const has = (code) => problems.some((problem) => problem.code === code);
-  const row = ({ column, type, fate, masks }) =>
+  const row = ({ column, type, fate, masks, watermarks = {} }) =>
     h("tr",
       h("th.name", { scope: "row" }, column),
       h("td.name.muted", type),
       h("td", fateBadge(fate)),
-      h("td.name", masks.join(", then ")));
+      h("td.name", [...masks, ...Object.entries(watermarks).map(watermark)].join(", then ")));
   const tools = [
     left_out && badge(has("table-suspended") ? "Suspended" : "Left out", "warn"),
     has("needs-resync") && badge("Needs a resync", "warn"),

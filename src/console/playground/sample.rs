@@ -53,7 +53,7 @@ pub fn of(table: &Table, review: Option<&Review>, typed: Option<Vec<Row>>) -> Re
         input,
     });
     Ok(Sample {
-        coverage: reviewed.map(|it| TableCoverage::new(table, it, &str::to_owned)),
+        coverage: reviewed.map(|it| TableCoverage::new(table, it, &[], &str::to_owned)),
         rows: tried.collect(),
     })
 }

@@ -40,6 +40,7 @@ impl Inspector<'_> {
             );
         }
         self.compare_columns(delivered, existing, is_known);
+        self.compare_watermark(delivered, existing).await?;
         self.compare_foreign_keys(delivered, existing).await
     }
 
@@ -69,7 +70,7 @@ impl Inspector<'_> {
     /// Once a table `is_known`, a column that does not fit is a change of schema, which the sink waits out.
     fn compare_columns(&mut self, delivered: &Delivered<'_>, existing: &TargetTable, is_known: bool) {
         let (masker, name) = (delivered.masker, &delivered.table.name);
-        for field in &masker.output.fields {
+        for field in &self.shape(delivered).fields {
             let (source, target) = (name.column(&field.name), existing.name.column(&field.name));
             let collides = |key: &[String]| {
                 masker.plan.position(&field.name).is_some_and(|it| !masker.keeps_apart(it, key))

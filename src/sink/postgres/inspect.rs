@@ -12,6 +12,7 @@ use crate::config::{Config, PostgresSettings};
 use crate::diagnostic::{Code, Diagnostic, Result, suggest};
 use crate::event::{ForeignKey, Table, TableName, display_identifier, quote_identifier};
 use crate::mask::Masker;
+use crate::mask::watermark::Watermark;
 use crate::policy::TableRecord;
 use crate::postgres::{Address, Endpoint, Sql};
 use crate::sink::Feed;
@@ -71,6 +72,7 @@ pub(super) struct Inspector<'a> {
     pub sink: &'a str,
     pub settings: &'a PostgresSettings,
     pub tables: &'a [Delivered<'a>],
+    pub watermark: Option<Watermark>,
     pub target: Sql,
     pub book: Book,
     pub replica_role: bool,
@@ -95,6 +97,7 @@ pub async fn inspect(
         sink,
         settings,
         tables,
+        watermark: Watermark::of(config, sink)?,
         target,
         book,
         replica_role,
@@ -268,7 +271,7 @@ impl Inspector<'_> {
     ) -> TableDesign {
         let name = &delivered.table.name;
         let target = self.settings.target_name(name);
-        let mut design = Designer { blueprint, relation: &delivered.masker.output, target, needs }.design();
+        let mut design = Designer { blueprint, relation: &self.shape(delivered), target, needs }.design();
         for key in &delivered.table.foreign_keys {
             match self.foreign_key(delivered, blueprint, key) {
                 Ok(key) => design.foreign_keys.push(key),

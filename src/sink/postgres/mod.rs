@@ -18,6 +18,7 @@ mod statements;
 mod target;
 mod user_types;
 mod vigil;
+mod watermarked;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

@@ -1,0 +1,120 @@
+use std::path::{Path, PathBuf};
+
+use super::{Exit, columns, print};
+use crate::config::{Config, Needs, parse_recipient};
+use crate::diagnostic::{Code, Diagnostic, Failure, Printable, Result, suggest};
+use crate::event::TableName;
+use crate::policy::parse_name;
+use crate::trace::{self, Evidence, Finding, Test, Tracer};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The leaked rows, as CSV or JSON Lines
+    file: PathBuf,
+    /// The table that they came from
+    #[arg(long)]
+    table: String,
+    /// A candidate besides the recipients in the config, such as a former one; may be repeated
+    #[arg(long = "recipient", value_name = "NAME")]
+    recipients: Vec<String>,
+    /// A column of the file to test besides the watermarked ones, such as a renamed one; may be repeated
+    #[arg(long = "column", value_name = "NAME")]
+    columns: Vec<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
+    let config = Config::load(config, Needs { key: true, ..Needs::default() })?;
+    let table = parse_table(&arguments.table)?;
+    let watermarks = || config.sinks.iter().filter_map(|sink| sink.watermark.as_deref());
+    let mut marked: Vec<_> =
+        watermarks().flat_map(|it| it.columns_of(&table)).map(|it| it.text.clone()).collect();
+    if marked.is_empty() && arguments.recipients.is_empty() {
+        let known = watermarks().flat_map(|it| &it.columns).map(|it| it.table.text.as_str());
+        let otherwise = "use the config that made the file, or give its recipient with --recipient";
+        let remedy = suggest(&table.to_string(), known, otherwise);
+        return Err(Diagnostic::error(Code::Usage, format!("no sink watermarks {table}"), remedy).into());
+    }
+    marked.extend(arguments.columns);
+    marked.sort();
+    marked.dedup();
+    let given = arguments.recipients.iter().map(|name| parse_recipient(name));
+    let names = watermarks().map(|it| Ok(it.recipient.clone())).chain(given).collect::<Result<_>>()?;
+    let tracer = Tracer::new(&config.keyring.clone()?, names);
+
+    let mut evidence = Evidence::new(&marked);
+    trace::file::read(&arguments.file, &table, &mut evidence)?;
+    let mut findings = tracer.weigh(&evidence);
+    findings.retain(Finding::is_conclusive);
+    let problems =
+        Vec::from_iter(findings.is_empty().then(|| no_match(&arguments.file, &table, &marked, &evidence)));
+
+    let (rows, candidates) = (evidence.rows_read, tracer.candidates());
+    if arguments.json {
+        let all = serde_json::json!({"matches": findings, "rows": rows, "candidates": candidates, "problems": problems});
+        print(format_args!("{all:#}\n"))?;
+    } else {
+        let found: String = findings.iter().map(describe).collect();
+        print(format_args!("{found}Rows: {rows}. Candidates: {candidates}. Matches: {}.\n", findings.len()))?;
+    }
+    Failure::check(problems).map(drop).map_err(Exit::Failed)
+}
+
+fn parse_table(text: &str) -> Result<TableName> {
+    match parse_name(text).as_deref() {
+        Some([name]) => Ok(TableName::new("public", name)),
+        Some([schema, name]) => Ok(TableName::new(schema, name)),
+        _ => Err(Diagnostic::error(
+            Code::Usage,
+            format!("`{text}` is not a table's name"),
+            "give --table one name, such as public.orders",
+        )),
+    }
+}
+
+fn describe(Finding { recipient, false_match_chance, evidence }: &Finding) -> String {
+    let row = |Test { column, anchors, tally, .. }: &Test| {
+        let carrier = match column {
+            None => "zero-width characters".to_owned(),
+            Some(column) if anchors.is_empty() => format!("lowest digit of {column}"),
+            Some(column) => format!("lowest digit of {column}, by {}", anchors.join(" and ")),
+        };
+        vec![carrier, format!("{} of {} distinct values match", tally.matching, tally.values)]
+    };
+    format!(
+        "{}: the chance of a false match is at most 1e{}\n{}",
+        Printable(recipient),
+        false_match_chance.log10().ceil(),
+        columns(&evidence.iter().map(row).collect::<Vec<_>>())
+    )
+}
+
+/// It names no candidate, since the nearest miss is no suspect.
+fn no_match(file: &Path, table: &TableName, marked: &[String], evidence: &Evidence) -> Diagnostic {
+    let (why, remedy) = if evidence.rows_read == 0 {
+        (format!("it has no row of {table}"), "check the file and --table")
+    } else if evidence.tags().len() > 0 {
+        (
+            "its text has marks, but for another recipient or key, or was rewritten".to_owned(),
+            "add former recipients with --recipient, and use the key that the file was made with",
+        )
+    } else if evidence.marked_columns().is_empty() {
+        (
+            format!("its text has no marks, and no column is named {}", any_of(marked)),
+            "give CSV a header line, and name a renamed number column with --column",
+        )
+    } else {
+        (
+            "its text has no marks, and its numbers do not single anyone out".to_owned(),
+            "try more rows with all their columns and in the original encoding, or add former recipients with --recipient",
+        )
+    };
+    let message = format!("{} carries no candidate's watermark: {why}", file.display());
+    Diagnostic::error(Code::NoWatermark, message, remedy).in_table(table)
+}
+
+fn any_of(names: &[String]) -> String {
+    if names.is_empty() { "by --column".to_owned() } else { names.join(" or ") }
+}

@@ -1,0 +1,85 @@
+use super::section::Setting;
+use crate::diagnostic::{Code, Diagnostic, Place, Result};
+use crate::event::TableName;
+use crate::policy::{ColumnPattern, TablePattern, parse_name};
+
+const LONGEST_RECIPIENT: usize = 128;
+
+pub struct WatermarkSettings {
+    pub recipient: String,
+    pub columns: Vec<MarkedColumn>,
+    pub place: Place,
+}
+
+/// One entry of `columns`. Both parts are names, and neither is a glob.
+pub struct MarkedColumn {
+    pub table: TablePattern,
+    pub column: ColumnPattern,
+}
+
+impl WatermarkSettings {
+    pub(super) fn read(setting: Setting<'_>) -> Option<Self> {
+        let mut section = setting.section();
+        let recipient =
+            section.require("recipient", "\"acme-analytics\"").and_then(|it| it.parse(parse_recipient));
+        let list = section.require("columns", "[\"public.orders.note\"]")?.list();
+        if list.is_empty() {
+            let remedy = "name a text or number column, or remove `watermark`";
+            section.report(
+                Diagnostic::error(Code::BadValue, "the watermark has no column", remedy).at(&section.place),
+            );
+        }
+        let columns = list.iter().filter_map(|it| it.parse(|text| MarkedColumn::parse(text, &it.place)));
+        Some(Self { columns: columns.collect(), recipient: recipient?, place: section.place.clone() })
+    }
+
+    pub fn columns_of(&self, table: &TableName) -> impl Iterator<Item = &ColumnPattern> {
+        self.columns.iter().filter(move |it| it.table.matches(table)).map(|it| &it.column)
+    }
+
+    pub fn marks(&self, table: &TableName, column: &str) -> bool {
+        self.columns_of(table).any(|pattern| pattern.matches(column))
+    }
+}
+
+pub fn parse_recipient(text: &str) -> Result<String> {
+    let name = text.trim();
+    if (1..=LONGEST_RECIPIENT).contains(&name.chars().count()) && !name.contains(char::is_control) {
+        return Ok(name.to_owned());
+    }
+    let message = format!("a recipient's name must be one line of 1 to {LONGEST_RECIPIENT} characters");
+    Err(Diagnostic::error(Code::BadValue, message, "give a name such as \"acme-analytics\""))
+}
+
+impl MarkedColumn {
+    fn parse(text: &str, place: &Place) -> Result<Self> {
+        let malformed = || {
+            let remedy = "write schema.table.column, such as \"public.orders.note\", without a pattern";
+            Diagnostic::error(Code::BadValue, format!("`{text}` does not name a column to watermark"), remedy)
+        };
+        let is_outside_quotes = |&at: &usize| text[at..].matches('"').count().is_multiple_of(2);
+        let dot = text.rmatch_indices('.').map(|(at, _)| at).find(is_outside_quotes);
+        let dot =
+            dot.filter(|_| parse_name(text).is_some_and(|parts| parts.len() == 3)).ok_or_else(malformed)?;
+        let (table, column) =
+            (TablePattern::parse(&text[..dot], place)?, ColumnPattern::parse(&text[dot + 1..], place)?);
+        if table.is_literal() && column.is_literal() { Ok(Self { table, column }) } else { Err(malformed()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_column_has_three_parts_that_quotes_make_exact() {
+        let parse = |text| MarkedColumn::parse(text, &Place::default());
+        let MarkedColumn { table, column } = parse(r#" Public."Crew.List"."a.""b" "#).unwrap();
+        assert!(table.matches(&TableName::new("public", "Crew.List")) && column.matches("a.\"b"));
+        for bad in
+            ["", "note", "orders.note", "a.b.c.d", "public.*.note", "a.b.n*", "a.b./c/", "a.b.\"c", "a.b."]
+        {
+            assert!(parse(bad).is_err(), "{bad}");
+        }
+    }
+}

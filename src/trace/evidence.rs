@@ -1,0 +1,123 @@
+//! What is kept of a file's rows.
+
+use std::borrow::Cow;
+
+use super::sample::Sample;
+use crate::mask::watermark::text::{self, ALPHABET};
+
+/// More than a table can have. Later ones are passed over.
+pub const MOST_COLUMNS: usize = 2000;
+const LONGEST_NUMBER: usize = 256;
+/// The alphabet's UTF-8 as Windows-1252 shows it, which is how a spreadsheet may have read and saved it.
+const GARBLED: [&str; 4] = ["â€‹", "â€Œ", "â€\u{8d}", "â\u{81}\u{a0}"];
+
+pub struct Evidence {
+    /// The [plain](plain_name) names of the columns that may be marked.
+    wanted: Vec<String>,
+    columns: Vec<String>,
+    /// Indexes into `columns`.
+    marked: Vec<usize>,
+    /// The gist and the tag of each marked text.
+    tags: Sample<(String, u32)>,
+    rows: Sample<Row>,
+    pub rows_read: u64,
+}
+
+/// A row has nothing for the columns that the file brought after it.
+pub(super) struct Row {
+    gists: Vec<String>,
+    /// Those of the marked columns.
+    values: Vec<String>,
+}
+
+impl Row {
+    pub fn gist(&self, column: usize) -> &str {
+        self.gists.get(column).map_or("", String::as_str)
+    }
+
+    pub fn value(&self, marked: usize) -> &str {
+        self.values.get(marked).map_or("", String::as_str)
+    }
+}
+
+impl Evidence {
+    pub fn new(marked_columns: &[String]) -> Self {
+        Self {
+            wanted: marked_columns.iter().map(|name| plain_name(name)).collect(),
+            columns: Vec::new(),
+            marked: Vec::new(),
+            tags: Sample::new(),
+            rows: Sample::new(),
+            rows_read: 0,
+        }
+    }
+
+    pub fn wants(&self, column: &str) -> bool {
+        self.wanted.contains(&plain_name(column))
+    }
+
+    /// Gives the column's place in a row, or `None` if there are too many.
+    pub fn add_column(&mut self, name: &str) -> Option<usize> {
+        let place = Some(self.columns.len()).filter(|&place| place < MOST_COLUMNS)?;
+        self.marked.extend(self.wants(name).then_some(place));
+        self.columns.push(name.trim().chars().take(63).collect());
+        Some(place)
+    }
+
+    /// NULL is an empty value. There may be more or fewer values than columns.
+    pub fn add_row(&mut self, values: &[Cow<'_, str>]) {
+        self.rows_read += 1;
+        for value in values.iter().filter(|value| !value.is_ascii()) {
+            if let Some((before, tag)) = text::find_tag(&ungarbled(value)) {
+                let gist = text::gist(before);
+                self.tags.offer((&gist, tag), || ((gist.clone(), tag), gist.len()));
+            }
+        }
+        let number = |&column: &usize| {
+            values.get(column).filter(|it| it.len() <= LONGEST_NUMBER).map_or("", |it| it.trim())
+        };
+        if self.marked.iter().all(|column| number(column).is_empty()) {
+            return;
+        }
+        self.rows.offer(values, || {
+            let row = Row {
+                gists: values.iter().take(self.columns.len()).map(|value| text::gist(value)).collect(),
+                values: self.marked.iter().map(|column| number(column).to_owned()).collect(),
+            };
+            let bytes =
+                row.gists.iter().chain(&row.values).map(|it| size_of::<String>() + it.capacity()).sum();
+            (row, bytes)
+        });
+    }
+
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
+    /// The file's columns that have the name of a marked one.
+    pub fn marked_columns(&self) -> &[usize] {
+        &self.marked
+    }
+
+    pub fn tags(&self) -> impl ExactSizeIterator<Item = &(String, u32)> {
+        self.tags.iter()
+    }
+
+    pub(super) fn rows(&self) -> Vec<&Row> {
+        self.rows.iter().collect()
+    }
+}
+
+/// The same for `unit_price`, `"Unit Price"` and `unitPrice`.
+fn plain_name(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+fn ungarbled(value: &str) -> Cow<'_, str> {
+    if !value.contains(GARBLED[0]) {
+        return value.into();
+    }
+    let mend =
+        |value: String, (garbled, character): (&&str, char)| value.replace(garbled, &character.to_string());
+    GARBLED.iter().zip(ALPHABET).fold(value.to_owned(), mend).into()
+}

@@ -1,0 +1,64 @@
+//! Reads a leaked file, whose format only its content tells.
+
+mod delimited;
+mod encoding;
+mod json_lines;
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::Path;
+
+use super::Evidence;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::TableName;
+
+/// How much of a file decides its format.
+const HEAD_BYTES: u64 = 256 << 10;
+const LONGEST_ROW: u64 = 16 << 20;
+
+enum Fault {
+    Io(io::Error),
+    /// What completes "the file …", and the remedy.
+    Content(String, &'static str),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+/// Adds a file's rows to `evidence`, but for the events that name another table.
+pub fn read(path: &Path, table: &TableName, evidence: &mut Evidence) -> Result<()> {
+    let read = File::open(path).map_err(Fault::Io).and_then(|file| read_from(file, table, evidence));
+    read.map_err(|fault| match fault {
+        Fault::Io(error) => Diagnostic::io(Code::TraceUnreadable, "read", path, &error),
+        Fault::Content(what, remedy) => {
+            Diagnostic::error(Code::TraceUnreadable, format!("{} {what}", path.display()), remedy)
+        }
+    })
+}
+
+fn read_from(file: File, table: &TableName, evidence: &mut Evidence) -> Result<(), Fault> {
+    let (mut input, mut head) = (encoding::utf8(file)?, Vec::new());
+    input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    if head.trim_ascii().is_empty() {
+        return Err(Fault::Content("is empty".to_owned(), "give a CSV or JSON Lines file with leaked rows"));
+    }
+    // An export may have a stray NUL, but compressed data is one tenth control characters.
+    if head.iter().filter(|byte| matches!(byte, 0 | 2..=8 | 14..=30)).count() * 16 > head.len() {
+        let remedy = "unpack it, or export it as CSV or JSON Lines in UTF-8";
+        return Err(Fault::Content("is not text in UTF-8 or UTF-16".to_owned(), remedy));
+    }
+    let input = Cursor::new(&head).chain(input);
+    if json_lines::begins(&head) {
+        json_lines::read(input, table, evidence)
+    } else {
+        delimited::read(&head, input, evidence)
+    }
+}
+
+fn overlong(line: u64) -> Fault {
+    let what = format!("has a row of over {} MB at line {line}", LONGEST_ROW >> 20);
+    Fault::Content(what, "remove that row, or close the quote that it leaves open")
+}

@@ -1,0 +1,102 @@
+//! Finds whose watermark a leaked file carries, from the key and the candidates' names alone.
+//!
+//! Each test counts how many distinct values are as one candidate's mark would have them. To a file without that
+//! mark, the key's choices are independent coins, whatever its values. So the count is binomial, and its tail is
+//! multiplied by the number of tests and of candidates.
+
+mod chance;
+mod evidence;
+pub mod file;
+mod numbers;
+mod readings;
+mod sample;
+#[cfg(test)]
+mod tests;
+
+use chance::Tally;
+pub use evidence::Evidence;
+use serde::Serialize;
+
+use crate::mask::Keyring;
+use crate::mask::watermark::{MarkKey, Recipient, text};
+
+/// The greatest chance of a false match at which a recipient is named.
+pub const THRESHOLD: f64 = 1e-6;
+
+pub struct Tracer {
+    key: MarkKey,
+    names: Vec<String>,
+    recipients: Vec<Recipient>,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub recipient: String,
+    /// At most this share of the files without their marks would look as much like one candidate's.
+    pub false_match_chance: f64,
+    /// The tests that would each name the recipient alone.
+    pub evidence: Vec<Test>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Test {
+    /// `None` for the marks in text, which count wherever they are.
+    pub column: Option<String>,
+    /// The columns that a number's mark is tied to.
+    pub anchors: Vec<String>,
+    #[serde(flatten)]
+    pub tally: Tally,
+    pub false_match_chance: f64,
+}
+
+impl Tracer {
+    pub fn new(keyring: &Keyring, mut names: Vec<String>) -> Self {
+        names.sort_by_key(|name| name.to_ascii_lowercase());
+        names.dedup_by(|one, other| one.eq_ignore_ascii_case(other));
+        let key = MarkKey::new(keyring);
+        Self { recipients: names.iter().map(|name| key.recipient(name)).collect(), key, names }
+    }
+
+    pub fn candidates(&self) -> usize {
+        self.names.len()
+    }
+
+    /// A finding for each candidate, the likeliest first.
+    pub fn weigh(&self, evidence: &Evidence) -> Vec<Finding> {
+        // The text gets as much of the allowance as all numbers together, so that one marked value suffices.
+        let shares = 2 * self.candidates();
+        let mut tests: Vec<_> =
+            self.recipients.iter().map(|it| vec![self.test_text(evidence, it, shares)]).collect();
+        for column in 0..evidence.marked_columns().len() {
+            let best = numbers::test(self, evidence, column, shares * evidence.marked_columns().len());
+            tests.iter_mut().zip(best).for_each(|(tests, best)| tests.extend(best));
+        }
+        let findings = self.names.iter().zip(tests).map(|(name, tests)| Finding {
+            recipient: name.clone(),
+            false_match_chance: tests.iter().map(|test| test.false_match_chance).fold(1.0, f64::min),
+            evidence: tests.into_iter().filter(Test::is_conclusive).collect(),
+        });
+        let mut findings: Vec<_> = findings.collect();
+        findings.sort_by(|one, other| one.false_match_chance.total_cmp(&other.false_match_chance));
+        findings
+    }
+
+    fn test_text(&self, evidence: &Evidence, recipient: &Recipient, shares: usize) -> Test {
+        let matching = evidence.tags().filter(|(gist, tag)| self.key.tag(recipient, gist) == *tag).count();
+        let tally = Tally { values: evidence.tags().len(), matching };
+        let false_match_chance = tally.chance(0.5f64.powi(text::TAG_BITS as i32), shares);
+        Test { column: None, anchors: Vec::new(), tally, false_match_chance }
+    }
+}
+
+impl Finding {
+    pub fn is_conclusive(&self) -> bool {
+        !self.evidence.is_empty()
+    }
+}
+
+impl Test {
+    fn is_conclusive(&self) -> bool {
+        self.false_match_chance <= THRESHOLD
+    }
+}
