@@ -28,29 +28,39 @@ struct Versioned<'a, T> {
 
 /// Gives `None` if there is no such file.
 pub fn load<T: Stored>(path: &Path) -> io::Result<Option<T>> {
+    read_if_present(path)?.map(|bytes| decode(&bytes)).transpose()
+}
+
+pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+pub fn decode<T: Stored>(bytes: &[u8]) -> io::Result<T> {
     #[derive(Deserialize)]
     struct Header {
         format_version: u32,
     }
-    let bytes = match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        read => read?,
-    };
     let invalid = |why: String| io::Error::new(io::ErrorKind::InvalidData, why);
     let damaged = |error: serde_json::Error| invalid(format!("it is damaged at line {}", error.line()));
-    let version = serde_json::from_slice::<Header>(&bytes).map_err(damaged)?.format_version;
+    let version = serde_json::from_slice::<Header>(bytes).map_err(damaged)?.format_version;
     if version != T::FORMAT_VERSION {
         return Err(invalid(format!("it has format version {version}, which only a newer walmask reads")));
     }
-    serde_json::from_slice(&bytes).map(Some).map_err(damaged)
+    serde_json::from_slice(bytes).map_err(damaged)
 }
 
 /// Replaces the file in one step, readable by its owner only.
 pub fn save<T: Stored>(path: &Path, content: &T) -> io::Result<()> {
-    let bytes = encode(content)?;
+    save_bytes(path, &encode(content)?)
+}
+
+pub fn save_bytes(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let temporary = path.with_extension("new");
     let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
-    failpoint::write_all(Point::Saving, &file, &bytes)?;
+    failpoint::write_all(Point::Saving, &file, bytes)?;
     file.sync_data()?;
     failpoint::reach(Point::SaveSynced);
     fs::rename(&temporary, path)?;
@@ -66,7 +76,7 @@ pub fn overwrite<T: Stored>(path: &Path, content: &T) -> io::Result<()> {
     file.write_all(&encode(content)?)
 }
 
-fn encode<T: Stored>(content: &T) -> io::Result<Vec<u8>> {
+pub fn encode<T: Stored>(content: &T) -> io::Result<Vec<u8>> {
     let mut bytes = serde_json::to_vec_pretty(&Versioned { format_version: T::FORMAT_VERSION, content })?;
     bytes.push(b'\n');
     Ok(bytes)

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Exit, columns, print};
-use crate::config::{Config, Needs};
+use super::{Exit, ShardOption, columns, print};
+use crate::config::Needs;
 use crate::diagnostic::{Diagnostic, Failure, Printable};
 use crate::event::display_identifier;
 use crate::mask::Library;
@@ -25,6 +25,11 @@ pub struct Arguments {
     /// Check as `run --accept-change` would
     #[arg(long)]
     accept_change: bool,
+    /// Check as `copy` would, which needs no replication
+    #[arg(long, conflicts_with = "shard")]
+    copy: bool,
+    #[command(flatten)]
+    shard: ShardOption,
 }
 
 #[derive(Default, Serialize)]
@@ -36,7 +41,7 @@ struct Report {
 }
 
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
-    let mut report = examine(config, arguments.accept_change)
+    let mut report = examine(config, &arguments)
         .await
         .unwrap_or_else(|Failure(problems)| Report { problems, ..Report::default() });
     report.ok = !report.problems.iter().any(Diagnostic::is_error);
@@ -53,15 +58,21 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     if report.ok { Ok(()) } else { Err(Failure(Vec::new()).into()) }
 }
 
-async fn examine(config: &Path, accept_change: bool) -> Result<Report, Failure> {
-    let config = Config::load(config, Needs::ALL)?;
+async fn examine(config: &Path, arguments: &Arguments) -> Result<Report, Failure> {
+    let config = arguments.shard.load(config, Needs::ALL)?;
     let library = Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
     let source = Source::connect(&config).await?;
-    let Inspection { survey, review, .. } = source.inspect(&library, true, accept_change).await?;
+    let (survey, review) = if arguments.copy {
+        source.inspect_for_copy(&library, arguments.accept_change).await?
+    } else {
+        let Inspection { survey, review, .. } =
+            source.inspect(&library, true, arguments.accept_change).await?;
+        (survey, review)
+    };
     let coverage = Coverage::new(&survey, &review, &config.sinks, &str::to_owned);
     let mut problems = review.problems;
     problems.extend(review.history.tables.iter().filter_map(stale_warning));
-    if !StateDir::new(&config.state_dir).is_locked() {
+    if !arguments.copy && !StateDir::new(&config.state_dir).is_locked() {
         let slot = Slot::read(&source.sql, &config.source.slot).await?;
         problems.extend(slot.and_then(|slot| slot.check_idle(&config.source.slot).err()));
     }

@@ -3,13 +3,16 @@
 mod check;
 mod completions;
 mod config_schema;
+mod copy;
 mod import;
 mod init;
 mod plugin;
 mod preview;
+mod receipt;
 mod resync;
 mod run;
 mod schemas;
+mod shard;
 mod status;
 mod teardown;
 mod trace;
@@ -23,6 +26,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use shard::ShardOption;
 
 use crate::diagnostic::{Code, Diagnostic, Failure, Printable};
 use crate::observe;
@@ -47,6 +51,8 @@ struct Arguments {
 enum Command {
     /// Copy the tables that need it, then stream their changes
     Run(run::Arguments),
+    /// Make one masked copy, with no slot and no replication privilege
+    Copy(copy::Arguments),
     /// Show each column's fate and every problem, and change nothing
     Check(check::Arguments),
     /// Scan a database for personal data, and print a config for it
@@ -114,6 +120,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
     let config = given_config.unwrap_or(Path::new(DEFAULT_CONFIG));
     match command {
         Command::Run(arguments) => block_on(run::main(config, arguments)),
+        Command::Copy(arguments) => block_on(copy::main(config, arguments)),
         Command::Check(arguments) => block_on(check::main(config, arguments)),
         Command::Init(arguments) => block_on(init::main(arguments)),
         Command::Import(tool) => import::main(tool),

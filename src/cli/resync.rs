@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use super::{Exit, print};
+use super::{Exit, ShardOption, print};
 use crate::config::{Config, Needs};
 use crate::diagnostic::{Code, Diagnostic, Place, Result, suggest};
 use crate::event::TableName;
@@ -23,10 +23,12 @@ pub struct Arguments {
     /// Also give up the results that `guarantee` has stored, such as after the loss of the store
     #[arg(long, requires = "all", conflicts_with_all = ["sink", "tables"])]
     new_mappings: bool,
+    #[command(flatten)]
+    shard: ShardOption,
 }
 
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
-    let config = Config::load(config, Needs { sinks: true, ..Needs::default() })?;
+    let config = arguments.shard.load(config, Needs { sinks: true, ..Needs::default() })?;
     let state = StateDir::new(&config.state_dir);
     // A table that a Postgres sink refuses for its rows is not in the state yet, and nor may anything else be.
     let history = state

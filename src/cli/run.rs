@@ -1,10 +1,8 @@
-use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Exit, columns, print};
-use crate::config::{Config, Needs, SinkKind};
-use crate::observe::{log, progress};
+use super::{Exit, ShardOption, columns, receipt};
+use crate::config::Needs;
 use crate::pipeline::{self, Options, Outcome};
 use crate::state::Receipt;
 
@@ -16,25 +14,20 @@ pub struct Arguments {
     /// Accept changed rules and columns, and leave the rows already delivered as they are
     #[arg(long)]
     accept_change: bool,
+    #[command(flatten)]
+    shard: ShardOption,
 }
 
 pub async fn main(
     config: &Path,
-    Arguments { until_caught_up, accept_change }: Arguments,
+    Arguments { until_caught_up, accept_change, shard }: Arguments,
 ) -> Result<(), Exit> {
-    let config = Arc::new(Config::load(config, Needs::ALL)?);
-    let prints_events = config.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::StandardOutput(_)));
-    if prints_events && io::stdout().is_terminal() {
-        progress::hide();
-    }
+    let config = Arc::new(shard.load(config, Needs::ALL)?);
+    receipt::make_way_for_events(&config);
     let Outcome { receipt, result } =
         pipeline::run(&config, Options { until_caught_up, accept_change }).await;
     let Some(receipt) = receipt else { return Ok(result?) };
-    if prints_events {
-        log::note(&describe(&receipt));
-    } else {
-        print(describe(&receipt))?;
-    }
+    receipt::show(&config, &describe(&receipt))?;
     result.map_err(Exit::Failed)
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Exit, columns, print};
+use super::{Exit, ShardOption, columns, print};
 use crate::config::{Config, Needs};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::event::Lsn;
@@ -20,6 +20,8 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    shard: ShardOption,
 }
 
 #[derive(Serialize)]
@@ -50,7 +52,7 @@ struct TableStatus {
 
 /// It reports what it can also when the source is down, and then exits 1.
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
-    let loaded = Config::load(config, Needs { source: true, ..Needs::default() });
+    let loaded = arguments.shard.load(config, Needs { source: true, ..Needs::default() });
     let config = loaded.map_err(|failure| with_refusal(config, failure))?;
     let slot = async { Slot::read(&Source::connect(&config).await?.sql, &config.source.slot).await }.await;
     let status = Status::gather(&config, slot.as_ref().ok()).await?;

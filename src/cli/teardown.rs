@@ -1,7 +1,7 @@
 use std::path::Path;
 
-use super::{Exit, print};
-use crate::config::{Config, Needs};
+use super::{Exit, ShardOption, print};
+use crate::config::Needs;
 use crate::pipeline::Source;
 
 #[derive(clap::Args)]
@@ -9,10 +9,12 @@ pub struct Arguments {
     /// Drop only the slot, which frees the WAL that it holds; the next run then needs `resync --all`
     #[arg(long)]
     slot_only: bool,
+    #[command(flatten)]
+    shard: ShardOption,
 }
 
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
-    let config = Config::load(config, Needs { source: true, ..Needs::default() })?;
+    let config = arguments.shard.load(config, Needs { source: true, ..Needs::default() })?;
     let dropped = Source::connect(&config).await?.tear_down(arguments.slot_only).await?;
     if dropped.is_empty() {
         return print("Nothing to drop\n");

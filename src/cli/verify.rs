@@ -2,7 +2,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::resync::{delivered, find_delivered, find_sink};
-use super::{Exit, columns, print};
+use super::{Exit, ShardOption, columns, print};
 use crate::config::{Config, Needs, PostgresSettings};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::event::display_identifier;
@@ -25,10 +25,12 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    shard: ShardOption,
 }
 
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
-    let config = &Config::load(config, Needs::ALL)?;
+    let config = &arguments.shard.load(config, Needs::ALL)?;
     let sinks = choose_sinks(config, arguments.sink.as_deref())?;
     let (Some(anchor), Some(history)) = StateDir::new(&config.state_dir).load_pipeline()? else {
         let message = format!("{} holds no state, so there is nothing to verify", config.state_dir.display());

@@ -9,7 +9,8 @@ use crate::checksum::sha256;
 use crate::diagnostic::{Code, Diagnostic, Place};
 
 /// Whatever is not named here is fixed, so a new setting is never half reloaded by oversight.
-const RELOADABLE: [&str; 9] = [
+const RELOADABLE: [&str; 10] = [
+    "copy",
     "include",
     "rules",
     "masks",
@@ -53,6 +54,12 @@ impl FixedSettings {
             Value::Boolean(flag) => flag.to_string(),
         };
         self.0.insert(name, (node.place.clone(), sha256(zeroize::Zeroizing::new(value).as_bytes())));
+    }
+
+    /// Equal for two configs whose `[[sinks]]` are.
+    pub fn of_sinks(&self) -> String {
+        let sinks = self.0.iter().filter(|(name, _)| name.starts_with("sinks"));
+        sinks.map(|(name, (_, checksum))| format!("{name} {checksum} ")).collect()
     }
 
     /// An error for each setting that was changed, added or removed since `earlier`.

@@ -24,11 +24,16 @@ pub struct Defaults {
 }
 
 pub fn read(sink: &mut Section<'_>, defaults: Defaults) -> Format {
-    let formats = &FORMATS[..if defaults.is_kafka { FORMATS.len() } else { 2 }];
-    let encoding = sink.get("format").and_then(|format| format.choice(formats)).flatten();
+    let encoding = sink.get("format").and_then(|format| format.choice(&FORMATS)).flatten();
+    with_encoding(sink, encoding, defaults)
+}
+
+pub fn with_encoding(sink: &mut Section<'_>, encoding: Option<Encoding>, defaults: Defaults) -> Format {
     let wrapped = switched_on(sink, "schemas", encoding == Some(Encoding::Json), "format = \"debezium\"");
     let Some(encoding) = encoding else {
-        ["decimal", "flatten"].into_iter().for_each(|key| refuse(sink, key, "a format other than \"json\""));
+        ["decimal", "flatten"]
+            .into_iter()
+            .for_each(|key| refuse(sink, key, "a format other than \"json\", \"csv\" and \"parquet\""));
         return Format::Json;
     };
     let modes =
@@ -70,7 +75,7 @@ pub fn refuse(sink: &mut Section<'_>, key: &'static str, needs: &str) {
     }
 }
 
-fn misplaced(key: &str, needs: &str) -> Diagnostic {
+pub fn misplaced(key: &str, needs: &str) -> Diagnostic {
     Diagnostic::error(Code::BadValue, format!("`{key}` works only with {needs}"), "remove it, or change that")
 }
 

@@ -1,9 +1,11 @@
 //! From TOML files to checked settings.
 
+mod copy;
 pub mod document;
 mod draft;
 pub mod excerpt;
 mod expand;
+mod file_sink;
 mod fixed;
 mod format;
 mod http;
@@ -11,6 +13,7 @@ mod kafka_sink;
 mod postgres_sink;
 mod rules;
 pub mod section;
+mod shard;
 mod sinks;
 pub mod statements;
 mod topic;
@@ -20,17 +23,20 @@ use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use copy::{CopyMode, CopySettings, Incremental, Overlap};
 use excerpt::Excerpt;
+pub use file_sink::{BucketSettings, FileSettings, TableFormat};
 pub use fixed::FixedSettings;
 pub use http::{HttpSettings, Token};
 pub use kafka_sink::{FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings};
 pub use postgres_sink::PostgresSettings;
 pub use rules::{PluginSettings, Rulebook, patterns};
 use section::{Reader, Section};
-pub use sinks::{FileSettings, SinkKind, SinkSettings};
+pub use sinks::{SinkKind, SinkSettings};
 pub use watermark::{WatermarkSettings, parse_recipient};
 
 use crate::diagnostic::{Code, Diagnostic, Failure, Place, Result};
+use crate::event::Shard;
 use crate::mask::Keyring;
 use crate::policy::{Selection, TablePattern, Unlisted};
 use crate::postgres::Endpoint;
@@ -51,8 +57,11 @@ pub struct Config {
     pub masking_threads: usize,
     pub state_dir: PathBuf,
     pub http: Option<HttpSettings>,
+    pub copy: CopySettings,
     pub rulebook: Rulebook,
     pub sinks: Vec<SinkSettings>,
+    /// Set by [`Self::for_shard`].
+    pub shard: Option<Shard>,
 }
 
 pub struct SourceSettings {
@@ -156,8 +165,10 @@ impl Config {
                 .map_or_else(|| cores().min(MOST_BY_DEFAULT), |threads| threads as usize),
             state_dir: state_dir(&mut root, reader),
             http: root.get("http").and_then(|http| HttpSettings::read(http.section())),
+            copy: CopySettings::read(root.section("copy")),
             rulebook: Rulebook::read(&mut root, excerpt, reader, unlisted),
             sinks: sinks::read(root.list("sinks")),
+            shard: None,
         }
     }
 }

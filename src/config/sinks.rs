@@ -1,10 +1,7 @@
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::format::{self, Defaults};
 use super::section::{Section, Setting};
-use super::{KafkaSettings, PostgresSettings, WatermarkSettings};
+use super::{FileSettings, KafkaSettings, PostgresSettings, WatermarkSettings, file_sink};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::format::options::MessageOptions;
 
@@ -24,6 +21,10 @@ pub enum SinkKind {
 impl SinkSettings {
     pub fn postgres(&self) -> Option<&PostgresSettings> {
         if let SinkKind::Postgres(settings) = &self.kind { Some(settings) } else { None }
+    }
+
+    pub fn file(&self) -> Option<&FileSettings> {
+        if let SinkKind::File(settings) = &self.kind { Some(settings) } else { None }
     }
 
     pub fn kafka(&self) -> Option<&KafkaSettings> {
@@ -48,16 +49,12 @@ impl SinkSettings {
     /// What is wrong with the settings that only the commands that connect have to mind.
     pub(super) fn deferred_problems(&self) -> impl Iterator<Item = &Diagnostic> {
         let of_target = self.postgres().and_then(|target| target.endpoint.as_ref().err());
-        of_target.into_iter().chain(self.kafka().into_iter().flat_map(KafkaSettings::deferred_problems))
+        let of_bucket = self.file().and_then(|file| file.bucket.as_ref()?.options.as_ref().err());
+        of_target
+            .into_iter()
+            .chain(of_bucket)
+            .chain(self.kafka().into_iter().flat_map(KafkaSettings::deferred_problems))
     }
-}
-
-#[derive(Clone)]
-pub struct FileSettings {
-    pub path: PathBuf,
-    pub roll_age: Duration,
-    pub roll_bytes: u64,
-    pub messages: MessageOptions,
 }
 
 pub fn read(settings: Vec<Setting<'_>>) -> Vec<SinkSettings> {
@@ -94,30 +91,7 @@ fn read_sink(sink: &mut Section<'_>) -> Option<SinkSettings> {
     let kind = match kind {
         "kafka" => SinkKind::Kafka(Box::new(KafkaSettings::read(&name, sink))),
         "postgres" => SinkKind::Postgres(Box::new(PostgresSettings::read(&name, sink))),
-        _ => read_file_sink(sink)?,
+        _ => file_sink::read(sink)?,
     };
     Some(SinkSettings { name, kind, watermark })
-}
-
-fn read_file_sink(sink: &mut Section<'_>) -> Option<SinkKind> {
-    let server_name = format::server_name(sink).unwrap_or_else(|| format::DEFAULT_SERVER_NAME.to_owned());
-    let format = format::read(sink, Defaults { is_kafka: false, server_name });
-    let truncates = format::truncates(sink, &format, true);
-    // A line has no key, so a tombstone would say nothing.
-    format::switched_on(sink, "tombstones", false, "type = \"kafka\"");
-    let messages = MessageOptions { format, tombstones: false, truncates, route_columns: Vec::new() };
-    let roll_seconds = sink.get("roll_seconds").and_then(|it| it.number(0.01..=86_400.0)).unwrap_or(1.0);
-    let roll_mb = sink.get("roll_mb").and_then(|it| it.number(0.001..=65_536.0)).unwrap_or(64.0);
-    let path = sink.require("path", "\"out\"")?;
-    let kind =
-        match path.text_where("a folder on this machine, or \"-\"", |path| !path.contains("://"))?.as_str() {
-            "-" => SinkKind::StandardOutput(messages),
-            _ => SinkKind::File(FileSettings {
-                path: path.path()?,
-                roll_age: Duration::from_secs_f64(roll_seconds),
-                roll_bytes: (roll_mb * f64::from(1 << 20)) as u64,
-                messages,
-            }),
-        };
-    Some(kind)
 }

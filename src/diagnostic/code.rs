@@ -99,6 +99,12 @@ codes! {
     GuaranteeUnfit = "guarantee-unfit",
     MappingsUnusable = "mappings-unusable",
 
+    // `copy`
+    IncrementalUnfit = "incremental-unfit",
+    IncrementalNull = "incremental-null",
+    ShardFailed = "shard-failed",
+    CopyStopped = "copy-stopped",
+
     // What `verify` finds
     SinkDiffers = "sink-differs",
     SinkBehind = "sink-behind",

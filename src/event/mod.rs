@@ -7,6 +7,7 @@ pub mod moment;
 mod name;
 mod number;
 mod position;
+mod shard;
 mod table;
 
 pub use batch::{Batch, Change, Image, Op, Origin};
@@ -14,6 +15,7 @@ pub use column::{Cell, Column, ColumnBuilder};
 pub use name::{TableName, display_identifier, quote_identifier};
 pub use number::is_json_number;
 pub use position::{Lsn, Position};
+pub use shard::Shard;
 pub use table::{
     ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf, Oid, Provenance, Relation, Table, TableColumn,
     UniqueKey,

@@ -2,10 +2,13 @@
 
 mod connect;
 pub mod copy_text;
+pub mod csv;
 mod debezium;
+pub mod flat;
 pub mod json;
 #[doc(hidden)]
 pub mod json_value;
 pub mod message;
 pub mod options;
+pub mod parquet;
 mod scan;

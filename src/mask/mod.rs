@@ -10,6 +10,7 @@ mod masker;
 mod nested;
 mod plugins;
 mod rows;
+mod seal;
 mod step;
 mod wasm;
 pub mod watermark;

@@ -83,7 +83,7 @@ impl Pipeline<'_> {
                     jobs.iter().map(|job| (job.masker.output.clone(), job.copies.clone())).collect(),
                 ))
                 .await?;
-            for job in parents_first(jobs) {
+            for job in parents_first(jobs, |job| job.table) {
                 ledgers.note_copy(&job.table.name.to_string(), &job.copies, exported.lsn);
                 copy(job, &snapshot, stages, &self.metrics).await?;
                 self.metrics.snapshot_tables_left.dec();
@@ -95,14 +95,14 @@ impl Pipeline<'_> {
 }
 
 /// For a target whose foreign keys are checked during the load. A cycle is cut anywhere.
-fn parents_first(jobs: Vec<Job<'_>>) -> Vec<Job<'_>> {
-    let mut path: Vec<_> = jobs.iter().rev().map(|job| (job.table.oid, None)).collect();
-    let mut waiting: HashMap<_, _> = jobs.into_iter().map(|job| (job.table.oid, job)).collect();
+pub fn parents_first<T>(jobs: Vec<T>, table: impl Fn(&T) -> &Table) -> Vec<T> {
+    let mut path: Vec<_> = jobs.iter().rev().map(|job| (table(job).oid, None)).collect();
+    let mut waiting: HashMap<_, _> = jobs.into_iter().map(|job| (table(&job).oid, job)).collect();
     let mut ordered = Vec::new();
     while let Some((oid, visited)) = path.pop() {
         ordered.extend(visited);
         if let Some(job) = waiting.remove(&oid) {
-            let parents = job.table.foreign_keys.iter().map(|key| (key.target, None));
+            let parents: Vec<_> = table(&job).foreign_keys.iter().map(|key| (key.target, None)).collect();
             path.extend([(oid, Some(job))].into_iter().chain(parents));
         }
     }

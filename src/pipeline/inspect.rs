@@ -14,6 +14,7 @@ use crate::preflight::{self, Inputs, Review};
 use crate::sink::postgres::{Delivered, Replica};
 use crate::sink::{self, Feed};
 use crate::source::connection::{Connection, System};
+use crate::source::publication::Publication;
 use crate::source::slot::Slot;
 use crate::source::{Survey, publication};
 use crate::state::{Anchor, Resync, StateDir};
@@ -90,6 +91,7 @@ impl<'a> Source<'a> {
             resyncs: &[],
             accept_change: false,
             starting: false,
+            is_copy: false,
         }
     }
 
@@ -127,6 +129,10 @@ impl<'a> Source<'a> {
         let mut review = preflight::review(inputs);
         problems.extend(preflight::standby_warning(server));
         problems.extend(preflight::publication_problems(inputs, &review));
+        if let Some(name) = config.unsharded_publication() {
+            let unsharded = Publication::read(&self.sql, server, name, &config.source.slot).await?;
+            problems.extend(preflight::unsharded_problem(inputs, name, unsharded.as_ref()));
+        }
 
         let mut replication = None;
         if let Some((connection, system)) = opened {
@@ -145,7 +151,7 @@ impl<'a> Source<'a> {
         Ok(Inspection { survey, review, anchor, resyncs, replicas, replication })
     }
 
-    async fn inspect_sinks(
+    pub(super) async fn inspect_sinks(
         &self,
         inputs: Inputs<'_>,
         review: &Review,
@@ -161,7 +167,10 @@ impl<'a> Source<'a> {
             let filtered =
                 !masker.plan.filters.is_empty() || member.is_some_and(|member| member.row_filter.is_some());
             let (table, record) = (survey.table(reviewed.oid)?, records.get(&reviewed.oid)?);
-            let is_asked = |sink: &&str| inputs.resyncs.iter().any(|resync| resync.covers(&table.name, sink));
+            // A copy has its own rule for a table that has rows.
+            let is_asked = |sink: &&str| {
+                inputs.is_copy || inputs.resyncs.iter().any(|resync| resync.covers(&table.name, sink))
+            };
             let resynced_for = self.config.sinks.iter().map(|sink| &*sink.name).filter(is_asked).collect();
             Some(Delivered {
                 table,
@@ -169,7 +178,7 @@ impl<'a> Source<'a> {
                 record,
                 filtered,
                 resynced_for,
-                is_first_run: inputs.accepted.is_none(),
+                is_first_run: inputs.is_copy || inputs.accepted.is_none(),
             })
         });
         let delivered: Vec<_> = delivered.collect();
@@ -265,7 +274,7 @@ impl<'a> Source<'a> {
 }
 
 /// Another database's OIDs mean nothing here. Its tables are matched by name, as if each had been replaced.
-fn forget_oids(history: &mut History) {
+pub(super) fn forget_oids(history: &mut History) {
     for record in &mut history.tables {
         (record.oid, record.standing) = (0, Standing::Unused);
     }

@@ -33,6 +33,7 @@ impl Ledgers {
             if ledger.epoch != epoch || ledger.position.lsn < confirmed {
                 // The marks stay, void, as a sign that a fresh copy has something to replace.
                 ledger.tables.values_mut().for_each(|mark| *mark = Mark::default());
+                ledger.bookmarks.clear();
                 ledger.position = Position::between_transactions(confirmed);
                 epoch.clone_into(&mut ledger.epoch);
             }

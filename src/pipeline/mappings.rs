@@ -10,6 +10,10 @@ pub async fn check(library: &Library) -> Result<()> {
     aside(library, Mappings::check).await
 }
 
+pub async fn prepare(library: &Library) -> Result<Option<MappingsMark>> {
+    aside(library, Mappings::prepare).await
+}
+
 async fn aside<T: Send + 'static>(library: &Library, work: fn(&Mappings) -> Result<T>) -> Result<T> {
     let mappings = library.mappings.clone();
     let done = tokio::task::spawn_blocking(move || work(&mappings)).await;
@@ -40,7 +44,7 @@ impl Pipeline<'_> {
             tracing::info!("starting a new mapping store");
             aside(&self.library, Mappings::replace).await
         } else if self.config.rulebook.rules.need_mappings() {
-            aside(&self.library, Mappings::prepare).await
+            prepare(&self.library).await
         } else {
             Ok(anchor.and_then(|anchor| anchor.mappings))
         }

@@ -7,6 +7,7 @@ mod continuity;
 mod copy;
 mod driver;
 mod inspect;
+mod job;
 mod ledgers;
 mod mappings;
 mod masking;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use inspect::{Inspection, Source};
+pub use job::{CopyOptions, copy};
 use reload::Reloader;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
@@ -145,6 +147,18 @@ fn listen_for_signals() -> Result<(watch::Receiver<bool>, Signal)> {
     Ok((stopped, listen(SignalKind::hangup())?))
 }
 
+async fn unless_stopped<T>(
+    stop: &watch::Receiver<bool>,
+    work: impl Future<Output = Result<T, Halt>>,
+) -> Result<T, Halt> {
+    let mut stop = stop.clone();
+    tokio::select! {
+        biased;
+        _ = stop.wait_for(|&stop| stop) => Err(Halt::Stop),
+        result = work => result,
+    }
+}
+
 fn internal(what: &str) -> Diagnostic {
     Diagnostic::error(Code::Internal, what, "run it again, which loses nothing, and report this if it recurs")
 }
@@ -249,11 +263,7 @@ impl<'a> Pipeline<'a> {
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Halt>>) -> Result<T, Halt> {
-        tokio::select! {
-            biased;
-            () = self.stop_requested() => Err(Halt::Stop),
-            result = work => result,
-        }
+        unless_stopped(&self.stop, work).await
     }
 
     /// Under `suspend-table`, sets aside the tables that a failure is about. Tells whether the rest can go on.

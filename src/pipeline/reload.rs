@@ -92,9 +92,9 @@ impl<'a> Reloader<'a> {
     async fn load(&self) {
         let _loading = self.loading.lock().await;
         tracing::info!("reloading {}", self.config.path.display());
-        let (path, mappings) = (self.config.path.clone(), self.mappings.clone());
+        let (path, shard, mappings) = (self.config.path.clone(), self.config.shard, self.mappings.clone());
         let read = move || {
-            let config = Config::load(&path, Needs::ALL)?;
+            let config = Config::load(&path, Needs::ALL)?.for_shard(shard)?;
             let library =
                 Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
             Ok::<_, Failure>((config, library.with_mappings(mappings)))

@@ -187,13 +187,7 @@ impl Pipeline<'_> {
     pub(super) fn save_history(&self, history: &History) -> Result<()> {
         self.metrics.count_tables(history);
         self.console.iter().for_each(|console| console.show_history(history));
-        self.receipt.borrow_mut().fingerprints = (history.tables.iter().filter(|record| record.is_active()))
-            .map(|record| {
-                let masked =
-                    record.live_columns().filter_map(|it| it.name.clone().zip(it.fingerprint.clone()));
-                (record.name.to_string(), masked.collect())
-            })
-            .collect();
+        self.receipt.borrow_mut().note_fingerprints(history);
         self.state.save(history)
     }
 }

@@ -72,7 +72,7 @@ pub fn publication_problems(inputs: Inputs<'_>, review: &Review) -> Vec<Diagnost
     let delivered =
         delivered.filter(|table| table.fates.iter().any(|fate| !fate.is_withheld() && *fate != Fate::Omit));
     let mut tables: Vec<_> = delivered.filter_map(|table| inputs.survey.table(table.oid)).collect();
-    tables.retain(|table| can_be_published(table));
+    tables.retain(|table| can_be_published(table) && inputs.config.owns(&table.name));
     let lack = match tables.iter().find(|table| !table.owned) {
         _ if server.standby => "a standby is read-only".to_owned(),
         _ if !server.may_create => format!("role {} lacks the CREATE privilege on the database", server.user),
@@ -82,6 +82,27 @@ pub fn publication_problems(inputs: Inputs<'_>, review: &Review) -> Vec<Diagnost
     let message = format!("cannot create publication {name}: {lack}");
     let problem = Diagnostic::error(Code::MissingPrivilege, message, "have an administrator create it");
     vec![problem.with_sql(publishing(inputs, &tables, publication::create_statement(name, &tables)))]
+}
+
+/// A shard that made a publication of its own would get round what an administrator has withheld.
+pub fn unsharded_problem(
+    inputs: Inputs<'_>,
+    name: &str,
+    unsharded: Option<&Publication>,
+) -> Option<Diagnostic> {
+    let is_own = inputs.survey.publication.as_ref().is_none_or(|publication| publication.managed);
+    let withholds = |table: &Table| {
+        let member = unsharded.and_then(|publication| publication.members.get(&table.oid));
+        member.is_some_and(|member| member.row_filter.is_some() || member.columns.is_some())
+    };
+    let table = inputs.survey.tables.iter().find(|table| is_own && withholds(table))?;
+    let message = format!(
+        "publication {name} withholds rows or columns of {}, and a shard does not read it",
+        table.name
+    );
+    let remedy =
+        format!("have an administrator create {} with the same filters", inputs.config.source.publication);
+    Some(Diagnostic::error(Code::PublicationUnusable, message, remedy))
 }
 
 /// Surrounds the statement that publishes tables with those that keep the application's writes to them working.
@@ -113,7 +134,7 @@ pub fn exclusion(inputs: Inputs<'_>, table: &Table) -> Option<Diagnostic> {
     };
     let is_foreign_to =
         |publication: &Publication| !publication.managed && !publication.members.contains_key(&table.oid);
-    if !table.logged {
+    if !table.logged && (!inputs.is_copy || inputs.server.standby) {
         Some(left_out(
             "it is unlogged, so its changes are in no WAL",
             "make it logged, or add it to `except` under [source]",
@@ -192,6 +213,9 @@ pub fn table_problems(
     record: &TableRecord,
     read: &[&str],
 ) -> Vec<Diagnostic> {
+    if inputs.is_copy {
+        return reading_problems(inputs, table, read);
+    }
     let (name, publication) = (&table.name, inputs.survey.publication.as_ref());
     let mut problems = Vec::new();
     if publication.is_none_or(Publication::needs_identity) {

@@ -18,7 +18,7 @@ const SHORTEST_TOASTED: u32 = 500;
 pub fn problems(inputs: Inputs<'_>, table: &Table, masker: &Masker, fates: &[Fate]) -> Vec<Diagnostic> {
     let for_database = if inputs.config.has_postgres_sink() { Severity::Error } else { Severity::Warning };
     let for_key = if inputs.config.allows_key_collisions() { Severity::Warning } else { Severity::Error };
-    let checker = Checker { table, masker, for_database, for_key };
+    let checker = Checker { table, masker, for_database, for_key, is_copy: inputs.is_copy };
     let mut problems = Vec::new();
     for (column, fate) in table.columns.iter().zip(fates) {
         let found = match masker.plan.position(&column.name) {
@@ -72,6 +72,7 @@ struct Checker<'a> {
     masker: &'a Masker,
     for_database: Severity,
     for_key: Severity,
+    is_copy: bool,
 }
 
 impl Checker<'_> {
@@ -108,9 +109,12 @@ impl Checker<'_> {
         let is_nulled = last.name == "null";
         let can_collide = |key: &[String]| key.contains(&column.name) && !self.masker.keeps_apart(index, key);
         let is_key = can_collide(table.key());
-        if table.identity.includes(&column.name) && !outcome.deterministic {
-            let message =
-                format!("{name} is part of the replica identity, but {mask} gives one value many results");
+        let (finds_rows, whole) = match self.is_copy {
+            true => (table.key().contains(&column.name), "key"),
+            false => (table.identity.includes(&column.name), "replica identity"),
+        };
+        if finds_rows && !outcome.deterministic {
+            let message = format!("{name} is part of the {whole}, but {mask} gives one value many results");
             problems.push(Diagnostic::error(
                 Code::IdentityNotDeterministic,
                 message,
@@ -223,8 +227,9 @@ pub fn check_foreign_keys(inputs: Inputs<'_>, candidates: &mut [Candidate<'_>]) 
                 key.columns.iter().zip(&key.target_columns).map(|(own, target)| [(from, own), (to, target)])
             {
                 // A table that is not delivered yet must not stop one that is.
-                let blamed =
-                    if from.record.is_active() && !to.record.is_active() { to_index } else { from_index };
+                let is_newcomers = from.record.is_active() && !to.record.is_active();
+                let [owns_from, owns_to] = [from, to].map(|end| inputs.config.owns(&end.table.name));
+                let blamed = if owns_to && (is_newcomers || !owns_from) { to_index } else { from_index };
                 problems.extend(mismatch(inputs, key, ends).map(|problem| (blamed, problem)));
             }
         }

@@ -8,6 +8,7 @@ use super::table::Candidate;
 use crate::config::{KafkaSettings, SinkSettings};
 use crate::diagnostic::{Code, Diagnostic, Severity, suggest};
 use crate::event::{Identity, Table};
+use crate::format::flat;
 use crate::format::message::Codec;
 use crate::mask::Masker;
 
@@ -18,6 +19,9 @@ pub fn problems(inputs: Inputs<'_>, table: &Table, masker: &Masker) -> Vec<Diagn
         problems.extend(
             options.and_then(|options| Codec::new(&inputs.server.database, &masker.output, options).err()),
         );
+        if !inputs.is_copy && sink.file().is_some_and(|file| file.table_format.is_some()) {
+            problems.extend(flat::name_clash(&masker.output));
+        }
         if let Some(kafka) = sink.kafka() {
             let found =
                 routing_problems(kafka, table, masker).into_iter().chain(key_problem(kafka, table, masker));

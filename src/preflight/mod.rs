@@ -19,7 +19,7 @@ mod watermarks;
 
 use std::sync::Arc;
 
-pub use access::{breaks_writes, publication_problems, server_problems, standby_warning};
+pub use access::{breaks_writes, publication_problems, server_problems, standby_warning, unsharded_problem};
 pub use constraints::identity_problems;
 pub use coverage::{ColumnCoverage, Coverage, TableCoverage};
 pub use stale::{may_be_a_truncate, may_go_unlogged, stale_warning};
@@ -48,6 +48,8 @@ pub struct Inputs<'a> {
     pub accept_change: bool,
     /// Whether the config was just read. Later, a name that stops matching is no mistake in it.
     pub starting: bool,
+    /// Whether it is for `copy`, which reads no changes.
+    pub is_copy: bool,
 }
 
 pub struct Review {
@@ -134,6 +136,11 @@ fn decide(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, history: &mut Histo
         errors.iter().any(|error| matches!(error.code, Code::NoReplicaIdentity | Code::TableLeftOut));
     let record = &mut candidate.record;
 
+    // It was reviewed all the same, for the foreign keys that cross shards and for when it is renamed.
+    if !inputs.config.owns(&table.name) {
+        record.standing = Standing::Unused;
+        return Vec::new();
+    }
     if let Standing::Suspended(causes) = &record.standing
         && !unpublishable
     {

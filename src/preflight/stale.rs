@@ -21,8 +21,8 @@ pub fn may_go_unlogged(record: &TableRecord) -> bool {
 
 pub fn notice(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, before: &TableRecord) {
     candidate.record.files = candidate.table.leaves.iter().map(|leaf| (leaf.oid, leaf.file)).collect();
-    let kept = candidate.record.stale.take().filter(|_| !inputs.accept_change);
-    let noticed = reason(inputs, candidate, before).filter(|_| before.is_active());
+    let kept = candidate.record.stale.take().filter(|_| !inputs.accept_change && !inputs.is_copy);
+    let noticed = reason(inputs, candidate, before).filter(|_| before.is_active() && !inputs.is_copy);
     candidate.record.stale = match (kept, noticed) {
         (Some(stale), _) if !may_be_a_truncate(&stale) => Some(stale),
         (kept, noticed) => noticed.map(|reason| Stale { reason, noticed_at: inputs.survey.lsn }).or(kept),

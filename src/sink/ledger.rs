@@ -15,6 +15,23 @@ pub struct Ledger {
     pub position: Position,
     /// By table name.
     pub tables: BTreeMap<String, Mark>,
+    /// By table name, for the tables that `copy` takes incrementally.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bookmarks: BTreeMap<String, Bookmark>,
+}
+
+/// How far the incremental copies of a table have come. It shows no value.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Bookmark {
+    pub column: String,
+    /// The type that the column is compared as.
+    pub family: String,
+    /// The least value that the next copy looks at, encrypted.
+    pub floor: String,
+    /// In Base64, an eight-byte keyed digest of each row from the floor up.
+    pub seen: String,
+    /// How many rows with NULL in the column were copied.
+    pub nulls: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

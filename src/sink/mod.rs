@@ -1,10 +1,12 @@
 //! Where masked rows go.
 
+mod extract;
 mod file;
 mod kafka;
 mod ledger;
 pub mod postgres;
 mod saved_ledger;
+mod sent;
 mod stdout;
 
 use std::path::Path;
@@ -12,7 +14,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use ledger::{Ledger, Mark};
+pub use extract::{Extract, Holdings, Order, Role, Treatment, holdings, open_extract};
+pub use ledger::{Bookmark, Ledger, Mark};
 
 use crate::config::{SinkKind, SinkSettings};
 use crate::diagnostic::{Code, Diagnostic, Result};
@@ -118,15 +121,18 @@ pub async fn open(
     let unopened =
         || Diagnostic::error(Code::Internal, format!("sink {} did not open", settings.name), "run it again");
     let sink: Box<dyn Sink> = match &settings.kind {
-        SinkKind::File(file) => Box::new(file::FileSink::open(file, feed)?),
+        SinkKind::File(file) => {
+            let file = file.clone();
+            let (sink, ledger) = aside(feed, move |feed| file::FileSink::open(&file, feed)).await?;
+            return Ok((Box::new(sink), ledger));
+        }
         SinkKind::StandardOutput(options) => {
             Box::new(stdout::StandardOutput::new(&settings.name, options, feed))
         }
         SinkKind::Kafka(kafka) => Box::new(kafka::KafkaSink::open(kafka, feed).await?),
         SinkKind::Postgres(_) => {
             let replica = replica.ok_or_else(unopened)?;
-            let opening = tokio::task::spawn_blocking(|| postgres::PostgresSink::open(replica));
-            let (sink, ledger) = opening.await.map_err(|_| unopened())??;
+            let (sink, ledger) = aside(feed, |_| postgres::PostgresSink::open(replica)).await?;
             return Ok((Box::new(sink), ledger));
         }
     };
@@ -136,7 +142,10 @@ pub async fn open(
 /// What a sink holds, without opening it.
 pub async fn read_ledger(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledger> {
     match &settings.kind {
-        SinkKind::File(file) => Ok(file::Manifest::load(&file.path)?.map(|it| it.ledger).unwrap_or_default()),
+        SinkKind::File(file) => {
+            let file = file.clone();
+            aside(feed, move |_| Ok(file::Archive::read(&file)?.manifest.ledger)).await
+        }
         SinkKind::StandardOutput(_) | SinkKind::Kafka(_) => {
             saved_ledger::SavedLedger::of(&settings.name, feed.state_dir).load()
         }
@@ -146,15 +155,26 @@ pub async fn read_ledger(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledg
     }
 }
 
-/// Finds what would keep a file sink from opening, and changes nothing.
-pub fn check_files(settings: &SinkSettings, feed: Feed<'_>) -> Result<()> {
-    if let SinkKind::File(file) = &settings.kind { file::check(file, feed).map(drop) } else { Ok(()) }
+/// Finds what would keep a sink from opening, and changes nothing. For Postgres, that is [`postgres::inspect`].
+pub async fn check(settings: &SinkSettings, feed: Feed<'_>) -> Result<()> {
+    match &settings.kind {
+        SinkKind::Kafka(kafka) => kafka::check(kafka).await,
+        SinkKind::File(file) => {
+            let file = file.clone();
+            aside(feed, move |feed| file::Archive::check(&file, feed).map(drop)).await
+        }
+        SinkKind::StandardOutput(_) | SinkKind::Postgres(_) => Ok(()),
+    }
 }
 
-/// The same for any sink but a Postgres one, which [`postgres::inspect`] also holds against the tables.
-pub async fn check(settings: &SinkSettings, feed: Feed<'_>) -> Result<()> {
-    match settings.kafka() {
-        Some(kafka) => kafka::check(kafka).await,
-        None => check_files(settings, feed),
-    }
+/// Keeps work that blocks off the runtime's thread.
+async fn aside<T: Send + 'static>(
+    feed: Feed<'_>,
+    work: impl FnOnce(Feed<'_>) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (database, slot, state_dir) =
+        (feed.database.to_owned(), feed.slot.to_owned(), feed.state_dir.to_owned());
+    let work = move || work(Feed { database: &database, slot: &slot, state_dir: &state_dir });
+    let crashed = |_| Diagnostic::error(Code::Internal, "a sink crashed", "run it again");
+    tokio::task::spawn_blocking(work).await.map_err(crashed)?
 }

@@ -15,7 +15,7 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct StandardOutput {
     composer: Composer,
-    ledger: SavedLedger,
+    ledger: Option<SavedLedger>,
     unprinted: Unprinted,
 }
 
@@ -38,9 +38,14 @@ impl StandardOutput {
     pub fn new(name: &str, options: &MessageOptions, feed: Feed<'_>) -> Self {
         Self {
             composer: Composer::new(feed.database, options),
-            ledger: SavedLedger::of(name, feed.state_dir),
+            ledger: Some(SavedLedger::of(name, feed.state_dir)),
             unprinted: Unprinted::default(),
         }
+    }
+
+    /// For `copy`, which saves a ledger only at its end.
+    pub fn unrecorded(self) -> Self {
+        Self { ledger: None, ..self }
     }
 
     fn print(&mut self, compose: impl FnOnce(&mut Composer, &mut Unprinted) -> Result<()>) -> Result<()> {
@@ -78,7 +83,7 @@ impl Sink for StandardOutput {
             Ok(()) | Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOTSUP) => {}
             Err(error) => return Err(failed(error.into())),
         }
-        self.ledger.save(&ledger.with_unfinished(self.composer.held()))
+        self.ledger.iter().try_for_each(|saved| saved.save(&ledger.with_unfinished(self.composer.held())))
     }
 
     fn patience(&self) -> Duration {

@@ -3,6 +3,7 @@
 mod batch;
 pub mod connection;
 mod copy_text;
+pub mod increment;
 mod pacing;
 pub mod pgoutput;
 pub mod publication;

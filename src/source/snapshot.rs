@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub use super::table_reader::TableReader;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::moment::now_micros;
-use crate::event::{Lsn, Origin, Position, Relation, Table, quote_identifier};
+use crate::event::{Lsn, Origin, Position, Relation, Shard, Table, quote_identifier};
 use crate::postgres::catalog::{self, Listed};
 use crate::postgres::{Endpoint, Sql, connection_lost, quote_literal, within_stall};
 
@@ -15,13 +15,16 @@ use crate::postgres::{Endpoint, Sql, connection_lost, quote_literal, within_stal
 const PAGES_FOR_A_CONNECTION: i64 = 1024;
 /// Large tables are read in ranges of at most this many pages, so that no statement runs for long.
 const RANGE_PAGES: i64 = 16_384;
+/// Shards take turns at this many pages. It cannot depend on a table's size, which each finds at another time.
+const STRIPE_PAGES: i64 = 128;
 
 pub struct Snapshot {
-    sql: Sql,
+    pub(super) sql: Sql,
     /// The origin of a reset; rows count on from it.
     pub origin: Origin,
     /// Where to open more connections, and how many a table may have in all.
     parallel: Option<(Endpoint, usize)>,
+    shard: Option<Shard>,
 }
 
 impl Snapshot {
@@ -41,7 +44,7 @@ impl Snapshot {
             transaction: None,
             micros: now_micros(),
         };
-        Ok(Self { sql, origin, parallel: None })
+        Ok(Self { sql, origin, parallel: None, shard: None })
     }
 
     /// Has large tables read over several connections, and so in no particular order.
@@ -49,13 +52,26 @@ impl Snapshot {
         Self { parallel: Some((endpoint.clone(), connections)), ..self }
     }
 
+    /// Has it read only this shard's part of each table.
+    pub fn for_shard(self, shard: Shard) -> Self {
+        Self { shard: Some(shard), ..self }
+    }
+
+    /// Gives the name under which other connections can share it for as long as it lasts.
+    pub async fn export(&self) -> Result<String> {
+        Ok(self.sql.query_one("share the snapshot", "select pg_export_snapshot()", &[]).await?.get(0))
+    }
+
+    pub async fn check_alive(&self) -> Result<()> {
+        self.sql.execute("hold the snapshot", "select").await
+    }
+
     /// More connections under this snapshot, as many as are useful and to be had.
     async fn helpers(&self, table: &Table, pages: i64) -> Result<Vec<Sql>> {
         let mut helpers = Vec::new();
         let Some((endpoint, most)) = &self.parallel else { return Ok(helpers) };
         for _ in 1..(*most).min((pages / PAGES_FOR_A_CONNECTION) as usize) {
-            let doing = "share the snapshot";
-            let name: String = self.sql.query_one(doing, "select pg_export_snapshot()", &[]).await?.get(0);
+            let (doing, name) = ("share the snapshot", self.export().await?);
             // A migration that waits for the first connection's lock would keep this one waiting for good.
             let join = format!(
                 "begin isolation level repeatable read read only; set transaction snapshot {};
@@ -119,7 +135,8 @@ impl Snapshot {
         let doing = format!("copy {}", table.name);
         // The partitions are looked up afresh, since one may have come since the table was planned.
         let size = "select max(pg_relation_size(member)) / current_setting('block_size')::int8,
-                           has_column_privilege($1::oid, 'ctid', 'select')
+                           has_column_privilege($1::oid, 'ctid', 'select'),
+                           bool_or(member in (select ftrelid from pg_foreign_table))
                     from (select relid from pg_partition_tree($1::oid) union select $1::oid) tree(member)";
         let size = self.sql.query_one(&doing, size, &[&table.oid]).await?;
         // A role that was granted only some columns may not read `ctid`.
@@ -135,10 +152,13 @@ impl Snapshot {
         let may_split = may_split && limit.is_none();
         let helpers = if may_split { self.helpers(table, pages).await? } else { Vec::new() };
         let step = RANGE_PAGES.min(pages / (helpers.len() as i64 + 1) + 1);
-        let endings = match limit {
-            Some(rows) => vec![format!("limit {rows}")],
-            None if pages <= step || !may_split => vec![String::new()],
-            None => (0..pages)
+        let endings = match (limit, self.shard) {
+            (Some(rows), _) => vec![format!("limit {rows}")],
+            (None, Some(shard)) => {
+                stripes(table, shard, Some(pages).filter(|_| may_split && !size.get::<_, bool>(2)))
+            }
+            _ if pages <= step || !may_split => vec![String::new()],
+            _ => (0..pages)
                 .step_by(step as usize)
                 .map(|page| match page + step {
                     end if end < pages => format!("and ctid >= '({page},0)' and ctid < '({end},0)'"),
@@ -150,6 +170,14 @@ impl Snapshot {
         let statements = endings.iter().map(|ending| format!("copy ({select} {ending}) to stdout")).collect();
         Ok(TableReader::new(&self.sql, helpers, statements, relation, self.origin))
     }
+}
+
+/// The conditions for a shard's rows. Without `pages` the table cannot be split, and one shard has it all.
+fn stripes(table: &Table, shard: Shard, pages: Option<i64>) -> Vec<String> {
+    let (count, first) = (i64::from(shard.count), i64::from(table.oid) + i64::from(shard.index));
+    let Some(pages) = pages else { return Vec::from_iter((first % count == 0).then(String::new)) };
+    let starts = (first % count * STRIPE_PAGES..pages).step_by((count * STRIPE_PAGES) as usize);
+    starts.map(|page| format!("and ctid >= '({page},0)' and ctid < '({},0)'", page + STRIPE_PAGES)).collect()
 }
 
 /// An exported snapshot lasts only as long as the connection that exported it.
@@ -165,6 +193,6 @@ async fn import(sql: &Sql, name: &str) -> Result<()> {
 }
 
 /// A table that inherits from this one is copied under its own name.
-fn from_clause(table: &Table) -> String {
+pub(super) fn from_clause(table: &Table) -> String {
     format!("{}{}", if table.partitioned { "" } else { "only " }, table.name.sql())
 }

@@ -6,7 +6,7 @@ use super::Visibility;
 use super::publication::Publication;
 use crate::config::SourceSettings;
 use crate::diagnostic::Result;
-use crate::event::{ColumnNumber, Leaf, Lsn, Oid, Table};
+use crate::event::{ColumnNumber, Identity, Leaf, Lsn, Oid, Table};
 use crate::policy::History;
 use crate::postgres::catalog::{self, Listed};
 use crate::postgres::{Server, Sql};
@@ -61,6 +61,14 @@ impl Survey {
         }
         let by_oid = tables.iter().enumerate().map(|(index, table)| (table.oid, index)).collect();
         Ok(Self { listed, tables, publication, attached, visibility, lsn, by_oid })
+    }
+
+    /// A copy has every row whole, as if under `REPLICA IDENTITY FULL`. It needs no publication, but what someone
+    /// else's withholds from `run` it does not read either.
+    pub fn for_copy(mut self) -> Self {
+        self.publication.take_if(|publication| publication.managed);
+        self.tables.iter_mut().for_each(|table| table.identity = Identity::Full);
+        self
     }
 
     pub fn table(&self, oid: Oid) -> Option<&Table> {

@@ -66,6 +66,12 @@ impl<'a> TableReader<'a> {
         }
     }
 
+    /// Has it number its rows from after this one.
+    pub fn after(mut self, ordinal: u64) -> Self {
+        self.origin.position.ordinal = ordinal;
+        self
+    }
+
     pub async fn next_batch(&mut self) -> Result<Option<Batch>> {
         let mut bytes = 0;
         self.keep_busy().await?;

@@ -75,6 +75,22 @@ impl StateFile for History {
     const NAME: &'static str = "tables.json";
 }
 
+/// What `copy` has accepted. It is kept apart, since `run` has its own rows to answer for.
+#[derive(Serialize, Deserialize)]
+pub struct CopyHistory {
+    /// The server and the database that its OIDs are from.
+    pub origin: String,
+    pub history: History,
+}
+
+impl Stored for CopyHistory {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+impl StateFile for CopyHistory {
+    const NAME: &'static str = "copied.json";
+}
+
 #[derive(Clone)]
 pub struct StateDir(PathBuf);
 
@@ -141,6 +157,7 @@ impl StateDir {
         let own = [
             Anchor::NAME,
             History::NAME,
+            CopyHistory::NAME,
             Blocked::NAME,
             Receipt::NAME,
             RefusedReload::NAME,

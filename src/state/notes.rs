@@ -8,6 +8,7 @@ use super::StateFile;
 use crate::diagnostic::Diagnostic;
 use crate::durable::Stored;
 use crate::event::Position;
+use crate::policy::History;
 
 /// Why the pipeline stopped or is waiting. There is no such file while it works.
 #[derive(Serialize, Deserialize)]
@@ -50,6 +51,16 @@ pub struct SinkReceipt {
     pub position: Position,
     /// The events committed for each table.
     pub rows: BTreeMap<String, u64>,
+}
+
+impl Receipt {
+    pub fn note_fingerprints(&mut self, history: &History) {
+        let tables = history.tables.iter().filter(|record| record.is_active()).map(|record| {
+            let masked = record.live_columns().filter_map(|it| it.name.clone().zip(it.fingerprint.clone()));
+            (record.name.to_string(), masked.collect())
+        });
+        self.fingerprints = tables.collect();
+    }
 }
 
 impl SinkReceipt {

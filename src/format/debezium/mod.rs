@@ -4,7 +4,7 @@ mod column;
 mod decimal;
 mod metadata;
 mod structured;
-mod time;
+pub(super) mod time;
 
 use std::sync::Arc;
 

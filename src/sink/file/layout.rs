@@ -1,31 +1,41 @@
 //! The names in a file sink's folder.
 
 use std::fmt::Write;
-use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use crate::checksum::sha256;
 use crate::event::TableName;
 
-pub const UNFINISHED_EXTENSION: &str = "part";
-const EXTENSION: &str = "jsonl";
+pub const MANIFEST: &str = "manifest.json";
+/// Ends the name of every hidden file that is of no use once its writer has gone.
+pub const UNFINISHED: &str = ".part";
+pub const LINES: &str = "jsonl";
+pub const CSV: &str = "csv";
+pub const PARQUET: &str = "parquet";
 /// In bytes, on the common file systems.
 const LONGEST_NAME: usize = 255;
 
-/// Holds the manifest, the lock and unfinished files. No table's folder starts with a dot.
-pub fn private(root: &Path) -> PathBuf {
-    root.join(".walmask")
+pub fn unfinished(writer: &str, serial: u64, extension: &str) -> String {
+    format!("{writer}-{serial}-{extension}{UNFINISHED}")
 }
 
-pub fn unfinished(root: &Path, number: u64) -> PathBuf {
-    private(root).join(format!("{number}.{UNFINISHED_EXTENSION}"))
+/// The list of the files that a shard of a copy has written.
+pub fn shard_list(job: &str, index: u32) -> String {
+    format!("{job}-shard-{index}{UNFINISHED}")
 }
 
-pub fn finished(root: &Path, folder: &str, number: u64) -> PathBuf {
-    root.join(folder).join(format!("{number:015}.{EXTENSION}"))
+pub fn finished(number: u64, unfinished: &str) -> String {
+    let extension = unfinished.trim_end_matches(UNFINISHED).rsplit_once('-').map_or(LINES, |(_, it)| it);
+    format!("{number:015}.{extension}")
 }
 
-/// `<schema>.<table>`, with what a path would misread as `%XX`. The first dot ends the schema.
+/// Gives `None` for a file that walmask did not write.
+pub fn number_of(finished: &str) -> Option<u64> {
+    let (number, extension) = finished.split_once('.')?;
+    number.parse().ok().filter(|_| number.len() >= 15 && [LINES, CSV, PARQUET].contains(&extension))
+}
+
+/// `<schema>.<table>`, with what a path would misread as `%XX`. The first dot ends the schema, and
+/// none comes first.
 pub fn table_folder(table: &TableName) -> String {
     let escape = |name: &str, special: &str| {
         name.chars().fold(String::new(), |mut escaped, c| {
@@ -41,19 +51,6 @@ pub fn table_folder(table: &TableName) -> String {
     // No name that fits has `%%`, and the digest tells apart those that do not.
     let ending = format!("%%{}", sha256(name.as_bytes()));
     format!("{}{ending}", &name[..name.floor_char_boundary(LONGEST_NAME - ending.len())])
-}
-
-/// The highest number among the finished files in a folder.
-pub fn last_number(folder: &Path) -> io::Result<Option<u64>> {
-    if !folder.is_dir() {
-        return Ok(None);
-    }
-    fs::read_dir(folder)?.try_fold(None, |last, entry| {
-        let name = entry?.file_name();
-        let number =
-            name.to_str().and_then(|name| name.strip_suffix(EXTENSION)?.strip_suffix('.')?.parse().ok());
-        Ok(last.max(number))
-    })
 }
 
 #[cfg(test)]

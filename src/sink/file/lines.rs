@@ -1,15 +1,12 @@
 //! Gathers messages into lines, and appends them to their tables' files.
 
-use std::path::Path;
-
+use super::layout;
 use super::spool::Spool;
-use super::{failed, layout};
 use crate::diagnostic::Result;
 use crate::format::message::{Message, Outlet};
 
 /// What it has gathered reaches the spool only with [`Self::finish`].
 pub struct Lines<'a> {
-    root: &'a Path,
     spool: &'a mut Spool,
     buffer: &'a mut Vec<u8>,
     /// The index and the folder of the table that the buffer is for.
@@ -18,15 +15,15 @@ pub struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(root: &'a Path, spool: &'a mut Spool, buffer: &'a mut Vec<u8>) -> Self {
-        Self { root, spool, buffer, table: None, room: 0 }
+    pub fn new(spool: &'a mut Spool, buffer: &'a mut Vec<u8>) -> Self {
+        Self { spool, buffer, table: None, room: 0 }
     }
 
     pub fn finish(&mut self) -> Result<()> {
         let Some((_, folder)) = self.table.take() else { return Ok(()) };
-        let appended = self.spool.append(&folder, self.buffer);
+        let appended = self.spool.append_lines(&folder, self.buffer);
         self.buffer.clear();
-        appended.map_err(|error| failed(self.root, &error))
+        appended
     }
 }
 

@@ -1,15 +1,12 @@
-use std::io;
-use std::path::{Path, PathBuf};
-
 use serde::{Deserialize, Serialize};
 
 use super::layout;
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::durable::{self, Stored};
+use super::store::Move;
+use crate::durable::Stored;
 use crate::sink::Ledger;
 
 /// Saving it is the commit: from then on its files count as written, whether or not they are in place yet.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Manifest {
     pub database: String,
     pub slot: String,
@@ -18,37 +15,30 @@ pub struct Manifest {
     pub next_file: u64,
     /// The files of the last commit.
     pub files: Vec<CommittedFile>,
+    /// The folders in which those take the place of all earlier files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaced: Vec<String>,
+    /// Differs for each process that takes a bucket over, so that the one before it can commit no more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub writer: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CommittedFile {
     pub number: u64,
     pub folder: String,
+    /// Its name while it is hidden, if that is not its number's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<String>,
 }
 
 impl Stored for Manifest {
     const FORMAT_VERSION: u32 = 1;
 }
 
-fn path(root: &Path) -> PathBuf {
-    layout::private(root).join("manifest.json")
-}
-
-impl Manifest {
-    pub fn load(root: &Path) -> Result<Option<Self>> {
-        let path = path(root);
-        durable::load(&path).map_err(|error| {
-            let problem = Diagnostic::io(Code::SinkFailed, "read", &path, &error);
-            match error.kind() {
-                io::ErrorKind::InvalidData => {
-                    problem.with_remedy("restore it, or delete it to have every table copied afresh")
-                }
-                _ => problem,
-            }
-        })
-    }
-
-    pub fn save(&self, root: &Path) -> io::Result<()> {
-        durable::save(&path(root), self)
+impl CommittedFile {
+    pub fn to_move(&self) -> Move {
+        let hidden = self.hidden.clone().unwrap_or_else(|| format!("{}{}", self.number, layout::UNFINISHED));
+        Move { name: layout::finished(self.number, &hidden), hidden, folder: self.folder.clone() }
     }
 }

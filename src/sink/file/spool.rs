@@ -1,13 +1,16 @@
-//! The hidden files of the commit in progress.
+//! The files that are being written, on this machine's disk.
 
 use std::collections::HashMap;
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::layout;
-use super::manifest::CommittedFile;
-use crate::config::FileSettings;
+use crate::checksum::unique_name;
+use crate::config::{FileSettings, TableFormat};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::durable;
 use crate::failpoint::{self, Point};
 
@@ -18,97 +21,137 @@ const MAX_OPEN_FILES: usize = 128;
 const WRITE_BACK_BYTES: u64 = 4 << 20;
 
 pub struct Spool {
-    root: PathBuf,
+    workplace: PathBuf,
     roll_bytes: u64,
-    first_number: u64,
-    /// In the order of their numbers.
-    files: Vec<Spooled>,
-    /// For each folder, the index of its file that still has room.
-    growing: HashMap<String, usize>,
+    extension: &'static str,
+    /// Keeps its files' names apart from those of every other process.
+    writer: String,
+    begun: u64,
+    /// By folder.
+    growing: HashMap<String, Growing>,
+    ended: Vec<Spooled>,
+    has_full_file: bool,
     open_files: usize,
 }
 
-struct Spooled {
-    folder: String,
+/// A whole file, and the folder that it is for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Spooled {
+    pub name: String,
+    pub folder: String,
+}
+
+struct Growing {
+    serial: u64,
     bytes: u64,
     handle: Option<File>,
 }
 
 impl Spool {
-    pub fn new(settings: &FileSettings, first_number: u64) -> Self {
-        let (root, roll_bytes) = (settings.path.clone(), settings.roll_bytes);
-        Self { root, roll_bytes, first_number, files: Vec::new(), growing: HashMap::new(), open_files: 0 }
-    }
-
-    pub fn next_number(&self) -> u64 {
-        self.first_number + self.files.len() as u64
+    pub fn new(workplace: PathBuf, settings: &FileSettings) -> Result<Self> {
+        let extension = match settings.table_format {
+            None => layout::LINES,
+            Some(TableFormat::Csv(_)) => layout::CSV,
+            Some(TableFormat::Parquet(_)) => layout::PARQUET,
+        };
+        let (roll_bytes, writer) = (settings.roll_bytes, unique_name()?);
+        let (begun, growing, ended, has_full_file, open_files) = <_>::default();
+        Ok(Self {
+            workplace,
+            roll_bytes,
+            extension,
+            writer,
+            begun,
+            growing,
+            ended,
+            has_full_file,
+            open_files,
+        })
     }
 
     pub fn has_full_file(&self) -> bool {
-        self.files.len() > self.growing.len()
+        self.has_full_file
     }
 
-    /// The bytes that a folder's file takes before it rolls; never zero.
+    pub fn is_growing(&self, folder: &str) -> bool {
+        self.growing.contains_key(folder)
+    }
+
+    /// The bytes that a folder's file takes before it is full.
     pub fn room(&self, folder: &str) -> usize {
-        (self.roll_bytes - self.growing.get(folder).map_or(0, |&index| self.files[index].bytes)) as usize
+        self.roll_bytes.saturating_sub(self.growing.get(folder).map_or(0, |file| file.bytes)) as usize
     }
 
-    pub fn append(&mut self, folder: &str, lines: &[u8]) -> io::Result<()> {
-        let index = self.growing.get(folder).copied().unwrap_or_else(|| {
-            self.growing.insert(folder.to_owned(), self.files.len());
-            self.files.push(Spooled { folder: folder.to_owned(), bytes: 0, handle: None });
-            self.files.len() - 1
-        });
-        let (before, after) = (self.files[index].bytes, self.files[index].bytes + lines.len() as u64);
-        let handle = self.handle(index)?;
-        failpoint::write_all(Point::Spooling, handle, lines)?;
-        if after / WRITE_BACK_BYTES > before / WRITE_BACK_BYTES {
-            durable::start_writing_back(handle);
-        }
-        self.files[index].bytes = after;
-        if self.files[index].bytes >= self.roll_bytes {
-            self.growing.remove(folder);
+    /// Begins a file for the folder if none is growing.
+    pub fn append(&mut self, folder: &str, bytes: &[u8]) -> Result<()> {
+        self.write(folder, bytes)
+            .map_err(|error| Diagnostic::io(Code::SinkFailed, "write files in", &self.workplace, &error))
+    }
+
+    /// For lines, after any of which a file may end.
+    pub fn append_lines(&mut self, folder: &str, lines: &[u8]) -> Result<()> {
+        self.append(folder, lines)?;
+        if self.room(folder) == 0 {
+            self.end(folder);
         }
         Ok(())
     }
 
-    fn handle(&mut self, index: usize) -> io::Result<&File> {
-        if self.files[index].handle.is_none() && self.open_files == MAX_OPEN_FILES {
-            self.files.iter_mut().for_each(|file| file.handle = None);
+    fn write(&mut self, folder: &str, bytes: &[u8]) -> io::Result<()> {
+        if self.open_files == MAX_OPEN_FILES {
+            self.growing.values_mut().for_each(|file| file.handle = None);
             self.open_files = 0;
         }
-        let file = &mut self.files[index];
-        let handle = match file.handle.take() {
+        let file = self.growing.entry(folder.to_owned()).or_insert_with(|| {
+            self.begun += 1;
+            Growing { serial: self.begun, bytes: 0, handle: None }
+        });
+        let handle = match &mut file.handle {
             Some(handle) => handle,
-            None => {
+            closed => {
+                let path = self.workplace.join(layout::unfinished(&self.writer, file.serial, self.extension));
+                let handle = OpenOptions::new().append(true).create(file.bytes == 0).open(path)?;
                 self.open_files += 1;
-                let path = layout::unfinished(&self.root, self.first_number + index as u64);
-                OpenOptions::new().append(true).create_new(file.bytes == 0).open(path)?
+                closed.insert(handle)
             }
         };
-        Ok(file.handle.insert(handle))
+        failpoint::write_all(Point::Spooling, handle, bytes)?;
+        let after = file.bytes + bytes.len() as u64;
+        if after / WRITE_BACK_BYTES > file.bytes / WRITE_BACK_BYTES {
+            durable::start_writing_back(handle);
+        }
+        file.bytes = after;
+        Ok(())
     }
 
-    /// Makes the files durable and hands them over.
-    pub fn sync(&mut self) -> io::Result<Vec<CommittedFile>> {
-        let numbered: Vec<_> = self.files.iter().zip(self.first_number..).collect();
-        durable::sync_each(&numbered, |(file, number)| match &file.handle {
-            Some(handle) => handle.sync_data(),
-            None => File::options().append(true).open(layout::unfinished(&self.root, *number))?.sync_data(),
-        })?;
-        if !self.files.is_empty() {
-            durable::sync_parent(&layout::unfinished(&self.root, self.first_number))?;
-            failpoint::reach(Point::SpoolSynced);
+    pub fn end(&mut self, folder: &str) {
+        let Some((folder, file)) = self.growing.remove_entry(folder) else { return };
+        self.has_full_file |= file.bytes >= self.roll_bytes;
+        self.open_files -= usize::from(file.handle.is_some());
+        self.ended
+            .push(Spooled { name: layout::unfinished(&self.writer, file.serial, self.extension), folder });
+    }
+
+    pub fn end_all(&mut self) {
+        let mut growing: Vec<_> =
+            self.growing.iter().map(|(folder, file)| (file.serial, folder.clone())).collect();
+        growing.sort();
+        growing.iter().for_each(|(_, folder)| self.end(folder));
+    }
+
+    /// Hands over the files that have ended, each folder's in order.
+    pub fn take_ended(&mut self) -> Vec<Spooled> {
+        self.has_full_file = false;
+        std::mem::take(&mut self.ended)
+    }
+}
+
+impl Drop for Spool {
+    /// What was not handed over may be what fills the disk.
+    fn drop(&mut self) {
+        self.end_all();
+        for file in &self.ended {
+            let _ = fs::remove_file(self.workplace.join(&file.name));
         }
-        let numbers = self.first_number..;
-        self.first_number = self.next_number();
-        self.growing.clear();
-        self.open_files = 0;
-        Ok(self
-            .files
-            .drain(..)
-            .zip(numbers)
-            .map(|(file, number)| CommittedFile { number, folder: file.folder })
-            .collect())
     }
 }

@@ -26,7 +26,7 @@ pub struct KafkaSink {
     name: String,
     composer: Composer,
     publisher: Publisher,
-    ledger: SavedLedger,
+    ledger: Option<SavedLedger>,
 }
 
 /// Finds what would keep the sink from opening, and changes nothing.
@@ -56,8 +56,13 @@ impl KafkaSink {
             name: settings.name.clone(),
             composer: Composer::new(feed.database, &settings.messages),
             publisher: connect(settings, |publisher| publisher).await?,
-            ledger: SavedLedger::of(&settings.name, feed.state_dir),
+            ledger: Some(SavedLedger::of(&settings.name, feed.state_dir)),
         })
+    }
+
+    /// For `copy`, which saves a ledger only at its end.
+    pub fn unrecorded(self) -> Self {
+        Self { ledger: None, ..self }
     }
 
     fn run(&mut self, work: impl FnOnce(&mut Composer, &mut Publisher) -> Result<()>) -> Result<()> {
@@ -95,7 +100,7 @@ impl Sink for KafkaSink {
 
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {
         self.run(|_, publisher| publisher.flush())?;
-        self.ledger.save(&ledger.with_unfinished(self.composer.held()))
+        self.ledger.iter().try_for_each(|saved| saved.save(&ledger.with_unfinished(self.composer.held())))
     }
 
     fn patience(&self) -> Duration {

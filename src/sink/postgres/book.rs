@@ -10,7 +10,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{ColumnNumber, Lsn, Position, TableName};
 use crate::failpoint::{self, Point};
 use crate::postgres::Sql;
-use crate::sink::{Feed, Ledger, Mark};
+use crate::sink::{Bookmark, Feed, Ledger, Mark};
 
 const FORMAT_VERSION: i32 = 1;
 const CREATE: &str = "
@@ -56,6 +56,8 @@ impl Created {
 struct StoredTables {
     marks: BTreeMap<String, Mark>,
     placements: BTreeMap<String, Placement>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    bookmarks: BTreeMap<String, Bookmark>,
 }
 
 pub fn key(sink: &str, feed: Feed<'_>) -> String {
@@ -89,7 +91,7 @@ impl Book {
         let found = if exists(sql).await? { query(sql, select, &[&key]).await?.pop() } else { None };
         let Some(row) = found else { return Ok(book) };
         let stored = serde_json::from_str(row.get(3)).ok().filter(|_| row.get::<_, i32>(0) == FORMAT_VERSION);
-        let StoredTables { marks, placements } = stored.ok_or_else(|| {
+        let StoredTables { marks, placements, bookmarks } = stored.ok_or_else(|| {
             let message =
                 format!("the row {key} in the target's walmask.sinks is damaged, or from a newer walmask");
             Diagnostic::error(
@@ -99,7 +101,8 @@ impl Book {
             )
         })?;
         let position = Position::between_transactions(Lsn(row.get::<_, i64>(2) as u64));
-        (book.ledger, book.tables) = (Ledger { epoch: row.get(1), position, tables: marks }, placements);
+        (book.ledger, book.tables) =
+            (Ledger { epoch: row.get(1), position, tables: marks, bookmarks }, placements);
 
         let tables = query(sql, "select schemaname::text, tablename::text from pg_tables", &[]).await?;
         let tables: HashSet<_> =
@@ -116,6 +119,7 @@ impl Book {
     fn forget(&mut self, is_void: impl Fn(&Placement) -> bool) {
         for (table, _) in self.tables.extract_if(.., |_, placement| is_void(placement)) {
             self.ledger.tables.remove(&table);
+            self.ledger.bookmarks.remove(&table);
         }
     }
 
@@ -140,7 +144,8 @@ impl Book {
         {
             let tables = serde_json::json!(StoredTables {
                 marks: ledger.tables.clone(),
-                placements: self.tables.clone()
+                placements: self.tables.clone(),
+                bookmarks: ledger.bookmarks.clone(),
             });
             let store = "insert into walmask.sinks values ($1, $2, $3, $4::text::pg_lsn, $5::text::jsonb) on conflict (name)
                          do update set format_version = $2, epoch = $3, lsn = excluded.lsn, tables = excluded.tables";

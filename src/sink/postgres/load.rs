@@ -32,6 +32,10 @@ impl Load {
     pub fn is_under_way(&self) -> bool {
         !self.tables.is_empty()
     }
+
+    pub fn includes(&self, table: &TableName) -> bool {
+        self.tables.contains(table)
+    }
 }
 
 impl Writer {

@@ -8,12 +8,14 @@ mod blueprint;
 mod book;
 mod compare;
 mod design;
+mod extract;
 mod fold;
 mod inspect;
 mod intrusion;
 mod load;
 mod reshape;
 mod session;
+mod staging;
 mod statements;
 mod target;
 mod user_types;
@@ -27,6 +29,7 @@ use std::time::Duration;
 
 use book::Book;
 pub use book::read_ledger;
+pub use extract::{PostgresExtract, holdings};
 pub use inspect::{Delivered, Replica, inspect};
 use load::Load;
 use session::Session;
@@ -63,19 +66,24 @@ struct Writer {
     hold_until: Lsn,
     /// For each sequence, the least and the greatest value that it must not give again.
     used: HashMap<Oid, (i64, i64)>,
+    /// The tables in which a row replaces the one with its key, whatever `conflicts` says.
+    upserted: BTreeSet<TableName>,
+}
+
+fn start_runtime() -> Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| {
+        Diagnostic::error(
+            Code::Internal,
+            format!("cannot start a sink: {error}"),
+            "check this process's limits",
+        )
+    })
 }
 
 impl PostgresSink {
     /// Blocks, so it must not be called on a runtime's own thread.
     pub fn open(replica: Replica) -> Result<(Self, Ledger)> {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| {
-                Diagnostic::error(
-                    Code::Internal,
-                    format!("cannot start a sink: {error}"),
-                    "check this process's limits",
-                )
-            })?;
+        let runtime = start_runtime()?;
         let mut session = runtime.block_on(Session::open(&replica))?;
         let vigil = runtime.block_on(Vigil::over(&session.sql, &replica))?;
         let book = runtime.block_on(vigil.keep(async {
@@ -96,8 +104,8 @@ impl PostgresSink {
             Ok(book)
         }))?;
         let ledger = book.ledger.clone();
-        let (tables, load, awaited, hold_until, used) = <_>::default();
-        let writer = Writer { replica, session, book, tables, load, awaited, hold_until, used };
+        let (tables, load, awaited, hold_until, used, upserted) = <_>::default();
+        let writer = Writer { replica, session, book, tables, load, awaited, hold_until, used, upserted };
         Ok((Self { writer, vigil, runtime: Some(runtime) }, ledger))
     }
 

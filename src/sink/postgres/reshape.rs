@@ -43,7 +43,8 @@ impl Writer {
         if created.is_none() {
             self.book.place(name, target_name, None);
         }
-        let writer = Arc::new(TableWriter::new(relation.clone(), target, self.replica.settings.upsert));
+        let upsert = self.replica.settings.upsert || self.upserted.contains(name);
+        let writer = Arc::new(TableWriter::new(relation.clone(), target, upsert));
         self.tables.insert(name.clone(), writer.clone());
         Ok(writer)
     }

@@ -119,18 +119,17 @@ impl TableWriter {
         format!("t.ctid = {}{partition}", first("ctid"))
     }
 
-    fn insert_from(&self, matched: &[usize]) -> String {
+    fn insert_from(&self, rows: &str) -> String {
         let (fields, name) = (&self.fields, |field| self.name(field));
         let (columns, values) = (self.list(fields, name), self.list(fields, |field| self.value(field)));
         format!(
-            "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {}",
-            self.target.name.sql(),
-            Self::rows(matched, fields)
+            "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows}",
+            self.target.name.sql()
         )
     }
 
     pub fn restore_statement(&self, matched: &[usize]) -> String {
-        let (insert, table) = (self.insert_from(matched), self.target.only());
+        let (insert, table) = (self.insert_from(&Self::rows(matched, &self.fields)), self.target.only());
         format!("{insert} WHERE NOT EXISTS (SELECT FROM {table} t WHERE {})", self.matching(matched))
     }
 
@@ -142,7 +141,12 @@ impl TableWriter {
     }
 
     pub fn insert_statement(&self) -> String {
-        let (fields, name, insert) = (&self.fields, |field| self.name(field), self.insert_from(&[]));
+        self.insert_selecting(&Self::rows(&[], &self.fields))
+    }
+
+    /// `rows` is named `u`, and has each field as text in a column `n<field>`.
+    pub fn insert_selecting(&self, rows: &str) -> String {
+        let (fields, name, insert) = (&self.fields, |field| self.name(field), self.insert_from(rows));
         let Some(key) = self.key.as_ref().filter(|_| self.upserts) else { return insert };
         let others: Vec<_> = fields
             .iter()

@@ -1,0 +1,25 @@
+//! Where a receipt goes: to standard output, unless events do.
+
+use std::io::{self, IsTerminal};
+
+use super::{Exit, print};
+use crate::config::{Config, SinkKind};
+use crate::observe::{log, progress};
+
+fn prints_events(config: &Config) -> bool {
+    config.sinks.iter().any(|sink| matches!(sink.kind, SinkKind::StandardOutput(_)))
+}
+
+pub fn make_way_for_events(config: &Config) {
+    if prints_events(config) && io::stdout().is_terminal() {
+        progress::hide();
+    }
+}
+
+pub fn show(config: &Config, receipt: &str) -> Result<(), Exit> {
+    if !prints_events(config) {
+        return print(receipt);
+    }
+    log::note(receipt);
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! What an incremental copy remembers: a floor, and a digest of each row from there up.
+//!
+//! The next copy reads those rows again and drops the ones that it knows. So a row that ties with the high mark or
+//! comes late within the overlap is delivered once, and again if it changes.
+
+use std::collections::HashMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use walmask_sdk::Key;
+
+use crate::diagnostic::Result;
+use crate::event::{Batch, Change, Image};
+use crate::mask::{Keyring, Masker};
+use crate::pipeline::internal;
+use crate::sink::Bookmark;
+use crate::source::increment::Increment;
+
+/// Their digests are in memory, and in every sink's ledger.
+pub const MOST_SEEN: usize = 1_000_000;
+
+/// A bookmark, opened.
+#[derive(Clone, PartialEq)]
+pub struct Reached {
+    pub floor: Option<String>,
+    /// In order.
+    pub seen: Vec<u64>,
+    pub nulls: u64,
+}
+
+impl Reached {
+    /// # Errors
+    /// With what completes "the high mark …".
+    pub fn open(bookmark: &Bookmark, increment: &Increment, keyring: &Keyring) -> Result<Self, &'static str> {
+        if bookmark.column != increment.column || bookmark.family != increment.family {
+            return Err("is for another column or type");
+        }
+        let unreadable = "was made with another masking key, or is damaged";
+        let floor = keyring.open(&bookmark.floor, &bookmark.column).ok_or(unreadable)?;
+        let seen = BASE64_STANDARD.decode(&bookmark.seen).map_err(|_| unreadable)?;
+        let seen = seen.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect();
+        Ok(Self { floor: Some(floor).filter(|floor| !floor.is_empty()), seen, nulls: bookmark.nulls })
+    }
+
+    pub fn seal(mut self, increment: &Increment, keyring: &Keyring) -> Result<Bookmark> {
+        self.seen.sort_unstable();
+        let floor = keyring.seal(self.floor.as_deref().unwrap_or_default(), &increment.column);
+        Ok(Bookmark {
+            column: increment.column.clone(),
+            family: increment.family.to_owned(),
+            floor: floor.ok_or_else(|| internal("cannot encrypt a high mark"))?,
+            seen: BASE64_STANDARD
+                .encode(self.seen.into_iter().flat_map(u64::to_be_bytes).collect::<Vec<_>>()),
+            nulls: self.nulls,
+        })
+    }
+}
+
+/// Drops the rows that an earlier copy delivered.
+pub struct Sieve<'a> {
+    key: Key,
+    masker: &'a Masker,
+    earlier: &'a [u64],
+    /// For the first place of each digest in `earlier`, how many rows have had it. A table may have equal rows.
+    met: HashMap<u32, u32>,
+    pub seen: Vec<u64>,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(keyring: &Keyring, masker: &'a Masker, earlier: &'a [u64]) -> Self {
+        // No config can name this label, since its strings hold no NUL.
+        Self { key: keyring.labelled("\0bookmark"), masker, earlier, met: HashMap::new(), seen: Vec::new() }
+    }
+
+    /// If it `remembers`, it notes every row for the next copy.
+    pub fn sift(&mut self, batch: Batch, remembers: bool) -> Batch {
+        if !remembers && self.earlier.is_empty() {
+            return batch;
+        }
+        let digests = self.digests(&batch);
+        self.seen.extend(digests.iter().filter(|_| remembers));
+        let new: Vec<_> = (0..digests.len()).filter(|&row| self.is_new(digests[row])).collect();
+        let renumber = |(&row, image): (&usize, Image)| Change { new: Some(image), ..batch.changes[row] };
+        Batch {
+            changes: new.iter().zip(0..).map(renumber).collect(),
+            columns: batch
+                .columns
+                .iter()
+                .map(|column| new.iter().map(|&row| column.get(row)).collect())
+                .collect(),
+            relation: batch.relation,
+        }
+    }
+
+    fn is_new(&mut self, digest: u64) -> bool {
+        let first = self.earlier.partition_point(|&earlier| earlier < digest);
+        if self.earlier.get(first) != Some(&digest) {
+            return true;
+        }
+        let met = self.met.entry(first as u32).or_default();
+        *met += 1;
+        self.earlier.get(first + *met as usize - 1) != Some(&digest)
+    }
+
+    /// Of the raw values that leave, since a mask may be random. NULLs count for nothing, so that adding a column
+    /// does not make every row a new one. Ledgers hold the results, so this never changes.
+    fn digests(&self, batch: &Batch) -> Vec<u64> {
+        let columns = batch.relation.fields.iter().zip(&batch.columns).zip(&self.masker.plan.fates);
+        let leaving: Vec<_> = columns.filter(|(_, fate)| fate.leaves()).map(|(column, _)| column).collect();
+        let mut message = Vec::new();
+        let digest = |row| {
+            message.clear();
+            for (field, column) in &leaving {
+                let Some(text) = column.get(row).text() else { continue };
+                [field.name.as_bytes(), b"\0", text.as_bytes(), b"\0"]
+                    .iter()
+                    .for_each(|it| message.extend(*it));
+            }
+            self.key.digest(&message).first_chunk().copied().map_or(0, u64::from_be_bytes)
+        };
+        (0..batch.changes.len()).map(digest).collect()
+    }
+}

@@ -1,0 +1,133 @@
+//! `copy` to files. They all stay hidden until the last one is whole.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::archive::Archive;
+use super::layout::{self, table_folder};
+use super::spool::Spooled;
+use super::writer::Writer;
+use crate::config::FileSettings;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::durable::Stored;
+use crate::event::TableName;
+use crate::sink::{Extract, Feed, Holdings, Ledger, Order, Portion, Role, Treatment};
+
+pub struct FileExtract {
+    writer: Writer,
+    archive: Archive,
+    order: Order,
+    /// Deleted with this value, unless they have been handed on.
+    staged: Vec<Spooled>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ShardList {
+    files: Vec<Spooled>,
+}
+
+impl Stored for ShardList {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+pub fn holdings(settings: &FileSettings, feed: Feed<'_>, tables: &[TableName]) -> Result<Holdings> {
+    let mut archive = Archive::check(settings, feed)?;
+    // A crash may have left committed files hidden.
+    let hidden = archive.hidden_files()?;
+    let moves = archive.manifest.files.iter().map(|file| file.to_move());
+    let awaited: BTreeSet<_> = moves.filter(|it| hidden.contains(&it.hidden)).map(|it| it.folder).collect();
+    let mut filled = BTreeSet::new();
+    for (table, folder) in tables.iter().map(|table| (table, table_folder(table))) {
+        if awaited.contains(&folder) || archive.last_number(&folder)?.is_some() {
+            filled.insert(table.clone());
+        }
+    }
+    Ok(Holdings { ledger: archive.manifest.ledger, filled })
+}
+
+impl FileExtract {
+    pub fn open(settings: &FileSettings, feed: Feed<'_>, order: Order) -> Result<(Self, Ledger)> {
+        let mut archive = match order.role {
+            Role::Shard(_) => Archive::read(settings)?,
+            Role::Alone | Role::Leader { .. } => Archive::take_over(settings, feed)?,
+        };
+        let mut writer = Writer::new(settings, feed.database, archive.spool(settings)?);
+        writer.composer.expect_copies(1);
+        let ledger = archive.manifest.ledger.clone();
+        Ok((Self { writer, archive, order, staged: Vec::new() }, ledger))
+    }
+
+    fn stage_ended(&mut self) -> Result<()> {
+        let first = self.staged.len();
+        self.staged.extend(self.writer.spool.take_ended());
+        self.archive.stage(&self.staged[first..])
+    }
+
+    fn gather(&mut self, shards: u32) -> Result<()> {
+        for index in 0..shards {
+            let list: Option<ShardList> = self.archive.load(&layout::shard_list(&self.order.job, index))?;
+            let list = list.ok_or_else(|| {
+                let message = format!("the files of shard {index}/{shards} are not here");
+                Diagnostic::error(Code::ShardFailed, message, "give all shards one shared folder, or S3")
+            })?;
+            self.staged.extend(list.files);
+        }
+        Ok(())
+    }
+
+    /// A commit takes a file that is no longer hidden for one that is in place.
+    fn refuse_lost_files(&mut self) -> Result<()> {
+        let hidden = self.archive.hidden_files()?;
+        if self.staged.iter().all(|file| hidden.contains(&file.name)) {
+            return Ok(());
+        }
+        let message = "files of this copy were deleted before it ended";
+        Err(Diagnostic::error(Code::SinkInUse, message, "let only one copy at a time write there"))
+    }
+}
+
+impl Extract for FileExtract {
+    fn write(&mut self, portion: Portion<'_>) -> Result<()> {
+        self.writer.write_rows(portion)?;
+        self.stage_ended()
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        self.writer.end_copy()?;
+        self.writer.end_files()?;
+        self.stage_ended()?;
+        match self.order.role {
+            Role::Shard(shard) => {
+                let list = ShardList { files: std::mem::take(&mut self.staged) };
+                return self.archive.save(&layout::shard_list(&self.order.job, shard.index), &list);
+            }
+            Role::Leader { shards } => self.gather(shards)?,
+            Role::Alone => {}
+        }
+        let written: BTreeSet<_> = self.staged.iter().map(|file| file.folder.clone()).collect();
+        for (relation, treatment) in &self.order.tables {
+            let folder = table_folder(&relation.name);
+            self.archive.number_after(&folder)?;
+            if !treatment.adds() && !written.contains(&folder) {
+                self.writer.write_empty(relation)?;
+            }
+        }
+        self.writer.end_files()?;
+        self.stage_ended()?;
+        self.refuse_lost_files()
+    }
+
+    fn commit(&mut self, ledger: &Ledger) -> Result<()> {
+        let replaced = self.order.tables.iter().filter(|(_, treatment)| *treatment == Treatment::Replace);
+        let replaced = replaced.map(|(relation, _)| table_folder(&relation.name)).collect();
+        self.archive.commit(std::mem::take(&mut self.staged), replaced, ledger.clone())?;
+        self.archive.sweep()
+    }
+}
+
+impl Drop for FileExtract {
+    fn drop(&mut self) {
+        let _ = self.archive.discard(&self.staged.drain(..).map(|file| file.name).collect::<Vec<_>>());
+    }
+}

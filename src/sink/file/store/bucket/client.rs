@@ -1,0 +1,141 @@
+//! Reaching S3 from code that blocks, and its errors.
+
+use std::error::Error as _;
+use std::time::Duration;
+use std::{env, io, thread};
+
+use object_store::RetryConfig;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
+use tokio::runtime::Runtime;
+use zeroize::Zeroizing;
+
+use crate::config::BucketSettings;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::failpoint::{self, Timer};
+
+/// Longer outages are for the pipeline's own retries, which say what is wrong.
+const RETRY_PATIENCE: Duration = Duration::from_secs(5);
+const RETRIES: usize = 4;
+
+pub struct Client {
+    pub s3: AmazonS3,
+    url: String,
+    runtime: Option<Runtime>,
+}
+
+impl Client {
+    /// The config's settings beat the `AWS_*` variables.
+    pub fn new(url: &str, bucket: &BucketSettings) -> Result<Self> {
+        #[expect(deprecated, reason = "the other provider needs aws-lc, a long C build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let variables = env::vars_os().filter_map(|(name, value)| {
+            let name = name.into_string().ok().filter(|name| name.starts_with("AWS_"))?;
+            Some((name.to_ascii_lowercase(), Zeroizing::new(value.into_string().ok()?)))
+        });
+        let own = bucket.options.clone()?.into_iter().map(|(name, value)| match name {
+            "endpoint" => ("aws_endpoint_url_s3".to_owned(), value),
+            _ => (name.to_owned(), value),
+        });
+        let mut builder = AmazonS3Builder::new();
+        for (name, value) in variables.chain(own) {
+            let value = value.trim_start_matches('\u{feff}').trim();
+            let Some(setting) = name.parse::<Setting>().ok().filter(|_| !value.is_empty()) else { continue };
+            // These go into headers and host names.
+            let is_signed = matches!(
+                setting,
+                Setting::AccessKeyId | Setting::Token | Setting::Region | Setting::DefaultRegion
+            );
+            if is_signed && !value.bytes().all(|byte| byte.is_ascii_graphic()) {
+                let message = format!("the {name} for {url} has a space or a character that is not ASCII");
+                return Err(Diagnostic::error(Code::BadValue, message, "copy it again"));
+            }
+            builder = builder.with_config(setting, value);
+        }
+        let builder = builder.with_bucket_name(&bucket.name);
+        let sources = [
+            Setting::AccessKeyId,
+            Setting::WebIdentityTokenFile,
+            Setting::ContainerCredentialsRelativeUri,
+            Setting::ContainerCredentialsFullUri,
+        ];
+        if !bucket.instance_role && sources.iter().all(|source| builder.get_config_value(source).is_none()) {
+            let remedy =
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or s3 = { instance_role = true } on EC2";
+            return Err(Diagnostic::error(
+                Code::AuthenticationFailed,
+                format!("{url} has no credentials"),
+                remedy,
+            ));
+        }
+        let endpoint =
+            [Setting::S3Endpoint, Setting::Endpoint].iter().find_map(|it| builder.get_config_value(it));
+        if endpoint.as_ref().is_some_and(|endpoint| !is_endpoint(endpoint)) {
+            let message = format!("the endpoint of {url} is not a URL");
+            return Err(Diagnostic::error(Code::BadValue, message, "write it as https://host:port"));
+        }
+        let retry_timeout = failpoint::shorten(Timer::Pace, RETRY_PATIENCE);
+        let s3 = builder
+            .with_allow_http(endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")))
+            .with_retry(RetryConfig { max_retries: RETRIES, retry_timeout, ..RetryConfig::default() })
+            .build();
+        let refused = |why: String| {
+            Diagnostic::error(
+                Code::BadValue,
+                format!("cannot use {url}: {why}"),
+                "correct `s3` or the AWS_* variables",
+            )
+        };
+        let s3 = s3.map_err(|error| refused(error.to_string()))?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        Ok(Self { s3, url: url.to_owned(), runtime: Some(runtime.map_err(|it| refused(it.to_string()))?) })
+    }
+
+    /// On a thread of its own, since the caller's may belong to another runtime.
+    pub fn run<T: Send>(&self, work: impl Future<Output = io::Result<T>> + Send) -> io::Result<T> {
+        let runtime = self.runtime.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        thread::scope(|scope| {
+            let request = thread::Builder::new().spawn_scoped(scope, || runtime.block_on(work))?;
+            request.join().unwrap_or_else(|_| Err(io::Error::other("a request could not be made")))
+        })
+    }
+
+    /// Gives `None` for an error of this machine. An answer's body can repeat a token, so only its code is shown.
+    pub fn diagnose(&self, error: &io::Error) -> Option<Diagnostic> {
+        let error: &object_store::Error = error.get_ref()?.downcast_ref()?;
+        let text = error.to_string();
+        let word_after = |start: &str| {
+            let rest = text.split_once(start)?.1;
+            rest.split(|c: char| !c.is_ascii_alphanumeric()).next().filter(|word| word.len() < 64)
+        };
+        let Some(status) = word_after("status code: ").and_then(|status| status.parse::<u16>().ok()) else {
+            let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
+            let cause = cause.map_or(String::new(), ToString::to_string);
+            let message =
+                format!("cannot reach {}: {}", self.url, cause.split('<').next().unwrap_or_default());
+            let remedy = "check the endpoint, the region and the network";
+            return Some(Diagnostic::error(Code::TargetUnreachable, message, remedy));
+        };
+        let (code, remedy) = match status {
+            401 | 403 => (
+                Code::MissingPrivilege,
+                "check the credentials, and let them list, read, write and delete there",
+            ),
+            408 | 429 | 500 | 502.. => (Code::TargetUnreachable, "wait for the server"),
+            _ => (Code::SinkFailed, "check the bucket's name, the region and the endpoint"),
+        };
+        let message = format!("{} answered {status} {}", self.url, word_after("<Code>").unwrap_or_default());
+        Some(Diagnostic::error(code, message.trim_end(), remedy))
+    }
+}
+
+fn is_endpoint(text: &str) -> bool {
+    let is_web = |url: reqwest::Url| ["http", "https"].contains(&url.scheme()) && url.password().is_none();
+    reqwest::Url::parse(text).is_ok_and(is_web) && !text.contains(char::is_whitespace)
+}
+
+impl Drop for Client {
+    /// A runtime cannot simply be dropped inside another.
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}

@@ -1,0 +1,191 @@
+//! A prefix in S3. Files are written on this machine, and uploaded once they are whole.
+//!
+//! S3 has no locks. A hidden file that was read is replaced only if nobody else has replaced it since, so of two
+//! writers the earlier one fails at its next commit.
+
+mod client;
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use client::Client;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path as Key;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use tempfile::TempDir;
+
+use super::{Move, Store};
+use crate::config::{BucketSettings, FileSettings};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::failpoint::{self, Point};
+
+/// Of an upload. Two at a time are in memory.
+const PART_BYTES: u64 = 8 << 20;
+const UPLOADS_AT_ONCE: usize = 2;
+
+pub struct Bucket {
+    client: Client,
+    prefix: String,
+    hidden: String,
+    workplace: Option<TempDir>,
+    /// For each hidden file that was read, the condition under which it may be replaced.
+    conditions: HashMap<String, PutMode>,
+}
+
+impl Bucket {
+    pub fn new(settings: &FileSettings, bucket: &BucketSettings) -> Result<Self> {
+        Ok(Self {
+            client: Client::new(&settings.path.to_string_lossy(), bucket)?,
+            prefix: bucket.prefix.clone(),
+            hidden: settings.hidden_folder.clone(),
+            workplace: None,
+            conditions: HashMap::new(),
+        })
+    }
+
+    fn key(&self, parts: &[&str]) -> io::Result<Key> {
+        let parts: Vec<_> =
+            [&*self.prefix].iter().chain(parts).filter(|it| !it.is_empty()).copied().collect();
+        Key::parse(parts.join("/")).map_err(io::Error::other)
+    }
+
+    fn read(&self, key: &Key) -> io::Result<Option<(Vec<u8>, UpdateVersion)>> {
+        self.client.run(async {
+            let found = match self.client.s3.get(key).await {
+                Err(Error::NotFound { .. }) => return Ok(None),
+                found => found?,
+            };
+            let version =
+                UpdateVersion { e_tag: found.meta.e_tag.clone(), version: found.meta.version.clone() };
+            Ok(Some((found.bytes().await?.into(), version)))
+        })
+    }
+
+    async fn upload(&self, name: &str) -> io::Result<()> {
+        let (s3, key) = (&self.client.s3, self.key(&[&self.hidden, name])?);
+        let path = self.workplace.as_ref().ok_or(io::ErrorKind::NotFound)?.path().join(name);
+        let file = File::open(&path)?;
+        let next_part = || {
+            let mut part = Vec::new();
+            (&file).take(PART_BYTES).read_to_end(&mut part).map(|_| part)
+        };
+        let length = file.metadata()?.len();
+        if length <= PART_BYTES {
+            s3.put(&key, next_part()?.into()).await?;
+        } else {
+            let mut upload = s3.put_multipart(&key).await?;
+            let sent = async {
+                for _ in 0..length.div_ceil(PART_BYTES) {
+                    upload.put_part(next_part()?.into()).await?;
+                }
+                io::Result::Ok(upload.complete().await?)
+            };
+            if let Err(error) = sent.await {
+                let _ = upload.abort().await;
+                return Err(error);
+            }
+        }
+        fs::remove_file(path)
+    }
+}
+
+impl Store for Bucket {
+    fn check(&self) -> io::Result<()> {
+        self.list_hidden().map(drop)
+    }
+
+    fn workplace(&mut self) -> io::Result<&Path> {
+        let folder = self.workplace.take().map_or_else(|| TempDir::with_prefix("walmask-"), Ok)?;
+        Ok(self.workplace.insert(folder).path())
+    }
+
+    fn lock(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn read_hidden(&mut self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        let (bytes, version) = self.read(&self.key(&[&self.hidden, name])?)?.unzip();
+        self.conditions.insert(name.to_owned(), version.map_or(PutMode::Create, PutMode::Update));
+        Ok(bytes)
+    }
+
+    fn save_hidden(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let (s3, key) = (&self.client.s3, self.key(&[&self.hidden, name])?);
+        let mode = self.conditions.get(name).cloned().unwrap_or_default();
+        let saved = self.client.run(async {
+            let saved = match s3.put_opts(&key, bytes.to_vec().into(), mode.into()).await {
+                Err(Error::Precondition { .. } | Error::AlreadyExists { .. }) => return Ok(None),
+                // AWS_CONDITIONAL_PUT=disabled, for a server without conditions.
+                Err(Error::NotImplemented { .. }) => s3.put(&key, bytes.to_vec().into()).await?,
+                saved => saved?,
+            };
+            Ok(Some(UpdateVersion::from(saved)))
+        })?;
+        let version = match saved {
+            Some(version) => version,
+            // A request that is repeated after a lost answer is refused by its own work.
+            None => self.read(&key)?.filter(|(found, _)| found == bytes).ok_or(io::ErrorKind::WouldBlock)?.1,
+        };
+        self.conditions.entry(name.to_owned()).and_modify(|mode| *mode = PutMode::Update(version));
+        Ok(())
+    }
+
+    fn list_hidden(&self) -> io::Result<Vec<String>> {
+        self.list(&self.hidden)
+    }
+
+    fn remove_hidden(&self, names: &[String]) -> io::Result<()> {
+        self.remove(&self.hidden, names)
+    }
+
+    fn stage(&self, names: &[&str]) -> io::Result<()> {
+        let uploads: Vec<_> = names.iter().map(|name| self.upload(name)).collect();
+        self.client.run(stream::iter(uploads).buffer_unordered(UPLOADS_AT_ONCE).try_collect())
+    }
+
+    fn publish(&self, moves: &[Move]) -> io::Result<()> {
+        for file in moves {
+            let (from, to) =
+                (self.key(&[&self.hidden, &file.hidden])?, self.key(&[&file.folder, &file.name])?);
+            self.client.run(async {
+                let s3 = &self.client.s3;
+                match s3.rename(&from, &to).await {
+                    // Servers differ in what they answer for a missing original.
+                    Err(_) if matches!(s3.head(&from).await, Err(Error::NotFound { .. })) => Ok(()),
+                    moved => Ok(moved?),
+                }
+            })?;
+            failpoint::reach(Point::FilePublished);
+        }
+        Ok(())
+    }
+
+    fn folders(&self) -> io::Result<Vec<String>> {
+        let root = self.key(&[])?;
+        let found = self.client.run(async { Ok(self.client.s3.list_with_delimiter(Some(&root)).await?) })?;
+        Ok(found.common_prefixes.iter().filter_map(Key::filename).map(str::to_owned).collect())
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        let folder = self.key(&[folder])?;
+        let found =
+            self.client.run(async { Ok(self.client.s3.list_with_delimiter(Some(&folder)).await?) })?;
+        Ok(found.objects.iter().filter_map(|object| object.location.filename()).map(str::to_owned).collect())
+    }
+
+    fn remove(&self, folder: &str, names: &[String]) -> io::Result<()> {
+        let keys = names.iter().map(|name| self.key(&[folder, name])).collect::<io::Result<Vec<_>>>()?;
+        self.client.run(async {
+            let removed = self.client.s3.delete_stream(stream::iter(keys).map(Ok).boxed());
+            Ok(removed.try_for_each(async |_| Ok(())).await?)
+        })
+    }
+
+    fn diagnose(&self, error: &io::Error) -> Diagnostic {
+        self.client.diagnose(error).unwrap_or_else(|| {
+            Diagnostic::io(Code::SinkFailed, "write files in", &tempfile::env::temp_dir(), error)
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! A folder of this machine.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+
+use super::{Move, Store};
+use crate::config::FileSettings;
+use crate::diagnostic::{Code, Diagnostic};
+use crate::durable;
+use crate::failpoint::{self, Point};
+
+pub struct Disk {
+    root: PathBuf,
+    hidden: PathBuf,
+    lock: Option<File>,
+}
+
+impl Disk {
+    pub fn new(settings: &FileSettings) -> Self {
+        Self { root: settings.path.clone(), hidden: settings.path.join(&settings.hidden_folder), lock: None }
+    }
+}
+
+impl Store for Disk {
+    fn check(&self) -> io::Result<()> {
+        let existing = self.root.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+        if !existing.is_dir() {
+            return Err(io::ErrorKind::NotADirectory.into());
+        }
+        Ok(rustix::fs::access(existing, Access::WRITE_OK | Access::EXEC_OK)?)
+    }
+
+    fn workplace(&mut self) -> io::Result<&Path> {
+        durable::create_folder(&self.hidden, 0o777).map(|()| &*self.hidden)
+    }
+
+    fn lock(&mut self) -> io::Result<()> {
+        let lock = durable::try_lock(&self.workplace()?.join("lock"))?;
+        self.lock = Some(lock.ok_or(io::ErrorKind::WouldBlock)?);
+        Ok(())
+    }
+
+    fn read_hidden(&mut self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        durable::read_if_present(&self.hidden.join(name))
+    }
+
+    fn save_hidden(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        durable::save_bytes(&self.hidden.join(name), bytes)
+    }
+
+    fn list_hidden(&self) -> io::Result<Vec<String>> {
+        names_in(&self.hidden)
+    }
+
+    fn remove_hidden(&self, names: &[String]) -> io::Result<()> {
+        names.iter().try_for_each(|name| durable::remove_if_present(&self.hidden.join(name)))
+    }
+
+    fn stage(&self, names: &[&str]) -> io::Result<()> {
+        durable::sync_each(names, |name| {
+            File::options().append(true).open(self.hidden.join(name))?.sync_data()
+        })?;
+        File::open(&self.hidden)?.sync_all()
+    }
+
+    fn publish(&self, moves: &[Move]) -> io::Result<()> {
+        let mut waiting = Vec::new();
+        for file in moves {
+            waiting.extend(self.hidden.join(&file.hidden).try_exists()?.then_some(file));
+        }
+        let new: BTreeSet<_> =
+            waiting.iter().map(|file| self.root.join(&file.folder)).filter(|it| !it.is_dir()).collect();
+        new.iter().try_for_each(fs::create_dir)?;
+        new.first().map_or(Ok(()), |folder| durable::sync_parent(folder))?;
+        for file in waiting {
+            fs::rename(self.hidden.join(&file.hidden), self.root.join(&file.folder).join(&file.name))?;
+            failpoint::reach(Point::FilePublished);
+        }
+        let folders: BTreeSet<_> = moves.iter().map(|file| self.root.join(&file.folder)).collect();
+        let folders: Vec<_> = folders.into_iter().filter(|folder| folder.exists()).collect();
+        durable::sync_each(&folders, |folder| File::open(folder)?.sync_all())
+    }
+
+    fn folders(&self) -> io::Result<Vec<String>> {
+        names_in(&self.root)
+    }
+
+    fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        names_in(&self.root.join(folder))
+    }
+
+    fn remove(&self, folder: &str, names: &[String]) -> io::Result<()> {
+        let folder = self.root.join(folder);
+        names.iter().try_for_each(|name| durable::remove_if_present(&folder.join(name)))?;
+        File::open(folder)?.sync_all()
+    }
+
+    fn diagnose(&self, error: &io::Error) -> Diagnostic {
+        Diagnostic::io(Code::SinkFailed, "write files in", &self.root, error)
+    }
+}
+
+/// A name that is not UTF-8 is none of walmask's.
+fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    if !folder.is_dir() {
+        return Ok(Vec::new());
+    }
+    let entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
+    Ok(entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect())
+}

@@ -1,0 +1,148 @@
+//! `copy` to Postgres, in one transaction.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::book::{self, Book};
+use super::session::{FREE_PLANS, connect, diagnose, query};
+use super::staging::{Staging, staged_table};
+use super::target::TargetTable;
+use super::{PostgresSink, Replica, Writer};
+use crate::config::PostgresSettings;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::{Relation, TableName, quote_identifier};
+use crate::sink::{Extract, Feed, Holdings, Ledger, Order, Portion, Role, Sink, Treatment};
+
+pub struct PostgresExtract {
+    /// `None` for a shard. It goes before the staged tables, which its transaction may have locked.
+    sink: Option<PostgresSink>,
+    /// `None` for a copy without shards.
+    staging: Option<Staging>,
+    order: Order,
+    is_prepared: bool,
+    /// The table of the last rows.
+    current: Option<TableName>,
+}
+
+pub async fn holdings(settings: &PostgresSettings, feed: Feed<'_>, tables: &[TableName]) -> Result<Holdings> {
+    let sql = connect(settings).await?;
+    let mut book = Book::read(&sql, &book::key(&settings.name, feed)).await?;
+    book.void_remapped(settings);
+    let mut filled = BTreeSet::new();
+    for table in tables {
+        // Preflight reports a table that the role may not read.
+        let target = TargetTable::read(&sql, &settings.target_name(table)).await?.filter(|it| it.writable);
+        let Some(target) = target else { continue };
+        if !query(&sql, &format!("select from {} limit 1", target.only()), &[]).await?.is_empty() {
+            filled.insert(table.clone());
+        }
+    }
+    Ok(Holdings { ledger: book.ledger, filled })
+}
+
+impl PostgresExtract {
+    /// `replica` is `None` for a shard. It blocks.
+    pub fn open(
+        settings: &PostgresSettings,
+        feed: Feed<'_>,
+        replica: Option<Replica>,
+        order: Order,
+    ) -> Result<(Self, Ledger)> {
+        let opened = replica.map(|mut replica| {
+            replica.claimed.clear();
+            PostgresSink::open(replica)
+        });
+        let (mut sink, ledger) = opened.transpose()?.unzip();
+        if let Some(sink) = &mut sink {
+            let continued = order.tables.iter().filter(|(_, treatment)| *treatment == Treatment::Continue);
+            sink.writer.upserted = continued.map(|(relation, _)| relation.name.clone()).collect();
+        }
+        let key = book::key(&settings.name, feed);
+        let staging =
+            (order.role != Role::Alone).then(|| Staging::open(settings, &key, &order)).transpose()?;
+        Ok((Self { sink, staging, order, is_prepared: false, current: None }, ledger.unwrap_or_default()))
+    }
+
+    /// Begins the transaction, by making or emptying the tables whose rows do not stay.
+    fn prepared(&mut self) -> Result<&mut PostgresSink> {
+        let unopened = || Diagnostic::error(Code::Internal, "a shard cannot commit", "report this");
+        let sink = self.sink.as_mut().ok_or_else(unopened)?;
+        if !std::mem::replace(&mut self.is_prepared, true) {
+            let emptied = self.order.tables.iter().filter(|(_, treatment)| !treatment.adds());
+            sink.expect_copies(&emptied.map(|(relation, _)| relation.clone()).collect::<Vec<_>>())?;
+        }
+        Ok(sink)
+    }
+}
+
+impl Extract for PostgresExtract {
+    fn write(&mut self, portion: Portion<'_>) -> Result<()> {
+        if let Some(staging) = &mut self.staging {
+            return staging.write(portion);
+        }
+        let relation = &portion.batch.relation;
+        let is_next = self.current.replace(relation.name.clone()).is_some_and(|last| last != relation.name);
+        self.prepared()?.run(async |writer| {
+            if is_next {
+                writer.end_copy().await?;
+            }
+            // A table that was just emptied has nothing to replace.
+            if writer.table(relation).await?.upserts && !writer.load.includes(&relation.name) {
+                writer.apply(&[portion]).await
+            } else {
+                writer.copy(portion).await
+            }
+        })
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        self.staging.as_mut().map_or(Ok(()), Staging::commit)?;
+        if self.sink.is_none() {
+            return Ok(());
+        }
+        let prefix = self.staging.as_ref().map(|staging| staging.prefix.clone());
+        let tables = self.order.tables.clone();
+        self.prepared()?.run(async |writer| {
+            writer.end_copy().await?;
+            for (index, (relation, _)) in tables.iter().enumerate() {
+                // Also gives a table that got no rows its place in the book, and any new columns.
+                writer.table(relation).await?;
+                if let Some(prefix) = &prefix {
+                    writer.gather(relation, &staged_table(prefix, index)).await?;
+                }
+            }
+            writer.index_loaded().await?;
+            writer.link_loaded().await?;
+            let checked = writer.session.sql.client.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await;
+            checked.map_err(|error| diagnose("check the constraints", &error))
+        })
+    }
+
+    fn commit(&mut self, ledger: &Ledger) -> Result<()> {
+        self.prepared()?.commit(ledger)
+    }
+}
+
+impl Writer {
+    /// Moves the shards' rows into their table. It rightly takes as long as that is large.
+    async fn gather(&mut self, relation: &Arc<Relation>, staged: &str) -> Result<()> {
+        let table = self.table(relation).await?;
+        let (client, doing) = (&self.session.sql.client, format!("load {}", table.target.name));
+        let failed = |error| diagnose(&doing, &error);
+        let insert = format!("{FREE_PLANS}; {}", table.insert_selecting(&format!("{staged} u")));
+        client.batch_execute(&insert).await.map_err(failed)?;
+        for column in table.fields.iter().map(|&field| table.column(field)) {
+            let Some(sequence) = column.sequence.filter(|_| column.data_type.kind().is_integer()) else {
+                continue;
+            };
+            let name = quote_identifier(&column.name);
+            let range = format!("select min({name})::int8, max({name})::int8 from {}", table.target.only());
+            let range = client.query_one(&range, &[]).await.map_err(failed)?;
+            if let (Some(least), Some(greatest)) = (range.get(0), range.get(1)) {
+                let used = self.used.entry(sequence).or_insert((least, greatest));
+                *used = (used.0.min(least), used.1.max(greatest));
+            }
+        }
+        Ok(())
+    }
+}
