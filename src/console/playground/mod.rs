@@ -138,6 +138,7 @@ impl Reviewed {
             resyncs: &[],
             accept_change: false,
             starting: true,
+            is_copy: false,
         };
         let mut review = preflight::review(inputs);
         let of_publication = preflight::publication_problems(inputs, &review);
