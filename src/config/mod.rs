@@ -30,14 +30,15 @@ pub use fixed::FixedSettings;
 pub use http::{HttpSettings, Token};
 pub use kafka_sink::{FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings};
 pub use postgres_sink::PostgresSettings;
-pub use rules::{PluginSettings, Rulebook, patterns};
+pub use rules::{Rulebook, patterns};
 use section::{Reader, Section};
 pub use sinks::{SinkKind, SinkSettings};
-pub use watermark::{WatermarkSettings, parse_recipient};
+pub use watermark::parse_recipient;
 
 use crate::diagnostic::{Code, Diagnostic, Failure, Place, Result};
 use crate::event::Shard;
-use crate::mask::Keyring;
+pub use crate::mask::PluginSettings;
+use crate::mask::{Keyring, Library};
 use crate::policy::{Selection, TablePattern, Unlisted};
 use crate::postgres::Endpoint;
 
@@ -130,6 +131,11 @@ impl Config {
             Ok(document) => state_dir(&mut reader.setting("", document).section(), reader),
             Err(_) => reader.folder.join(DEFAULT_STATE_DIR),
         }
+    }
+
+    /// The masks that its rules can name, under its key. This compiles the plugins.
+    pub fn load_library(&self) -> Result<Library, Failure> {
+        Library::load(self.keyring.clone()?, &self.rulebook.plugins, &self.state_dir)
     }
 
     pub fn has_postgres_sink(&self) -> bool {

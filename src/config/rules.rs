@@ -9,6 +9,7 @@ use super::document;
 use super::excerpt::Excerpt;
 use super::section::{Reader, Section, Setting};
 use crate::diagnostic::{Code, Diagnostic, Place, Result};
+use crate::mask::PluginSettings;
 use crate::policy::{
     ColumnPattern, Condition, Guarantee, JsonPath, MaskRule, MaskSpec, PlacedCondition, Rule, Rules,
     Selection, TablePattern, Unlisted,
@@ -20,24 +21,6 @@ pub struct Rulebook {
     pub plugins: BTreeMap<String, PluginSettings>,
     /// The main file's, and then each included file's.
     pub excerpts: Vec<Excerpt>,
-}
-
-#[derive(Clone)]
-pub struct PluginSettings {
-    pub place: Place,
-    pub path: PathBuf,
-    /// The checksum that the file must have, in hex.
-    pub sha256: Option<String>,
-    pub memory_bytes: usize,
-    /// For one call, which masks one batch.
-    pub timeout: Duration,
-    /// Each mask, column and table that the rules use it for, to name if it does not load.
-    pub uses: Vec<String>,
-}
-
-impl PluginSettings {
-    pub const DEFAULT_MEMORY_MB: u16 = 256;
-    pub const DEFAULT_TIMEOUT_MS: u16 = 10_000;
 }
 
 impl Default for Rulebook {

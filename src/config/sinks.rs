@@ -1,9 +1,10 @@
 use std::sync::Arc;
 
 use super::section::{Section, Setting};
-use super::{FileSettings, KafkaSettings, PostgresSettings, WatermarkSettings, file_sink};
+use super::{FileSettings, KafkaSettings, PostgresSettings, file_sink};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::format::options::MessageOptions;
+use crate::mask::watermark::WatermarkSettings;
 
 pub struct SinkSettings {
     pub name: String,

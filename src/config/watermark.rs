@@ -1,20 +1,20 @@
+//! A sink's `watermark`.
+
+use super::Config;
 use super::section::Setting;
 use crate::diagnostic::{Code, Diagnostic, Place, Result};
-use crate::event::TableName;
+use crate::mask::watermark::{MarkedColumn, Watermark, WatermarkSettings};
 use crate::policy::{ColumnPattern, TablePattern, parse_name};
 
 const LONGEST_RECIPIENT: usize = 128;
 
-pub struct WatermarkSettings {
-    pub recipient: String,
-    pub columns: Vec<MarkedColumn>,
-    pub place: Place,
-}
-
-/// One entry of `columns`. Both parts are names, and neither is a glob.
-pub struct MarkedColumn {
-    pub table: TablePattern,
-    pub column: ColumnPattern,
+impl Config {
+    /// Gives `None` for a sink that has none.
+    pub fn watermark(&self, sink: &str) -> Result<Option<Watermark>> {
+        let sink = self.sinks.iter().find(|it| it.name == sink);
+        let Some(settings) = sink.and_then(|sink| sink.watermark.clone()) else { return Ok(None) };
+        Ok(Some(Watermark::new(&self.keyring.clone()?, settings)))
+    }
 }
 
 impl WatermarkSettings {
@@ -31,14 +31,6 @@ impl WatermarkSettings {
         }
         let columns = list.iter().filter_map(|it| it.parse(|text| MarkedColumn::parse(text, &it.place)));
         Some(Self { columns: columns.collect(), recipient: recipient?, place: section.place.clone() })
-    }
-
-    pub fn columns_of(&self, table: &TableName) -> impl Iterator<Item = &ColumnPattern> {
-        self.columns.iter().filter(move |it| it.table.matches(table)).map(|it| &it.column)
-    }
-
-    pub fn marks(&self, table: &TableName, column: &str) -> bool {
-        self.columns_of(table).any(|pattern| pattern.matches(column))
     }
 }
 
@@ -70,6 +62,7 @@ impl MarkedColumn {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::event::TableName;
 
     #[test]
     fn a_column_has_three_parts_that_quotes_make_exact() {

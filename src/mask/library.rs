@@ -9,8 +9,7 @@ use walmask_sdk::{ColumnType, Definition, Key, Setup};
 
 use super::binding::{Binding, Engine, Request};
 use super::wasm::{Plugin, Runtime};
-use super::{Access, Keyring, Mappings, Plugins};
-use crate::config::PluginSettings;
+use super::{Access, Keyring, Mappings, PluginSettings, Plugins};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result, suggest};
 use crate::policy::MaskSpec;
 use crate::state::StateDir;

@@ -25,7 +25,7 @@ pub use library::Library;
 pub use mappings::{Access, Mappings};
 pub use masker::{Draft, Masker, Outcome, StepCost};
 pub use plugins::{MaskReport, PluginReport, Plugins};
-pub use wasm::check_plugin_column;
+pub use wasm::{PluginSettings, check_plugin_column};
 pub use workbench::{BoundMask, Usage, Workbench};
 
 use crate::event::Batch;

@@ -6,8 +6,7 @@ use walmask_sdk::{ColumnType, ColumnView, Declarations, TEST_KEY};
 
 use super::binding::{Binding, Fault};
 use super::wasm::{Plugin, Runtime, Transcript, Words};
-use super::{Keyring, Library};
-use crate::config::PluginSettings;
+use super::{Keyring, Library, PluginSettings};
 use crate::diagnostic::Result;
 use crate::event::Column;
 use crate::policy::MaskSpec;

@@ -175,7 +175,7 @@ impl<'a> Pipeline<'a> {
         if let Some((http, console)) = config.http.as_ref().zip(console.as_ref()) {
             observe::http::serve(http.listen, metrics.clone(), health.clone(), console.open(http)?)?;
         }
-        let library = Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
+        let library = config.load_library()?;
         let mappings = Mappings::new(Some(state.clone()), Access::Write);
         Ok(Self {
             library: Rc::new(library.with_mappings(mappings.clone())),

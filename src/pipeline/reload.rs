@@ -95,8 +95,7 @@ impl<'a> Reloader<'a> {
         let (path, shard, mappings) = (self.config.path.clone(), self.config.shard, self.mappings.clone());
         let read = move || {
             let config = Config::load(&path, Needs::ALL)?.for_shard(shard)?;
-            let library =
-                Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
+            let library = config.load_library()?;
             Ok::<_, Failure>((config, library.with_mappings(mappings)))
         };
         let read = tokio::task::spawn_blocking(read).await;

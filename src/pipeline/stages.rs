@@ -19,7 +19,6 @@ use crate::diagnostic::{Failure, Result};
 use crate::event::{Batch, Lsn, Origin, Position, Relation};
 use crate::failpoint::{self, Point};
 use crate::mask::Masker;
-use crate::mask::watermark::Watermark;
 use crate::observe::Metrics;
 use crate::postgres::within_stall;
 use crate::sink::Sink;
@@ -120,7 +119,7 @@ impl Stages {
                 stages.watchdog.watch(name, busy.clone());
             }
             let latency = metrics.commit_to_sink.with_label_values(&[name]);
-            let watermark = Watermark::of(config, name)?;
+            let watermark = config.watermark(name)?;
             let driver = Driver::new(sink, watermark, ledger.clone(), index, stages.progress(), latency);
             stages.spawn(name, move || driver.run(&inlet, &busy))?;
             outlets.push(outlet);

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::Inputs;
 use super::table::Candidate;
-use crate::config::{SinkSettings, WatermarkSettings};
+use crate::config::SinkSettings;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::{Relation, Table};
-use crate::mask::watermark::{Carrier, Layout};
+use crate::mask::watermark::{Carrier, Layout, WatermarkSettings};
 
 /// Stores how each sink marks a table, and refuses a change to that which no fresh copy follows.
 pub fn record(inputs: Inputs<'_>, candidate: &mut Candidate<'_>) {

@@ -3,9 +3,9 @@
 
 use super::Inputs;
 use super::table::Candidate;
-use crate::config::WatermarkSettings;
 use crate::diagnostic::{Code, Diagnostic, suggest};
 use crate::event::display_identifier;
+use crate::mask::watermark::WatermarkSettings;
 use crate::policy::{ColumnPattern, ColumnRecord, History, TablePattern};
 
 const ONCE_CAUGHT_UP: &str = "remove it from the watermark once its last changes are delivered";

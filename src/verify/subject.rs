@@ -47,7 +47,7 @@ pub async fn review(
         |warning: &&Diagnostic| matches!(warning.code, Code::TableLeftOut | Code::NeedsResync);
     warnings.iter().filter(explains_a_gap).for_each(Diagnostic::log);
 
-    let watermark = Watermark::of(config, sink)?;
+    let watermark = config.watermark(sink)?;
     let (mut subjects, mut held_up) = (Vec::new(), Vec::new());
     for reviewed in &review.tables {
         let Some(table) = survey.table(reviewed.oid).filter(|it| is_chosen(&it.name.to_string())) else {

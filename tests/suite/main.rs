@@ -21,6 +21,7 @@ mod guarantees;
 mod import;
 mod kafka;
 mod keys;
+mod layers;
 mod libpq;
 mod limits;
 mod logs;

@@ -8,8 +8,7 @@ use wasmtime::{Engine, ResourceLimiter, Store, Trap};
 
 use super::imports::{Grant, Imports, Misuse};
 use super::wit::exports::walmask::plugin::masks::{self, Guest};
-use super::{TICK, Transcript, wit};
-use crate::config::PluginSettings;
+use super::{PluginSettings, TICK, Transcript, wit};
 use crate::mask::binding::{Binding, Fault, Request};
 
 pub struct Host {

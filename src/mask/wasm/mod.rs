@@ -5,6 +5,7 @@ mod instance;
 mod interface;
 mod plugin;
 mod results;
+mod settings;
 mod ticker;
 mod transcript;
 
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub use plugin::Plugin;
 pub use results::check_plugin_column;
+pub use settings::PluginSettings;
 use ticker::{TICK, Ticker};
 pub use transcript::{Transcript, Words};
 use wasmtime::{Cache, CacheConfig, Config, Engine};

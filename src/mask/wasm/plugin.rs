@@ -8,9 +8,8 @@ use wasmtime::component::Component;
 
 use super::instance::{self, Host, Instance};
 use super::interface::Interface;
-use super::{Runtime, Ticker, Transcript, results, wit};
+use super::{PluginSettings, Runtime, Ticker, Transcript, results, wit};
 use crate::checksum::sha256;
-use crate::config::PluginSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::mask::binding::{Binding, Fault, Request};
 

@@ -3,8 +3,7 @@
 use walmask_sdk::Kind;
 
 use super::key::{Anchors, MarkKey, NO_ANCHORS, Recipient};
-use super::{number, text};
-use crate::config::WatermarkSettings;
+use super::{WatermarkSettings, number, text};
 use crate::event::{DataType, Relation};
 
 /// How a column carries its mark.

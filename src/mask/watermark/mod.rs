@@ -6,6 +6,7 @@
 mod key;
 mod layout;
 pub mod number;
+mod settings;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -14,9 +15,9 @@ use std::sync::Arc;
 
 pub use key::{Anchors, MarkKey, NO_ANCHORS, Recipient};
 pub use layout::{Carrier, Layout};
+pub use settings::{MarkedColumn, WatermarkSettings};
 
-use super::Masked;
-use crate::config::{Config, WatermarkSettings};
+use super::{Keyring, Masked};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Batch, Cell, Column, Relation};
 
@@ -29,12 +30,9 @@ pub struct Watermark {
 }
 
 impl Watermark {
-    /// Gives `None` for a sink that has none.
-    pub fn of(config: &Config, sink: &str) -> Result<Option<Self>> {
-        let sink = config.sinks.iter().find(|it| it.name == sink);
-        let Some(settings) = sink.and_then(|sink| sink.watermark.clone()) else { return Ok(None) };
-        let key = MarkKey::new(&config.keyring.clone()?);
-        Ok(Some(Self { recipient: key.recipient(&settings.recipient), key, settings }))
+    pub fn new(keyring: &Keyring, settings: Arc<WatermarkSettings>) -> Self {
+        let key = MarkKey::new(keyring);
+        Self { recipient: key.recipient(&settings.recipient), key, settings }
     }
 
     /// For rows of today's shape.

@@ -97,7 +97,7 @@ pub async fn inspect(
         sink,
         settings,
         tables,
-        watermark: Watermark::of(config, sink)?,
+        watermark: config.watermark(sink)?,
         target,
         book,
         replica_role,
