@@ -1,7 +1,7 @@
 //! Why a table cannot be streamed as it is, and what would fix that.
 
 use super::LeftOut;
-use crate::event::{Identity, Table, TableName, quote_identifier};
+use crate::event::{Identity, Table, quote_identifier};
 
 pub fn left_out(table: &Table, role: &str) -> Option<LeftOut> {
     let (name, role) = (table.name.sql(), quote_identifier(role));
@@ -18,9 +18,8 @@ pub fn left_out(table: &Table, role: &str) -> Option<LeftOut> {
         let members =
             table.leaves.iter().filter(|leaf| leaf.oid != table.oid).map(|leaf| (&leaf.name, &leaf.identity));
         let members = [(&table.name, &table.identity)].into_iter().chain(members);
-        let full = |name: &TableName| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", name.sql());
-        fixes
-            .extend(members.filter(|(_, identity)| **identity != Identity::Full).map(|(name, _)| full(name)));
+        let lacking = members.filter(|(_, identity)| **identity != Identity::Full);
+        fixes.extend(lacking.map(|(name, _)| name.full_identity_statement()));
     }
     if !table.reachable {
         reasons.push("this role may not use its schema");

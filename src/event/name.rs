@@ -19,6 +19,11 @@ impl TableName {
         format!("{}.{}", quote_identifier(&self.schema), quote_identifier(&self.name))
     }
 
+    /// The statement that has Postgres log the whole of each old row.
+    pub fn full_identity_statement(&self) -> String {
+        format!("ALTER TABLE {} REPLICA IDENTITY FULL;", self.sql())
+    }
+
     /// The name of a column of this table, for people.
     pub fn column(&self, column: &str) -> String {
         format!("{self}.{}", display_identifier(column))

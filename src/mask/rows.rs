@@ -93,7 +93,7 @@ impl<'a> Rows<'a> {
             format!("the change at {} lacks {}, but {need}", change.origin.position, table.column(name)),
             format!("set REPLICA IDENTITY FULL, so that Postgres sends unchanged values, then `walmask resync {table}`"),
         )
-        .with_sql(format!("ALTER TABLE {} REPLICA IDENTITY FULL;", table.sql()))
+        .with_sql(table.full_identity_statement())
         .in_column(table, name)
     }
 

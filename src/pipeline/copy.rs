@@ -41,16 +41,9 @@ impl Pipeline<'_> {
             let (Some(table), Some(masker)) = (survey.table(record.oid), maskers.get(&record.oid)) else {
                 continue;
             };
-            let member =
-                survey.publication.as_ref().and_then(|publication| publication.members.get(&record.oid));
             record.stale.take_if(|_| copies.iter().all(Option::is_some));
             if copies.iter().any(Option::is_some) {
-                jobs.push(Job {
-                    table,
-                    masker,
-                    row_filter: member.and_then(|it| it.row_filter.as_deref()),
-                    copies,
-                });
+                jobs.push(Job { table, masker, row_filter: survey.row_filter(record.oid), copies });
             }
         }
         self.metrics.snapshot_tables_left.set(jobs.len() as i64);

@@ -162,10 +162,7 @@ impl<'a> Source<'a> {
             review.history.tables.iter().filter(|it| it.is_active()).map(|it| (it.oid, it)).collect();
         let delivered = review.tables.iter().filter_map(|reviewed| {
             let masker = reviewed.masker.as_ref()?;
-            let member =
-                survey.publication.as_ref().and_then(|publication| publication.members.get(&reviewed.oid));
-            let filtered =
-                !masker.plan.filters.is_empty() || member.is_some_and(|member| member.row_filter.is_some());
+            let filtered = !masker.plan.filters.is_empty() || survey.row_filter(reviewed.oid).is_some();
             let (table, record) = (survey.table(reviewed.oid)?, records.get(&reviewed.oid)?);
             // A copy has its own rule for a table that has rows.
             let is_asked = |sink: &&str| {

@@ -250,13 +250,14 @@ pub fn breaks_writes(table: &Table) -> bool {
 
 fn identity_problems(table: &Table) -> Vec<Diagnostic> {
     let name = &table.name;
-    let set_full = |table: &TableName| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", table.sql());
     let lacks_one = |lacking: &TableName| {
         let message = format!(
             "{lacking} has no replica identity, so publishing it would make its updates and deletes fail"
         );
         let remedy = "give it a primary key or REPLICA IDENTITY FULL, or add it to `except` under [source]";
-        Diagnostic::error(Code::NoReplicaIdentity, message, remedy).with_sql(set_full(lacking)).in_table(name)
+        Diagnostic::error(Code::NoReplicaIdentity, message, remedy)
+            .with_sql(lacking.full_identity_statement())
+            .in_table(name)
     };
     if let Some(column) = generated_in_identity(table).find(|column| column.is_virtual) {
         let message = format!(
@@ -278,15 +279,18 @@ fn identity_problems(table: &Table) -> Vec<Diagnostic> {
         // Postgres would label the partition's old rows by the root's identity, and unsent values would read as NULL.
         let message = format!("the replica identity of partition {} differs from that of {name}", leaf.name);
         let problem = Diagnostic::error(Code::PartitionIdentity, message, "give it the identity of its root");
-        (if table.identity == Identity::Full { problem.with_sql(set_full(&leaf.name)) } else { problem })
-            .in_table(name)
+        let problem = problem.in_table(name);
+        match table.identity {
+            Identity::Full => problem.with_sql(leaf.name.full_identity_statement()),
+            _ => problem,
+        }
     });
     mismatch.collect()
 }
 
 /// Takes back the advice to set `REPLICA IDENTITY FULL` where that would make a published table's writes fail.
 pub fn without_harmful_advice(table: &Table, problem: Diagnostic) -> Diagnostic {
-    let advises_full = problem.sql.as_ref().is_some_and(|sql| sql.ends_with("REPLICA IDENTITY FULL;"));
+    let advises_full = problem.sql == Some(table.name.full_identity_statement());
     if !advises_full || !table.columns.iter().any(|column| column.is_virtual) {
         return problem;
     }

@@ -64,7 +64,7 @@ pub fn identity_problems(plan: &Plan) -> Vec<Diagnostic> {
 }
 
 pub fn needs_full(table: &TableName, problem: Diagnostic) -> Diagnostic {
-    problem.with_sql(format!("ALTER TABLE {} REPLICA IDENTITY FULL;", table.sql())).in_table(table)
+    problem.with_sql(table.full_identity_statement()).in_table(table)
 }
 
 struct Checker<'a> {

@@ -100,9 +100,7 @@ fn retire(inputs: Inputs<'_>, record: &mut TableRecord, name_now: Option<&TableN
 
 /// Makes a table active, and calls for the copies that it needs.
 pub fn admit(inputs: Inputs<'_>, record: &mut TableRecord, history: &mut History, chosen_now: bool) {
-    let member =
-        inputs.survey.publication.as_ref().and_then(|publication| publication.members.get(&record.oid));
-    let membership = member.map(|member| member.membership);
+    let membership = inputs.survey.member(record.oid).map(|member| member.membership);
     if !record.is_active() || record.membership.is_some() && record.membership != membership {
         record.standing = Standing::Active;
         record.copy = history.next_copy();

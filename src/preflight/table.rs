@@ -50,8 +50,7 @@ impl<'a> Candidate<'a> {
 
     fn plan(&mut self, inputs: Inputs<'_>, rules: &TableRules<'_>) {
         let table = self.table;
-        let member =
-            inputs.survey.publication.as_ref().and_then(|publication| publication.members.get(&table.oid));
+        let member = inputs.survey.member(table.oid);
         let withheld = |column: &TableColumn| match member.and_then(|member| member.columns.as_ref()) {
             _ if column.generated => Some(Fate::Generated),
             Some(published) if !published.contains(&column.number) => Some(Fate::Unpublished),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Visibility;
-use super::publication::Publication;
+use super::publication::{Member, Publication};
 use crate::config::SourceSettings;
 use crate::diagnostic::Result;
 use crate::event::{ColumnNumber, Identity, Leaf, Lsn, Oid, Table};
@@ -73,6 +73,16 @@ impl Survey {
 
     pub fn table(&self, oid: Oid) -> Option<&Table> {
         self.by_oid.get(&oid).map(|&index| &self.tables[index])
+    }
+
+    /// How the publication has a table, if it does.
+    pub fn member(&self, oid: Oid) -> Option<&Member> {
+        self.publication.as_ref()?.members.get(&oid)
+    }
+
+    /// The publication's condition on a table's rows, which a copy must apply too.
+    pub fn row_filter(&self, oid: Oid) -> Option<&str> {
+        self.member(oid)?.row_filter.as_deref()
     }
 
     pub fn shows_the_same_as(&self, other: &Self) -> bool {

@@ -54,14 +54,13 @@ pub async fn review(
             continue;
         };
         let record = review.history.tables.iter().find(|it| it.oid == table.oid && it.name == table.name);
-        let member = survey.publication.as_ref().and_then(|publication| publication.members.get(&table.oid));
         match (record, &reviewed.masker) {
             (Some(record), Some(masker)) if record.is_active() => subjects.push(Subject::new(
                 table,
                 record,
                 masker,
                 watermark.clone(),
-                member.and_then(|it| it.row_filter.clone()),
+                survey.row_filter(table.oid).map(str::to_owned),
             )),
             (Some(record), _) if record.is_held_up() => {
                 held_up.push(TableReport::new(&table.name, Verdict::NotDelivered))
