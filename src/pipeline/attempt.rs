@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::sleep;
 
-use super::monitor::Confirmer;
+use super::confirmer::Confirmer;
 use super::replay::Phase;
 use super::routes::Routes;
 use super::stages::Stages;

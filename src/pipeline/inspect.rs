@@ -4,30 +4,18 @@ use std::collections::HashMap;
 
 use super::continuity::{Continuity, SlotPlan};
 use super::retrace::retrace;
-use super::{ledgers, mappings};
-use crate::config::Config;
+use super::{Source, ledgers, mappings};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::mask::Library;
 use crate::policy::{History, Standing};
-use crate::postgres::{Endpoint, Server, Sql};
 use crate::preflight::{self, Inputs, Review};
+use crate::sink;
 use crate::sink::postgres::{Delivered, Replica};
-use crate::sink::{self, Feed};
+use crate::source::Survey;
 use crate::source::connection::{Connection, System};
 use crate::source::publication::Publication;
 use crate::source::slot::Slot;
-use crate::source::{Survey, publication};
 use crate::state::{Anchor, Resync, StateDir};
-
-/// The source, connected.
-pub struct Source<'a> {
-    pub config: &'a Config,
-    pub endpoint: &'a Endpoint,
-    pub sql: Sql,
-    pub server: Server,
-    /// Only a run may read the slot, since a reader keeps all others out.
-    pub(super) is_run: bool,
-}
 
 pub struct Inspection {
     pub survey: Survey,
@@ -41,60 +29,7 @@ pub struct Inspection {
     pub(super) replication: Option<(Connection, System, SlotPlan)>,
 }
 
-impl<'a> Source<'a> {
-    pub async fn connect(config: &'a Config) -> Result<Self> {
-        let endpoint = config.source.endpoint.as_ref().map_err(Clone::clone)?;
-        let sql = Sql::connect(endpoint).await?;
-        let server = Server::read(&sql).await?;
-        Ok(Self { config, endpoint, sql, server, is_run: false })
-    }
-
-    pub async fn replication(&self) -> Result<Connection> {
-        Connection::open(self.endpoint, &self.sql.address, &self.server).await
-    }
-
-    /// Takes out of walmask's publication the tables that have lost their replica identity. No other problem may
-    /// delay that, since the application cannot update them meanwhile.
-    pub(super) async fn unpublish_broken(&self, survey: &Survey) -> Result<()> {
-        let Some(publication) = survey.publication.as_ref().filter(|it| it.managed) else { return Ok(()) };
-        let published = survey.tables.iter().filter(|table| publication.members.contains_key(&table.oid));
-        let broken = published.filter(|table| preflight::breaks_writes(table)).map(|table| &table.name);
-        match publication::alter_statement(&self.config.source.publication, "DROP", broken) {
-            Some(statement) => publication::apply(&self.sql, &statement).await,
-            None => Ok(()),
-        }
-    }
-
-    pub fn feed(&self) -> Feed<'_> {
-        Feed {
-            database: &self.server.database,
-            slot: &self.config.source.slot,
-            state_dir: &self.config.state_dir,
-        }
-    }
-
-    /// For a review in the middle of a run: nothing is resynced or newly accepted.
-    pub fn inputs<'i>(
-        &'i self,
-        library: &'i Library,
-        survey: &'i Survey,
-        accepted: Option<&'i History>,
-    ) -> Inputs<'i> {
-        let Self { config, server, .. } = self;
-        Inputs {
-            config,
-            rulebook: &config.rulebook,
-            library,
-            server,
-            survey,
-            accepted,
-            resyncs: &[],
-            accept_change: false,
-            starting: false,
-            is_copy: false,
-        }
-    }
-
+impl Source<'_> {
     /// `starting` and `accept_change` are those of [`Inputs`].
     pub async fn inspect(
         &self,

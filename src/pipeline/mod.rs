@@ -3,6 +3,7 @@
 //! One thread reads and decodes, several mask, and each sink has its own. Bounded queues join them.
 
 mod attempt;
+mod confirmer;
 mod continuity;
 mod copy;
 mod driver;
@@ -18,6 +19,8 @@ mod reload;
 mod replay;
 mod retrace;
 mod routes;
+mod signals;
+mod source;
 mod stages;
 mod start;
 mod stream;
@@ -31,10 +34,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use inspect::{Inspection, Source};
+pub use inspect::Inspection;
 pub use job::{CopyOptions, copy};
 use reload::Reloader;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use signals::{listen_for_signals, unless_stopped};
+pub use source::Source;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
@@ -101,7 +105,6 @@ struct Pipeline<'a> {
     goal: Rc<Cell<Option<Lsn>>>,
     logged: Rc<RefCell<HashSet<Diagnostic>>>,
     receipt: Rc<RefCell<Receipt>>,
-
     replays: Rc<replay::Replays>,
 }
 
@@ -126,37 +129,6 @@ pub async fn run(config: &Arc<Config>, options: Options) -> Outcome {
         result = result.and(pipeline.state.save(receipt).map_err(Failure::from));
     }
     Outcome { receipt, result }
-}
-
-/// The first SIGTERM or SIGINT asks for a clean stop. A second one ends the process, which loses nothing either.
-/// Also gives SIGHUP.
-fn listen_for_signals() -> Result<(watch::Receiver<bool>, Signal)> {
-    let listen =
-        |kind| signal(kind).map_err(|error| internal(&format!("cannot listen for signals: {error}")));
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let (stop, stopped) = watch::channel(false);
-    tokio::spawn(async move {
-        loop {
-            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-            if stop.send_replace(true) {
-                std::process::exit(1);
-            }
-            tracing::info!("stopping");
-        }
-    });
-    Ok((stopped, listen(SignalKind::hangup())?))
-}
-
-async fn unless_stopped<T>(
-    stop: &watch::Receiver<bool>,
-    work: impl Future<Output = Result<T, Halt>>,
-) -> Result<T, Halt> {
-    let mut stop = stop.clone();
-    tokio::select! {
-        biased;
-        _ = stop.wait_for(|&stop| stop) => Err(Halt::Stop),
-        result = work => result,
-    }
 }
 
 fn internal(what: &str) -> Diagnostic {
@@ -191,7 +163,6 @@ impl<'a> Pipeline<'a> {
             goal: Rc::default(),
             logged: Rc::default(),
             receipt: Rc::default(),
-
             replays: Rc::default(),
         })
     }

@@ -11,7 +11,6 @@ use super::start::Started;
 use super::{Halt, Pipeline, Source};
 use crate::diagnostic::{Code, Diagnostic, Failure};
 use crate::event::Lsn;
-
 use crate::sink::Mark;
 use crate::source::connection::Connection;
 use crate::source::slot::Exported;

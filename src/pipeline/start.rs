@@ -9,7 +9,6 @@ use tokio::time::sleep;
 
 use super::continuity::SlotPlan;
 use super::ledgers::Ledgers;
-
 use super::{Halt, Inspection, Pipeline, Source, internal};
 use crate::diagnostic::{Diagnostic, Failure, Result};
 use crate::event::Oid;
