@@ -9,8 +9,8 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::mask::Library;
 use crate::policy::{History, Standing};
 use crate::preflight::{self, Inputs, Review};
-use crate::sink;
 use crate::sink::postgres::{Delivered, Replica};
+use crate::sink::{self, Ledger};
 use crate::source::Survey;
 use crate::source::connection::{Connection, System};
 use crate::source::publication::Publication;
@@ -27,6 +27,13 @@ pub struct Inspection {
     pub(super) replicas: Vec<Option<Replica>>,
     /// `None` only where a problem is an error.
     pub(super) replication: Option<(Connection, System, SlotPlan)>,
+}
+
+/// In the order of the config. A sink that could not be inspected has `None` in both.
+#[derive(Default)]
+pub(super) struct InspectedSinks {
+    pub replicas: Vec<Option<Replica>>,
+    ledgers: Vec<Option<Ledger>>,
 }
 
 impl Source<'_> {
@@ -49,7 +56,7 @@ impl Source<'_> {
             if anchor.as_ref().is_some_and(|it| it.system_id != system.id || it.database != server.database) {
                 accepted.iter_mut().for_each(forget_oids);
             }
-            opened = Some((connection, system));
+            opened = Some(connection);
         }
 
         let survey =
@@ -69,17 +76,21 @@ impl Source<'_> {
             problems.extend(preflight::unsharded_problem(inputs, name, unsharded.as_ref()));
         }
 
+        // A running pipeline commits its sinks, saves the anchor and moves the slot, in that order. They are read in
+        // the reverse order, and the WAL's end last, so that none seems to be ahead of what it follows.
+        let slot = if opened.is_some() { Some(self.read_slot(anchor.as_ref()).await) } else { None };
+        let mut sink_problems = Vec::new();
+        let InspectedSinks { replicas, ledgers } =
+            self.inspect_sinks(inputs, &review, &mut sink_problems).await;
         let mut replication = None;
-        if let Some((connection, system)) = opened {
-            match self.plan_slot(inputs, &review, anchor.as_ref(), &system, connection).await {
-                Ok((connection, plan)) => replication = Some((connection, system, plan)),
-                Err(problem) => problems.push(problem),
-            }
+        if let Some((connection, slot)) = opened.zip(slot) {
+            let planned = async { self.plan_slot(inputs, &review, slot?, &ledgers, connection).await };
+            replication = planned.await.map_err(|problem| problems.push(problem)).ok();
         }
         if config.rulebook.rules.need_mappings() && !resyncs.iter().any(|resync| resync.new_mappings) {
             problems.extend(mappings::check(library).await.err());
         }
-        let replicas = self.inspect_sinks(inputs, &review, &mut problems).await;
+        problems.append(&mut sink_problems);
         problems.append(&mut review.problems);
         problems.dedup();
         review.problems = problems;
@@ -91,7 +102,7 @@ impl Source<'_> {
         inputs: Inputs<'_>,
         review: &Review,
         problems: &mut Vec<Diagnostic>,
-    ) -> Vec<Option<Replica>> {
+    ) -> InspectedSinks {
         let survey = inputs.survey;
         let records: HashMap<_, _> =
             review.history.tables.iter().filter(|it| it.is_active()).map(|it| (it.oid, it)).collect();
@@ -114,58 +125,57 @@ impl Source<'_> {
             })
         });
         let delivered: Vec<_> = delivered.collect();
-        let mut replicas: Vec<Option<Replica>> = Vec::new();
+        let (mut sinks, feed) = (InspectedSinks::default(), self.feed());
         for settings in &self.config.sinks {
             let inspected = match settings.postgres() {
-                None => sink::check(settings, self.feed()).await.map(|()| (None, Vec::new())),
+                None => sink::check(settings, feed).await.map(|ledger| (Some(ledger), None, Vec::new())),
                 Some(target) => sink::postgres::inspect(
                     self.config,
                     (&settings.name, target),
-                    self.feed(),
+                    feed,
                     &self.sql,
                     &delivered,
                 )
                 .await
-                .map(|(replica, found)| (Some(replica), found)),
+                .map(|(replica, found)| (Some(replica.ledger.clone()), Some(replica), found)),
             };
-            let (replica, found) = inspected.unwrap_or_else(|problem| (None, vec![problem]));
+            let (ledger, replica, found) = inspected.unwrap_or_else(|problem| (None, None, vec![problem]));
             problems.extend(
-                replicas.iter().flatten().find_map(|other| replica.as_ref()?.clash(other, &delivered)),
+                sinks.replicas.iter().flatten().find_map(|other| replica.as_ref()?.clash(other, &delivered)),
             );
-            replicas.push(replica);
             problems.extend(found);
+            sinks.replicas.push(replica);
+            sinks.ledgers.push(ledger);
         }
-        replicas
+        sinks
+    }
+
+    /// Also gives the anchor as it is now, which a running pipeline may have moved since `earlier` was read.
+    async fn read_slot(&self, earlier: Option<&Anchor>) -> Result<(Option<Slot>, Option<Anchor>)> {
+        let name = &self.config.source.slot;
+        let slot = Slot::read(&self.sql, name).await?;
+        slot.as_ref().map_or(Ok(()), |slot| slot.check_fits(name))?;
+        let latest = StateDir::new(&self.config.state_dir).load::<Anchor>()?;
+        Ok((slot, earlier.map(|earlier| latest.unwrap_or_else(|| earlier.clone()))))
     }
 
     async fn plan_slot(
         &self,
         inputs: Inputs<'_>,
         review: &Review,
-        anchor: Option<&Anchor>,
-        system: &System,
+        (slot, anchor): (Option<Slot>, Option<Anchor>),
+        ledgers: &[Option<Ledger>],
         mut connection: Connection,
-    ) -> Result<(Connection, SlotPlan)> {
-        let (config, source) = (self.config, &self.config.source);
-        let slot = Slot::read(&self.sql, &source.slot).await?;
-        slot.as_ref().map_or(Ok(()), |slot| slot.check_fits(&source.slot))?;
-        // Beside a running pipeline the slot has moved since the anchor was read. The anchor is saved before each move.
-        let latest = StateDir::new(&config.state_dir).load::<Anchor>()?;
-        let anchor = anchor.and(latest.as_ref()).or(anchor);
-        // A ledger that cannot be read is reported with its sink.
-        let mut ledgers = Vec::new();
-        for sink in &config.sinks {
-            let ledger = sink::read_ledger(sink, self.feed()).await.ok();
-            ledgers.extend(
-                ledger
-                    .filter(|ledger| anchor.is_some_and(|it| it.epoch == ledger.epoch))
-                    .map(|ledger| (sink, ledger)),
-            );
-        }
+    ) -> Result<(Connection, System, SlotPlan)> {
+        let (source, anchor, system) = (&self.config.source, anchor.as_ref(), connection.identify().await?);
+        let is_current = |ledger: &&Ledger| anchor.is_some_and(|it| it.epoch == ledger.epoch);
+        let ledgers: Vec<_> = (self.config.sinks.iter().zip(ledgers))
+            .filter_map(|(sink, ledger)| Some((sink, ledger.as_ref().filter(is_current)?)))
+            .collect();
         let continuity = Continuity {
             source,
             server: &self.server,
-            system,
+            system: &system,
             server_start: self.sql.address.server_start(),
             slot: slot.as_ref(),
             publication: inputs.survey.publication.as_ref(),
@@ -201,7 +211,7 @@ impl Source<'_> {
             }
             _ => {}
         }
-        Ok((connection, plan))
+        Ok((connection, system, plan))
     }
 }
 

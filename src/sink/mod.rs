@@ -155,16 +155,18 @@ pub async fn read_ledger(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledg
     }
 }
 
-/// Finds what would keep a sink from opening, and changes nothing. For Postgres, that is [`postgres::inspect`].
-pub async fn check(settings: &SinkSettings, feed: Feed<'_>) -> Result<()> {
+/// Finds what would keep a sink from opening, changes nothing, and gives what it holds. For Postgres,
+/// [`postgres::inspect`] finds more.
+pub async fn check(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledger> {
     match &settings.kind {
-        SinkKind::Kafka(kafka) => kafka::check(kafka).await,
+        SinkKind::Kafka(kafka) => kafka::check(kafka).await?,
         SinkKind::File(file) => {
             let file = file.clone();
-            aside(feed, move |feed| file::Archive::check(&file, feed).map(drop)).await
+            return aside(feed, move |feed| Ok(file::Archive::check(&file, feed)?.manifest.ledger)).await;
         }
-        SinkKind::StandardOutput(_) | SinkKind::Postgres(_) => Ok(()),
+        SinkKind::StandardOutput(_) | SinkKind::Postgres(_) => {}
     }
+    read_ledger(settings, feed).await
 }
 
 /// Keeps work that blocks off the runtime's thread.

@@ -245,3 +245,20 @@ fn a_walsender_that_lingers_after_a_crash_is_waited_for() {
     running.wait_for_log("streaming from");
     running.stop();
 }
+
+#[test]
+fn check_sees_no_gap_when_the_pipeline_delivers_more_meanwhile() {
+    let lab = Lab::start("create table held_here (id int primary key)");
+    let running = lab.stream();
+    let proxy = lab.proxy();
+    proxy.hold_at("held_here");
+    let check = lab.launch(&mut lab.command(&["check"]));
+    proxy.wait_until_held(&check);
+
+    lab.sql("insert into held_here values (1)");
+    lab.wait_for_events(&running, 1);
+    proxy.release();
+
+    check.wait().succeeded();
+    running.stop();
+}

@@ -80,7 +80,7 @@ impl Source<'_> {
         problems.extend(held_up.map(|problem| problem.with_severity(Severity::Error)));
         let replicas = match options.role {
             Role::Shard(_) => config.sinks.iter().map(|_| None).collect(),
-            _ => self.inspect_sinks(inputs, &review, &mut problems).await,
+            _ => self.inspect_sinks(inputs, &review, &mut problems).await.replicas,
         };
 
         let mut tables = planned_tables(&survey, &review);

@@ -15,7 +15,7 @@ use crate::mask::Masker;
 use crate::mask::watermark::Watermark;
 use crate::policy::TableRecord;
 use crate::postgres::{Address, Endpoint, Sql};
-use crate::sink::Feed;
+use crate::sink::{Feed, Ledger};
 
 /// An active table.
 pub struct Delivered<'a> {
@@ -32,6 +32,8 @@ pub struct Delivered<'a> {
 
 /// All that a Postgres sink needs to open.
 pub struct Replica {
+    /// As it was when the target was inspected. Only opening the sink keeps other writers out.
+    pub ledger: Ledger,
     pub(super) settings: PostgresSettings,
     pub(super) key: String,
     pub(super) source: (Endpoint, Address),
@@ -90,6 +92,7 @@ pub async fn inspect(
     let target = connect(settings).await?;
     let key = book::key(sink, feed);
     let mut book = Book::read(&target, &key).await?;
+    let ledger = book.ledger.clone();
     book.void_remapped(settings);
     let replica_role = try_replica_role(&target).await;
     let mut inspector = Inspector {
@@ -134,6 +137,7 @@ pub async fn inspect(
     let source = (endpoint, source.address.clone());
     Ok((
         Replica {
+            ledger,
             settings: settings.clone(),
             key,
             source,
