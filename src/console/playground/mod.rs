@@ -157,7 +157,12 @@ impl Reviewed {
         if self.baseline.get().is_none()
             && let Some(rulebook) = as_written()
         {
-            let history = self.review(&rulebook, library, &self.history).history;
+            let mut accepted = self.history.clone();
+            // A review replaces a watermark's fingerprint only if it finds no change. Rules cannot alter a delivered
+            // table's marks without altering a column, which is reported by itself.
+            let delivered = accepted.tables.iter_mut().filter(|record| record.is_active());
+            delivered.for_each(|record| record.watermarks.clear());
+            let history = self.review(&rulebook, library, &accepted).history;
             // After the deadline plugins refuse to bind, which is no lasting truth.
             if Instant::now() < deadline {
                 self.baseline.get_or_init(|| history);

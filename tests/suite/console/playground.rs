@@ -48,6 +48,20 @@ fn it_gives_preflight_s_verdict_and_each_row_s_result() {
 }
 
 #[test]
+fn rules_that_are_unchanged_pass_beside_a_watermark() {
+    let lab = shop();
+    let watermark = "recipient = 'acme'\ncolumns = ['public.users.plan']";
+    lab.set("sinks.0.watermark", watermark.parse::<toml::Table>().unwrap());
+    let running = lab.stream();
+
+    let same = try_rules(&running, RULES, json!([]));
+    assert_eq!((&same["verdict"], codes(&same)), (&json!("passes"), vec![]));
+    let omitted = try_rules(&running, &RULES.replace(", \"plan\"]", "]\nomit = ['plan']"), json!([]));
+    assert!(omitted["verdict"] == "refused" && codes(&omitted).contains(&"watermark-refused"), "{omitted}");
+    running.stop();
+}
+
+#[test]
 fn made_up_rows_fit_their_columns() {
     let lab = Lab::start(
         "create type mood as enum ('calm');
