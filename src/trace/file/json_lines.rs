@@ -18,9 +18,10 @@ type Object<'a> = BTreeMap<String, &'a RawValue>;
 /// Whether a file that begins so is JSON. Its first line may have lost its start.
 pub fn begins(head: &[u8]) -> bool {
     let head = head.trim_ascii_start();
+    // A delimited row may begin with a JSON value too, but goes on after it.
     let second_line = head.split(|&byte| byte == b'\n').nth(1).unwrap_or_default();
     head.strip_prefix(b"[").unwrap_or(head).trim_ascii_start().starts_with(b"{")
-        || second_line.starts_with(b"{\"")
+        || parse_line(&String::from_utf8_lossy(second_line)).is_some()
 }
 
 /// Passes over the lines that are no objects, as a leak is often cut short.
@@ -35,7 +36,7 @@ pub fn read(input: impl Read, table: &TableName, evidence: &mut Evidence) -> Res
             _ => {}
         }
         let text = String::from_utf8_lossy(&line);
-        let Some(object) = parse(text.trim().trim_end_matches(',')) else { continue };
+        let Some(object) = parse_line(&text) else { continue };
         objects += 1;
         if let Some(row) = row_in(object, table) {
             let values = in_place(row, &mut places, evidence);
@@ -51,6 +52,10 @@ pub fn read(input: impl Read, table: &TableName, evidence: &mut Evidence) -> Res
 
 fn parse(text: &str) -> Option<Object<'_>> {
     serde_json::from_str(text).ok()
+}
+
+fn parse_line(line: &str) -> Option<Object<'_>> {
+    parse(line.trim().trim_end_matches(','))
 }
 
 fn member<'a>(object: &Object<'a>, name: &str) -> Option<Object<'a>> {

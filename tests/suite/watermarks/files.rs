@@ -73,6 +73,12 @@ fn a_file_that_was_saved_again_names_the_same_recipient() {
     variants.extend([
         ("without trailing zeros", short.clone().into()),
         ("decimal commas", short.replace(',', ";").replace('.', ",").into()),
+        (
+            "JSON in the first column",
+            replace(&totals.replace(',', "\t"), r"(?m)^\d", "{\"a\": 1}\t$0")
+                .replace("id", "extra\tid")
+                .into(),
+        ),
         ("Latin-1", [totals.as_bytes(), b"301,Gr\xf6\xdfe\n"].concat()),
         ("defused formulas", notes.replace("\"=", "\"'=").into()),
         ("read as Windows-1252", as_windows_1252(&notes).into()),
