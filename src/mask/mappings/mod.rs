@@ -20,7 +20,7 @@ use crate::state::{Anchor, MappingsMark, StateDir};
 pub(super) type Id = [u8; 16];
 
 /// How much of the newest entries is held in memory. More of it means fewer rewrites of each page of the tree.
-const RECENT_BYTES: usize = 48 << 20;
+const RECENT_BYTES: usize = 32 << 20;
 
 /// What a command does about an original that the store has no result for.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -4,7 +4,6 @@
 //! appended to the journal. When memory is full, the fullest sixteenth of the ids moves to the tree in one sorted
 //! pass, which rewrites each page once for many entries and is short enough not to stall the stream.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use redb::{Error, ReadableTable, Table};
@@ -12,8 +11,7 @@ use redb::{Error, ReadableTable, Table};
 use super::Id;
 
 const SHARDS: u8 = 16;
-/// An entry in a hash table that is two thirds full.
-const INDEX_BYTES: usize = 36;
+const VACANT: u32 = u32::MAX;
 
 /// A shard and the number of a commit.
 pub type JournalKey = (u8, u64);
@@ -25,8 +23,9 @@ pub struct Recent([Shard; SHARDS as usize]);
 struct Shard {
     /// Entries as the journal has them: the id, the value's length in four little-endian bytes, and the value.
     packed: Vec<u8>,
-    /// Where each entry starts.
-    index: HashMap<Id, u32>,
+    /// A hash table of where each entry starts, at most half full. A `HashMap` would hold every id a second time.
+    starts: Vec<u32>,
+    entries: usize,
     /// How much of `packed` is in the journal, and from which commits.
     journaled: usize,
     commits: Option<RangeInclusive<u64>>,
@@ -47,7 +46,7 @@ fn unpack(packed: &[u8]) -> Option<(&Id, &[u8], &[u8])> {
 impl Recent {
     pub fn get(&self, id: &Id) -> Option<&[u8]> {
         let shard = &self.0[shard_of(id)];
-        shard.value_at(*shard.index.get(id)?)
+        shard.entry_at(shard.starts[shard.place_of(id)?]).map(|(_, value)| value)
     }
 
     pub fn put(&mut self, id: Id, value: &[u8]) {
@@ -91,10 +90,13 @@ impl Recent {
         while self.0.iter().map(Shard::bytes).sum::<usize>() > limit
             && let Some((number, fullest)) = (0..SHARDS).zip(&mut self.0).max_by_key(|(_, it)| it.bytes())
         {
-            let mut entries: Vec<_> = std::mem::take(&mut fullest.index).into_iter().collect();
-            entries.sort_unstable_by_key(|(id, _)| u128::from_be_bytes(*id));
-            for (id, start) in &entries {
-                tree.insert(id, fullest.value_at(*start).unwrap_or_default())?;
+            let mut starts = std::mem::take(&mut fullest.starts);
+            starts.retain(|&start| start != VACANT);
+            starts.sort_unstable_by_key(|&start| {
+                fullest.entry_at(start).map(|(id, _)| u128::from_be_bytes(*id))
+            });
+            for (id, value) in starts.into_iter().filter_map(|start| fullest.entry_at(start)) {
+                tree.insert(id, value)?;
             }
             journal.retain_in((number, 0)..(number + 1, 0), |_, _| false)?;
             *fullest = Shard::default();
@@ -108,15 +110,39 @@ impl Recent {
 }
 
 impl Shard {
-    fn value_at(&self, start: u32) -> Option<&[u8]> {
-        unpack(&self.packed[start as usize..]).map(|(_, value, _)| value)
+    fn entry_at(&self, start: u32) -> Option<(&Id, &[u8])> {
+        unpack(self.packed.get(start as usize..)?).map(|(id, value, _)| (id, value))
+    }
+
+    /// The place in `starts` that has this id, or else the vacant one where it goes. An id is its own hash.
+    fn place_of(&self, id: &Id) -> Option<usize> {
+        let first = (u128::from_be_bytes(*id) as usize).checked_rem(self.starts.len())?;
+        let mut places = (first..self.starts.len()).chain(0..first);
+        places.find(|&place| self.entry_at(self.starts[place]).is_none_or(|(own, _)| own == id))
+    }
+
+    fn index(&mut self, start: u32) {
+        if let Some(place) = self.entry_at(start).and_then(|(id, _)| self.place_of(id)) {
+            self.starts[place] = start;
+        }
     }
 
     fn put(&mut self, id: Id, value: &[u8]) {
-        self.index.insert(id, self.packed.len() as u32);
-        for part in [&id[..], &(value.len() as u32).to_le_bytes(), value] {
+        let (start, length) = (self.packed.len(), (value.len() as u32).to_le_bytes());
+        let needed = id.len() + length.len() + value.len();
+        // Spare room counts against the limit, so it does not double.
+        if self.packed.capacity() < start + needed {
+            self.packed.reserve_exact(needed + start / 4);
+        }
+        for part in [&id[..], &length, value] {
             self.packed.extend_from_slice(part);
         }
+        self.entries += 1;
+        if self.starts.len() < 2 * self.entries {
+            let earlier = std::mem::replace(&mut self.starts, vec![VACANT; 4 * self.entries]);
+            earlier.into_iter().for_each(|start| self.index(start));
+        }
+        self.index(start as u32);
     }
 
     fn note_journaled(&mut self, commit: u64) {
@@ -125,6 +151,6 @@ impl Shard {
     }
 
     fn bytes(&self) -> usize {
-        self.packed.len() + self.index.len() * INDEX_BYTES
+        self.packed.capacity() + size_of_val(&self.starts[..])
     }
 }
