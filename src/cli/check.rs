@@ -14,7 +14,15 @@ use crate::preflight::{ColumnCoverage, Coverage, stale_warning};
 use crate::source::slot::Slot;
 use crate::state::StateDir;
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask check                      Review the rules against the database
+  walmask check --json               The same, for a script
+  walmask check --sql > grants.sql   Save the statements for an administrator
+  walmask check --copy               Review them for `walmask copy`";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// Print one JSON object
     #[arg(long, conflicts_with = "sql")]

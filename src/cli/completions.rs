@@ -10,6 +10,7 @@ pub const EXAMPLES: &str = "Examples:
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// The shell that will read the script
     #[arg(ignore_case = true)]
     shell: Shell,
 }

@@ -4,10 +4,17 @@ use super::{Exit, print};
 use crate::import;
 use crate::observe::log;
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask import debezium connector.json > config.toml";
+
 #[derive(clap::Subcommand)]
+#[command(after_help = EXAMPLES)]
 pub enum Tool {
     /// From a Postgres connector's JSON, as Kafka Connect's REST API takes or gives it
+    #[command(after_help = EXAMPLES)]
     Debezium {
+        /// The connector's settings
         #[arg(value_name = "CONNECTOR.json")]
         file: PathBuf,
     },

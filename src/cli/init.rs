@@ -7,7 +7,15 @@ use crate::observe::log;
 use crate::policy::{Selection, TablePattern};
 use crate::postgres::{Endpoint, Sql};
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask init --url \"$SOURCE_URL\" > config.toml
+  walmask init --url \"$SOURCE_URL\" --tables 'crm.*' --identify ours.toml > crm.toml
+
+The config is a draft: read it, then run `walmask check`.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// The database to scan, such as postgres://user@host/shop
     #[arg(long)]

@@ -15,6 +15,8 @@ mod schemas;
 mod shard;
 mod status;
 mod teardown;
+#[cfg(test)]
+mod tests;
 mod trace;
 mod try_mask;
 mod verify;
@@ -33,9 +35,26 @@ use crate::observe;
 
 const DEFAULT_CONFIG: &str = "config.toml";
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask demo                                     See the whole job on a throwaway Postgres
+  walmask init --url \"$SOURCE_URL\" > config.toml   Find personal data, and propose rules
+  walmask check                                    See each column's fate, and every problem
+  walmask run                                      Deliver a masked copy, then live changes
+  walmask run --help                               Every command has examples
+
+The exit status is 0 when complete, 1 after a failure, and 2 after a refusal before any row moved.";
+
+const DEMO_EXAMPLES: &str = "\
+Examples:
+  walmask demo
+  WALMASK_PG_BIN=/usr/lib/postgresql/17/bin walmask demo
+
+It needs Postgres's server programs, and no config.";
+
 /// Masks a Postgres change stream with built-in or WebAssembly masks.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = EXAMPLES)]
 struct Arguments {
     /// The config file; paths in it are relative to it [default: config.toml]
     #[arg(long, short, global = true, value_name = "FILE")]
@@ -78,8 +97,10 @@ enum Command {
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Print the schemas that a Kafka sink would register
+    #[command(after_help = schemas::EXAMPLES)]
     Schemas,
     /// Run the whole job on a throwaway Postgres
+    #[command(after_help = DEMO_EXAMPLES)]
     Demo,
     /// Print a shell's completion script
     #[command(after_help = completions::EXAMPLES)]

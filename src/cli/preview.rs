@@ -18,8 +18,16 @@ const WIDEST_CELL: usize = 200;
 /// How many rows are read in search of ones that pass a `where`.
 const FILTERED_SCAN: u64 = 100_000;
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask preview customers              Five masked rows
+  walmask preview crm.people --rows 20   More, from another schema
+  walmask preview customers --show-raw   With their originals";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
+    /// Its name, with or without the schema
     table: String,
     /// How many rows to show
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]

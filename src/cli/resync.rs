@@ -9,7 +9,14 @@ use crate::policy::{History, TablePattern};
 use crate::postgres::catalog;
 use crate::state::{Resync, StateDir};
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask resync public.users 'crm.*'   These tables, to every sink
+  walmask resync --all --sink bus       Every table, to one sink
+  walmask resync --all                  Start afresh, such as after a lost slot";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// Names or patterns, as in a rule
     #[arg(value_name = "TABLE", required_unless_present = "all", conflicts_with = "all")]

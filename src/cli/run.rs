@@ -6,7 +6,16 @@ use crate::config::Needs;
 use crate::pipeline::{self, Options, Outcome};
 use crate::state::Receipt;
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask run                                  Stream until stopped
+  walmask run --until-caught-up                Deliver what is there now, and exit
+  walmask run --accept-change                  Go on after a change of rules, without a resync
+  walmask run --shard 0/2                      Stream about half of the tables
+  walmask run -c shop.toml --log-format json   Use another config, and log as JSON";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// Exit once all that was committed before the start is delivered
     #[arg(long)]

@@ -9,6 +9,10 @@ use crate::format::message::Codec;
 use crate::mask::Library;
 use crate::pipeline::Source;
 
+pub const EXAMPLES: &str = "\
+Examples:
+  walmask schemas > schemas.jsonl";
+
 pub async fn main(config: &Path) -> Result<(), Exit> {
     let config = Config::load(config, Needs::ALL)?;
     let kafka = config.sinks.iter().filter_map(SinkSettings::kafka);

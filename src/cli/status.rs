@@ -15,7 +15,14 @@ use crate::sink::{self, Feed, Ledger};
 use crate::source::slot::{Slot, gap};
 use crate::state::{Blocked, RefusedReload, Resync, StateDir};
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask status               Where the pipeline is, and what blocks it
+  walmask status --json        The same, for a script
+  walmask status --shard 0/2   The same, for one shard";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]

@@ -4,7 +4,13 @@ use super::{Exit, ShardOption, print};
 use crate::config::Needs;
 use crate::pipeline::Source;
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask teardown               Retire the pipeline; what it delivered stays
+  walmask teardown --slot-only   Free the source's WAL, and keep the state";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// Drop only the slot, which frees the WAL that it holds; the next run then needs `resync --all`
     #[arg(long)]

@@ -7,7 +7,15 @@ use crate::event::TableName;
 use crate::policy::parse_name;
 use crate::trace::{self, Evidence, Finding, Test, Tracer};
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask trace leak.csv --table public.orders
+  walmask trace leak.jsonl --table public.orders --recipient former-vendor --column remark
+
+It exits 1 if the file carries no candidate's watermark.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// The leaked rows, as CSV or JSON Lines
     file: PathBuf,

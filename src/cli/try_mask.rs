@@ -14,7 +14,17 @@ use crate::policy::{Exposure, Fate, Guarantee, MaskRule, MaskSpec, Plan, PlanCol
 const LONGEST_LINE: u64 = 64 << 20;
 const NULL: &str = "\\N";
 
+const EXAMPLES: &str = "\
+Examples:
+  echo ada@example.test | walmask try email
+  echo 123-45-6789 | walmask try partial --option keep_last=2
+  echo 37 | walmask try bucket --type integer --option width=5
+  walmask try fpe --reverse < masked.txt
+
+Without a config, the key is read from WALMASK_KEY.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// A built-in mask, a plugin's, or one that the config names
     mask: String,

@@ -11,7 +11,16 @@ use crate::pipeline::Source;
 use crate::state::StateDir;
 use crate::verify::{SinkReport, TableReport, Verdict, Verifier};
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask verify                          Every table of every Postgres sink
+  walmask verify 'crm.*' --sink staging   One schema in one sink
+  walmask verify --wait 600 --json        Wait longer, and answer for a script
+
+It exits 1 if a table differs.";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// Names or patterns, as in a rule [default: every table that is delivered]
     #[arg(value_name = "TABLE")]

@@ -11,7 +11,13 @@ use crate::diagnostic::{Code, Diagnostic, Failure, Severity};
 use crate::mask::Workbench;
 use crate::source::BATCH_ROWS;
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask plugin bench acme                           Time each mask of the plugin in acme/
+  walmask plugin bench acme --mask example --rows 1   Time one of them, a row at a time";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
     subject: Subject,

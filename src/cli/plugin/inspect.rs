@@ -9,7 +9,13 @@ use crate::cli::{Exit, columns, print};
 use crate::diagnostic::{Code, Diagnostic, Printable};
 use crate::mask::Usage;
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask plugin inspect acme               The plugin built in acme/
+  walmask plugin inspect acme.wasm --json   A component, for a script";
+
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
     subject: Subject,

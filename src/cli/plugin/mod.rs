@@ -18,17 +18,44 @@ use crate::diagnostic::Result;
 use crate::mask::{Usage, Workbench};
 use crate::observe::log::report;
 
+const EXAMPLES: &str = "\
+Examples:
+  walmask plugin new acme     Start a plugin in acme/
+  walmask plugin build acme   Compile it
+  walmask plugin test acme    Run its cases";
+
+const NEW_EXAMPLES: &str = "\
+Examples:
+  walmask plugin new acme                 In Rust
+  walmask plugin new acme --lang python   In Python";
+
+const BUILD_EXAMPLES: &str = "\
+Examples:
+  walmask plugin build acme           Write acme/plugin.wasm
+  walmask plugin build --update-sdk   Build this folder's, after an upgrade of walmask";
+
+const TEST_EXAMPLES: &str = "\
+Examples:
+  walmask plugin test acme                           Each mask, with acme/cases.toml
+  walmask plugin test acme --mask example            One of them
+  walmask plugin test acme.wasm --cases cases.toml   A component, with these cases";
+
 #[derive(clap::Subcommand)]
+#[command(after_help = EXAMPLES)]
 pub enum Command {
     /// Start a plugin with one working mask, `example`, and its tests
+    #[command(after_help = NEW_EXAMPLES)]
     New {
         /// A new or empty folder
         dir: PathBuf,
+        /// The language to write it in
         #[arg(long, value_enum, ignore_case = true, default_value = "rust")]
         lang: Language,
     },
     /// Compile a plugin to DIR/plugin.wasm
+    #[command(after_help = BUILD_EXAMPLES)]
     Build {
+        /// The plugin's folder
         #[arg(default_value = ".")]
         dir: PathBuf,
         /// First overwrite the plugin's copy of the SDK with this walmask's
@@ -38,6 +65,7 @@ pub enum Command {
     /// Show a plugin's masks, declarations, imports and checksum
     Inspect(inspect::Arguments),
     /// Run a plugin's cases, then made-up inputs that try its declarations
+    #[command(after_help = TEST_EXAMPLES)]
     Test(Subject),
     /// Time a plugin's masks
     Bench(bench::Arguments),
