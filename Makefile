@@ -70,7 +70,7 @@ lint: c-libraries
 	scripts/lint
 
 # See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
-BENCHES := stream kafka replica snapshot latency idle shapes sql_decoding schemas store plugins memory
+BENCHES := stream kafka replica snapshot extracts latency idle shapes sql_decoding schemas store plugins memory
 bench: c-libraries plugins
 	WALMASK_TEST_BROKER=mock scripts/test-kafka
 	scripts/test-venv

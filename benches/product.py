@@ -105,19 +105,22 @@ class Walmask:
     source: str = ""
     """More lines of `[source]`."""
 
-    def command(self, extra: str = "") -> list[str | Path]:
+    def command(self, extra: str = "", verb: str = "run") -> list[str | Path]:
         source = f'[source]\nurl = "{self.source_url}"\npublication = "bench"\n{self.source}\n'
         config = self.folder / "config.toml"
         config.write_text(
             source + COMMON + (WORKLOADS / f"{self.rules}.toml").read_text() + self.sinks + extra
         )
-        return [self.binary, "run", "--config", config]
+        return [self.binary, verb, "--config", config]
 
     def catch_up(self) -> Measurement:
         """The clock covers the whole process, from start-up and preflight to the last sync."""
         cost, _ = measure([*self.command(), "--until-caught-up"], VARIABLES)
         targets.MEMORY.raise_to(cost.peak_mb or 0)
         return cost
+
+    def copy(self) -> Measurement:
+        return measure(self.command(verb="copy"), VARIABLES)[0]
 
     @contextmanager
     def live(self) -> Iterator[Live]:

@@ -12,7 +12,6 @@ use crate::postgres::Sql;
 use crate::preflight::{self, Inputs};
 use crate::source::Survey;
 use crate::source::snapshot::Snapshot;
-use crate::state::StateDir;
 
 const WIDEST_CELL: usize = 200;
 /// How many rows are read in search of ones that pass a `where`.
@@ -41,7 +40,7 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let config = &Config::load(config, Needs { sinks: false, ..Needs::ALL })?;
     let library = &Library::load(config.keyring.clone()?, &config.rulebook.plugins, &config.state_dir)?;
     let source = Source::connect(config).await?;
-    let accepted = StateDir::new(&config.state_dir).load_pipeline()?.1;
+    let accepted = source.latest_history().await?;
     let survey = &Survey::take(
         &source.sql,
         &source.server,

@@ -11,6 +11,7 @@ mod conditions;
 mod config_files;
 mod connections;
 mod console;
+mod copy;
 mod demo;
 mod deploy;
 mod discovery;

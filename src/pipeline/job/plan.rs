@@ -57,6 +57,17 @@ impl Source<'_> {
         self.plan_copy(library, options, None).await.map(|plan| (plan.survey, plan.review))
     }
 
+    /// What `run` has accepted, or where it has not run, what `copy` has.
+    pub async fn latest_history(&self) -> Result<Option<History>> {
+        let state = StateDir::new(&self.config.state_dir);
+        match state.load_pipeline()?.1 {
+            None if state.load::<CopyHistory>()?.is_some() => {
+                accepted_history(&state, &self.identify_database().await?)
+            }
+            of_run => Ok(of_run),
+        }
+    }
+
     /// `epoch` is that of the job which asks.
     pub(super) async fn plan_copy(
         &self,

@@ -1,0 +1,201 @@
+//! Copies that go on from a high mark.
+
+use std::fs;
+
+use toml::Table;
+
+use super::{assert_both_have_users, copied, copy, users};
+use crate::harness::{Dice, Lab, Replica};
+
+fn go_by(lab: &Lab, entries: &str) {
+    lab.set("copy.incremental", entries.parse::<Table>().unwrap());
+}
+
+/// `logs (id, at)`, copied by `at` to files and to Postgres.
+fn logs(data_type: &str, rows: &str) -> Lab {
+    let lab = Lab::start(&format!(
+        "create table logs (id int primary key, at {data_type}); insert into logs values {rows}"
+    ));
+    go_by(&lab, "'public.logs' = 'at'");
+    lab
+}
+
+#[track_caller]
+fn assert_copies(lab: &Lab, rows: u64) {
+    let counts = copied(lab, "logs");
+    assert!(counts.values().all(|count| *count == rows), "not {rows} rows each: {counts:?}");
+}
+
+#[track_caller]
+fn assert_each_row_once(lab: &Lab, replica: &Replica<'_>) {
+    replica.assert_equal("logs");
+    let mut ids: Vec<_> = lab.events().iter().map(|event| event.after("id").to_string()).collect();
+    ids.sort();
+    assert_eq!(ids, lab.values("select id::text from logs order by id::text collate \"C\""));
+}
+
+#[test]
+fn rows_that_tie_with_the_mark_are_neither_lost_nor_repeated() {
+    for (data_type, [low, mark, high]) in [
+        ("bigint", ["-9223372036854775808", "9007199254740993", "9007199254740994"]),
+        ("numeric", ["-1", "0.10000000000000000000001", "0.10000000000000000000002"]),
+        ("real", ["-1", "0.1", "0.10000001"]),
+        ("date", ["0044-03-15 BC", "2024-02-29", "2024-03-01"]),
+        ("timestamp", ["-infinity", "2024-01-01 00:00:00.000001", "2024-01-01 00:00:00.000002"]),
+        ("timestamptz", ["1999-01-01", "2024-10-27 02:30:00+02", "2024-10-27 02:15:00+01"]),
+    ] {
+        let lab = logs(data_type, &format!("(1, '{low}'), (2, '{mark}')"));
+        let replica = lab.add_replica("staging", "");
+        assert_copies(&lab, 2);
+        lab.sql(&format!("insert into logs values (3, '{mark}')"));
+        assert_copies(&lab, 1);
+        lab.sql(&format!("insert into logs values (4, '{mark}'), (5, '{high}')"));
+        assert_copies(&lab, 2);
+        assert_copies(&lab, 0);
+        assert_each_row_once(&lab, &replica);
+    }
+}
+
+#[test]
+fn equal_rows_of_a_table_without_a_key_are_counted() {
+    let lab = Lab::start("create table logs (at int); insert into logs values (1), (1)");
+    go_by(&lab, "'public.logs' = 'at'");
+    assert_copies(&lab, 2);
+    lab.sql("insert into logs values (1)");
+    assert_copies(&lab, 1);
+    assert_copies(&lab, 0);
+}
+
+#[test]
+fn a_row_at_infinity_hides_no_later_one() {
+    let lab = logs("timestamptz", "(1, 'infinity')");
+    assert_copies(&lab, 1);
+    lab.sql("insert into logs values (2, '2024-01-01')");
+    assert_copies(&lab, 1);
+    lab.sql("insert into logs values (3, '2024-01-02')");
+    assert_copies(&lab, 1);
+}
+
+#[test]
+fn nulls_come_with_the_first_copy_and_later_ones_are_counted() {
+    let lab = logs("int", "(1, null), (2, 5)");
+    copy(&lab).says("Copied 2 rows").never_says("incremental-null");
+    copy(&lab).says("Copied 0 rows").never_says("incremental-null");
+
+    lab.sql("insert into logs values (3, null), (4, null), (5, 6)");
+    copy(&lab).says("Copied 1 rows").says("warning[incremental-null]").says("2 rows are not copied");
+
+    lab.set("copy.mode", "replace");
+    lab.walmask(&["copy", "--full"]).succeeded().says("Copied 5 rows");
+    copy(&lab).never_says("incremental-null");
+}
+
+#[test]
+fn an_overlap_catches_late_rows_and_a_changed_row_replaces_its_earlier_version() {
+    let lab = logs("timestamp", "(1, '2024-01-01 11:00'), (2, '2024-01-01 11:55'), (3, '2024-01-01 12:00')");
+    go_by(&lab, "'public.logs' = { column = 'at', overlap = '10 minutes' }");
+    let replica = lab.replica("");
+    assert_copies(&lab, 3);
+
+    lab.sql(
+        "insert into logs values (4, '2024-01-01 11:50'), (5, '2024-01-01 11:49');
+         update logs set at = '2024-01-01 12:01' where id = 1;
+         update logs set at = '2024-01-01 11:56' where id = 2",
+    );
+    assert_copies(&lab, 3);
+    replica.assert_rows("table logs", "select * from logs where id <> 5");
+}
+
+#[test]
+fn random_late_rows_within_the_overlap_arrive_once() {
+    let lab = logs("int", "(0, 0)");
+    go_by(&lab, "'public.logs' = { column = 'at', overlap = 5 }");
+    let (replica, mut dice) = (lab.add_replica("staging", ""), Dice::new(9));
+    for _ in 0..8 {
+        copy(&lab);
+        let high: usize = lab.value("select max(at) + 5 from logs").parse().unwrap();
+        for _ in 0..dice.below(12) {
+            let at = high + dice.below(9);
+            lab.sql(&format!("insert into logs select max(id) + 1, {at} - 10 from logs"));
+        }
+    }
+    copy(&lab);
+    assert_each_row_once(&lab, &replica);
+}
+
+#[test]
+fn each_sink_has_its_own_mark_and_an_emptied_one_starts_afresh() {
+    let lab = users(3);
+    go_by(&lab, "'public.*' = 'id'");
+    copy(&lab);
+    let replica = lab.add_replica("staging", "");
+    let counts = || copied(&lab, "users").into_values().collect::<Vec<_>>();
+
+    lab.sql("insert into users values (4, 'd')");
+    assert_eq!(counts(), [1, 4]);
+    replica.sql("truncate users");
+    assert_eq!(counts(), [0, 4]);
+    fs::remove_dir_all(lab.path("out/public.users")).unwrap();
+    assert_eq!(counts(), [4, 0]);
+    fs::remove_dir_all(lab.path("state")).unwrap();
+    assert_eq!(counts(), [0, 0]);
+    assert_both_have_users(&lab, &replica);
+}
+
+#[test]
+fn the_mark_of_a_masked_column_is_stored_nowhere() {
+    let lab = logs("timestamp", "(1, '1987-06-05 04:03:02')");
+    lab.mask_with("logs.at", "with = 'date_trunc', options = { unit = 'year' }");
+    let replica = lab.add_replica("staging", "");
+    lab.env("RUST_LOG", "trace");
+    assert_copies(&lab, 1);
+    lab.sql("insert into logs values (2, '1987-06-05 04:03:03')");
+    assert_copies(&lab, 1);
+
+    lab.assert_nowhere("1987-06");
+    let book = replica.value("select sinks::text from walmask.sinks");
+    assert!(book.contains("floor") && !book.contains("1987-06"), "{book}");
+}
+
+#[test]
+fn a_mark_of_another_key_or_column_is_refused_until_the_rows_are_replaced() {
+    let lab = logs("int", "(1, 1)");
+    copy(&lab);
+
+    go_by(&lab, "'public.logs' = 'id'");
+    lab.walmask(&["copy"]).refused("incremental-unfit").says("another column");
+    go_by(&lab, "'public.logs' = 'at'");
+    lab.env("WALMASK_KEY", "another-key-of-the-test-lab-0123456789abcdef");
+    lab.walmask(&["copy"]).refused("incremental-unfit").says("another masking key");
+
+    lab.set("copy.mode", "replace");
+    assert_copies(&lab, 1);
+    assert_copies(&lab, 0);
+}
+
+#[test]
+fn an_entry_that_does_not_fit_is_refused() {
+    let lab = Lab::start("create table logs (id int primary key, note text, at date, days date[])");
+    for (entry, code, text) in [
+        ("'public.logs' = 'note'", "incremental-unfit", "a number, a date or a timestamp"),
+        ("'public.logs' = 'days'", "incremental-unfit", "a number, a date or a timestamp"),
+        ("'public.logs' = { column = 'at', overlap = 5 }", "incremental-unfit", "has no unit"),
+        ("'public.logs' = { column = 'id', overlap = '5 days' }", "incremental-unfit", "is a time"),
+        ("'public.logs' = { column = 'id', overlap = '1; drop' }", "bad-value", "`overlap`"),
+        ("'public.logs' = 'ntoe'", "unknown-column", "note"),
+        ("'public.lgos' = 'id'", "unknown-table", "public.logs"),
+    ] {
+        go_by(&lab, entry);
+        lab.walmask(&["copy"]).refused(code).says(text).says("config.toml:");
+    }
+    assert_eq!(lab.files().len(), 0);
+}
+
+#[test]
+fn a_column_s_name_stays_a_name() {
+    let lab = Lab::start(r#"create table logs ("a""t'; --" int); insert into logs values (1)"#);
+    go_by(&lab, r#""public.logs" = "\"a\"\"t'; --\"""#);
+    assert_copies(&lab, 1);
+    lab.sql("insert into logs values (2)");
+    assert_copies(&lab, 1);
+}
