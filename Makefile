@@ -42,6 +42,8 @@ test-tools: c-libraries
 	scripts/need "chromium git patch" "command -v chromium && command -v git && command -v patch"
 	scripts/test-venv
 	scripts/test-prometheus
+	scripts/test-s3
+	scripts/need default-jre-headless "java -version"
 	scripts/need bsdutils "script --version"
 	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
 

@@ -127,9 +127,11 @@ fn table_format(sink: &mut Section<'_>, choice: Choice) -> Option<TableFormat> {
 /// With the limits that `COPY` has.
 fn csv(sink: &mut Section<'_>) -> CsvOptions {
     let is_plain = |text: &str| !text.contains(['"', '\r', '\n']);
-    let is_delimiter = |text: &str| text.len() == 1 && is_plain(text) || text == "\\t";
-    let delimiter =
-        sink.get("delimiter").and_then(|it| it.text_where("one ASCII character but a quote", is_delimiter));
+    // With a backslash or a dot, two cells could make the line `\.`, which ends the data.
+    let is_delimiter =
+        |text: &str| text.len() == 1 && is_plain(text) && !text.contains(['\\', '.']) || text == "\\t";
+    let expected = "one ASCII character other than a quote, a backslash, a dot or a line break";
+    let delimiter = sink.get("delimiter").and_then(|it| it.text_where(expected, is_delimiter));
     let delimiter = delimiter.map_or(b',', |text| if text == "\\t" { b'\t' } else { text.as_bytes()[0] });
     let is_null = |text: &str| is_plain(text) && !text.as_bytes().contains(&delimiter) && text != "\\.";
     let null =

@@ -115,7 +115,9 @@ impl Stages {
             let (outlet, inlet) = sync_channel(SINK_QUEUE);
             let (name, busy) = (&config.sinks[index].name, Busy::default());
             // A target may take any time over one statement, so its sink asks the server whether it is at work.
-            if config.sinks[index].postgres().is_none() {
+            // So may an upload, whose requests have their own time limit.
+            let uploads = config.sinks[index].file().is_some_and(|file| file.bucket.is_some());
+            if config.sinks[index].postgres().is_none() && !uploads {
                 stages.watchdog.watch(name, busy.clone());
             }
             let latency = metrics.commit_to_sink.with_label_values(&[name]);

@@ -19,7 +19,7 @@ fn every_config_loads_also_those_inside_a_config_map() {
             loaded += 1;
         }
     }
-    assert!(loaded >= 2);
+    assert!(loaded >= 3);
 }
 
 #[test]

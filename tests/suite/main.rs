@@ -15,6 +15,7 @@ mod copy;
 mod demo;
 mod deploy;
 mod discovery;
+mod extracts;
 mod file_sink;
 mod fuzz_targets;
 mod getting_started;

@@ -103,7 +103,12 @@ impl ParquetFile {
 
 fn unfit(relation: &Relation, column: &str, what: &str) -> Diagnostic {
     let message = format!("{} holds {what}, which its Parquet type cannot", relation.name.column(column));
-    let remedy = format!("add text_columns = [{column:?}] to the sink, to have it written as text");
+    let is_plain = column.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let pattern = if is_plain { column.to_owned() } else { format!("\"{}\"", column.replace('"', "\"\"")) };
+    let remedy = format!(
+        "add text_columns = [{}] to the sink, to have it written as text",
+        toml::Value::from(pattern)
+    );
     Diagnostic::error(Code::ValueUnsupported, message, remedy).in_column(&relation.name, column)
 }
 

@@ -6,7 +6,7 @@ use parquet::schema::types::Type;
 use walmask_sdk::{ColumnType, Kind};
 use walmask_std::Date;
 
-use crate::format::debezium::time::{clock_micros, epoch_micros};
+use crate::format::debezium::time::clock_micros;
 
 const DAY_MICROS: i64 = 86_400_000_000;
 /// The most digits that 8 and 16 bytes hold. Few readers take more.
@@ -88,8 +88,7 @@ impl Scalar {
             }
             Self::Date => Some(Date::read(text)?.0.days().into()),
             Self::Time => clock_micros(text).filter(|micros| *micros < DAY_MICROS).map(Into::into),
-            Self::Timestamp { .. } if text.ends_with("infinity") => None,
-            Self::Timestamp { .. } => epoch_micros(&text.replacen("+00", "", 1)),
+            Self::Timestamp { .. } => utc_micros(text),
             Self::Uuid => u128::from_str_radix(&text.replace('-', ""), 16).ok().map(u128::cast_signed),
             _ => text.parse().ok(),
         }
@@ -110,6 +109,14 @@ impl Scalar {
 fn decimal((precision, scale): (u32, i32)) -> Option<Scalar> {
     let precision = if scale < 0 { precision + scale.unsigned_abs() } else { precision.max(scale as u32) };
     (precision <= MOST_DIGITS).then_some(Scalar::Decimal { precision, scale: scale.max(0) as u32 })
+}
+
+/// Postgres prints UTC here, but a mask may give any offset.
+fn utc_micros(timestamp: &str) -> Option<i128> {
+    let (date, time) = Date::read(timestamp)?;
+    let (clock, offset) = time.find(['+', '-']).map_or((time, "+00"), |sign| time.split_at(sign));
+    let micros = clock_micros(clock.trim_start())?.checked_sub(clock_micros(offset)?)?;
+    Some(i128::from(date.days()) * i128::from(DAY_MICROS) + i128::from(micros))
 }
 
 /// Also reads `money`, which has a `$` and commas.

@@ -111,6 +111,10 @@ impl Archive {
         self.with_store(|store| Ok(store.list_hidden()?.into_iter().collect()))
     }
 
+    pub fn check_folder(&mut self, folder: &str) -> Result<()> {
+        self.with_store(|store| store.check_folder(folder))
+    }
+
     /// The highest number among the finished files in a folder.
     pub fn last_number(&mut self, folder: &str) -> Result<Option<u64>> {
         self.with_store(|store| {

@@ -39,6 +39,8 @@ pub fn holdings(settings: &FileSettings, feed: Feed<'_>, tables: &[TableName]) -
     let awaited: BTreeSet<_> = moves.filter(|it| hidden.contains(&it.hidden)).map(|it| it.folder).collect();
     let mut filled = BTreeSet::new();
     for (table, folder) in tables.iter().map(|table| (table, table_folder(table))) {
+        // Found only by the commit, it would leave some tables published and others not.
+        archive.check_folder(&folder)?;
         if awaited.contains(&folder) || archive.last_number(&folder)?.is_some() {
             filled.insert(table.clone());
         }
@@ -89,6 +91,10 @@ impl FileExtract {
 
 impl Extract for FileExtract {
     fn write(&mut self, portion: Portion<'_>) -> Result<()> {
+        // The last files of earlier tables would otherwise pile up in `TMPDIR` on their way to S3.
+        if self.writer.spool.is_crowded_beside(&table_folder(&portion.batch.relation.name)) {
+            self.writer.end_files()?;
+        }
         self.writer.write_rows(portion)?;
         self.stage_ended()
     }

@@ -14,6 +14,7 @@ mod tables;
 mod writer;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use archive::Archive;
@@ -29,6 +30,8 @@ pub struct FileSink {
     writer: Writer,
     archive: Archive,
     roll_age: Duration,
+    /// Only for S3, where a commit may rightly take long and each request has a time limit of its own.
+    uploading: Option<Arc<AtomicBool>>,
 }
 
 impl FileSink {
@@ -36,7 +39,12 @@ impl FileSink {
         let mut archive = Archive::take_over(settings, feed)?;
         let writer = Writer::new(settings, feed.database, archive.spool(settings)?);
         let ledger = archive.manifest.ledger.clone();
-        Ok((Self { writer, archive, roll_age: settings.roll_age }, ledger))
+        let uploading = settings.bucket.as_ref().map(|_| Arc::default());
+        Ok((Self { writer, archive, roll_age: settings.roll_age, uploading }, ledger))
+    }
+
+    fn note_uploading(&self, is_uploading: bool) {
+        self.uploading.iter().for_each(|flag| flag.store(is_uploading, Ordering::Relaxed));
     }
 }
 
@@ -62,11 +70,18 @@ impl Sink for FileSink {
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {
         self.writer.end_files()?;
         let files = self.writer.spool.take_ended();
-        self.archive.stage(&files)?;
-        self.archive.commit(files, Vec::new(), ledger.with_unfinished(self.writer.composer.held()))
+        let ledger = ledger.with_unfinished(self.writer.composer.held());
+        self.note_uploading(true);
+        let done = self.archive.stage(&files).and_then(|()| self.archive.commit(files, Vec::new(), ledger));
+        self.note_uploading(false);
+        done
     }
 
     fn patience(&self) -> Duration {
         if self.writer.spool.has_full_file() { Duration::ZERO } else { self.roll_age }
+    }
+
+    fn at_work(&self) -> Option<Arc<AtomicBool>> {
+        self.uploading.clone()
     }
 }

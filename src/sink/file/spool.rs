@@ -77,6 +77,12 @@ impl Spool {
         self.growing.contains_key(folder)
     }
 
+    /// Whether a folder has no growing file yet, and those of the others add up to a full one.
+    pub fn is_crowded_beside(&self, folder: &str) -> bool {
+        !self.is_growing(folder)
+            && self.growing.values().map(|file| file.bytes).sum::<u64>() >= self.roll_bytes
+    }
+
     /// The bytes that a folder's file takes before it is full.
     pub fn room(&self, folder: &str) -> usize {
         self.roll_bytes.saturating_sub(self.growing.get(folder).map_or(0, |file| file.bytes)) as usize

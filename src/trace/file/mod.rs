@@ -15,6 +15,8 @@ use crate::event::TableName;
 /// How much of a file decides its format.
 const HEAD_BYTES: u64 = 256 << 10;
 const LONGEST_ROW: u64 = 16 << 20;
+/// The format's name, and the first byte of a page's header or of the footer.
+const PARQUET_START: &[u8] = b"PAR1\x15";
 
 enum Fault {
     Io(io::Error),
@@ -44,6 +46,10 @@ fn read_from(file: File, table: &TableName, evidence: &mut Evidence) -> Result<(
     input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
     if head.trim_ascii().is_empty() {
         return Err(Fault::Content("is empty".to_owned(), "give a CSV or JSON Lines file with leaked rows"));
+    }
+    // It may have so much plain text in it that it would pass for CSV.
+    if head.starts_with(PARQUET_START) {
+        return Err(Fault::Content("is Parquet".to_owned(), "export it as CSV or JSON Lines in UTF-8"));
     }
     // An export may have a stray NUL, but compressed data is one tenth control characters.
     if head.iter().filter(|byte| matches!(byte, 0 | 2..=8 | 14..=30)).count() * 16 > head.len() {

@@ -16,6 +16,7 @@ mod process;
 mod proxy;
 pub mod python;
 mod replica;
+pub mod s3;
 pub mod terminal;
 mod versions;
 mod wait;

@@ -14,7 +14,7 @@ use super::{Lab, Replica, Running};
 const LONGEST_MARKER: usize = 64;
 
 pub struct Proxy {
-    port: u16,
+    pub port: u16,
     shared: Arc<Shared>,
 }
 
@@ -31,6 +31,7 @@ struct State {
     stalled: bool,
     /// Whether the stall has kept anything back.
     delayed: bool,
+    refusing: bool,
     closed: bool,
     /// Both ends of each open connection, by its number.
     connections: HashMap<usize, [TcpStream; 2]>,
@@ -62,7 +63,7 @@ impl Replica<'_> {
 }
 
 impl Proxy {
-    fn start(server_port: u16) -> Self {
+    pub fn start(server_port: u16) -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let proxy = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
         let shared = Arc::clone(&proxy.shared);
@@ -70,6 +71,9 @@ impl Proxy {
             for (number, client) in listener.incoming().flatten().enumerate() {
                 if shared.state.lock().unwrap().closed {
                     break;
+                }
+                if shared.state.lock().unwrap().refusing {
+                    continue;
                 }
                 // If the server is down, the client is dropped and sees a closed connection.
                 let _ = connect(&shared, number, client, server_port);
@@ -103,6 +107,14 @@ impl Proxy {
         let mut state = self.shared.state.lock().unwrap();
         (state.holding, state.stalled) = (false, false);
         self.shared.released.notify_all();
+    }
+
+    /// Breaks every open connection, and while `refusing` also each new one.
+    pub fn refuse(&self, refusing: bool) {
+        self.shared.state.lock().unwrap().refusing = refusing;
+        if refusing {
+            self.cut();
+        }
     }
 
     /// Breaks every open connection, and loses what was held. New connections are still taken.

@@ -1,4 +1,4 @@
-//! The scripts in `tests/kafka` and `tests/browser`, which run on the packages of `tests/requirements.txt`.
+//! The scripts under `tests`, which run on the packages of `tests/requirements.txt`.
 
 use std::process::{Command, Stdio};
 

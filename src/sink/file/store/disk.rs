@@ -27,11 +27,12 @@ impl Disk {
 
 impl Store for Disk {
     fn check(&self) -> io::Result<()> {
-        let existing = self.root.ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
-        if !existing.is_dir() {
-            return Err(io::ErrorKind::NotADirectory.into());
-        }
-        Ok(rustix::fs::access(existing, Access::WRITE_OK | Access::EXEC_OK)?)
+        check_writable(&self.root)
+    }
+
+    fn check_folder(&self, folder: &str) -> io::Result<()> {
+        check_writable(&self.root.join(folder))
+            .map_err(|error| io::Error::new(error.kind(), format!("{folder}: {error}")))
     }
 
     fn workplace(&mut self) -> io::Result<&Path> {
@@ -102,6 +103,15 @@ impl Store for Disk {
     fn diagnose(&self, error: &io::Error) -> Diagnostic {
         Diagnostic::io(Code::SinkFailed, "write files in", &self.root, error)
     }
+}
+
+/// A folder that is missing must be one that can be made.
+fn check_writable(folder: &Path) -> io::Result<()> {
+    let existing = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(Path::new("."));
+    if !existing.is_dir() {
+        return Err(io::ErrorKind::NotADirectory.into());
+    }
+    Ok(rustix::fs::access(existing, Access::WRITE_OK | Access::EXEC_OK)?)
 }
 
 /// A name that is not UTF-8 is none of walmask's.

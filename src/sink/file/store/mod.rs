@@ -20,6 +20,9 @@ pub trait Store: Send {
     /// Finds what would keep it from taking files, and changes nothing.
     fn check(&self) -> io::Result<()>;
 
+    /// The same for a table's folder.
+    fn check_folder(&self, folder: &str) -> io::Result<()>;
+
     /// Makes ready for [`Self::stage`], and gives the local folder in which files are written.
     fn workplace(&mut self) -> io::Result<&Path>;
 
@@ -38,7 +41,7 @@ pub trait Store: Send {
     /// Makes whole files of the workplace durable, as hidden files of the same names.
     fn stage(&self, names: &[&str]) -> io::Result<()>;
 
-    /// Moves the files into place, in order. One that is no longer hidden was moved before.
+    /// Moves the files into place, each folder's in order. One that is no longer hidden was moved before.
     fn publish(&self, moves: &[Move]) -> io::Result<()>;
 
     fn folders(&self) -> io::Result<Vec<String>>;

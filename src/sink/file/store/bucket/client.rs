@@ -16,6 +16,8 @@ use crate::failpoint::{self, Timer};
 /// Longer outages are for the pipeline's own retries, which say what is wrong.
 const RETRY_PATIENCE: Duration = Duration::from_secs(5);
 const RETRIES: usize = 4;
+const REFUSED_LOGINS: [&str; 4] =
+    ["InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"];
 
 pub struct Client {
     pub s3: AmazonS3,
@@ -28,11 +30,18 @@ impl Client {
     pub fn new(url: &str, bucket: &BucketSettings) -> Result<Self> {
         #[expect(deprecated, reason = "the other provider needs aws-lc, a long C build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
+        let own = bucket.options.clone()?;
+        // A token is valid only with the key that it came with.
+        let has_own_key = own.iter().any(|(name, key)| {
+            *name == "access_key_id" && env::var("AWS_ACCESS_KEY_ID").ok().as_deref() != Some(key.as_str())
+        });
         let variables = env::vars_os().filter_map(|(name, value)| {
             let name = name.into_string().ok().filter(|name| name.starts_with("AWS_"))?;
-            Some((name.to_ascii_lowercase(), Zeroizing::new(value.into_string().ok()?)))
+            let is_foreign = has_own_key && name == "AWS_SESSION_TOKEN";
+            let value = Zeroizing::new(value.into_string().ok()?);
+            (!is_foreign).then(|| (name.to_ascii_lowercase(), value))
         });
-        let own = bucket.options.clone()?.into_iter().map(|(name, value)| match name {
+        let own = own.into_iter().map(|(name, value)| match name {
             "endpoint" => ("aws_endpoint_url_s3".to_owned(), value),
             _ => (name.to_owned(), value),
         });
@@ -52,13 +61,7 @@ impl Client {
             builder = builder.with_config(setting, value);
         }
         let builder = builder.with_bucket_name(&bucket.name);
-        let sources = [
-            Setting::AccessKeyId,
-            Setting::WebIdentityTokenFile,
-            Setting::ContainerCredentialsRelativeUri,
-            Setting::ContainerCredentialsFullUri,
-        ];
-        if !bucket.instance_role && sources.iter().all(|source| builder.get_config_value(source).is_none()) {
+        if !bucket.instance_role && !has_credentials(&builder) {
             let remedy =
                 "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or s3 = { instance_role = true } on EC2";
             return Err(Diagnostic::error(
@@ -115,7 +118,11 @@ impl Client {
             let remedy = "check the endpoint, the region and the network";
             return Some(Diagnostic::error(Code::TargetUnreachable, message, remedy));
         };
+        let reason = word_after("<Code>").unwrap_or_default();
         let (code, remedy) = match status {
+            _ if REFUSED_LOGINS.contains(&reason) => {
+                (Code::AuthenticationFailed, "check the access key, its secret and its session token")
+            }
             401 | 403 => (
                 Code::MissingPrivilege,
                 "check the credentials, and let them list, read, write and delete there",
@@ -123,9 +130,20 @@ impl Client {
             408 | 429 | 500 | 502.. => (Code::TargetUnreachable, "wait for the server"),
             _ => (Code::SinkFailed, "check the bucket's name, the region and the endpoint"),
         };
-        let message = format!("{} answered {status} {}", self.url, word_after("<Code>").unwrap_or_default());
+        let message = format!("{} answered {status} {reason}", self.url);
         Some(Diagnostic::error(code, message.trim_end(), remedy))
     }
+}
+
+/// With only a part of one source's settings, object_store would ask the metadata service instead.
+fn has_credentials(builder: &AmazonS3Builder) -> bool {
+    let sources: [&[Setting]; 4] = [
+        &[Setting::AccessKeyId, Setting::SecretAccessKey],
+        &[Setting::WebIdentityTokenFile, Setting::RoleArn],
+        &[Setting::ContainerCredentialsRelativeUri],
+        &[Setting::ContainerCredentialsFullUri, Setting::ContainerAuthorizationTokenFile],
+    ];
+    sources.iter().any(|source| source.iter().all(|setting| builder.get_config_value(setting).is_some()))
 }
 
 fn is_endpoint(text: &str) -> bool {

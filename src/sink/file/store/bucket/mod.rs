@@ -4,8 +4,9 @@
 //! writers the earlier one fails at its next commit.
 
 mod client;
+mod workplace;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
@@ -14,7 +15,7 @@ use client::Client;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
-use tempfile::TempDir;
+use workplace::Workplace;
 
 use super::{Move, Store};
 use crate::config::{BucketSettings, FileSettings};
@@ -24,12 +25,13 @@ use crate::failpoint::{self, Point};
 /// Of an upload. Two at a time are in memory.
 const PART_BYTES: u64 = 8 << 20;
 const UPLOADS_AT_ONCE: usize = 2;
+const FOLDERS_AT_ONCE: usize = 8;
 
 pub struct Bucket {
     client: Client,
     prefix: String,
     hidden: String,
-    workplace: Option<TempDir>,
+    workplace: Option<Workplace>,
     /// For each hidden file that was read, the condition under which it may be replaced.
     conditions: HashMap<String, PutMode>,
 }
@@ -89,6 +91,21 @@ impl Bucket {
         }
         fs::remove_file(path)
     }
+
+    async fn publish_in_order(&self, moves: Vec<&Move>) -> io::Result<()> {
+        let s3 = &self.client.s3;
+        for file in moves {
+            let (from, to) =
+                (self.key(&[&self.hidden, &file.hidden])?, self.key(&[&file.folder, &file.name])?);
+            match s3.rename(&from, &to).await {
+                // Servers differ in what they answer for a missing original.
+                Err(_) if matches!(s3.head(&from).await, Err(Error::NotFound { .. })) => {}
+                moved => moved?,
+            }
+            failpoint::reach(Point::FilePublished);
+        }
+        Ok(())
+    }
 }
 
 impl Store for Bucket {
@@ -96,8 +113,13 @@ impl Store for Bucket {
         self.list_hidden().map(drop)
     }
 
+    /// S3 has no folders, and tells what may be written only when it is tried.
+    fn check_folder(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
     fn workplace(&mut self) -> io::Result<&Path> {
-        let folder = self.workplace.take().map_or_else(|| TempDir::with_prefix("walmask-"), Ok)?;
+        let folder = self.workplace.take().map_or_else(Workplace::new, Ok)?;
         Ok(self.workplace.insert(folder).path())
     }
 
@@ -146,20 +168,10 @@ impl Store for Bucket {
     }
 
     fn publish(&self, moves: &[Move]) -> io::Result<()> {
-        for file in moves {
-            let (from, to) =
-                (self.key(&[&self.hidden, &file.hidden])?, self.key(&[&file.folder, &file.name])?);
-            self.client.run(async {
-                let s3 = &self.client.s3;
-                match s3.rename(&from, &to).await {
-                    // Servers differ in what they answer for a missing original.
-                    Err(_) if matches!(s3.head(&from).await, Err(Error::NotFound { .. })) => Ok(()),
-                    moved => Ok(moved?),
-                }
-            })?;
-            failpoint::reach(Point::FilePublished);
-        }
-        Ok(())
+        let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+        moves.iter().for_each(|file| by_folder.entry(&file.folder).or_default().push(file));
+        let folders: Vec<_> = by_folder.into_values().map(|moves| self.publish_in_order(moves)).collect();
+        self.client.run(stream::iter(folders).buffer_unordered(FOLDERS_AT_ONCE).try_collect())
     }
 
     fn folders(&self) -> io::Result<Vec<String>> {
