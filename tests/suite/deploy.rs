@@ -1,25 +1,28 @@
 //! The configs in `deploy/`.
 
+use std::path::PathBuf;
+
 use crate::harness::manual::{load, path, read};
 use crate::harness::{Lab, files_under};
 
+pub fn deployed_configs() -> Vec<String> {
+    let configs_in = |file: PathBuf| match file.extension().and_then(|it| it.to_str()) {
+        Some("toml") => vec![read(&file)],
+        Some("yaml") => (read(&file).split("config.toml: |\n").skip(1))
+            .map(|rest| rest.split("\n---").next().unwrap().to_owned())
+            .collect(),
+        _ => Vec::new(),
+    };
+    files_under(&path("deploy")).into_iter().flat_map(configs_in).collect()
+}
+
 #[test]
 fn every_config_loads_also_those_inside_a_config_map() {
-    let mut loaded = 0;
-    for file in files_under(&path("deploy")) {
-        let configs = match file.extension().and_then(|it| it.to_str()) {
-            Some("toml") => vec![read(&file)],
-            Some("yaml") => (read(&file).split("config.toml: |\n").skip(1))
-                .map(|rest| rest.split("\n---").next().unwrap().to_owned())
-                .collect(),
-            _ => continue,
-        };
-        for config in configs {
-            assert_eq!(load(&config).err().map(|failure| failure.0), None, "{file:?}");
-            loaded += 1;
-        }
+    let configs = deployed_configs();
+    assert!(configs.len() >= 3);
+    for config in configs {
+        assert_eq!(load(&config).err().map(|failure| failure.0), None, "{config}");
     }
-    assert!(loaded >= 3);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod claims;
 mod completions;
 mod conditions;
 mod config_files;
+mod config_schema;
 mod connections;
 mod console;
 mod copy;

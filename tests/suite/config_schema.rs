@@ -1,0 +1,236 @@
+//! `walmask config-schema`, held against what the config's reader says of itself, and run by a real validator.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+use walmask::diagnostic::Diagnostic;
+use walmask_sdk::{ColumnType, Setup};
+
+use crate::deploy::deployed_configs;
+use crate::harness::manual::{load, read};
+use crate::harness::{Running, python, walmask};
+use crate::manual::documented_configs;
+
+static SCHEMA: LazyLock<Value> =
+    LazyLock::new(|| Running::start(&mut walmask(&["config-schema"])).wait().succeeded().json());
+static EVERY_SETTING: LazyLock<Value> = LazyLock::new(|| parse(&read("tests/fixtures/every-setting.toml")));
+
+/// Each table of the schema, and the tables of [`EVERY_SETTING`] that together have its keys.
+const TABLES: [(&str, &[&str]); 19] = [
+    ("", &[""]),
+    ("/properties/source", &["/source"]),
+    ("/properties/masking", &["/masking"]),
+    ("/properties/state", &["/state"]),
+    ("/properties/http", &["/http"]),
+    ("/properties/copy", &["/copy"]),
+    ("/definitions/incremental", &["/copy/incremental/public.orders"]),
+    ("/definitions/plugin", &["/plugins/acme"]),
+    ("/definitions/namedMask", &["/masks/last4"]),
+    ("/definitions/rule", &["/rules/0"]),
+    ("/definitions/maskEntry", &["/rules/0/mask/0"]),
+    ("/definitions/fileSink", &["/sinks/0", "/sinks/1", "/sinks/2"]),
+    ("/definitions/fileSink/properties/flatten", &["/sinks/0/flatten"]),
+    ("/definitions/s3", &["/sinks/0/s3"]),
+    ("/definitions/watermark", &["/sinks/0/watermark"]),
+    ("/definitions/kafkaSink", &["/sinks/3", "/sinks/4"]),
+    ("/definitions/kafkaSink/properties/flatten", &["/sinks/3/flatten"]),
+    ("/definitions/registry", &["/sinks/4/registry"]),
+    ("/definitions/postgresSink", &["/sinks/5"]),
+];
+const UNKNOWN: &str = "0000000000";
+
+fn parse(config: &str) -> Value {
+    toml::from_str(config).unwrap()
+}
+
+fn keys(table: &Value) -> BTreeSet<String> {
+    table.as_object().unwrap().keys().cloned().collect()
+}
+
+fn texts(list: &Value) -> Vec<&str> {
+    list.as_array().into_iter().flatten().map(|it| it.as_str().unwrap()).collect()
+}
+
+/// The names in a message that lists them after `lead`.
+fn listed(message: &str, lead: &str) -> Option<BTreeSet<String>> {
+    Some(message.split_once(lead)?.1.split('`').skip(1).step_by(2).map(str::to_owned).collect())
+}
+
+struct Setting {
+    key: &'static str,
+    schema: &'static Value,
+    is_required: bool,
+    /// The table of [`EVERY_SETTING`] that has it.
+    table: &'static str,
+}
+
+fn settings() -> Vec<Setting> {
+    let mut settings = Vec::new();
+    for (pointer, tables) in TABLES {
+        let parent = SCHEMA.pointer(pointer).unwrap();
+        for (key, own) in parent["properties"].as_object().unwrap() {
+            let table = tables.iter().find(|it| EVERY_SETTING.pointer(it).unwrap().get(key).is_some());
+            settings.push(Setting {
+                key,
+                schema: own["$ref"].as_str().map_or(own, |link| SCHEMA.pointer(&link[1..]).unwrap()),
+                is_required: texts(&parent["required"]).contains(&key.as_str()),
+                table: table.unwrap_or_else(|| panic!("every-setting.toml lacks `{key}` of {pointer}")),
+            });
+        }
+    }
+    settings
+}
+
+/// [`EVERY_SETTING`] with one key changed, or removed by `null`.
+fn with(table: &str, key: &str, value: Value) -> Value {
+    let mut config = EVERY_SETTING.clone();
+    let table = config.pointer_mut(table).unwrap().as_object_mut().unwrap();
+    table.insert(key.to_owned(), value);
+    table.retain(|_, value| !value.is_null());
+    config
+}
+
+fn reader_s_problems(config: &Value) -> Vec<Diagnostic> {
+    load(&toml::to_string(config).unwrap()).err().map(|failure| failure.0).unwrap_or_default()
+}
+
+fn validator_s_faults(configs: &[Value]) -> Vec<Vec<String>> {
+    let input = json!([*SCHEMA, configs]).to_string();
+    let outcome = Running::with_input(&mut python::script_in("schema", "validate.py"), input).wait();
+    let faults: Vec<_> = serde_json::from_value(outcome.succeeded().json()).unwrap();
+    assert_eq!(faults.len(), configs.len());
+    faults
+}
+
+#[test]
+fn each_table_has_the_keys_that_the_reader_knows() {
+    assert_eq!(SCHEMA.to_string().matches(r#""additionalProperties":false"#).count(), TABLES.len());
+    for (pointer, tables) in TABLES {
+        let known = tables.iter().flat_map(|table| {
+            let problems = reader_s_problems(&with(table, UNKNOWN, json!(1)));
+            problems.iter().find_map(|it| listed(&it.remedy, "the keys here are")).expect(table)
+        });
+        let schema = SCHEMA.pointer(pointer).unwrap();
+        assert_eq!(keys(&schema["properties"]), known.collect(), "config.schema.json#{pointer}");
+    }
+}
+
+/// What the reader should say that a setting must be, if it is a choice, a number or a flag.
+fn demand(schema: &Value) -> Option<String> {
+    if schema["anyOf"][1]["$ref"] == "#/definitions/reference" {
+        Some(format!("\"{}\"", texts(&schema["anyOf"][0]["enum"]).join("\" or \"")))
+    } else if let Some(most) = schema.get("maximum") {
+        Some(format!("a number from {} to {most}", schema["minimum"]))
+    } else {
+        schema["type"].to_string().contains("boolean").then(|| "true or false".to_owned())
+    }
+}
+
+#[test]
+fn each_setting_is_described_with_the_reader_s_choices_and_bounds() {
+    for Setting { key, schema, table, .. } in settings() {
+        assert!(schema["description"].is_string(), "{table}/{key}");
+        let problems = reader_s_problems(&with(table, key, json!("?")));
+        let lead = format!("`{key}` must be ");
+        let mut demands = problems.iter().filter_map(|problem| problem.message.strip_prefix(&lead));
+        let said = demands.find(|it| ["\"", "a number", "true"].iter().any(|start| it.starts_with(start)));
+        assert_eq!(demand(schema).as_deref(), said, "{table}/{key}");
+    }
+}
+
+#[test]
+fn it_requires_the_keys_that_the_reader_does() {
+    // Only some formats need a registry.
+    for Setting { key, is_required, table, .. } in settings().into_iter().filter(|it| it.key != "registry") {
+        let problems = reader_s_problems(&with(table, key, Value::Null));
+        let is_missed = problems.iter().any(|problem| problem.message.ends_with(&format!("has no `{key}`")));
+        assert_eq!(is_required, is_missed, "{table}/{key}");
+    }
+}
+
+#[test]
+fn it_offers_the_standard_masks_and_their_options() {
+    let names: Vec<_> = walmask_std::MASKS.iter().map(|mask| mask.name).collect();
+    assert_eq!(texts(&SCHEMA["definitions"]["with"]["anyOf"][0]["enum"]), names);
+
+    let mut options = BTreeSet::new();
+    for column in ["text", "integer", "date"].map(|name| vec![name.parse::<ColumnType>().unwrap()]) {
+        for mask in walmask_std::MASKS {
+            let setup = Setup::new(&json!({UNKNOWN: 1}).to_string(), column.clone(), column.clone()).unwrap();
+            let refusal = mask.bind(setup).err().unwrap().to_string();
+            options.extend(listed(&refusal, "its options are").unwrap_or_default());
+        }
+    }
+    assert_eq!(keys(&SCHEMA["definitions"]["options"]["properties"]), options);
+}
+
+/// Only a flag cannot come from a variable.
+fn from_variables(value: &Value) -> Value {
+    match value {
+        Value::Object(table) => table.iter().map(|(key, item)| (key.clone(), from_variables(item))).collect(),
+        Value::Array(items) => items.iter().map(from_variables).collect(),
+        Value::Bool(_) => value.clone(),
+        _ => json!("${SETTING}"),
+    }
+}
+
+#[test]
+fn the_configs_of_the_manual_and_of_deploy_are_valid_and_so_are_variables_and_defaults() {
+    assert_eq!(reader_s_problems(&EVERY_SETTING), []);
+    let mut configs = vec![EVERY_SETTING.clone(), from_variables(&EVERY_SETTING)];
+    configs.push(json!({"rules": EVERY_SETTING["rules"]}));
+    configs.extend(documented_configs().iter().map(|config| json!(config)));
+    configs.extend(deployed_configs().iter().map(|config| parse(config)));
+    // The keys beside `format` need the one that they have.
+    for Setting { key, schema, table, .. } in settings().into_iter().filter(|it| it.key != "format") {
+        configs.extend(schema.get("default").map(|default| with(table, key, default.clone())));
+    }
+
+    for (config, faults) in configs.iter().zip(validator_s_faults(&configs)) {
+        assert!(faults.is_empty(), "{config}: {faults:#?}");
+    }
+}
+
+#[test]
+fn what_the_reader_refuses_is_invalid() {
+    let mut edits = vec![
+        ("", "sorce", json!({})),
+        ("/source", "slot", json!("My Slot")),
+        ("/source", "snapshot", json!("always")),
+        ("/source", "copy_connections", json!(1.5)),
+        ("/masking", "key", json!("short")),
+        ("/masking", "threads", json!("many")),
+        ("/http", "token", json!("short")),
+        ("/http", "hosts", json!(["https://walmask.internal"])),
+        ("/copy", "retries", json!(-1)),
+        ("/plugins", "a.b", json!({"path": "a.wasm"})),
+        ("/plugins/acme", "sha256", json!("abc")),
+        ("/rules/0", "keep", json!([1])),
+        ("/rules/0", "optional", json!("${FLAG}")),
+        ("/rules/0/mask/0", "columns", json!([])),
+        ("/sinks/0", "tombstones", json!(true)),
+        ("/sinks/0/watermark", "columns", json!([])),
+        ("/sinks/1", "type", json!("pulsar")),
+        ("/sinks/1", "name", json!("../up")),
+        ("/sinks/1", "brokers", json!("kafka:9092")),
+        ("/sinks/1", "format", Value::Null),
+        ("/sinks/1", "delimiter", json!("||")),
+        ("/sinks/1", "text_columns", json!(["total"])),
+        ("/sinks/1", "flatten", json!(true)),
+        ("/sinks/1", "s3", json!({})),
+        ("/sinks/4", "format", json!("json")),
+        ("/sinks/4", "registry", Value::Null),
+        ("/sinks/4/registry", "password", Value::Null),
+    ];
+    for Setting { key, table, schema, .. } in settings() {
+        let takes_a_flag = schema["type"].to_string().contains("boolean");
+        edits.push((table, key, if takes_a_flag { json!(1) } else { json!(true) }));
+    }
+    let configs: Vec<_> = edits.iter().map(|(table, key, value)| with(table, key, value.clone())).collect();
+
+    for ((edit, config), faults) in edits.iter().zip(&configs).zip(validator_s_faults(&configs)) {
+        assert!(!reader_s_problems(config).is_empty(), "the reader takes {edit:?}");
+        assert!(!faults.is_empty(), "the schema allows {edit:?}");
+    }
+}
