@@ -5,7 +5,6 @@ mod leaks;
 mod modes;
 mod shards;
 mod sources;
-mod stored_format;
 mod streaming_shards;
 
 use std::collections::BTreeMap;

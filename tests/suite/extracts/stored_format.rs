@@ -1,4 +1,4 @@
-//! The manifest of a copy that an earlier release wrote still opens.
+//! The state and the manifest of a copy that an earlier release wrote still open.
 
 use std::fs;
 
@@ -18,6 +18,9 @@ fn a_copy_finishes_the_commit_of_format_1_and_goes_on_from_its_high_mark() {
     }
     add_items(&lab, 41, 42);
 
+    lab.sql("alter table items add phone text");
+    lab.walmask(&["copy"]).exited(2).says("phone");
+    lab.sql("alter table items drop phone");
     copy(&lab).says("Copied 2 rows");
 
     assert_eq!(csv_ids(&lab), up_to(42));
@@ -34,7 +37,7 @@ fn zz_make_fixture() {
     add_items(&lab, 4, 40);
     let crash = lab.failpoints().arm(walmask::failpoint::Point::FilePublished, None, "crash");
     crash.wait_for_crash(lab.launch(&mut lab.command(&["copy", "--full"])));
-    for file in lab.all_files("out") {
+    for file in lab.all_files("out").into_iter().chain([lab.path("state/copied.json")]) {
         let to = std::path::Path::new("/tmp/files-fixture").join(file.strip_prefix(lab.path("")).unwrap());
         fs::create_dir_all(to.parent().unwrap()).unwrap();
         fs::write(to, fs::read_to_string(file).unwrap().replace(&lab.name, "fixture")).unwrap();
