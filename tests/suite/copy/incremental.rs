@@ -110,7 +110,7 @@ fn an_overlap_catches_late_rows_and_a_changed_row_replaces_its_earlier_version()
 fn random_late_rows_within_the_overlap_arrive_once() {
     let lab = logs("int", "(0, 0)");
     go_by(&lab, "'public.logs' = { column = 'at', overlap = 5 }");
-    let (replica, mut dice) = (lab.add_replica("staging", ""), Dice::new(9));
+    let (replica, mut dice) = (lab.add_replica("staging", ""), Dice(9));
     for _ in 0..8 {
         copy(&lab);
         let high: usize = lab.value("select max(at) + 5 from logs").parse().unwrap();
