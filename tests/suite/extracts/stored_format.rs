@@ -26,20 +26,3 @@ fn a_copy_finishes_the_commit_of_format_1_and_goes_on_from_its_high_mark() {
     assert_eq!(csv_ids(&lab), up_to(42));
     assert!(unfinished(&lab).is_empty());
 }
-
-#[test]
-fn zz_make_fixture() {
-    let lab = lab_with_items("csv", 3);
-    lab.set("copy.incremental", "'public.items' = 'id'".parse::<toml::Table>().unwrap());
-    lab.set("copy.mode", "replace");
-    lab.set("sinks.0.roll_mb", 0.001);
-    copy(&lab);
-    add_items(&lab, 4, 40);
-    let crash = lab.failpoints().arm(walmask::failpoint::Point::FilePublished, None, "crash");
-    crash.wait_for_crash(lab.launch(&mut lab.command(&["copy", "--full"])));
-    for file in lab.all_files("out").into_iter().chain([lab.path("state/copied.json")]) {
-        let to = std::path::Path::new("/tmp/files-fixture").join(file.strip_prefix(lab.path("")).unwrap());
-        fs::create_dir_all(to.parent().unwrap()).unwrap();
-        fs::write(to, fs::read_to_string(file).unwrap().replace(&lab.name, "fixture")).unwrap();
-    }
-}
