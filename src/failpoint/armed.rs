@@ -43,8 +43,8 @@ fn read(name: &str) -> Option<String> {
 }
 
 fn obey(point: Point) -> io::Result<()> {
-    let thread = thread::current();
-    let order = || read(&format!("{point:?}@{}", thread.name()?)).or_else(|| read(&format!("{point:?}")));
+    let of_thread = format!("{point:?}@{}", thread::current().name().unwrap_or_default());
+    let order = || read(&of_thread).or_else(|| read(&format!("{point:?}")));
     let Some(action) = order() else { return Ok(()) };
     let passes = action.strip_prefix("crash after ").and_then(|passes| passes.parse().ok());
     if action.is_empty() || passes.is_some_and(|passes| PASSES.fetch_add(1, Ordering::Relaxed) < passes) {
