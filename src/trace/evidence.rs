@@ -1,15 +1,18 @@
 //! What is kept of a file's rows.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use encoding_rs::WINDOWS_1252;
 
 use super::sample::Sample;
-use crate::mask::watermark::text::{self, ALPHABET};
+use crate::mask::watermark::text;
 
 /// More than a table can have. Later ones are passed over.
 pub const MOST_COLUMNS: usize = 2000;
 const LONGEST_NUMBER: usize = 256;
-/// The alphabet's UTF-8 as Windows-1252 shows it, which is how a spreadsheet may have read and saved it.
-const GARBLED: [&str; 4] = ["â€‹", "â€Œ", "â€\u{8d}", "â\u{81}\u{a0}"];
+/// A mark's first character as Windows-1252 shows its UTF-8, which is how a spreadsheet may have read and saved it.
+const GARBLED: &str = "â€‹";
 
 pub struct Evidence {
     /// The [plain](plain_name) names of the columns that may be marked.
@@ -26,13 +29,31 @@ pub struct Evidence {
 /// A row has nothing for the columns that the file brought after it.
 pub(super) struct Row {
     gists: Vec<String>,
+    /// By column, for the values that may be whole numbers in another spelling.
+    respelt: BTreeMap<usize, String>,
     /// Those of the marked columns.
     values: Vec<String>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Anchor {
+    pub column: usize,
+    /// Whether to take its values for whole numbers that have gained zeros.
+    pub is_respelt: bool,
+}
+
 impl Row {
-    pub fn gist(&self, column: usize) -> &str {
-        self.gists.get(column).map_or("", String::as_str)
+    pub fn gist(&self, Anchor { column, is_respelt }: Anchor) -> &str {
+        let respelt = self.respelt.get(&column).filter(|_| is_respelt);
+        respelt.or(self.gists.get(column)).map_or("", String::as_str)
+    }
+
+    pub fn shows(&self, anchor: Anchor) -> bool {
+        if anchor.is_respelt {
+            self.respelt.contains_key(&anchor.column)
+        } else {
+            !self.gist(anchor).is_empty()
+        }
     }
 
     pub fn value(&self, marked: usize) -> &str {
@@ -80,12 +101,22 @@ impl Evidence {
             return;
         }
         self.rows.offer(values, || {
+            let named = || values.iter().take(self.columns.len());
             let row = Row {
-                gists: values.iter().take(self.columns.len()).map(|value| text::gist(value)).collect(),
+                gists: named().map(|value| text::gist(value)).collect(),
+                respelt: named()
+                    .enumerate()
+                    .filter_map(|(column, it)| Some((column, whole_number(it)?)))
+                    .collect(),
                 values: self.marked.iter().map(|column| number(column).to_owned()).collect(),
             };
-            let bytes =
-                row.gists.iter().chain(&row.values).map(|it| size_of::<String>() + it.capacity()).sum();
+            let bytes = row
+                .gists
+                .iter()
+                .chain(row.respelt.values())
+                .chain(&row.values)
+                .map(|it| size_of::<String>() + it.capacity())
+                .sum();
             (row, bytes)
         });
     }
@@ -113,11 +144,23 @@ fn plain_name(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-fn ungarbled(value: &str) -> Cow<'_, str> {
-    if !value.contains(GARBLED[0]) {
+pub fn ungarbled(value: &str) -> Cow<'_, str> {
+    if !value.contains(GARBLED) {
         return value.into();
     }
-    let mend =
-        |value: String, (garbled, character): (&&str, char)| value.replace(garbled, &character.to_string());
-    GARBLED.iter().zip(ALPHABET).fold(value.to_owned(), mend).into()
+    let bytes = value.chars().flat_map(|character| match u8::try_from(character) {
+        Ok(byte) => vec![byte],
+        Err(_) => WINDOWS_1252.encode(&character.to_string()).0.into_owned(),
+    });
+    String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned().into()
+}
+
+/// The gist of a whole number that has gained zeros, as in `0042` or `42.0`.
+fn whole_number(value: &str) -> Option<String> {
+    let digits = value.trim().trim_start_matches(['-', '+']);
+    let (whole, fraction) = digits.split_once(['.', ',']).unwrap_or((digits, ""));
+    let is_whole = whole.bytes().all(|it| it.is_ascii_digit()) && fraction.bytes().all(|it| it == b'0');
+    let plain =
+        &whole[whole.bytes().take(whole.len().checked_sub(1)?).take_while(|&it| it == b'0').count()..];
+    (is_whole && plain != digits).then(|| text::gist(plain))
 }

@@ -1,7 +1,7 @@
 //! Tests one column for marks in its lowest digits. Without the source, its type and anchors are found by trying.
 
 use super::chance::Tally;
-use super::evidence::{Evidence, Row};
+use super::evidence::{Anchor, Evidence, Row};
 use super::readings::{self, Reading};
 use super::{Test, Tracer};
 use crate::mask::watermark::NO_ANCHORS;
@@ -14,10 +14,12 @@ const ROWS_FOR_PAIRS: usize = 2000;
 pub fn test(tracer: &Tracer, evidence: &Evidence, marked: usize, shares: usize) -> Vec<Option<Test>> {
     let (column, names, rows) = (evidence.marked_columns()[marked], evidence.columns(), evidence.rows());
     let readings = readings::of(&rows.iter().map(|row| row.value(marked)).collect::<Vec<_>>());
-    let can_anchor = |&other: &usize| other != column && rows.iter().any(|row| !row.gist(other).is_empty());
-    let others: Vec<_> = (0..names.len()).filter(can_anchor).collect();
+    let anchors =
+        (0..names.len()).flat_map(|column| [false, true].map(|is_respelt| Anchor { column, is_respelt }));
+    let others: Vec<_> =
+        anchors.filter(|&it| it.column != column && rows.iter().any(|row| row.shows(it))).collect();
     let singles: Vec<_> = [Vec::new()].into_iter().chain(others.iter().map(|&it| vec![it])).collect();
-    let paired = others.iter().take(PAIRED_COLUMNS).enumerate();
+    let paired = others.iter().take_while(|it| it.column <= PAIRED_COLUMNS).enumerate();
     let pairs: Vec<_> =
         paired.flat_map(|(at, &last)| others[..at].iter().map(move |&it| vec![it, last])).collect();
     let tests = shares * readings.len() * (singles.len() + pairs.len());
@@ -33,7 +35,7 @@ pub fn test(tracer: &Tracer, evidence: &Evidence, marked: usize, shares: usize) 
             for (best, tally) in best.iter_mut().zip(tallies(tracer, rows, reading, anchors)) {
                 let false_match_chance = tally.chance(0.5, tests);
                 if best.as_ref().is_none_or(|best| false_match_chance < best.false_match_chance) {
-                    let anchors = anchors.iter().map(|&anchor| names[anchor].clone()).collect();
+                    let anchors = anchors.iter().map(|&anchor| names[anchor.column].clone()).collect();
                     *best = Some(Test {
                         column: Some(names[column].clone()),
                         anchors,
@@ -48,7 +50,7 @@ pub fn test(tracer: &Tracer, evidence: &Evidence, marked: usize, shares: usize) 
 }
 
 /// For each candidate. The rows that share a lot are one value, which is odd if most of them are.
-fn tallies(tracer: &Tracer, rows: &[&Row], reading: &Reading, anchors: &[usize]) -> Vec<Tally> {
+fn tallies(tracer: &Tracer, rows: &[&Row], reading: &Reading, anchors: &[Anchor]) -> Vec<Tally> {
     let drawn = rows.iter().zip(reading).filter_map(|(row, units)| {
         let (units, mut gists) = (units.as_ref()?, NO_ANCHORS);
         gists.iter_mut().zip(anchors).for_each(|(gist, &anchor)| *gist = row.gist(anchor));

@@ -64,9 +64,18 @@ fn connect_decimal(value: &str) -> Option<Units> {
     Units::of(&BigInt::from_signed_bytes_be(&BASE64_STANDARD.decode(value).ok()?).to_string())
 }
 
+/// Takes off one in letters, as in `EUR 12`, `R$12` and `12 kr.`
+fn without_currency(value: &str) -> &str {
+    let is_word = |word: &&str| !word.contains(|c: char| c.is_ascii_digit());
+    let parts = |c: char| c.is_whitespace() || c == '$';
+    let value = value.split_once(parts).filter(|(word, _)| is_word(word)).map_or(value, |(_, rest)| rest);
+    value.rsplit_once(parts).filter(|(_, word)| is_word(word)).map_or(value, |(rest, _)| rest)
+}
+
 impl<'a> Figure<'a> {
     /// Signs, currencies and quotes around it are passed over. The last point or comma begins the fraction.
     fn parse(value: &'a str) -> Option<Self> {
+        let value = without_currency(value);
         let (number, exponent) = value.split_once(['e', 'E']).unwrap_or((value, "0"));
         let exponent =
             exponent.parse().ok().filter(|it| (-LARGEST_EXPONENT..=LARGEST_EXPONENT).contains(it))?;
@@ -106,6 +115,7 @@ mod tests {
             ["1234,5", "-12,01", "7"],
             ["1.234,50 €", "-12,01 €", "7,00 €"],
             ["$1,234.50", "($12.01)", "$7.00"],
+            ["EUR 1 234.50", "-R$12.01", "7.00 kr."],
             ["1234.5000", "-12.0100", "7.0000"],
             ["1.2345E3", "-1201e-2", "7e+0"],
             ["AeI6", "+08=", "Arw="],

@@ -1,16 +1,20 @@
 //! CSV with any delimiter.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
 use super::{Fault, LONGEST_ROW, overlong};
-use crate::trace::evidence::{Evidence, MOST_COLUMNS};
+use crate::mask::watermark::text;
+use crate::trace::evidence::{Evidence, MOST_COLUMNS, ungarbled};
 
 /// Of those that do equally well the last is taken, so that a lone column keeps its decimal commas.
 const DELIMITERS: &[u8] = b"\x01\x1f:^~#,|;\t";
 /// Without a header, the others would too often split a text.
 const USUAL_DELIMITERS: &[u8] = b"|;\t,";
+/// How many columns may come before a text, if only spaces part them.
+const SPACED_COLUMNS: usize = 2;
 /// A title may stand above the header.
 const LATEST_HEADER: usize = 20;
 
@@ -32,11 +36,30 @@ pub fn read(head: &[u8], input: impl Read, evidence: &mut Evidence) -> Result<()
         let values: Vec<_> = record.iter().take(MOST_COLUMNS).map(String::from_utf8_lossy).collect();
         if header == Some(number) {
             values.iter().for_each(|name| _ = evidence.add_column(name));
+        } else if header.is_none() {
+            let row = values.join(&*char::from(delimiter).to_string());
+            evidence.add_row(&possible_values(&ungarbled(&row)));
         } else if header < Some(number) {
             evidence.add_row(&values);
         }
     }
     Ok(())
+}
+
+/// Without a header the delimiter is only a guess, so each marked text is taken from every place where it may begin.
+fn possible_values(row: &str) -> Vec<Cow<'_, str>> {
+    let (mut values, mut rest) = (Vec::new(), row);
+    while let Some((before, _)) = text::find_tag(rest).filter(|_| values.len() < MOST_COLUMNS) {
+        let earlier =
+            text::find_tag(before).map_or("", |_| before.trim_end_matches(|c| !text::ALPHABET.contains(&c)));
+        let own = &before[earlier.len()..];
+        let delimiters = DELIMITERS.iter().chain(b"'\"").filter_map(|&it| own.rfind(char::from(it)));
+        let spaces = own.match_indices(' ').take(SPACED_COLUMNS).map(|(at, _)| at);
+        let starts = [0].into_iter().chain(delimiters).chain(spaces);
+        values.extend(starts.map(|start| Cow::from(&rest[earlier.len() + start..])));
+        rest = earlier;
+    }
+    values
 }
 
 fn reader<R: Read>(input: R, delimiter: u8) -> Reader<R> {

@@ -32,6 +32,10 @@ impl From<io::Error> for Fault {
 
 /// Adds a file's rows to `evidence`, but for the events that name another table.
 pub fn read(path: &Path, table: &TableName, evidence: &mut Evidence) -> Result<()> {
+    if path.is_dir() {
+        let message = format!("{} is a folder", path.display());
+        return Err(Diagnostic::error(Code::TraceUnreadable, message, "give one of its files"));
+    }
     let read = File::open(path).map_err(Fault::Io).and_then(|file| read_from(file, table, evidence));
     read.map_err(|fault| match fault {
         Fault::Io(error) => Diagnostic::io(Code::TraceUnreadable, "read", path, &error),

@@ -84,6 +84,11 @@ fn a_file_that_was_saved_again_names_the_same_recipient() {
         ("read as Windows-1252", as_windows_1252(&notes).into()),
         ("a stray NUL", notes.replacen("small", "small\0", 1).into()),
         ("no header", notes.split_once('\n').unwrap().1.into()),
+        (
+            "accents read as Windows-1252",
+            as_windows_1252(&replace(&notes, r#"(?m)^\d+,"=Size[^"]*"\n"#, "")).into(),
+        ),
+        ("currencies in letters", replace(&totals, r"(?m),([\d.]+)$", ",EUR $1").into()),
         ("renamed text", notes.replace("note", "remark").into()),
         (
             "JSON objects",
@@ -93,6 +98,35 @@ fn a_file_that_was_saved_again_names_the_same_recipient() {
     ]);
     for (name, variant) in variants {
         assert_eq!(named(&lab, "orders", variant), ["acme"], "{name}");
+    }
+}
+
+#[test]
+fn one_marked_text_is_found_without_a_header_whatever_parts_the_columns() {
+    let lab = Lab::start(
+        "create table orders (id int primary key, note text); insert into orders values (1, 'red, large and soft')",
+    );
+    lab.set("sinks.0.watermark", watermark("acme", &["orders.note"]));
+    lab.catch_up();
+    let note = lab.events()[0].after("note").as_str().unwrap().to_owned();
+    for row in
+        ["@", "1\t@\tx", "1^@", "1\u{1}@", "1 @", "Orders, all\n1\t@", "INSERT INTO orders VALUES (1, '@');"]
+    {
+        assert_eq!(named(&lab, "orders", row.replace('@', &note)), ["acme"], "{row}");
+    }
+}
+
+#[test]
+fn an_anchor_that_has_gained_zeros_still_anchors() {
+    let lab = Lab::start(
+        "create table orders (id int primary key, size int); insert into orders select n, 2 + n % 4 from generate_series(1, 300) n",
+    );
+    let target = lab.replica("");
+    lab.set("sinks.0.watermark", watermark("acme", &["orders.size"]));
+    lab.catch_up();
+    let leak = csv(&target, "id,size", "orders");
+    for spelling in ["${1}.0,", "000${1},"] {
+        assert_eq!(named(&lab, "orders", replace(&leak, r"(?m)^(\d+),", spelling)), ["acme"], "{spelling}");
     }
 }
 
