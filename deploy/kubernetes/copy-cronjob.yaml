@@ -36,12 +36,11 @@ spec:
               # A shard is tried again. A new leader would have a new snapshot, so its failure ends the Job.
               args:
                 - |
-                  if [ "$JOB_COMPLETION_INDEX" != 0 ]; then
-                    exec walmask copy --log-format json --shard "$JOB_COMPLETION_INDEX/$SHARDS"
-                  fi
-                  walmask copy --log-format json --shards "$SHARDS" &
+                  role="--shard=$JOB_COMPLETION_INDEX/$SHARDS" failure=1
+                  [ "$JOB_COMPLETION_INDEX" != 0 ] || role="--shards=$SHARDS" failure=2
+                  walmask copy --log-format json "$role" &
                   trap 'kill $!; wait $!' TERM
-                  wait $! || exit 2
+                  wait $! || exit $failure
               env:
                 - { name: SHARDS, value: "4" }
               resources:
