@@ -61,7 +61,7 @@ function tableCard({ table: name, left_out, where, columns }, allProblems) {
       h("th.name", { scope: "row" }, column),
       h("td.name.muted", type),
       h("td", fateBadge(fate)),
-      h("td.name", [...masks, ...Object.entries(watermarks).map(watermark)].join(", then ")));
+      h("td.name", [...masks, Object.entries(watermarks).map(watermark).join(" or ")].filter(Boolean).join(", then ")));
   const tools = [
     left_out && badge(has("table-suspended") ? "Suspended" : "Left out", "warn"),
     has("needs-resync") && badge("Needs a resync", "warn"),

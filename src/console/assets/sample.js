@@ -34,7 +34,7 @@ export function sampleCard(review, draw) {
     return h("tr",
       h("th", { scope: "row" }, h("span.name", column.column), h("small.muted", column.type)),
       h("td", input(column.column, rows[index], set)),
-      h("td", output(column, result?.delivered)));
+      h("td", output(column, sample.rows[index]?.input, result?.delivered)));
   };
   return card("Result", tools, notice(result), table("sample", ["Column", "Input", "Delivered"], columns.map(line)));
 }
@@ -58,12 +58,15 @@ function input(column, row, set) {
   return h("div.nullable", h("input.name", field), button("∅", () => set(value === null ? "" : null), toggle));
 }
 
-function output({ column, fate, masks }, delivered) {
+function output({ column, fate, masks }, given, delivered) {
   if (!fate) return h("span.muted", "–");
   if (!["keep", "mask"].includes(fate)) return fateBadge(fate);
   const value = delivered?.[column];
+  // A path that matches nothing, or a false `when`, lets the value through.
+  const isUnchanged = fate === "mask" && typeof value === "string" && value === given?.[column];
   return [
-    typeof value === "string" ? h(`span.name.value.${fate}`, value) : h("span.muted", value === null ? "NULL" : "–"),
-    h("small.muted", fate === "mask" && masks.length ? masks.join(", then ") : FATES[fate][0].toLowerCase()),
+    typeof value === "string" ? h(`span.name.value.${isUnchanged ? "keep" : fate}`, value) : h("span.muted", value === null ? "NULL" : "–"),
+    h("small.muted", isUnchanged && "unchanged by ",
+      fate === "mask" && masks.length ? masks.join(", then ") : FATES[fate][0].toLowerCase()),
   ];
 }
