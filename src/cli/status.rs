@@ -181,9 +181,16 @@ impl Display for Status {
             self.tables.iter().map(|it| vec![it.table.clone(), it.state.to_owned()]).collect();
         write!(
             f,
-            "Tables\n{}",
+            "Tables{}\n{}",
+            if self.running || tables.is_empty() { "" } else { ", as the last run left them" },
             if tables.is_empty() { "  none yet\n".to_owned() } else { columns(&tables) }
         )?;
+        if !self.running && !self.problems.is_empty() {
+            writeln!(
+                f,
+                "\nThe last run's problems stay listed until the next. `walmask check` shows which still hold."
+            )?;
+        }
         self.problems.iter().try_for_each(|problem| writeln!(f, "\n{problem}"))
     }
 }

@@ -102,7 +102,13 @@ impl Config {
     pub fn load(path: &Path, needs: Needs) -> Result<Self, Failure> {
         let problems = RefCell::new(Vec::new());
         let reader = Reader { folder: path.parent().unwrap_or(Path::new("")), problems: &problems };
-        let (document, excerpt) = document::load_with_excerpt(path)?;
+        let (document, excerpt) =
+            document::load_with_excerpt(path).map_err(|problem| match path.try_exists() {
+                Ok(false) => {
+                    problem.with_remedy("give its path with --config, or write one with `walmask init`")
+                }
+                _ => problem,
+            })?;
         let fixed = FixedSettings::of(&document, reader.folder);
         let root = reader.setting("", document).section();
         let top = root.place.clone();
@@ -119,6 +125,12 @@ impl Config {
             let remedy = "add [[sinks]] with type = \"file\" and path = \"out\"";
             problems.push(Diagnostic::error(Code::MissingKey, "the config has no sink", remedy).at(&top));
         }
+        config
+            .keyring
+            .iter()
+            .filter(|_| needs.key)
+            .filter_map(Keyring::padding_warning)
+            .for_each(|it| it.log());
         problems.sort_by_key(|problem| problem.place.as_ref().map(|place| (place.file.clone(), place.line)));
         Failure::check(problems).map(|_| config)
     }
@@ -190,7 +202,9 @@ fn state_dir(root: &mut Section<'_>, reader: Reader<'_>) -> PathBuf {
 
 /// The key of a command that runs without a config.
 pub fn keyring_from_environment() -> Result<Keyring> {
-    Keyring::new(expand::expand("${WALMASK_KEY}", Path::new(""))?)
+    let keyring = Keyring::new(expand::expand("${WALMASK_KEY}", Path::new(""))?)?;
+    keyring.padding_warning().inspect(Diagnostic::log);
+    Ok(keyring)
 }
 
 impl SourceSettings {
