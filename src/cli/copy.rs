@@ -2,7 +2,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Exit, columns, receipt};
-use crate::config::{Config, Needs};
+use crate::config::{Config, Needs, SinkSettings};
+use crate::diagnostic::counted;
 use crate::event::Shard;
 use crate::pipeline::{self, CopyOptions, Outcome};
 use crate::sink::Role;
@@ -47,19 +48,21 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let Outcome { receipt, result } = pipeline::copy(&config, options).await;
     let Some(receipt) = receipt else { return Ok(result?) };
     result.map_err(Exit::Failed)?;
-    let text = if json { format!("{:#}\n", serde_json::json!(receipt)) } else { describe(&receipt, role) };
+    let text =
+        if json { format!("{:#}\n", serde_json::json!(receipt)) } else { describe(&config, &receipt, role) };
     receipt::show(&config, &text)
 }
 
-fn describe(receipt: &Receipt, role: Role) -> String {
+fn describe(config: &Config, receipt: &Receipt, role: Role) -> String {
     let sinks = receipt.sinks.iter().map(|(name, sink)| {
-        let total: u64 = sink.rows.values().sum();
+        let total = counted(sink.rows.values().sum(), "row");
+        let is_sent = |it: &SinkSettings| it.name == *name && it.file().is_none() && it.postgres().is_none();
         let heading = match role {
-            Role::Alone => format!("Copied {total} rows to {name}"),
-            Role::Shard(shard) => format!("Shard {shard} handed in {total} rows for {name}"),
-            Role::Leader { shards } => {
-                format!("Committed the rows of {shards} shards and {total} more to {name}")
+            Role::Shard(shard) => format!("Shard {shard} handed in {total} for {name}"),
+            Role::Leader { .. } if config.sinks.iter().any(is_sent) => {
+                format!("Copied {total} to {name}, besides what the shards sent")
             }
+            Role::Alone | Role::Leader { .. } => format!("Copied {total} to {name}"),
         };
         let listed = sink.rows.iter().filter(|(_, rows)| role == Role::Alone || **rows > 0);
         let rows: Vec<_> = listed.map(|(table, rows)| vec![table.clone(), rows.to_string()]).collect();

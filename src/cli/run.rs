@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use super::{Exit, ShardOption, columns, receipt};
 use crate::config::Needs;
+use crate::diagnostic::counted;
 use crate::pipeline::{self, Options, Outcome};
 use crate::state::Receipt;
 
@@ -45,7 +46,12 @@ fn describe(receipt: &Receipt) -> String {
         let rows: Vec<_> =
             sink.rows.iter().map(|(table, rows)| vec![table.clone(), rows.to_string()]).collect();
         let total: u64 = sink.rows.values().sum();
-        format!("Delivered {total} events to {name}, through {}\n{}", sink.position, columns(&rows))
+        format!(
+            "Delivered {} to {name}, through {}\n{}",
+            counted(total, "event"),
+            sink.position,
+            columns(&rows)
+        )
     });
     sinks.collect()
 }

@@ -197,6 +197,11 @@ impl Display for Printable<'_> {
     }
 }
 
+/// Such as "1 row" and "2 rows".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// The remedy for a name that matches nothing: the nearest candidate, or else `otherwise`.
 pub fn suggest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
     walmask_sdk::nearest(name, candidates)

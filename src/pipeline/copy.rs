@@ -7,7 +7,7 @@ use super::ledgers::Ledgers;
 use super::stages::{Item, Stages};
 use super::watcher::Watcher;
 use super::{Halt, Pipeline};
-use crate::diagnostic::Printable;
+use crate::diagnostic::{Printable, counted};
 use crate::event::{Oid, Table};
 use crate::failpoint::{self, Point};
 use crate::mask::Masker;
@@ -116,6 +116,6 @@ async fn copy(job: Job<'_>, snapshot: &Snapshot, stages: &Stages, metrics: &Metr
     }
     failpoint::reach(Point::TableRead);
     let rows = progress.finish();
-    tracing::info!("copied {rows} rows of {}", Printable(&table.name.to_string()));
+    tracing::info!("copied {} of {}", counted(rows, "row"), Printable(&table.name.to_string()));
     stages.send(Item::Copied { table: table.name.to_string(), at: snapshot.origin.position.lsn }).await
 }

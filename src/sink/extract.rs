@@ -1,6 +1,6 @@
 //! A sink during `copy`, which delivers all or nothing where the sink allows that.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::postgres::{self, PostgresExtract, Replica};
@@ -62,8 +62,19 @@ pub trait Extract: Send {
     /// Does all that can fail short of showing the rows. A leader's shards must have sealed theirs.
     fn seal(&mut self) -> Result<()>;
 
+    /// By table name, once a leader is sealed. Only what holds rows back for the leader can tell.
+    fn rows_of_shards(&self) -> BTreeMap<String, u64> {
+        BTreeMap::new()
+    }
+
     /// Never for a shard.
     fn commit(&mut self, ledger: &Ledger) -> Result<()>;
+}
+
+/// Puts the files in place that a crash has left committed but hidden.
+pub async fn finish_commit(settings: &SinkSettings, feed: Feed<'_>) -> Result<()> {
+    let Some(file) = settings.file().cloned() else { return Ok(()) };
+    aside(feed, move |feed| file::finish_commit(&file, feed)).await
 }
 
 /// Changes nothing. Kafka and standard output are taken to hold what was sent to them.

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::durable::Stored;
-use crate::event::{Lsn, Position, TableName};
+use crate::event::{Lsn, Oid, Position, TableName};
 use crate::policy::TableRecord;
 
 /// What a sink holds. It is kept with the sink's data, and committed with it.
@@ -32,6 +32,21 @@ pub struct Bookmark {
     pub seen: String,
     /// How many rows with NULL in the column were copied.
     pub nulls: u64,
+    /// The first copy's `pg_snapshot`, which tells those rows from later ones. `None` once the table is another.
+    pub first_snapshot: Option<String>,
+    pub basis: Basis,
+}
+
+/// What the rows below a high mark were read from, and masked by.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Basis {
+    /// Tells the source database from any other, in which `table` would mean nothing.
+    pub database: String,
+    pub table: Oid,
+    /// For each column that leaves, the fingerprint of its masks.
+    pub columns: BTreeMap<String, Option<String>>,
+    /// The fingerprint of the `where` conditions.
+    pub filter: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +62,13 @@ impl Stored for Ledger {
 }
 
 impl Ledger {
+    /// Starts the epoch of a `copy`.
+    pub const COPY_EPOCH: &str = "copy-";
+
+    pub fn is_of_a_copy(&self) -> bool {
+        self.epoch.starts_with(Self::COPY_EPOCH)
+    }
+
     /// The position up to which a table's changes are held already, or `None` if it has no whole copy.
     pub fn floor(&self, table: &str) -> Option<Position> {
         Some(self.position.max(Position::between_transactions(self.tables.get(table)?.copied_at?)))

@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-pub use extract::{Extract, Holdings, Order, Role, Treatment, holdings, open_extract};
-pub use ledger::{Bookmark, Ledger, Mark};
+pub use extract::{Extract, Holdings, Order, Role, Treatment, finish_commit, holdings, open_extract};
+pub use ledger::{Basis, Bookmark, Ledger, Mark};
 
 use crate::config::{SinkKind, SinkSettings};
 use crate::diagnostic::{Code, Diagnostic, Result};

@@ -21,6 +21,12 @@ pub struct Measure {
     /// The greatest finite value less the overlap, which is raw. `None` stands below every value.
     pub floor: Option<String>,
     pub nulls: u64,
+    /// Those of the `nulls` that were written after the first copy, as far as that can be told.
+    pub later_nulls: u64,
+    /// As a `pg_snapshot`.
+    pub snapshot: String,
+    /// Whether rows that are still to come would lie below the floor, since it is above every row or in the future.
+    pub is_floor_ahead: bool,
 }
 
 impl Increment {
@@ -76,6 +82,7 @@ impl Snapshot {
         table: &Table,
         increment: &Increment,
         earlier: Option<&str>,
+        first_snapshot: Option<&str>,
     ) -> Result<Measure> {
         let (column, family, from) =
             (quote_identifier(&increment.column), increment.family, from_clause(table));
@@ -86,21 +93,56 @@ impl Snapshot {
                 format!("{} and {}", increment.compare(">", "-infinity"), increment.compare("<", "infinity"))
             }
         };
-        let high = format!("(select max({column}) from {from} where {finite})");
         let floor = match increment.overlap {
-            None => high,
-            Some(Overlap::Seconds(seconds)) => format!("{high} - make_interval(secs => {seconds})"),
+            None => "high".to_owned(),
+            Some(Overlap::Seconds(seconds)) => format!("high - make_interval(secs => {seconds})"),
             Some(Overlap::Amount(amount)) if family == "int8" => {
-                format!("greatest({high} - {amount}::numeric, {})", i64::MIN)
+                format!(
+                    "case when high is not null then greatest(high - {amount}::numeric, {}) end",
+                    i64::MIN
+                )
             }
-            Some(Overlap::Amount(amount)) => format!("{high} - {amount}"),
+            Some(Overlap::Amount(amount)) => format!("high - {amount}"),
+        };
+        // Without a zone, a time may rightly be up to 14 hours ahead.
+        let is_future = match family {
+            "timestamptz" => "floor > now() + '1 hour'",
+            "timestamp" | "date" => "floor > now() + '1 day'",
+            _ => "false",
         };
         let query = format!(
-            "select greatest($1::text::{family}, ({floor})::{family})::text, (select count(*) from {from} where {})",
+            "with highest(high) as materialized (select max({column}) from {from} where {finite})
+             select floor::text, (select count(*) from {from} where {}), pg_current_snapshot()::text,
+                    coalesce(high < floor or {is_future}, false), has_column_privilege($2::oid, 'xmin', 'select')
+             from highest, lateral (select greatest($1::text::{family}, ({floor})::{family})) lowest(floor)",
             increment.is_null()
         );
-        let row = self.scan(table, self.sql.client.query_one(&query, &[&earlier])).await?;
-        Ok(Measure { floor: row.get(0), nulls: row.get::<_, i64>(1).unsigned_abs() })
+        let row = self.scan(table, self.sql.client.query_one(&query, &[&earlier, &table.oid])).await?;
+        let nulls = row.get::<_, i64>(1).unsigned_abs();
+        let later_nulls = match first_snapshot.filter(|_| nulls > 0 && row.get(4)) {
+            Some(first) => self.count_written_since(table, &increment.is_null(), first).await?,
+            None => 0,
+        };
+        Ok(Measure {
+            floor: row.get(0),
+            nulls,
+            later_nulls,
+            snapshot: row.get(2),
+            is_floor_ahead: row.get(3),
+        })
+    }
+
+    /// A row's `xmin` lacks its epoch, and is taken for the latest such id. Those below 3 are no transaction's.
+    async fn count_written_since(&self, table: &Table, condition: &str, snapshot: &str) -> Result<u64> {
+        let next = "(select pg_snapshot_xmax(pg_current_snapshot())::text::int8)";
+        let writer = format!("greatest({next} - (({next} - xmin::text::int8) & 4294967295), 3)::text::xid8");
+        let query = format!(
+            "select count(*) from {} where {condition} and xmin::text::int8 > 2
+             and not pg_visible_in_snapshot({writer}, $1::text::pg_snapshot)",
+            from_clause(table)
+        );
+        let row = self.scan(table, self.sql.client.query_one(&query, &[&snapshot])).await?;
+        Ok(row.get::<_, i64>(0).unsigned_abs())
     }
 
     pub async fn has_more_rows(&self, table: &Table, condition: &str, most: usize) -> Result<bool> {

@@ -28,9 +28,9 @@ fn each_json_line_is_a_record_also_a_warning_and_the_receipt() {
     let records = records(&lab.walmask(&["run", "--until-caught-up", "--log-format", "JSON"]).succeeded());
 
     let saying = |text| records.iter().find(|it| it["message"].as_str().unwrap().contains(text)).expect(text);
-    assert_eq!(saying("copied 1 rows of public.users")["level"], "info");
+    assert_eq!(saying("copied 1 row of public.users")["level"], "info");
     assert_eq!(saying("masked 1 events")["level"], "trace");
-    assert_eq!(saying("Delivered 1 events to pipe")["level"], "info");
+    assert_eq!(saying("Delivered 1 event to pipe")["level"], "info");
     let warning = saying("phone_*");
     assert_eq!([&warning["level"], &warning["diagnostic"]["code"]], ["warn", "unmatched-pattern"]);
     lab.assert_nowhere("canary");

@@ -38,7 +38,7 @@ fn no_bar_is_drawn_into_a_file_among_json_logs_or_among_events() {
         lab.on_a_terminal(&format!("run --until-caught-up {arguments}"))
             .wait()
             .succeeded()
-            .says("copied 1 rows")
+            .says("copied 1 row")
     };
     lab.catch_up().never_says("of about").never_says("\x1b");
     copy_on_a_terminal("").says("of about");

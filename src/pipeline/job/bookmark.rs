@@ -3,17 +3,18 @@
 //! The next copy reads those rows again and drops the ones that it knows. So a row that ties with the high mark or
 //! comes late within the overlap is delivered once, and again if it changes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use walmask_sdk::Key;
 
 use crate::diagnostic::Result;
-use crate::event::{Batch, Change, Image};
+use crate::event::{Batch, Change, Image, display_identifier};
 use crate::mask::{Keyring, Masker};
 use crate::pipeline::internal;
-use crate::sink::Bookmark;
+use crate::policy::{Plan, Step};
+use crate::sink::{Basis, Bookmark};
 use crate::source::increment::Increment;
 
 /// Their digests are in memory, and in every sink's ledger.
@@ -26,12 +27,44 @@ pub struct Reached {
     /// In order.
     pub seen: Vec<u64>,
     pub nulls: u64,
+    pub first_snapshot: Option<String>,
+}
+
+pub fn basis(database: &str, masker: &Masker, keyring: &Keyring) -> Basis {
+    let (plan, by_name) = (&masker.plan, &|column| masker.plan.name(column).into());
+    let leaving = (0..plan.columns.len()).filter(|&column| plan.fates[column].leaves());
+    Basis {
+        database: database.to_owned(),
+        table: masker.input.oid,
+        columns: leaving
+            .map(|it| (plan.name(it).to_owned(), masker.fingerprint(it, keyring, by_name)))
+            .collect(),
+        filter: masker.filter_fingerprint(keyring, by_name),
+    }
+}
+
+/// Why the rows that a sink has are not what a copy would make today. It completes "the high mark …".
+pub fn outdated(earlier: &Basis, now: &Basis, masker: &Masker) -> Option<String> {
+    if earlier.database == now.database && earlier.table != now.table {
+        return Some("is of an earlier table of that name".to_owned());
+    }
+    if earlier.filter != now.filter {
+        return Some("was set under another `where`".to_owned());
+    }
+    let mut remaining = earlier.columns.iter().filter(|(name, _)| masker.plan.position(name).is_some());
+    let (changed, _) = remaining.find(|(name, masks)| now.columns.get(*name) != Some(masks))?;
+    Some(format!("was set under other rules for {}", display_identifier(changed)))
 }
 
 impl Reached {
     /// # Errors
     /// With what completes "the high mark …".
-    pub fn open(bookmark: &Bookmark, increment: &Increment, keyring: &Keyring) -> Result<Self, &'static str> {
+    pub fn open(
+        bookmark: &Bookmark,
+        increment: &Increment,
+        now: &Basis,
+        keyring: &Keyring,
+    ) -> Result<Self, &'static str> {
         if bookmark.column != increment.column || bookmark.family != increment.family {
             return Err("is for another column or type");
         }
@@ -39,10 +72,16 @@ impl Reached {
         let floor = keyring.open(&bookmark.floor, &bookmark.column).ok_or(unreadable)?;
         let seen = BASE64_STANDARD.decode(&bookmark.seen).map_err(|_| unreadable)?;
         let seen = seen.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect();
-        Ok(Self { floor: Some(floor).filter(|floor| !floor.is_empty()), seen, nulls: bookmark.nulls })
+        let is_same_table = (&bookmark.basis.database, bookmark.basis.table) == (&now.database, now.table);
+        Ok(Self {
+            floor: Some(floor).filter(|floor| !floor.is_empty()),
+            seen,
+            nulls: bookmark.nulls,
+            first_snapshot: bookmark.first_snapshot.clone().filter(|_| is_same_table),
+        })
     }
 
-    pub fn seal(mut self, increment: &Increment, keyring: &Keyring) -> Result<Bookmark> {
+    pub fn seal(mut self, increment: &Increment, basis: Basis, keyring: &Keyring) -> Result<Bookmark> {
         self.seen.sort_unstable();
         let floor = keyring.seal(self.floor.as_deref().unwrap_or_default(), &increment.column);
         Ok(Bookmark {
@@ -52,6 +91,8 @@ impl Reached {
             seen: BASE64_STANDARD
                 .encode(self.seen.into_iter().flat_map(u64::to_be_bytes).collect::<Vec<_>>()),
             nulls: self.nulls,
+            first_snapshot: self.first_snapshot,
+            basis,
         })
     }
 }
@@ -59,7 +100,8 @@ impl Reached {
 /// Drops the rows that an earlier copy delivered.
 pub struct Sieve<'a> {
     key: Key,
-    masker: &'a Masker,
+    /// The columns that tell one version of a row from another.
+    telling: BTreeSet<usize>,
     earlier: &'a [u64],
     /// For the first place of each digest in `earlier`, how many rows have had it. A table may have equal rows.
     met: HashMap<u32, u32>,
@@ -67,9 +109,15 @@ pub struct Sieve<'a> {
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(keyring: &Keyring, masker: &'a Masker, earlier: &'a [u64]) -> Self {
+    pub fn new(keyring: &Keyring, plan: &Plan, increment: Option<&Increment>, earlier: &'a [u64]) -> Self {
+        let telling = (0..plan.columns.len())
+            .filter(|&column| plan.fates[column].leaves())
+            .chain(plan.steps.iter().flat_map(Step::read))
+            .chain(plan.filters.iter().flat_map(|filter| &filter.reads).flatten().copied())
+            .chain(increment.and_then(|increment| plan.position(&increment.column)))
+            .collect();
         // No config can name this label, since its strings hold no NUL.
-        Self { key: keyring.labelled("\0bookmark"), masker, earlier, met: HashMap::new(), seen: Vec::new() }
+        Self { key: keyring.labelled("\0bookmark"), telling, earlier, met: HashMap::new(), seen: Vec::new() }
     }
 
     /// If it `remembers`, it notes every row for the next copy.
@@ -102,15 +150,15 @@ impl<'a> Sieve<'a> {
         self.earlier.get(first + *met as usize - 1) != Some(&digest)
     }
 
-    /// Of the raw values that leave, since a mask may be random. NULLs count for nothing, so that adding a column
+    /// Of the raw values, since a mask may be random. NULLs count for nothing, so that adding a column
     /// does not make every row a new one. Ledgers hold the results, so this never changes.
     fn digests(&self, batch: &Batch) -> Vec<u64> {
-        let columns = batch.relation.fields.iter().zip(&batch.columns).zip(&self.masker.plan.fates);
-        let leaving: Vec<_> = columns.filter(|(_, fate)| fate.leaves()).map(|(column, _)| column).collect();
+        let telling: Vec<_> =
+            self.telling.iter().map(|&it| (&batch.relation.fields[it], &batch.columns[it])).collect();
         let mut message = Vec::new();
         let digest = |row| {
             message.clear();
-            for (field, column) in &leaving {
+            for (field, column) in &telling {
                 let Some(text) = column.get(row).text() else { continue };
                 [field.name.as_bytes(), b"\0", text.as_bytes(), b"\0"]
                     .iter()

@@ -36,7 +36,7 @@ impl Job<'_> {
                 unless_stopped(&stop, async { Ok(passes::plan(planned, &snapshot, role).await?) }).await?,
             );
         }
-        self.warn(passes.iter().filter_map(Pass::null_warning));
+        self.warn(passes.iter().flat_map(Pass::warnings));
         let sinks = self.open_sinks(&source, &mut plan, &tables, (&snapshot, &call)).await?;
         let accepted = CopyHistory { origin: plan.origin, history: plan.review.history };
         // From here on rows may be out, so a column that comes later is a new one.

@@ -4,11 +4,17 @@ use super::plan::PlannedTable;
 use crate::config::{Config, Incremental};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, suggest};
 use crate::event::Table;
+use crate::sink::postgres::Replica;
 use crate::source::Survey;
 use crate::source::increment::Increment;
 
 /// An entry that names a table beats a pattern, which takes only the tables that have its column.
-pub fn assign(config: &Config, survey: &Survey, tables: &mut [PlannedTable]) -> Vec<Diagnostic> {
+pub fn assign(
+    config: &Config,
+    survey: &Survey,
+    replicas: &[Option<Replica>],
+    tables: &mut [PlannedTable],
+) -> Vec<Diagnostic> {
     let entries = &config.copy.incremental;
     let mut problems: Vec<_> = entries.iter().filter_map(|entry| unmatched(entry, survey)).collect();
     for table in &survey.tables {
@@ -20,16 +26,34 @@ pub fn assign(config: &Config, survey: &Survey, tables: &mut [PlannedTable]) -> 
             continue;
         };
         planned.increment = increment.ok();
-        let leaves = |name: &String| planned.masker.output.fields.iter().any(|field| field.name == *name);
-        let has_key = !table.key().is_empty() && table.key().iter().all(leaves);
-        if config.has_postgres_sink() && !has_key {
-            let message =
-                format!("{} has no key in the target, so a row that changes is there twice", table.name);
-            let remedy = "unless its rows never change, give it a primary key that leaves";
-            problems.push(Diagnostic::warning(Code::IncrementalUnfit, message, remedy).in_table(&table.name));
-        }
+        problems.extend(filter_warning(planned));
+        problems.extend(replicas.iter().flatten().filter_map(|replica| key_warning(planned, replica)));
     }
     problems
+}
+
+fn key_warning(planned: &PlannedTable, replica: &Replica) -> Option<Diagnostic> {
+    let (name, own_key) = (&planned.table.name, planned.table.key());
+    let leaves =
+        |key: &[String]| !key.is_empty() && key.iter().all(|it| planned.masker.output.position(it).is_some());
+    let has_key =
+        replica.keys.get(name).map_or_else(|| leaves(&own_key), |keys| keys.iter().any(|key| leaves(key)));
+    let message = format!("{name} has no key in the target, so a row that changes is there twice");
+    let remedy = "unless its rows never change, give it a primary key that leaves";
+    (!has_key).then(|| Diagnostic::warning(Code::IncrementalUnfit, message, remedy).in_table(name))
+}
+
+/// To take such a row back, a copy would have to send the keys of rows that may not leave.
+fn filter_warning(planned: &PlannedTable) -> Option<Diagnostic> {
+    let (name, plan, key) = (&planned.table.name, &planned.masker.plan, planned.table.key());
+    let reads = plan.filters.iter().flat_map(|filter| &filter.reads).flatten();
+    let column = reads.map(|&column| plan.name(column)).find(|column| !key.iter().any(|it| it == column))?;
+    let message = format!(
+        "a row that was copied stays in the sinks if {} later takes it out of `where`",
+        name.column(column)
+    );
+    let remedy = "if that can happen, use `run`, or copy the table whole with mode = \"replace\"";
+    Some(Diagnostic::warning(Code::IncrementalUnfit, message, remedy).in_column(name, column))
 }
 
 fn takes(entry: &Incremental, table: &Table) -> bool {

@@ -29,7 +29,10 @@ impl Lent {
     }
 
     pub fn rows(&self) -> BTreeMap<String, u64> {
-        self.lock().rows.clone()
+        let counted = self.lock();
+        let mut all = counted.extract.rows_of_shards();
+        counted.rows.iter().for_each(|(table, rows)| *all.entry(table.clone()).or_default() += rows);
+        all
     }
 
     /// For a step that blocks.

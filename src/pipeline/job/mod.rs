@@ -4,6 +4,7 @@ mod bookmark;
 mod deliver;
 mod increments;
 mod lent;
+mod needs;
 mod passes;
 mod plan;
 mod rendezvous;
@@ -23,7 +24,7 @@ use crate::diagnostic::{Code, Diagnostic, Failure};
 use crate::failpoint::{self, Timer};
 use crate::mask::{Access, Library, Mappings};
 use crate::observe::Metrics;
-use crate::sink::Role;
+use crate::sink::{Ledger, Role};
 use crate::state::{Receipt, StateDir};
 
 #[derive(Clone, Copy)]
@@ -78,7 +79,7 @@ impl<'a> Job<'a> {
             state,
             metrics: Arc::default(),
             stop,
-            epoch: format!("copy-{}", unique_name()?),
+            epoch: format!("{}{}", Ledger::COPY_EPOCH, unique_name()?),
             receipt: None,
             has_called_shards: false,
             logged: HashSet::new(),

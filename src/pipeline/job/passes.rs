@@ -2,7 +2,7 @@
 
 use super::bookmark::{MOST_SEEN, Reached, Sieve};
 use super::plan::PlannedTable;
-use crate::diagnostic::{Code, Diagnostic, Printable, Result};
+use crate::diagnostic::{Code, Diagnostic, Printable, Result, counted};
 use crate::failpoint::{self, Point};
 use crate::mask::Keyring;
 use crate::observe::{Metrics, TableProgress};
@@ -45,7 +45,8 @@ pub async fn plan<'a>(planned: &'a PlannedTable, snapshot: &Snapshot, role: Role
         let mut pass = Pass { planned, sinks: sinks.collect(), earlier, measure: None };
         if let Some(increment) = &planned.increment {
             let (table, floor) = (&planned.table, earlier.and_then(|earlier| earlier.floor.as_deref()));
-            let measure = pass.measure.insert(snapshot.measure(table, increment, floor).await?);
+            let first = earlier.and_then(|earlier| earlier.first_snapshot.as_deref());
+            let measure = pass.measure.insert(snapshot.measure(table, increment, floor, first).await?);
             if snapshot.has_more_rows(table, &increment.at_least(measure.floor.as_deref()), MOST_SEEN).await?
             {
                 let column = table.name.column(&increment.column);
@@ -62,10 +63,26 @@ pub async fn plan<'a>(planned: &'a PlannedTable, snapshot: &Snapshot, role: Role
 }
 
 impl Pass<'_> {
-    pub fn null_warning(&self) -> Option<Diagnostic> {
+    pub fn warnings(&self) -> impl Iterator<Item = Diagnostic> {
+        self.null_warning().into_iter().chain(self.mark_warning())
+    }
+
+    fn mark_warning(&self) -> Option<Diagnostic> {
         let (table, increment) = (&self.planned.table.name, self.planned.increment.as_ref()?);
-        let missed =
-            self.measure.as_ref()?.nulls.checked_sub(self.earlier?.nulls).filter(|missed| *missed > 0)?;
+        self.measure.as_ref().filter(|measure| measure.is_floor_ahead)?;
+        let message = format!(
+            "the high mark of {} is in the future or above every row, and new rows below it are not copied",
+            table.column(&increment.column)
+        );
+        let remedy = "if a wrong value or a restarted count caused that, mend it, then copy afresh with mode = \"replace\" and --full";
+        Some(Diagnostic::warning(Code::IncrementalUnfit, message, remedy).in_column(table, &increment.column))
+    }
+
+    fn null_warning(&self) -> Option<Diagnostic> {
+        let (table, increment) = (&self.planned.table.name, self.planned.increment.as_ref()?);
+        let measure = self.measure.as_ref()?;
+        let more = measure.nulls.saturating_sub(self.earlier?.nulls);
+        let missed = Some(more.max(measure.later_nulls)).filter(|missed| *missed > 0)?;
         let rows = if missed == 1 { "1 row is".to_owned() } else { format!("{missed} rows are") };
         let message = format!("{rows} not copied, for having NULL in {}", table.column(&increment.column));
         let remedy = "give them a value there, or copy afresh with mode = \"replace\" and --full";
@@ -101,7 +118,7 @@ impl Pass<'_> {
         keyring: &Keyring,
         metrics: &Metrics,
     ) -> Result<Option<Bookmark>, Halt> {
-        let PlannedTable { table, masker, row_filter, increment, .. } = self.planned;
+        let PlannedTable { table, masker, row_filter, increment, basis, .. } = self.planned;
         let stretches = self.stretches(role);
         if stretches.is_empty() {
             return Ok(None);
@@ -117,7 +134,8 @@ impl Pass<'_> {
         };
         let estimate = snapshot.estimate_rows(table).await?.zip(parts).map(|(rows, parts)| rows / parts);
         let progress = TableProgress::start(metrics, &table.name, estimate);
-        let mut sieve = Sieve::new(keyring, masker, self.earlier.map_or(&[], |earlier| &earlier.seen));
+        let seen = self.earlier.map_or(&[][..], |earlier| &earlier.seen);
+        let mut sieve = Sieve::new(keyring, &masker.plan, increment.as_ref(), seen);
         for Stretch { condition, is_edge } in stretches {
             let filter = format!("({}) and ({condition})", row_filter.as_deref().unwrap_or("true"));
             let mut reader = snapshot.read(table, &masker.input, Some(&filter), None).await?.after(ordinal);
@@ -131,13 +149,21 @@ impl Pass<'_> {
             }
         }
         failpoint::reach(Point::TableRead);
-        tracing::info!("read {} rows of {}", progress.finish(), Printable(&table.name.to_string()));
+        tracing::info!(
+            "read {} of {}",
+            counted(progress.finish(), "row"),
+            Printable(&table.name.to_string())
+        );
         stages.send(Item::Copied { table: table.name.to_string(), at: snapshot.origin.position.lsn }).await?;
 
         let Some((increment, measure)) = increment.as_ref().zip(self.measure.as_ref()) else {
             return Ok(None);
         };
-        let nulls = self.earlier.map_or(measure.nulls, |earlier| earlier.nulls.min(measure.nulls));
-        Ok(Some(Reached { floor: measure.floor.clone(), seen: sieve.seen, nulls }.seal(increment, keyring)?))
+        let (nulls, first_snapshot) = match self.earlier {
+            Some(earlier) => (earlier.nulls.min(measure.nulls), earlier.first_snapshot.clone()),
+            None => (measure.nulls, Some(measure.snapshot.clone())),
+        };
+        let reached = Reached { floor: measure.floor.clone(), seen: sieve.seen, nulls, first_snapshot };
+        Ok(Some(reached.seal(increment, basis.clone(), keyring)?))
     }
 }

@@ -1,14 +1,13 @@
-//! Preflight for a copy, and what each sink is to get of each table.
+//! Preflight for a copy.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::CopyOptions;
-use super::bookmark::Reached;
-use super::increments;
-use crate::config::{CopyMode, SinkKind, SinkSettings};
+use super::needs::{Chooser, Need};
+use super::{bookmark, increments};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
-use crate::event::{Table, TableName};
+use crate::event::Table;
 use crate::mask::{Keyring, Library, Masker};
 use crate::pipeline::copy::parents_first;
 use crate::pipeline::inspect::forget_oids;
@@ -16,7 +15,7 @@ use crate::pipeline::{Source, mappings};
 use crate::policy::{History, Standing};
 use crate::preflight::{self, Inputs, Review, standing_problems};
 use crate::sink::postgres::Replica;
-use crate::sink::{self, Holdings, Ledger, Role, Treatment};
+use crate::sink::{self, Basis, Holdings, Ledger, Role};
 use crate::source::Survey;
 use crate::source::increment::Increment;
 use crate::state::{CopyHistory, StateDir};
@@ -40,14 +39,9 @@ pub struct PlannedTable {
     /// That of someone else's publication.
     pub row_filter: Option<String>,
     pub increment: Option<Increment>,
+    pub basis: Basis,
     /// For each sink. `None` for one that an earlier attempt has finished.
     pub needs: Vec<Option<Need>>,
-}
-
-pub struct Need {
-    pub treatment: Treatment,
-    /// Where it continues from.
-    pub reached: Option<Reached>,
 }
 
 impl Source<'_> {
@@ -87,32 +81,47 @@ impl Source<'_> {
         };
         let mut review = preflight::review(inputs);
         let mut problems = std::mem::take(&mut review.problems);
-        let held_up = review.history.tables.iter().filter(|it| it.is_held_up()).flat_map(standing_problems);
-        problems.extend(held_up.map(|problem| problem.with_severity(Severity::Error)));
-        let replicas = match options.role {
+        // A table stays active while its changed rules are in question, even if they omit every column.
+        for record in review.history.tables.iter_mut().filter(|record| record.is_active()) {
+            if record.live_columns().all(|it| it.fate.is_some_and(|fate| !fate.leaves())) {
+                record.standing = Standing::Unused;
+            }
+        }
+        let replicas: Vec<_> = match options.role {
             Role::Shard(_) => config.sinks.iter().map(|_| None).collect(),
             _ => self.inspect_sinks(inputs, &review, &mut problems).await.replicas,
         };
 
-        let mut tables = planned_tables(&survey, &review);
-        problems.extend(increments::assign(config, &survey, &mut tables));
+        let mut tables = planned_tables(&survey, &review, &origin, &library.keyring);
+        problems.extend(increments::assign(config, &survey, &replicas, &mut tables));
         let names: Vec<_> = tables.iter().map(|planned| planned.table.name.clone()).collect();
         let mut ledgers = Vec::new();
         for settings in &config.sinks {
+            if epoch.is_some() && !matches!(options.role, Role::Shard(_)) {
+                // What keeps it from being finished shows again below, or as the sink opens.
+                let _ = sink::finish_commit(settings, self.feed()).await;
+            }
             let holdings = sink::holdings(settings, self.feed(), &names).await.unwrap_or_else(|problem| {
                 // Inspecting the sink has most likely said so already.
                 problems.extend((!problems.iter().any(|it| it.code == problem.code)).then_some(problem));
                 Holdings { ledger: Ledger::default(), filled: <_>::default() }
             });
-            let chooser = Chooser { sink: settings, holdings, mode: config.copy.mode, full: options.full };
+            let chooser = Chooser {
+                sink: settings,
+                holdings,
+                mode: config.copy.mode,
+                options,
+                keyring: &library.keyring,
+            };
             for planned in &mut tables {
                 let is_done = epoch == Some(&chooser.holdings.ledger.epoch);
-                let need = (!is_done).then(|| chooser.choose(planned, &library.keyring, &mut problems));
+                let need = (!is_done).then(|| chooser.choose(planned, &mut problems));
                 planned.needs.push(need);
             }
             ledgers.push(chooser.holdings.ledger);
         }
         problems = settle_changed_rules(problems, &tables);
+        problems.extend(left_behind(&history, &review.history, &tables, &ledgers));
         if config.rulebook.rules.need_mappings() {
             problems.extend(mappings::check(library).await.err());
             problems.extend(lost_mappings(&StateDir::new(&config.state_dir), &tables));
@@ -154,14 +163,16 @@ fn accepted_history(state: &StateDir, origin: &str) -> Result<Option<History>> {
     Ok(Some(history))
 }
 
-fn planned_tables(survey: &Survey, review: &Review) -> Vec<PlannedTable> {
+fn planned_tables(survey: &Survey, review: &Review, origin: &str, keyring: &Keyring) -> Vec<PlannedTable> {
     let active = review.tables.iter().filter(|reviewed| reviewed.standing == Standing::Active);
     let tables = active.filter_map(|reviewed| {
         let member =
             survey.publication.as_ref().and_then(|publication| publication.members.get(&reviewed.oid));
+        let masker = reviewed.masker.clone().filter(|masker| !masker.output.fields.is_empty())?;
         Some(PlannedTable {
+            basis: bookmark::basis(origin, &masker, keyring),
             table: survey.table(reviewed.oid)?.clone(),
-            masker: reviewed.masker.clone()?,
+            masker,
             row_filter: member.and_then(|member| member.row_filter.clone()),
             increment: None,
             needs: Vec::new(),
@@ -174,6 +185,37 @@ impl PlannedTable {
     fn adds_to_rows(&self) -> bool {
         self.needs.iter().flatten().any(|need| need.treatment.adds())
     }
+}
+
+/// For the tables that a sink has old rows of, and that this copy goes without.
+fn left_behind(
+    before: &History,
+    now: &History,
+    tables: &[PlannedTable],
+    ledgers: &[Ledger],
+) -> Vec<Diagnostic> {
+    let planned: HashSet<_> = tables.iter().map(|planned| &planned.table.name).collect();
+    let was_active: HashSet<_> =
+        before.tables.iter().filter(|it| it.is_active()).map(|it| (it.oid, &it.name)).collect();
+    let mut problems = Vec::new();
+    for record in now.tables.iter().filter(|record| !planned.contains(&record.name)) {
+        let name = &record.name;
+        let is_held = ledgers.iter().any(|ledger| ledger.tables.contains_key(&name.to_string()));
+        match record.standing {
+            Standing::Waiting(_) | Standing::Suspended(_) if is_held || record.is_held_up() => {
+                problems.extend(
+                    standing_problems(record).into_iter().map(|it| it.with_severity(Severity::Error)),
+                );
+            }
+            Standing::Unused if is_held && was_active.contains(&(record.oid, name)) => {
+                let message = format!("{name} is no longer copied, and the sinks keep its old rows");
+                problems
+                    .push(Diagnostic::warning(Code::TableGone, message, "remove them there").in_table(name));
+            }
+            _ => {}
+        }
+    }
+    problems
 }
 
 /// Changed rules matter only where their rows would stand beside those of the old ones.
@@ -198,61 +240,4 @@ fn lost_mappings(state: &StateDir, tables: &[PlannedTable]) -> Option<Diagnostic
     );
     let remedy = "restore the state directory, or copy afresh with mode = \"replace\" and --full";
     (!state.has_mapping_store()).then(|| Diagnostic::error(Code::MappingsUnusable, message, remedy))
-}
-
-struct Chooser<'a> {
-    sink: &'a SinkSettings,
-    holdings: Holdings,
-    mode: CopyMode,
-    full: bool,
-}
-
-impl Chooser<'_> {
-    fn choose(&self, planned: &PlannedTable, keyring: &Keyring, problems: &mut Vec<Diagnostic>) -> Need {
-        let (name, fresh) = (&planned.table.name, |treatment| Need { treatment, reached: None });
-        if !self.holdings.filled.contains(name) {
-            return fresh(Treatment::Fill);
-        }
-        let bookmark = self.holdings.ledger.bookmarks.get(&name.to_string()).filter(|_| !self.full);
-        if let Some((increment, bookmark)) = planned.increment.as_ref().zip(bookmark) {
-            match Reached::open(bookmark, increment, keyring) {
-                Ok(reached) => return Need { treatment: Treatment::Continue, reached: Some(reached) },
-                Err(_) if self.mode == CopyMode::Replace => {}
-                Err(why) => {
-                    let message = format!("the high mark of {name} in sink {} {why}", self.sink.name);
-                    let remedy = "undo that change, empty the sink, or copy afresh with mode = \"replace\"";
-                    problems.push(Diagnostic::error(Code::IncrementalUnfit, message, remedy).in_table(name));
-                    return fresh(Treatment::Fill);
-                }
-            }
-        }
-        match self.mode {
-            _ if matches!(self.sink.kind, SinkKind::StandardOutput(_)) => fresh(Treatment::Fill),
-            CopyMode::Append => fresh(Treatment::Append),
-            CopyMode::Replace => {
-                problems.extend(self.sink.kafka().map(|_| self.cannot_replace()));
-                fresh(Treatment::Replace)
-            }
-            CopyMode::Fail => {
-                problems.push(self.not_empty(name));
-                fresh(Treatment::Fill)
-            }
-        }
-    }
-
-    fn not_empty(&self, table: &TableName) -> Diagnostic {
-        let message = format!("sink {} already has rows of {table}", self.sink.name);
-        let remedy = "set mode = \"replace\" or \"append\" under [copy], or give it an empty place";
-        Diagnostic::error(Code::TargetNotEmpty, message, remedy).in_table(table)
-    }
-
-    fn cannot_replace(&self) -> Diagnostic {
-        let message =
-            format!("sink {} cannot take messages back, so a row that was deleted stays", self.sink.name);
-        Diagnostic::warning(
-            Code::TargetNotEmpty,
-            message,
-            "have consumers act on truncate events, or use new topics",
-        )
-    }
 }

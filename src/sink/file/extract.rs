@@ -1,6 +1,7 @@
 //! `copy` to files. They all stay hidden until the last one is whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,23 +21,37 @@ pub struct FileExtract {
     order: Order,
     /// Deleted with this value, unless they have been handed on.
     staged: Vec<Spooled>,
+    /// By table name: a shard's own, or those of a leader's shards.
+    shard_rows: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct ShardList {
     files: Vec<Spooled>,
+    rows: BTreeMap<String, u64>,
 }
 
 impl Stored for ShardList {
     const FORMAT_VERSION: u32 = 1;
 }
 
-pub fn holdings(settings: &FileSettings, feed: Feed<'_>, tables: &[TableName]) -> Result<Holdings> {
-    let mut archive = Archive::check(settings, feed)?;
-    // A crash may have left committed files hidden.
+/// Those of the files that a crash has left committed but hidden.
+fn awaited_folders(archive: &mut Archive) -> Result<BTreeSet<String>> {
     let hidden = archive.hidden_files()?;
     let moves = archive.manifest.files.iter().map(|file| file.to_move());
-    let awaited: BTreeSet<_> = moves.filter(|it| hidden.contains(&it.hidden)).map(|it| it.folder).collect();
+    Ok(moves.filter(|it| hidden.contains(&it.hidden)).map(|it| it.folder).collect())
+}
+
+pub fn finish_commit(settings: &FileSettings, feed: Feed<'_>) -> Result<()> {
+    if awaited_folders(&mut Archive::check(settings, feed)?)?.is_empty() {
+        return Ok(());
+    }
+    Archive::take_over(settings, feed).map(drop)
+}
+
+pub fn holdings(settings: &FileSettings, feed: Feed<'_>, tables: &[TableName]) -> Result<Holdings> {
+    let mut archive = Archive::check(settings, feed)?;
+    let awaited = awaited_folders(&mut archive)?;
     let mut filled = BTreeSet::new();
     for (table, folder) in tables.iter().map(|table| (table, table_folder(table))) {
         // Found only by the commit, it would leave some tables published and others not.
@@ -57,7 +72,7 @@ impl FileExtract {
         let mut writer = Writer::new(settings, feed.database, archive.spool(settings)?);
         writer.composer.expect_copies(1);
         let ledger = archive.manifest.ledger.clone();
-        Ok((Self { writer, archive, order, staged: Vec::new() }, ledger))
+        Ok((Self { writer, archive, order, staged: Vec::new(), shard_rows: BTreeMap::new() }, ledger))
     }
 
     fn stage_ended(&mut self) -> Result<()> {
@@ -74,6 +89,9 @@ impl FileExtract {
                 Diagnostic::error(Code::ShardFailed, message, "give all shards one shared folder, or S3")
             })?;
             self.staged.extend(list.files);
+            list.rows
+                .into_iter()
+                .for_each(|(table, rows)| *self.shard_rows.entry(table).or_default() += rows);
         }
         Ok(())
     }
@@ -96,6 +114,10 @@ impl Extract for FileExtract {
             self.writer.end_files()?;
         }
         self.writer.write_rows(portion)?;
+        if let Role::Shard(_) = self.order.role {
+            *self.shard_rows.entry(portion.batch.relation.name.to_string()).or_default() +=
+                portion.changes.len() as u64;
+        }
         self.stage_ended()
     }
 
@@ -105,7 +127,7 @@ impl Extract for FileExtract {
         self.stage_ended()?;
         match self.order.role {
             Role::Shard(shard) => {
-                let list = ShardList { files: std::mem::take(&mut self.staged) };
+                let list = ShardList { files: take(&mut self.staged), rows: take(&mut self.shard_rows) };
                 return self.archive.save(&layout::shard_list(&self.order.job, shard.index), &list);
             }
             Role::Leader { shards } => self.gather(shards)?,
@@ -124,10 +146,14 @@ impl Extract for FileExtract {
         self.refuse_lost_files()
     }
 
+    fn rows_of_shards(&self) -> BTreeMap<String, u64> {
+        self.shard_rows.clone()
+    }
+
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {
         let replaced = self.order.tables.iter().filter(|(_, treatment)| *treatment == Treatment::Replace);
         let replaced = replaced.map(|(relation, _)| table_folder(&relation.name)).collect();
-        self.archive.commit(std::mem::take(&mut self.staged), replaced, ledger.clone())?;
+        self.archive.commit(take(&mut self.staged), replaced, ledger.clone())?;
         self.archive.sweep()
     }
 }

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use archive::Archive;
-pub use extract::{FileExtract, holdings};
+pub use extract::{FileExtract, finish_commit, holdings};
 use writer::Writer;
 
 use super::{Feed, Ledger, Portion, Sink};

@@ -25,23 +25,26 @@ impl Inspector<'_> {
         let is_allowed = delivered.resynced_for.contains(&self.sink);
         self.claimed.extend((is_allowed && !is_known).then(|| name.clone()));
         let is_copied = self.config.source.snapshot || record.late || record.resyncs.contains_key(self.sink);
-        let would_replace = is_copied && !is_known && !is_allowed;
-        if would_replace
-            && !query(&self.target, &format!("select from {} limit 1", existing.only()), &[])
-                .await?
-                .is_empty()
-        {
-            let message = format!("{target} in sink {} already has rows", self.sink);
-            self.refuse(
-                Code::TargetNotEmpty,
-                name,
-                message,
-                &format!("empty it, or run `walmask resync {name}` to have them replaced"),
-            );
+        if is_copied && !is_known && !is_allowed {
+            self.refuse_rows(delivered, existing).await?;
         }
         self.compare_columns(delivered, existing, is_known);
         self.compare_watermark(delivered, existing).await?;
         self.compare_foreign_keys(delivered, existing).await
+    }
+
+    pub(super) async fn refuse_rows(
+        &mut self,
+        delivered: &Delivered<'_>,
+        existing: &TargetTable,
+    ) -> Result<()> {
+        if !query(&self.target, &format!("select from {} limit 1", existing.only()), &[]).await?.is_empty() {
+            let name = &delivered.table.name;
+            let message = format!("{} in sink {} already has rows", existing.name, self.sink);
+            let remedy = format!("empty it, or run `walmask resync {name}` to have them replaced");
+            self.refuse(Code::TargetNotEmpty, name, message, &remedy);
+        }
+        Ok(())
     }
 
     /// Otherwise the lack would show only at the commit, after the whole copy.

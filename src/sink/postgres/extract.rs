@@ -1,6 +1,6 @@
 //! `copy` to Postgres, in one transaction.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::book::{self, Book};
@@ -22,6 +22,7 @@ pub struct PostgresExtract {
     is_prepared: bool,
     /// The table of the last rows.
     current: Option<TableName>,
+    shard_rows: BTreeMap<String, u64>,
 }
 
 pub async fn holdings(settings: &PostgresSettings, feed: Feed<'_>, tables: &[TableName]) -> Result<Holdings> {
@@ -60,7 +61,9 @@ impl PostgresExtract {
         let key = book::key(&settings.name, feed);
         let staging =
             (order.role != Role::Alone).then(|| Staging::open(settings, &key, &order)).transpose()?;
-        Ok((Self { sink, staging, order, is_prepared: false, current: None }, ledger.unwrap_or_default()))
+        let extract =
+            Self { sink, staging, order, is_prepared: false, current: None, shard_rows: BTreeMap::new() };
+        Ok((extract, ledger.unwrap_or_default()))
     }
 
     /// Begins the transaction, by making or emptying the tables whose rows do not stay.
@@ -88,10 +91,13 @@ impl Extract for PostgresExtract {
             }
             // A table that was just emptied has nothing to replace.
             if writer.table(relation).await?.upserts && !writer.load.includes(&relation.name) {
-                writer.apply(&[portion]).await
-            } else {
-                writer.copy(portion).await
+                return writer
+                    .apply(&[portion])
+                    .await
+                    .map_err(|problem| writer.advise(&relation.name, problem));
             }
+            writer.displace(portion).await?;
+            writer.copy(portion).await
         })
     }
 
@@ -101,21 +107,30 @@ impl Extract for PostgresExtract {
             return Ok(());
         }
         let prefix = self.staging.as_ref().map(|staging| staging.prefix.clone());
-        let tables = self.order.tables.clone();
+        let (tables, role, mut shard_rows) = (self.order.tables.clone(), self.order.role, BTreeMap::new());
         self.prepared()?.run(async |writer| {
             writer.end_copy().await?;
             for (index, (relation, _)) in tables.iter().enumerate() {
                 // Also gives a table that got no rows its place in the book, and any new columns.
                 writer.table(relation).await?;
-                if let Some(prefix) = &prefix {
-                    writer.gather(relation, &staged_table(prefix, index)).await?;
+                if let (Some(prefix), Role::Leader { shards }) = (&prefix, role) {
+                    let gathered = writer.gather(relation, &staged_table(prefix, index), shards).await;
+                    let rows = gathered.map_err(|problem| writer.advise(&relation.name, problem))?;
+                    shard_rows.insert(relation.name.to_string(), rows);
                 }
             }
             writer.index_loaded().await?;
+            writer.refuse_orphans(&tables).await?;
             writer.link_loaded().await?;
             let checked = writer.session.sql.client.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await;
             checked.map_err(|error| diagnose("check the constraints", &error))
-        })
+        })?;
+        self.shard_rows = shard_rows;
+        Ok(())
+    }
+
+    fn rows_of_shards(&self) -> BTreeMap<String, u64> {
+        self.shard_rows.clone()
     }
 
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {
@@ -124,12 +139,15 @@ impl Extract for PostgresExtract {
 }
 
 impl Writer {
-    /// Moves the shards' rows into their table. It rightly takes as long as that is large.
-    async fn gather(&mut self, relation: &Arc<Relation>, staged: &str) -> Result<()> {
+    /// Moves the staged rows into their table, and counts the shards'. It rightly takes as long as that is large.
+    async fn gather(&mut self, relation: &Arc<Relation>, staged: &str, shards: u32) -> Result<u64> {
         let table = self.table(relation).await?;
         let (client, doing) = (&self.session.sql.client, format!("load {}", table.target.name));
         let failed = |error| diagnose(&doing, &error);
-        let insert = format!("{FREE_PLANS}; {}", table.insert_selecting(&format!("{staged} u")));
+        let rows = format!("{staged} u");
+        let displace = self.displacing_key(&table).map(|key| table.displace_selecting(&key, &rows));
+        let insert =
+            format!("{FREE_PLANS}; {}; {}", displace.unwrap_or_default(), table.insert_selecting(&rows));
         client.batch_execute(&insert).await.map_err(failed)?;
         for column in table.fields.iter().map(|&field| table.column(field)) {
             let Some(sequence) = column.sequence.filter(|_| column.data_type.kind().is_integer()) else {
@@ -143,6 +161,7 @@ impl Writer {
                 *used = (used.0.min(least), used.1.max(greatest));
             }
         }
-        Ok(())
+        let count = format!("select count(*) from {staged} where part < {shards}");
+        Ok(client.query_one(&count, &[]).await.map_err(failed)?.get::<_, i64>(0).unsigned_abs())
     }
 }

@@ -34,6 +34,8 @@ pub struct Delivered<'a> {
 pub struct Replica {
     /// As it was when the target was inspected. Only opening the sink keeps other writers out.
     pub ledger: Ledger,
+    /// By the source's name, the columns of each key of the tables that exist.
+    pub keys: HashMap<TableName, Vec<Vec<String>>>,
     pub(super) settings: PostgresSettings,
     pub(super) key: String,
     pub(super) source: (Endpoint, Address),
@@ -112,13 +114,18 @@ pub async fn inspect(
     let oids: Vec<_> = tables.iter().map(|it| it.table.oid).collect();
     let mut blueprints = Blueprint::read(source, &oids).await?;
     let (mut needs, mut designs, mut relaxations) = (Prerequisites::default(), HashMap::new(), Vec::new());
-    let mut has_triggers = false;
+    let (mut has_triggers, mut keys) = (false, HashMap::new());
     for delivered in tables {
         let name = &delivered.table.name;
         let blueprint = blueprints.remove(&delivered.table.oid).unwrap_or_default();
         let existing = TargetTable::read(&inspector.target, &settings.target_name(name)).await?;
         has_triggers |=
             existing.as_ref().map_or(!delivered.table.foreign_keys.is_empty(), |it| it.has_triggers);
+        if let Some(existing) = &existing {
+            let usable = existing.uniques.iter().filter(|it| it.finds_rows || it.is_deferrable_key);
+            keys.insert(name.clone(), usable.map(|key| key.columns.clone()).collect());
+            inspector.protect_copy(delivered, existing).await?;
+        }
         if let Some(existing) = existing.as_ref().filter(|_| inspector.book.created(name).is_none()) {
             inspector.compare(delivered, existing).await?;
             continue;
@@ -138,6 +145,7 @@ pub async fn inspect(
     Ok((
         Replica {
             ledger,
+            keys,
             settings: settings.clone(),
             key,
             source,
@@ -222,6 +230,15 @@ impl Inspector<'_> {
                 .push(Diagnostic::warning(Code::UnmatchedPattern, message, remedy).at(&self.settings.place));
         }
         Ok(database)
+    }
+
+    /// What copies have gathered may be more than the source still has, so `run` replaces it only when told to.
+    async fn protect_copy(&mut self, delivered: &Delivered<'_>, existing: &TargetTable) -> Result<()> {
+        let is_copy_s = self.book.ledger.is_of_a_copy() && self.book.created(&delivered.table.name).is_some();
+        if is_copy_s && !delivered.resynced_for.contains(&self.sink) {
+            self.refuse_rows(delivered, existing).await?;
+        }
+        Ok(())
     }
 
     async fn check_name_is_free(&mut self, name: &TableName) -> Result<()> {

@@ -10,6 +10,7 @@ mod compare;
 mod design;
 mod extract;
 mod fold;
+mod increment;
 mod inspect;
 mod intrusion;
 mod load;

@@ -140,6 +140,17 @@ impl TableWriter {
         format!("DELETE FROM {table} t USING {rows} WHERE {has_new}NOT ({})", self.matching(key))
     }
 
+    pub fn displace_statement(&self, key: &[usize]) -> String {
+        self.displace_selecting(key, &Self::rows(&[], key))
+    }
+
+    /// Deletes the rows that have the key of one of `rows`, which are as for [`Self::insert_selecting`].
+    pub fn displace_selecting(&self, key: &[usize], rows: &str) -> String {
+        let (own, new) =
+            (self.list(key, |it| format!("t.{}", self.name(it))), self.list(key, |it| self.value(it)));
+        format!("DELETE FROM {} t USING {rows} WHERE ({own}) = ({new})", self.target.only())
+    }
+
     pub fn insert_statement(&self) -> String {
         self.insert_selecting(&Self::rows(&[], &self.fields))
     }

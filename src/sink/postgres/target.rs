@@ -44,6 +44,8 @@ pub struct Unique {
     pub columns: Vec<String>,
     /// Whether equal values in `columns` always find at most one row.
     pub finds_rows: bool,
+    /// Whether they would, if its check could not wait.
+    pub is_deferrable_key: bool,
 }
 
 const TABLE: &str = "
@@ -71,7 +73,7 @@ const COLUMNS: &str = "
 
 const UNIQUES: &str = "
     select c.relname::text, array_agg(attname::text order by attnum),
-           indisunique and indimmediate and indisvalid and indexprs is null and indpred is null and bool_and(attnotnull)
+           indisunique and indisvalid and indexprs is null and indpred is null and bool_and(attnotnull), indimmediate
     from pg_index i join pg_class c on c.oid = indexrelid
     join pg_attribute on attrelid = indrelid and attnum > 0
      and (attnum = any ((indkey::int2[])[0:indnkeyatts - 1]) or indexprs::text ~ (':varattno ' || attnum || ' '))
@@ -110,7 +112,12 @@ impl TargetTable {
             columns: columns.collect(),
             uniques: uniques
                 .iter()
-                .map(|row| Unique { name: row.get(0), columns: row.get(1), finds_rows: row.get(2) })
+                .map(|row| Unique {
+                    name: row.get(0),
+                    columns: row.get(1),
+                    finds_rows: row.get(2) && row.get(3),
+                    is_deferrable_key: row.get(2) && !row.get::<_, bool>(3),
+                })
                 .collect(),
             has_triggers: table.get(2),
             is_cascaded_to: table.get(3),

@@ -5,7 +5,7 @@ use std::fs;
 use toml::Table;
 
 use super::{assert_both_have_users, copied, copy, users};
-use crate::harness::{Dice, Lab, Replica};
+use crate::harness::{Dice, Lab, Replica, hash};
 
 fn go_by(lab: &Lab, entries: &str) {
     lab.set("copy.incremental", entries.parse::<Table>().unwrap());
@@ -83,7 +83,7 @@ fn nulls_come_with_the_first_copy_and_later_ones_are_counted() {
     copy(&lab).says("Copied 0 rows").never_says("incremental-null");
 
     lab.sql("insert into logs values (3, null), (4, null), (5, 6)");
-    copy(&lab).says("Copied 1 rows").says("warning[incremental-null]").says("2 rows are not copied");
+    copy(&lab).says("Copied 1 row").says("warning[incremental-null]").says("2 rows are not copied");
 
     lab.set("copy.mode", "replace");
     lab.walmask(&["copy", "--full"]).succeeded().says("Copied 5 rows");
@@ -198,4 +198,129 @@ fn a_column_s_name_stays_a_name() {
     assert_copies(&lab, 1);
     lab.sql("insert into logs values (2)");
     assert_copies(&lab, 1);
+}
+
+#[test]
+fn the_mark_of_an_earlier_table_of_that_name_is_not_gone_on_from() {
+    let lab = logs("int", "(1, 100)");
+    copy(&lab);
+    lab.sql(
+        "create table fresh (id int primary key, at int); insert into fresh values (2, 1), (3, 2);
+         drop table logs; alter table fresh rename to logs",
+    );
+    lab.walmask(&["copy"]).exited(2).says("an earlier table of that name");
+
+    lab.set("copy.mode", "replace");
+    assert_copies(&lab, 2);
+    assert_copies(&lab, 0);
+}
+
+#[test]
+fn changed_rules_are_noticed_without_the_state() {
+    let lab = Lab::start("create table logs (at int, note text); insert into logs values (1, 'raw')");
+    go_by(&lab, "'public.logs' = 'at'");
+    let forget = || fs::remove_dir_all(lab.path("state")).unwrap();
+    copy(&lab);
+    forget();
+    lab.mask("logs.note", "hash");
+    lab.walmask(&["copy"]).refused("incremental-unfit").says("other rules for note");
+
+    lab.set("copy.mode", "replace");
+    assert_copies(&lab, 1);
+    assert_eq!(lab.events()[0].after("note"), &hash("raw"));
+
+    lab.rules("[[rules]]\ntables = ['public.logs']\nkeep = ['at']\nomit = ['note']");
+    lab.walmask(&["copy", "--accept-change"]).succeeded();
+    lab.set("copy.mode", "fail");
+    copy(&lab).says("Copied 0 rows");
+}
+
+#[test]
+fn a_mark_that_hides_new_rows_gets_a_warning() {
+    let lab = logs("date", "(1, '2024-01-01')");
+    copy(&lab).never_says("high mark");
+    lab.sql("insert into logs values (2, '2999-01-01')");
+    copy(&lab).says("the high mark of public.logs.at is in the future");
+
+    let lab = logs("int", "(1, 100)");
+    copy(&lab);
+    lab.sql("truncate logs; insert into logs values (1, 1)");
+    copy(&lab).says("above every row");
+}
+
+#[test]
+fn a_change_that_only_a_condition_sees_is_a_change() {
+    let lab = Lab::start(
+        "create table logs (id int primary key, at int, live bool, private bool, note text);
+         insert into logs values (1, 1, false, false, 'a'), (2, 1, true, false, 'b')",
+    );
+    go_by(&lab, "'public.logs' = 'at'");
+    lab.rules(
+        "[[rules]]\ntables = ['public.logs']\nkeep = ['id']\nomit = ['at', 'live', 'private']\nwhere = 'live'
+         mask = [{ columns = ['note'], with = 'null', when = 'private' }]",
+    );
+    let replica = lab.replica("");
+    copy(&lab).says("Copied 1 row").says("if public.logs.live later takes it out of `where`");
+
+    lab.sql("update logs set live = true, private = id = 2");
+    assert_copies(&lab, 2);
+    replica.assert_rows("table logs", "values (1, 'a'), (2, null)");
+}
+
+#[test]
+fn new_nulls_are_counted_although_as_many_old_ones_got_a_value() {
+    let lab = logs("int", "(1, null), (2, null), (3, null), (4, 5)");
+    copy(&lab);
+    lab.sql("update logs set at = 6 where id < 3; insert into logs values (5, null), (6, null)");
+    copy(&lab).says("2 rows are not copied");
+    copy(&lab).says("2 rows are not copied");
+}
+
+#[test]
+fn a_changed_row_replaces_its_earlier_version_under_a_deferrable_key() {
+    let lab = Lab::start(
+        "create table logs (id int primary key deferrable, at int); insert into logs values (1, 1), (2, 1)",
+    );
+    go_by(&lab, "'public.logs' = 'at'");
+    let replica = lab.replica("");
+    copy(&lab);
+    lab.sql("update logs set at = 2 where id = 1");
+    copy(&lab).never_says("twice");
+    replica.assert_equal("logs");
+
+    lab.sql("update logs set at = 3 where id = 2");
+    let shard = lab.launch(&mut lab.command(&["copy", "--shard", "0/1"]));
+    lab.walmask(&["copy", "--shards", "1"]).succeeded().says("Copied 1 row");
+    shard.wait().succeeded();
+    replica.assert_equal("logs");
+}
+
+#[test]
+fn a_target_without_a_key_gets_a_warning() {
+    let lab = logs("int", "(1, 1)");
+    let _replica = lab.replica("create table logs (id int, at int)");
+    copy(&lab).says("a row that changes is there twice");
+}
+
+#[test]
+fn outdated_rows_that_break_a_constraint_fail_the_copy_and_name_the_remedy() {
+    for change in
+        ["delete from logs; delete from owners", "delete from logs; insert into logs values (2, 1, 'a')"]
+    {
+        let lab = Lab::start(
+            "create table owners (id int primary key); insert into owners values (1);
+             create table logs (id int primary key, owner int references owners, name text unique);
+             insert into logs values (1, 1, 'a')",
+        );
+        go_by(&lab, "'public.logs' = 'id'");
+        lab.set("copy.mode", "replace");
+        let replica = lab.replica("");
+        copy(&lab);
+        lab.sql(change);
+
+        lab.walmask(&["copy"]).failed("target-rejected").says("--full");
+        assert_eq!(replica.value("select count(*) from owners join logs on owner = owners.id"), "1");
+        lab.walmask(&["copy", "--full"]).succeeded();
+        replica.assert_equal("logs");
+    }
 }

@@ -32,7 +32,7 @@ fn a_copy_at_trace_level_shows_no_canary_on_any_path_to_a_row() {
     );
     let replica = lab.add_replica("staging", "");
     lab.env("RUST_LOG", "trace");
-    copy(&lab).says("DEBUG");
+    copy(&lab).says("TRACE");
 
     let user = json!({"email": hash("canary-email"), "SSN": hash("canary-1"), "ssn": hash("canary-2")});
     assert_eq!(lab.events_of("users")[0].json["after"], user);
@@ -126,7 +126,7 @@ fn a_mask_that_fails_halfway_lets_nothing_out_and_leaves_the_old_rows() {
     copy(&lab);
     let before = (lab.events(), replica.sql("table notes"));
 
-    lab.sql("update notes set body = 'canary poison' where id = 500; insert into notes values (0, 'canary')");
+    lab.sql("update notes set body = 'poison canary' where id = 500; insert into notes values (0, 'canary')");
     lab.set("masking.on_error", "suspend-table");
     lab.walmask(&["copy"]).exited(1).says("faulty").says("notes");
     assert!((lab.events(), replica.sql("table notes")) == before);
@@ -145,5 +145,5 @@ fn row_security_that_would_hide_rows_is_refused() {
          alter table users enable row level security; create policy first on users using (id = 1)"
     ));
     lab.env("SOURCE_URL", &lab.url_as(&role, "the-readers-password"));
-    lab.walmask(&["copy"]).refused("missing-privilege");
+    lab.walmask(&["copy"]).refused("row-security");
 }

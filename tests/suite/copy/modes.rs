@@ -130,4 +130,40 @@ fn run_does_not_take_a_copy_for_its_own_rows() {
 
     lab.assert_refused("target-not-empty");
     replica.assert_rows("select count(*) from users", "select 2");
+
+    lab.walmask(&["resync", "public.users"]).succeeded();
+    lab.catch_up();
+    replica.assert_rows("select count(*) from users", "select 3");
+}
+
+#[test]
+fn a_table_that_the_sinks_have_is_never_left_out_in_silence() {
+    let lab = users(1);
+    lab.sql("create table notes (body text); insert into notes values ('a')");
+    lab.set("copy.mode", "replace");
+    let _replica = lab.add_replica("staging", "");
+    copy(&lab);
+
+    lab.sql("drop table notes; create table notes (body text, phone text)");
+    lab.walmask(&["copy"]).exited(2).says("public.notes.phone");
+    lab.walmask(&["copy", "--accept-change"]).succeeded();
+
+    lab.rules(
+        "[[rules]]\ntables = ['public.notes']\nomit = ['*']
+         [[rules]]\ntables = ['public.users']\nkeep = ['id']\nmask = [{ columns = ['email'], with = 'hash' }]",
+    );
+    copy(&lab).says("public.notes is no longer copied, and the sinks keep its old rows");
+    copy(&lab).never_says("public.notes");
+}
+
+#[test]
+fn a_commit_that_was_cut_short_is_finished_even_by_a_copy_that_is_refused() {
+    let lab = users(1);
+    lab.sql("create table notes (body text); insert into notes values ('a')");
+    let crash = lab.failpoints().arm(Point::FilePublished, None, "crash");
+    crash.wait_for_crash(lab.launch(&mut lab.command(&["copy"])));
+    assert_eq!(lab.events().len(), 1);
+
+    lab.walmask(&["copy"]).refused("target-not-empty");
+    assert_eq!(lab.events().len(), 2);
 }

@@ -9,6 +9,12 @@ use super::{assert_both_have_users, assert_files_have_users, copy, users};
 use crate::harness::kafka::Broker;
 use crate::harness::{Lab, Outcome, Running, hash_sql};
 
+fn users_for_three() -> Lab {
+    let lab = users(5000);
+    lab.spread("users");
+    lab
+}
+
 #[track_caller]
 fn lead(lab: &Lab, shards: u32) -> Running {
     let leader = lab.launch(&mut lab.command(&["copy", "--shards", &shards.to_string()]));
@@ -32,7 +38,7 @@ fn copy_in_two(lab: &Lab) -> Outcome {
 
 #[test]
 fn shards_share_the_leader_s_moment_and_nothing_shows_before_the_last_is_done() {
-    let lab = users(3000);
+    let lab = users_for_three();
     lab.sql(
         "create table orders (id serial primary key, owner int references users) partition by range (id);
          create table low partition of orders for values from (0) to (500);
@@ -49,7 +55,7 @@ fn shards_share_the_leader_s_moment_and_nothing_shows_before_the_last_is_done() 
     }
     assert_eq!(lab.files().len(), 0);
     start_shard(&lab, "2/3").wait().succeeded();
-    leader.wait().succeeded();
+    leader.wait().succeeded().says("Copied 7000 rows to lake").says("Copied 7000 rows to staging");
 
     lab.sql("delete from users where id = 0");
     assert_both_have_users(&lab, &replica);
@@ -63,7 +69,7 @@ fn shards_share_the_leader_s_moment_and_nothing_shows_before_the_last_is_done() 
 
 #[test]
 fn a_shard_that_crashes_or_runs_twice_repeats_no_row() {
-    let lab = users(3000);
+    let lab = users_for_three();
     let (replica, failpoints) = (lab.add_replica("staging", ""), lab.failpoints());
     let leader = lead(&lab, 2);
 
@@ -80,7 +86,7 @@ fn a_shard_that_crashes_or_runs_twice_repeats_no_row() {
 
 #[test]
 fn a_leader_that_lacks_a_shard_gives_up_and_leaves_the_old_rows() {
-    let lab = users(3000);
+    let lab = users_for_three();
     let replica = lab.add_replica("staging", "");
     lab.set("copy.mode", "replace");
     copy(&lab);
@@ -95,7 +101,7 @@ fn a_leader_that_lacks_a_shard_gives_up_and_leaves_the_old_rows() {
         "select * from users",
         &format!("select id, {} from users where id > 0", hash_sql("email")),
     );
-    assert_eq!(lab.events().len(), 3000);
+    assert_eq!(lab.events().len(), 5000);
 
     copy_in_two(&lab);
     assert_both_have_users(&lab, &replica);
@@ -122,27 +128,27 @@ fn a_shard_with_another_key_or_count_is_refused() {
 
 #[test]
 fn shards_make_the_first_incremental_copy_and_the_leader_goes_on_from_it() {
-    let lab = users(3000);
+    let lab = users_for_three();
     let replica = lab.add_replica("staging", "");
     lab.set("copy.incremental", "'public.users' = { column = 'id', overlap = 10 }".parse::<Table>().unwrap());
     copy_in_two(&lab);
     assert_both_have_users(&lab, &replica);
 
-    lab.sql("insert into users values (3001, 'new')");
+    lab.sql("insert into users values (5001, 'new')");
     copy_in_two(&lab).says("2 shards and 1 more");
     assert_both_have_users(&lab, &replica);
 }
 
 #[test]
 fn shards_send_each_row_to_kafka_under_an_id_of_its_own() {
-    let (lab, broker) = (users(1000), Broker::standard(&["users"]));
+    let (lab, broker) = (users_for_three(), Broker::standard(&["users"]));
     lab.send_to(&broker, "topic = '{table}'\nformat = 'json'");
     copy_in_two(&lab);
 
     let messages = broker.messages();
-    assert_eq!(messages.len(), 1000);
-    assert_eq!(messages.iter().map(|message| message.id()).collect::<BTreeSet<_>>().len(), 1000);
-    assert_eq!(messages.iter().map(|message| message.key_text()).collect::<BTreeSet<_>>().len(), 1000);
+    assert_eq!(messages.len(), 5000);
+    assert_eq!(messages.iter().map(|message| message.id()).collect::<BTreeSet<_>>().len(), 5000);
+    assert_eq!(messages.iter().map(|message| message.key_text()).collect::<BTreeSet<_>>().len(), 5000);
 }
 
 #[test]

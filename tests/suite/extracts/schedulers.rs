@@ -49,6 +49,7 @@ fn submit(lab: &Lab, script: &str) -> Outcome {
 #[test]
 fn spark_with_a_task_that_fails_once_gives_the_rows_of_one_process() {
     let lab = lab_with_items("csv", 10_000);
+    lab.spread("items");
     lab.mask("items.body", "hash");
     // The first try of one shard dies with all its files handed in.
     lab.write(&format!("doomed/{:?}", Point::Committing), "crash");
@@ -57,7 +58,8 @@ fn spark_with_a_task_that_fails_once_gives_the_rows_of_one_process() {
     submit(&lab, script)
         .succeeded()
         .says("shard 2/4 ended with status -9")
-        .says("Committed the rows of 4 shards");
+        .never_says("handed in 0 rows")
+        .says("Copied 10000 rows to lake");
 
     let calls = fs::read_to_string(lab.path("calls")).unwrap();
     let mut roles: Vec<_> = calls.lines().map(|call| call.rsplit(' ').next().unwrap()).collect();
@@ -104,6 +106,7 @@ fn start_pods(lab: &Lab, indexes: std::ops::Range<u32>) -> Vec<Running> {
 #[test]
 fn the_pods_of_the_indexed_job_make_one_copy() {
     let lab = lab_with_items("csv", 5000);
+    lab.spread("items");
 
     for pod in start_pods(&lab, 0..5) {
         pod.wait().succeeded();
@@ -121,6 +124,17 @@ fn a_leader_s_pod_that_is_stopped_ends_with_the_status_that_fails_the_job() {
     leader.signal(rustix::process::Signal::TERM);
 
     leader.wait().exited(2).says("copy-stopped");
+}
+
+#[test]
+fn a_shard_s_pod_never_ends_with_that_status() {
+    let lab = lab_with_items("csv", 1);
+    let shard = start_pods(&lab, 1..2).remove(0);
+    shard.wait_for_log("waiting for the leader");
+
+    shard.signal(rustix::process::Signal::TERM);
+
+    shard.wait().exited(1).says("copy-stopped");
 }
 
 #[test]

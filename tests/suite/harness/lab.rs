@@ -89,6 +89,12 @@ impl Lab {
         }
     }
 
+    /// Puts a table's rows on ten times as many pages, so that a few thousand reach several shards.
+    pub fn spread(&self, table: &str) {
+        self.sql(&format!("alter table {table} set (fillfactor = 10)"));
+        self.sql(&format!("vacuum full {table}"));
+    }
+
     /// The first column of a query, which must have no NULL.
     #[track_caller]
     pub fn values(&self, query: &str) -> Vec<String> {

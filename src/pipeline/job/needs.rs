@@ -1,0 +1,91 @@
+//! What one sink is to get of each table, given what it holds.
+
+use super::CopyOptions;
+use super::bookmark::{Reached, outdated};
+use super::plan::PlannedTable;
+use crate::config::{CopyMode, SinkKind, SinkSettings};
+use crate::diagnostic::{Code, Diagnostic};
+use crate::event::TableName;
+use crate::mask::Keyring;
+use crate::sink::{Bookmark, Holdings, Treatment};
+use crate::source::increment::Increment;
+
+pub struct Need {
+    pub treatment: Treatment,
+    /// Where it continues from.
+    pub reached: Option<Reached>,
+}
+
+pub struct Chooser<'a> {
+    pub sink: &'a SinkSettings,
+    pub holdings: Holdings,
+    pub mode: CopyMode,
+    pub options: CopyOptions,
+    pub keyring: &'a Keyring,
+}
+
+impl Chooser<'_> {
+    pub fn choose(&self, planned: &PlannedTable, problems: &mut Vec<Diagnostic>) -> Need {
+        let (name, fresh) = (&planned.table.name, |treatment| Need { treatment, reached: None });
+        if !self.holdings.filled.contains(name) {
+            return fresh(Treatment::Fill);
+        }
+        let bookmark = self.holdings.ledger.bookmarks.get(&name.to_string()).filter(|_| !self.options.full);
+        if let Some((increment, bookmark)) = planned.increment.as_ref().zip(bookmark) {
+            match self.open(bookmark, increment, planned) {
+                Ok(reached) => return Need { treatment: Treatment::Continue, reached: Some(reached) },
+                Err(_) if self.mode == CopyMode::Replace => {}
+                Err((why, remedy)) => {
+                    let message = format!("the high mark of {name} in sink {} {why}", self.sink.name);
+                    problems.push(Diagnostic::error(Code::IncrementalUnfit, message, remedy).in_table(name));
+                    return fresh(Treatment::Fill);
+                }
+            }
+        }
+        match self.mode {
+            _ if matches!(self.sink.kind, SinkKind::StandardOutput(_)) => fresh(Treatment::Fill),
+            CopyMode::Append => fresh(Treatment::Append),
+            CopyMode::Replace => {
+                problems.extend(self.sink.kafka().map(|_| self.cannot_replace()));
+                fresh(Treatment::Replace)
+            }
+            CopyMode::Fail => {
+                problems.push(self.not_empty(name));
+                fresh(Treatment::Fill)
+            }
+        }
+    }
+
+    /// # Errors
+    /// With what completes "the high mark …", and the remedy.
+    fn open(
+        &self,
+        bookmark: &Bookmark,
+        increment: &Increment,
+        planned: &PlannedTable,
+    ) -> Result<Reached, (String, &'static str)> {
+        let reached = Reached::open(bookmark, increment, &planned.basis, self.keyring).map_err(|why| {
+            (why.to_owned(), "undo that change, empty the sink, or copy afresh with mode = \"replace\"")
+        })?;
+        let remedy = "copy afresh with mode = \"replace\", or go on from the mark with --accept-change";
+        let why = outdated(&bookmark.basis, &planned.basis, &planned.masker)
+            .filter(|_| !self.options.accept_change);
+        why.map_or(Ok(reached), |why| Err((why, remedy)))
+    }
+
+    fn not_empty(&self, table: &TableName) -> Diagnostic {
+        let message = format!("sink {} already has rows of {table}", self.sink.name);
+        let remedy = "set mode = \"replace\" or \"append\" under [copy], or give it an empty place";
+        Diagnostic::error(Code::TargetNotEmpty, message, remedy).in_table(table)
+    }
+
+    fn cannot_replace(&self) -> Diagnostic {
+        let message =
+            format!("sink {} cannot take messages back, so a row that was deleted stays", self.sink.name);
+        Diagnostic::warning(
+            Code::TargetNotEmpty,
+            message,
+            "have consumers act on truncate events, or use new topics",
+        )
+    }
+}
