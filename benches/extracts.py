@@ -8,7 +8,17 @@ from pathlib import Path
 
 import targets
 from backlog import load, published
-from common import BUILD, MARKER, Measurement, Options, median_seconds, peak_mb, report, run_benchmark, take_turns
+from common import (
+    BUILD,
+    MARKER,
+    Measurement,
+    Options,
+    median_seconds,
+    peak_mb,
+    report,
+    run_benchmark,
+    take_turns,
+)
 from outputs import MASKED, check_customers
 from product import FILES, Walmask, scratch
 from server import BenchError, Server, throwaway_server
@@ -18,7 +28,8 @@ CSV_ROW = re.compile(rb"^(\d+),Customer \1,%s,(%s),%s," % (MASKED, MASKED, MASKE
 # In a process of its own, because a child's peak memory counts what this one held as it forked.
 COUNT_MASKED = """
 import duckdb, sys
-query = '''select count(*), count(distinct id) filter (name = 'Customer ' || id and email = $1 and ssn = $1 and phone = $1)
+query = '''select count(*), count(distinct id)
+             filter (name = 'Customer ' || id and email = $1 and ssn = $1 and phone = $1)
            from read_parquet($2)'''
 print(*duckdb.execute(query, [sys.argv[1], sys.argv[2:]]).fetchone())
 """

@@ -8,7 +8,7 @@ import duckdb
 import pyarrow.parquet
 
 
-def text_of(value: Any) -> str | None:
+def text_of(value: pyarrow.Scalar) -> str | None:
     if not value.is_valid:
         return None
     try:

@@ -37,7 +37,7 @@ fn key_warning(planned: &PlannedTable, replica: &Replica) -> Option<Diagnostic> 
     let leaves =
         |key: &[String]| !key.is_empty() && key.iter().all(|it| planned.masker.output.position(it).is_some());
     let has_key =
-        replica.keys.get(name).map_or_else(|| leaves(&own_key), |keys| keys.iter().any(|key| leaves(key)));
+        replica.keys.get(name).map_or_else(|| leaves(own_key), |keys| keys.iter().any(|key| leaves(key)));
     let message = format!("{name} has no key in the target, so a row that changes is there twice");
     let remedy = "unless its rows never change, give it a primary key that leaves";
     (!has_key).then(|| Diagnostic::warning(Code::IncrementalUnfit, message, remedy).in_table(name))

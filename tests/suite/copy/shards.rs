@@ -135,7 +135,7 @@ fn shards_make_the_first_incremental_copy_and_the_leader_goes_on_from_it() {
     assert_both_have_users(&lab, &replica);
 
     lab.sql("insert into users values (5001, 'new')");
-    copy_in_two(&lab).says("2 shards and 1 more");
+    copy_in_two(&lab).says("Copied 1 row to lake");
     assert_both_have_users(&lab, &replica);
 }
 
