@@ -134,8 +134,9 @@ fn csv(sink: &mut Section<'_>) -> CsvOptions {
     let delimiter = sink.get("delimiter").and_then(|it| it.text_where(expected, is_delimiter));
     let delimiter = delimiter.map_or(b',', |text| if text == "\\t" { b'\t' } else { text.as_bytes()[0] });
     let is_null = |text: &str| is_plain(text) && !text.as_bytes().contains(&delimiter) && text != "\\.";
-    let null =
-        sink.get("null").and_then(|it| it.text_where("text without a quote or the delimiter", is_null));
+    let null = sink.get("null").and_then(|it| {
+        it.text_where("text without a quote, a line break or the delimiter, other than `\\.`", is_null)
+    });
     CsvOptions {
         delimiter,
         null: null.unwrap_or_default(),

@@ -15,7 +15,9 @@ use crate::mask::watermark::{Carrier, Layout, WatermarkSettings};
 pub fn record(inputs: Inputs<'_>, candidate: &mut Candidate<'_>) {
     let Candidate { table, record, masker: Some(masker), problems, .. } = candidate else { return };
     let relation = &masker.output;
-    if relation.fields.is_empty() || problems.iter().any(Diagnostic::is_error) {
+    // A copy goes ahead under changed rules where it replaces the rows.
+    let refuses = |it: &Diagnostic| it.is_error() && !(inputs.is_copy && it.code == Code::RulesChanged);
+    if relation.fields.is_empty() || problems.iter().any(refuses) {
         return;
     }
     let mut fingerprints = BTreeMap::new();
@@ -33,7 +35,7 @@ pub fn record(inputs: Inputs<'_>, candidate: &mut Candidate<'_>) {
         }
         fingerprints.insert(sink.name.clone(), alike.into_iter().next());
     }
-    if !problems.iter().any(Diagnostic::is_error) {
+    if !problems.iter().any(refuses) {
         record.watermarks = fingerprints;
     }
 }

@@ -45,8 +45,10 @@ pub struct Basis {
     pub table: Oid,
     /// For each column that leaves, the fingerprint of its masks.
     pub columns: BTreeMap<String, Option<String>>,
-    /// The fingerprint of the `where` conditions.
-    pub filter: Option<String>,
+    /// The fingerprint of the `where` conditions and a publication's filter.
+    pub filter: String,
+    /// The fingerprint of the sink's watermark, if that marks the table.
+    pub watermark: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -8,6 +8,11 @@ use crate::diagnostic::Result;
 use crate::event::{Table, TableColumn, quote_identifier};
 use crate::postgres::{Sql, quote_literal};
 
+/// A standby does not list the transactions under way, so there all from the oldest on count as later.
+const SNAPSHOT: &str =
+    "case when pg_is_in_recovery() then format('%1$s:%1$s:', pg_snapshot_xmin(pg_current_snapshot()))
+                             else pg_current_snapshot()::text end";
+
 #[derive(Debug)]
 pub struct Increment {
     pub column: String,
@@ -112,7 +117,7 @@ impl Snapshot {
         };
         let query = format!(
             "with highest(high) as materialized (select max({column}) from {from} where {finite})
-             select floor::text, (select count(*) from {from} where {}), pg_current_snapshot()::text,
+             select floor::text, (select count(*) from {from} where {}), {SNAPSHOT},
                     coalesce(high < floor or {is_future}, false), has_column_privilege($2::oid, 'xmin', 'select')
              from highest, lateral (select greatest($1::text::{family}, ({floor})::{family})) lowest(floor)",
             increment.is_null()

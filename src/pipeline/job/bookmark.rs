@@ -7,8 +7,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use serde_json::json;
 use walmask_sdk::Key;
 
+use super::plan::PlannedTable;
+use crate::config::SinkSettings;
 use crate::diagnostic::Result;
 use crate::event::{Batch, Change, Image, display_identifier};
 use crate::mask::{Keyring, Masker};
@@ -30,16 +33,24 @@ pub struct Reached {
     pub first_snapshot: Option<String>,
 }
 
-pub fn basis(database: &str, masker: &Masker, keyring: &Keyring) -> Basis {
+pub fn basis(database: &str, planned: &PlannedTable, sink: &SinkSettings, keyring: &Keyring) -> Basis {
+    let PlannedTable { table, masker, row_filter, .. } = planned;
     let (plan, by_name) = (&masker.plan, &|column| masker.plan.name(column).into());
-    let leaving = (0..plan.columns.len()).filter(|&column| plan.fates[column].leaves());
+    let leaving = || (0..plan.columns.len()).filter(|&column| plan.fates[column].leaves());
+    let watermark = sink.watermark.as_ref().and_then(|watermark| {
+        let marked: Vec<_> =
+            leaving().map(|it| plan.name(it)).filter(|it| watermark.marks(&table.name, it)).collect();
+        (!marked.is_empty()).then(|| json!([watermark.recipient.to_ascii_lowercase(), marked]))
+    });
     Basis {
         database: database.to_owned(),
-        table: masker.input.oid,
-        columns: leaving
+        table: table.oid,
+        columns: leaving()
             .map(|it| (plan.name(it).to_owned(), masker.fingerprint(it, keyring, by_name)))
             .collect(),
-        filter: masker.filter_fingerprint(keyring, by_name),
+        filter: keyring
+            .fingerprint(&json!([masker.filter_fingerprint(keyring, by_name), row_filter]).to_string()),
+        watermark: watermark.map(|it| keyring.fingerprint(&it.to_string())),
     }
 }
 
@@ -49,7 +60,10 @@ pub fn outdated(earlier: &Basis, now: &Basis, masker: &Masker) -> Option<String>
         return Some("is of an earlier table of that name".to_owned());
     }
     if earlier.filter != now.filter {
-        return Some("was set under another `where`".to_owned());
+        return Some("was set under another `where` or row filter".to_owned());
+    }
+    if earlier.watermark != now.watermark {
+        return Some("was set under another watermark".to_owned());
     }
     let mut remaining = earlier.columns.iter().filter(|(name, _)| masker.plan.position(name).is_some());
     let (changed, _) = remaining.find(|(name, masks)| now.columns.get(*name) != Some(masks))?;

@@ -195,12 +195,10 @@ impl Job<'_> {
         let (role, awaits_shards) = (self.options.role, Cell::new(true));
         let read = async {
             for pass in passes {
-                let bookmark =
+                let bookmarks =
                     pass.read((snapshot, role), &stages, &self.library.keyring, &self.metrics).await?;
-                for (ledger, _) in ledgers.iter_mut().zip(&pass.sinks).filter(|(_, is_for)| **is_for) {
-                    ledger
-                        .bookmarks
-                        .extend(bookmark.clone().map(|it| (pass.planned.table.name.to_string(), it)));
+                for (ledger, bookmark) in ledgers.iter_mut().zip(bookmarks) {
+                    ledger.bookmarks.extend(bookmark.map(|it| (pass.planned.table.name.to_string(), it)));
                 }
             }
             while awaits_shards.get() {

@@ -1,19 +1,20 @@
 //! What one sink is to get of each table, given what it holds.
 
 use super::CopyOptions;
-use super::bookmark::{Reached, outdated};
+use super::bookmark::{Reached, basis, outdated};
 use super::plan::PlannedTable;
 use crate::config::{CopyMode, SinkKind, SinkSettings};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::TableName;
 use crate::mask::Keyring;
-use crate::sink::{Bookmark, Holdings, Treatment};
+use crate::sink::{Basis, Bookmark, Holdings, Treatment};
 use crate::source::increment::Increment;
 
 pub struct Need {
     pub treatment: Treatment,
     /// Where it continues from.
     pub reached: Option<Reached>,
+    pub basis: Basis,
 }
 
 pub struct Chooser<'a> {
@@ -22,22 +23,37 @@ pub struct Chooser<'a> {
     pub mode: CopyMode,
     pub options: CopyOptions,
     pub keyring: &'a Keyring,
+    pub database: &'a str,
 }
 
 impl Chooser<'_> {
     pub fn choose(&self, planned: &PlannedTable, problems: &mut Vec<Diagnostic>) -> Need {
-        let (name, fresh) = (&planned.table.name, |treatment| Need { treatment, reached: None });
+        let (name, basis) = (&planned.table.name, basis(self.database, planned, self.sink, self.keyring));
+        let fresh = |treatment| Need { treatment, reached: None, basis: basis.clone() };
         if !self.holdings.filled.contains(name) {
             return fresh(Treatment::Fill);
         }
         let bookmark = self.holdings.ledger.bookmarks.get(&name.to_string()).filter(|_| !self.options.full);
         if let Some((increment, bookmark)) = planned.increment.as_ref().zip(bookmark) {
-            match self.open(bookmark, increment, planned) {
-                Ok(reached) => return Need { treatment: Treatment::Continue, reached: Some(reached) },
-                Err(_) if self.mode == CopyMode::Replace => {}
+            let about = |why: &str| format!("the high mark of {name} in sink {} {why}", self.sink.name);
+            let warning = |why: &str, remedy| {
+                Diagnostic::warning(Code::IncrementalUnfit, about(why), remedy).in_table(name)
+            };
+            match self.open(bookmark, increment, planned, &basis) {
+                Ok(reached) => {
+                    // A restored or upgraded database is another one too, and its marks still hold.
+                    let remedy =
+                        "unless this one descends from it, copy afresh with mode = \"replace\" and --full";
+                    let has_moved = bookmark.basis.database != basis.database;
+                    problems.extend(has_moved.then(|| warning("was set in another database", remedy)));
+                    return Need { reached: Some(reached), ..fresh(Treatment::Continue) };
+                }
+                Err((why, _)) if self.mode == CopyMode::Replace => {
+                    problems.push(warning(&why, "nothing to do: the table is copied afresh"));
+                }
                 Err((why, remedy)) => {
-                    let message = format!("the high mark of {name} in sink {} {why}", self.sink.name);
-                    problems.push(Diagnostic::error(Code::IncrementalUnfit, message, remedy).in_table(name));
+                    problems
+                        .push(Diagnostic::error(Code::IncrementalUnfit, about(&why), remedy).in_table(name));
                     return fresh(Treatment::Fill);
                 }
             }
@@ -63,13 +79,13 @@ impl Chooser<'_> {
         bookmark: &Bookmark,
         increment: &Increment,
         planned: &PlannedTable,
+        basis: &Basis,
     ) -> Result<Reached, (String, &'static str)> {
-        let reached = Reached::open(bookmark, increment, &planned.basis, self.keyring).map_err(|why| {
+        let reached = Reached::open(bookmark, increment, basis, self.keyring).map_err(|why| {
             (why.to_owned(), "undo that change, empty the sink, or copy afresh with mode = \"replace\"")
         })?;
         let remedy = "copy afresh with mode = \"replace\", or go on from the mark with --accept-change";
-        let why = outdated(&bookmark.basis, &planned.basis, &planned.masker)
-            .filter(|_| !self.options.accept_change);
+        let why = outdated(&bookmark.basis, basis, &planned.masker).filter(|_| !self.options.accept_change);
         why.map_or(Ok(reached), |why| Err((why, remedy)))
     }
 

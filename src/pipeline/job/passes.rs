@@ -110,18 +110,18 @@ impl Pass<'_> {
         both.filter_map(|(condition, is_edge)| Some(Stretch { condition: condition?, is_edge })).collect()
     }
 
-    /// Sends its rows to the sinks, and gives the bookmark that goes with them.
+    /// Sends its rows to the sinks, and gives for each sink the bookmark that goes with them, if there are any.
     pub async fn read(
         &self,
         (snapshot, role): (&Snapshot, Role),
         stages: &Stages,
         keyring: &Keyring,
         metrics: &Metrics,
-    ) -> Result<Option<Bookmark>, Halt> {
-        let PlannedTable { table, masker, row_filter, increment, basis, .. } = self.planned;
+    ) -> Result<Vec<Option<Bookmark>>, Halt> {
+        let PlannedTable { table, masker, row_filter, increment, needs } = self.planned;
         let stretches = self.stretches(role);
         if stretches.is_empty() {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         let copies = self.sinks.iter().map(|is_for| is_for.then_some(1)).collect();
         stages.send(Item::Reset { relation: masker.output.clone(), origin: snapshot.origin, copies }).await?;
@@ -157,13 +157,17 @@ impl Pass<'_> {
         stages.send(Item::Copied { table: table.name.to_string(), at: snapshot.origin.position.lsn }).await?;
 
         let Some((increment, measure)) = increment.as_ref().zip(self.measure.as_ref()) else {
-            return Ok(None);
+            return Ok(Vec::new());
         };
         let (nulls, first_snapshot) = match self.earlier {
             Some(earlier) => (earlier.nulls.min(measure.nulls), earlier.first_snapshot.clone()),
             None => (measure.nulls, Some(measure.snapshot.clone())),
         };
         let reached = Reached { floor: measure.floor.clone(), seen: sieve.seen, nulls, first_snapshot };
-        Ok(Some(reached.seal(increment, basis.clone(), keyring)?))
+        let bookmarks = needs.iter().zip(&self.sinks).map(|(need, is_for)| {
+            let need = need.as_ref().filter(|_| *is_for);
+            need.map(|need| reached.clone().seal(increment, need.basis.clone(), keyring)).transpose()
+        });
+        Ok(bookmarks.collect::<Result<_>>()?)
     }
 }

@@ -4,18 +4,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::CopyOptions;
+use super::increments;
 use super::needs::{Chooser, Need};
-use super::{bookmark, increments};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::event::Table;
-use crate::mask::{Keyring, Library, Masker};
+use crate::mask::{Library, Masker};
 use crate::pipeline::copy::parents_first;
 use crate::pipeline::inspect::forget_oids;
 use crate::pipeline::{Source, mappings};
 use crate::policy::{History, Standing};
 use crate::preflight::{self, Inputs, Review, standing_problems};
 use crate::sink::postgres::Replica;
-use crate::sink::{self, Basis, Holdings, Ledger, Role};
+use crate::sink::{self, Holdings, Ledger, Role};
 use crate::source::Survey;
 use crate::source::increment::Increment;
 use crate::state::{CopyHistory, StateDir};
@@ -39,7 +39,6 @@ pub struct PlannedTable {
     /// That of someone else's publication.
     pub row_filter: Option<String>,
     pub increment: Option<Increment>,
-    pub basis: Basis,
     /// For each sink. `None` for one that an earlier attempt has finished.
     pub needs: Vec<Option<Need>>,
 }
@@ -92,7 +91,7 @@ impl Source<'_> {
             _ => self.inspect_sinks(inputs, &review, &mut problems).await.replicas,
         };
 
-        let mut tables = planned_tables(&survey, &review, &origin, &library.keyring);
+        let mut tables = planned_tables(&survey, &review);
         problems.extend(increments::assign(config, &survey, &replicas, &mut tables));
         let names: Vec<_> = tables.iter().map(|planned| planned.table.name.clone()).collect();
         let mut ledgers = Vec::new();
@@ -112,6 +111,7 @@ impl Source<'_> {
                 mode: config.copy.mode,
                 options,
                 keyring: &library.keyring,
+                database: &origin,
             };
             for planned in &mut tables {
                 let is_done = epoch == Some(&chooser.holdings.ledger.epoch);
@@ -163,14 +163,13 @@ fn accepted_history(state: &StateDir, origin: &str) -> Result<Option<History>> {
     Ok(Some(history))
 }
 
-fn planned_tables(survey: &Survey, review: &Review, origin: &str, keyring: &Keyring) -> Vec<PlannedTable> {
+fn planned_tables(survey: &Survey, review: &Review) -> Vec<PlannedTable> {
     let active = review.tables.iter().filter(|reviewed| reviewed.standing == Standing::Active);
     let tables = active.filter_map(|reviewed| {
         let member =
             survey.publication.as_ref().and_then(|publication| publication.members.get(&reviewed.oid));
         let masker = reviewed.masker.clone().filter(|masker| !masker.output.fields.is_empty())?;
         Some(PlannedTable {
-            basis: bookmark::basis(origin, &masker, keyring),
             table: survey.table(reviewed.oid)?.clone(),
             masker,
             row_filter: member.and_then(|member| member.row_filter.clone()),

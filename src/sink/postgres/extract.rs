@@ -120,7 +120,7 @@ impl Extract for PostgresExtract {
                 }
             }
             writer.index_loaded().await?;
-            writer.refuse_orphans(&tables).await?;
+            writer.refuse_breaches(&tables).await?;
             writer.link_loaded().await?;
             let checked = writer.session.sql.client.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await;
             checked.map_err(|error| diagnose("check the constraints", &error))
@@ -145,7 +145,8 @@ impl Writer {
         let (client, doing) = (&self.session.sql.client, format!("load {}", table.target.name));
         let failed = |error| diagnose(&doing, &error);
         let rows = format!("{staged} u");
-        let displace = self.displacing_key(&table).map(|key| table.displace_selecting(&key, &rows));
+        let displace =
+            self.displacing_key(relation, &table.target).map(|key| table.displace_selecting(&key, &rows));
         let insert =
             format!("{FREE_PLANS}; {}; {}", displace.unwrap_or_default(), table.insert_selecting(&rows));
         client.batch_execute(&insert).await.map_err(failed)?;

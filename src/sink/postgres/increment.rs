@@ -4,38 +4,47 @@ use std::sync::Arc;
 
 use super::Writer;
 use super::session::{FREE_PLANS, call, diagnose, query};
-use super::statements::TableWriter;
+use super::target::{TargetTable, Unique};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Relation, TableName, display_identifier};
 use crate::sink::{Portion, Treatment};
 
 const AFRESH: &str = "copy afresh with mode = \"replace\" and --full";
 
-/// For each foreign key from one of `$1` to one of `$2`: its name, its table, and a query for a row that breaks it.
-const ORPHAN_QUERIES: &str = "
+/// The constraints that only triggers check, on the tables `$1` whose rows stay and between those and the rest of `$2`.
+/// For each its name, its table, and a query for a row that breaks it.
+const BREACH_QUERIES: &str = "
+    with tables(oid, own_rows) as (select oid, case relkind when 'p' then '' else 'ONLY ' end || oid::regclass
+                                   from pg_class where oid = any ($2))
     select conname::text, conrelid::regclass::text,
-           format('select from %s c where %s and not exists (select from %s p where %s) limit 1',
-                  conrelid::regclass, string_agg(format('c.%I is not null', own.attname), ' and '),
-                  confrelid::regclass, string_agg(format('p.%I = c.%I', other.attname, own.attname), ' and '))
+           format('select from %s c where %s', child.own_rows, string_agg(format('c.%I is not null', own.attname), ' and '))
+           || case contype
+              when 'f' then format(' and not exists (select from %s p where %s) limit 1', parent.own_rows,
+                                   string_agg(format('p.%s = c.%I', quote_ident(other.attname), own.attname), ' and '))
+              else format(' group by %s having count(*) > 1 limit 1', string_agg(format('c.%I', own.attname), ', ')) end
     from pg_constraint cross join unnest(conkey, confkey) ends(own, other)
+    join tables child on child.oid = conrelid
     join pg_attribute own on (own.attrelid, own.attnum) = (conrelid, ends.own)
-    join pg_attribute other on (other.attrelid, other.attnum) = (confrelid, ends.other)
-    where contype = 'f' and convalidated and conrelid = any ($1) and confrelid = any ($2)
-    group by conname, conrelid, confrelid";
+    left join tables parent on parent.oid = confrelid
+    left join pg_attribute other on (other.attrelid, other.attnum) = (confrelid, ends.other)
+    where (contype = 'f' and convalidated and parent.oid is not null or contype in ('p', 'u') and condeferrable)
+      and array[conrelid, confrelid] && $1
+    group by conname, conrelid, contype, child.own_rows, parent.own_rows";
 
 impl Writer {
-    /// The fields of a deferrable key, by which an increment must delete, since no upsert can use it.
-    pub fn displacing_key(&self, table: &TableWriter) -> Option<Vec<usize>> {
-        let relation = &table.relation;
-        let keys = table.target.uniques.iter().filter(|unique| unique.is_deferrable_key);
-        keys.filter(|_| !table.upserts && self.upserted.contains(&relation.name))
-            .find_map(|key| key.columns.iter().map(|name| relation.position(name)).collect())
+    /// The fields of the key by which an increment replaces rows, if that is deferrable. No upsert can use such a key.
+    pub fn displacing_key(&self, relation: &Relation, target: &TargetTable) -> Option<Vec<usize>> {
+        let keys = target.uniques.iter().filter(|it| it.finds_rows || it.is_deferrable_key);
+        let fields =
+            |key: &Unique| key.columns.iter().map(|name| relation.position(name)).collect::<Option<_>>();
+        let (key, fields) = keys.filter_map(|key| Some((key, fields(key)?))).next()?;
+        (key.is_deferrable_key && self.upserted.contains(&relation.name)).then_some(fields)
     }
 
     /// Deletes the earlier versions of rows that no upsert will replace.
     pub async fn displace(&mut self, Portion { batch, changes }: Portion<'_>) -> Result<()> {
         let table = self.table(&batch.relation).await?;
-        let Some(key) = self.displacing_key(&table) else { return Ok(()) };
+        let Some(key) = self.displacing_key(&table.relation, &table.target) else { return Ok(()) };
         self.end_copy().await?;
         let images = || changes.iter().filter_map(|change| change.new);
         let values = key.iter().map(|&field| {
@@ -55,22 +64,21 @@ impl Writer {
         problem.with_remedy(remedy)
     }
 
-    /// Rows that stay may refer to replaced ones that are gone, which no trigger notices in a replica's role.
-    pub async fn refuse_orphans(&mut self, tables: &[(Arc<Relation>, Treatment)]) -> Result<()> {
-        let (mut staying, mut replaced) = (Vec::new(), Vec::new());
+    /// New rows may clash with those that stay, or lack what they refer to. In a replica's role no trigger notices.
+    pub async fn refuse_breaches(&mut self, tables: &[(Arc<Relation>, Treatment)]) -> Result<()> {
+        let (mut staying, mut all) = (Vec::new(), Vec::new());
         for (relation, treatment) in tables {
-            let group = if treatment.adds() { &mut staying } else { &mut replaced };
-            group.push(self.table(relation).await?.target.oid);
+            let oid = self.table(relation).await?.target.oid;
+            staying.extend(treatment.adds().then_some(oid));
+            all.push(oid);
         }
-        for key in query(&self.session.sql, ORPHAN_QUERIES, &[&staying, &replaced]).await? {
+        for constraint in query(&self.session.sql, BREACH_QUERIES, &[&staying, &all]).await? {
             self.session.define(FREE_PLANS).await?;
-            let orphans = self.session.sql.client.query(key.get::<_, &str>(2), &[]).await;
-            if !orphans.map_err(|error| diagnose("check the foreign keys", &error))?.is_empty() {
-                let message = format!(
-                    "rows that stay in {} refer to rows that the source has deleted, against foreign key {}",
-                    key.get::<_, &str>(1),
-                    display_identifier(key.get(0))
-                );
+            let breaches = self.session.sql.client.query(constraint.get::<_, &str>(2), &[]).await;
+            if !breaches.map_err(|error| diagnose("check the constraints", &error))?.is_empty() {
+                let (name, table) = (display_identifier(constraint.get(0)), constraint.get::<_, &str>(1));
+                let message =
+                    format!("together with the rows of earlier copies, the new ones break {name} of {table}");
                 return Err(Diagnostic::error(Code::TargetRejected, message, AFRESH));
             }
         }

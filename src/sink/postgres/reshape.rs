@@ -43,7 +43,8 @@ impl Writer {
         if created.is_none() {
             self.book.place(name, target_name, None);
         }
-        let upsert = self.replica.settings.upsert || self.upserted.contains(name);
+        let upsert = (self.replica.settings.upsert || self.upserted.contains(name))
+            && self.displacing_key(relation, &target).is_none();
         let writer = Arc::new(TableWriter::new(relation.clone(), target, upsert));
         self.tables.insert(name.clone(), writer.clone());
         Ok(writer)

@@ -38,7 +38,7 @@ pub fn read(head: &[u8], input: impl Read, evidence: &mut Evidence) -> Result<()
             values.iter().for_each(|name| _ = evidence.add_column(name));
         } else if header.is_none() {
             let row = values.join(&*char::from(delimiter).to_string());
-            evidence.add_row(&possible_values(&ungarbled(&row)));
+            evidence.add_row(&[possible_values(&ungarbled(&row)), values].concat());
         } else if header < Some(number) {
             evidence.add_row(&values);
         }

@@ -279,16 +279,17 @@ fn new_nulls_are_counted_although_as_many_old_ones_got_a_value() {
 #[test]
 fn a_changed_row_replaces_its_earlier_version_under_a_deferrable_key() {
     let lab = Lab::start(
-        "create table logs (id int primary key deferrable, at int); insert into logs values (1, 1), (2, 1)",
+        "create table logs (id int primary key deferrable, at int, name text not null unique);
+         insert into logs values (1, 1, 'a'), (2, 1, 'b')",
     );
     go_by(&lab, "'public.logs' = 'at'");
     let replica = lab.replica("");
     copy(&lab);
-    lab.sql("update logs set at = 2 where id = 1");
+    lab.sql("update logs set at = 2, name = 'c' where id = 1");
     copy(&lab).never_says("twice");
     replica.assert_equal("logs");
 
-    lab.sql("update logs set at = 3 where id = 2");
+    lab.sql("update logs set at = 3, name = 'd' where id = 2");
     let shard = lab.launch(&mut lab.command(&["copy", "--shard", "0/1"]));
     lab.walmask(&["copy", "--shards", "1"]).succeeded().says("Copied 1 row");
     shard.wait().succeeded();
@@ -303,24 +304,51 @@ fn a_target_without_a_key_gets_a_warning() {
 }
 
 #[test]
-fn outdated_rows_that_break_a_constraint_fail_the_copy_and_name_the_remedy() {
-    for change in
-        ["delete from logs; delete from owners", "delete from logs; insert into logs values (2, 1, 'a')"]
-    {
+fn rows_that_break_a_constraint_together_with_earlier_ones_fail_the_copy_and_name_the_remedy() {
+    for (tables, change) in [
+        ("logs", "delete from logs; delete from owners"),
+        ("logs", "delete from logs; insert into logs values (2, 1, 'a', null)"),
+        ("logs", "delete from logs; insert into logs values (2, 1, null, 'a')"),
+        ("*", "insert into owners values (0); insert into logs values (2, 0)"),
+    ] {
         let lab = Lab::start(
             "create table owners (id int primary key); insert into owners values (1);
-             create table logs (id int primary key, owner int references owners, name text unique);
-             insert into logs values (1, 1, 'a')",
+             create table logs (id int primary key, owner int references owners, name text unique, code text unique deferrable);
+             insert into logs values (1, 1, 'a', 'a')",
         );
-        go_by(&lab, "'public.logs' = 'id'");
+        go_by(&lab, &format!("'public.{tables}' = 'id'"));
         lab.set("copy.mode", "replace");
         let replica = lab.replica("");
         copy(&lab);
+        replica.sql("create table local () inherits (logs); insert into local values (9, 9)");
+        copy(&lab);
+        replica.sql("drop table local");
         lab.sql(change);
 
         lab.walmask(&["copy"]).failed("target-rejected").says("--full");
         assert_eq!(replica.value("select count(*) from owners join logs on owner = owners.id"), "1");
         lab.walmask(&["copy", "--full"]).succeeded();
         replica.assert_equal("logs");
+    }
+}
+
+#[test]
+fn one_recipient_s_rows_are_never_continued_for_another() {
+    let lab = Lab::start("create table logs (at int, note text); insert into logs values (1, 'a')");
+    go_by(&lab, "'public.logs' = 'at'");
+    let mark_for = |recipient: &str| {
+        let watermark = format!("recipient = '{recipient}'\ncolumns = ['public.logs.note']");
+        lab.set("sinks.0.watermark", watermark.parse::<Table>().unwrap());
+    };
+    copy(&lab);
+    fs::remove_dir_all(lab.path("state")).unwrap();
+    mark_for("acme");
+    lab.walmask(&["copy"]).refused("incremental-unfit").says("another watermark");
+
+    lab.set("copy.mode", "replace");
+    for recipient in ["acme", "bolt"] {
+        mark_for(recipient);
+        assert_copies(&lab, 1);
+        assert_copies(&lab, 0);
     }
 }

@@ -18,7 +18,7 @@ fn each_wrong_setting_is_refused_by_its_name() {
         ("format = 'csv'\ndelimiter = '§'", "out", "one ASCII character"),
         ("format = 'csv'\ndelimiter = '\"'", "out", "one ASCII character"),
         ("format = 'csv'\ndelimiter = '.'", "out", "one ASCII character"),
-        ("format = 'csv'\nnull = 'a,b'", "out", "without a quote or the delimiter"),
+        ("format = 'csv'\nnull = 'a,b'", "out", "without a quote, a line break or the delimiter"),
         ("format = 'csv'", "-", "standard output"),
         ("s3 = { region = 'x' }", "out", "`s3` works only"),
         ("", "hdfs://127.0.0.1/out", "a mount or a gateway"),

@@ -21,7 +21,7 @@ fn a_copy_finishes_the_commit_of_format_1_and_goes_on_from_its_high_mark() {
     lab.sql("alter table items add phone text");
     lab.walmask(&["copy"]).exited(2).says("phone");
     lab.sql("alter table items drop phone");
-    copy(&lab).says("Copied 2 rows");
+    copy(&lab).says("Copied 2 rows").says("was set in another database");
 
     assert_eq!(csv_ids(&lab), up_to(42));
     assert!(unfinished(&lab).is_empty());

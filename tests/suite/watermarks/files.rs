@@ -109,9 +109,16 @@ fn one_marked_text_is_found_without_a_header_whatever_parts_the_columns() {
     lab.set("sinks.0.watermark", watermark("acme", &["orders.note"]));
     lab.catch_up();
     let note = lab.events()[0].after("note").as_str().unwrap().to_owned();
-    for row in
-        ["@", "1\t@\tx", "1^@", "1\u{1}@", "1 @", "Orders, all\n1\t@", "INSERT INTO orders VALUES (1, '@');"]
-    {
+    for row in [
+        "@",
+        "1\t@\tx",
+        "1^@",
+        "1,\"@\",x",
+        "1\u{1}@",
+        "1 @",
+        "Orders, all\n1\t@",
+        "INSERT INTO orders VALUES (1, '@');",
+    ] {
         assert_eq!(named(&lab, "orders", row.replace('@', &note)), ["acme"], "{row}");
     }
 }
