@@ -6,7 +6,7 @@ BROKER := tansu
 export WALMASK_TEST_BROKER := $(BROKER)
 SKIPPED := $(if $(filter mock,$(BROKER)),--skip on_a_real_broker)
 
-.PHONY: c-libraries demo dist test-install test test-tools test-versions plugins demo-plugin fuzz torture lint bench
+.PHONY: c-libraries demo dist test-install test test-tools test-programs test-versions plugins demo-plugin fuzz torture lint bench
 
 # What building librdkafka takes.
 c-libraries:
@@ -37,7 +37,12 @@ VERSIONS := 14 15 16 17 18
 test-versions: test-tools
 	scripts/test-versions $(VERSIONS) -- $(SKIPPED) $(ARGS)
 
-test-tools: c-libraries
+test-tools: test-programs
+	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
+
+# The servers and other programs that tests run.
+test-programs: c-libraries
+	$(WITH_POSTGRES) true
 	scripts/test-kafka
 	scripts/need "chromium git patch" "command -v chromium && command -v git && command -v patch"
 	scripts/test-venv
@@ -45,7 +50,6 @@ test-tools: c-libraries
 	scripts/test-s3
 	scripts/need default-jre-headless "java -version"
 	scripts/need bsdutils "script --version"
-	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
 
 # The standard masks as a component: target/plugins/walmask_std.wasm.
 plugins:

@@ -12,7 +12,7 @@ use crate::sink::{Portion, Treatment};
 const AFRESH: &str = "copy afresh with mode = \"replace\" and --full";
 
 /// The constraints that only triggers check, on the tables `$1` whose rows stay and between those and the rest of `$2`.
-/// For each its name, its table, and a query for a row that breaks it.
+/// For each its name, its table, and a query for a row that breaks it. Temporal keys, which go by more than equality, are left out.
 const BREACH_QUERIES: &str = "
     with tables(oid, own_rows) as (select oid, case relkind when 'p' then '' else 'ONLY ' end || oid::regclass
                                    from pg_class where oid = any ($2))
@@ -28,7 +28,7 @@ const BREACH_QUERIES: &str = "
     left join tables parent on parent.oid = confrelid
     left join pg_attribute other on (other.attrelid, other.attnum) = (confrelid, ends.other)
     where (contype = 'f' and convalidated and parent.oid is not null or contype in ('p', 'u') and condeferrable)
-      and array[conrelid, confrelid] && $1
+      and array[conrelid, confrelid] && $1 and to_jsonb(pg_constraint) ->> 'conperiod' is distinct from 'true'
     group by conname, conrelid, contype, child.own_rows, parent.own_rows";
 
 impl Writer {
