@@ -75,6 +75,7 @@ codes! {
     RowSecurity = "row-security",
     NoReplicaIdentity = "no-replica-identity",
     PartitionIdentity = "partition-identity",
+    PartitionNotFollowed = "partition-not-followed",
     PublicationUnusable = "publication-unusable",
     PublicationPartial = "publication-partial",
     SlotInUse = "slot-in-use",

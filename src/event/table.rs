@@ -112,8 +112,10 @@ pub struct Table {
     pub identity: Identity,
     pub unique_keys: Vec<UniqueKey>,
     pub foreign_keys: Vec<ForeignKey>,
-    /// What holds its rows: its partitions, or itself.
+    /// What holds its rows in this database: its partitions, or itself.
     pub leaves: Vec<Leaf>,
+    /// Those that are foreign or unlogged.
+    pub partitions_without_wal: Vec<TableName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -70,6 +70,9 @@ pub async fn describe(sql: &Sql, listed: &[&Listed]) -> Result<Vec<Table>> {
         let oid = listed.oid;
         let root = rows(&members, oid).find(|row| row.get::<_, Oid>("member") == oid)?;
         let is_dropped = |row: &&Row| row.get::<_, bool>("dropped");
+        let holders = || rows(&members, oid).filter(|row| !row.get::<_, bool>("partitioned"));
+        let is_foreign = |row: &Row| row.get::<_, bool>("is_foreign");
+        let lacks_wal = |row: &&Row| is_foreign(row) || !row.get::<_, bool>("logged");
         Some(Table {
             oid,
             name: listed.name.clone(),
@@ -88,7 +91,12 @@ pub async fn describe(sql: &Sql, listed: &[&Listed]) -> Result<Vec<Table>> {
             dropped_columns: rows(&columns, oid).filter(is_dropped).map(|row| row.get("number")).collect(),
             unique_keys: rows(&unique_keys, oid).map(unique_key).collect(),
             foreign_keys: rows(&foreign_keys, oid).map(foreign_key).collect(),
-            leaves: rows(&members, oid).filter(|row| !row.get::<_, bool>("partitioned")).map(leaf).collect(),
+            leaves: holders().filter(|row| !is_foreign(row)).map(leaf).collect(),
+            partitions_without_wal: holders()
+                .filter(|row| row.get::<_, Oid>("member") != oid)
+                .filter(lacks_wal)
+                .map(|row| name(row, 1))
+                .collect(),
         })
     };
     Ok(listed.iter().filter_map(table).collect())
@@ -111,6 +119,7 @@ const MEMBERS: &str = "
                                         join pg_class c on c.oid = inhrelid and c.relispartition)
     select root, n.nspname::text, c.relname::text, member, c.relfilenode as file,
            c.relkind = 'p' as partitioned, c.relpersistence = 'p' as logged, c.relreplident = 'f' as full,
+           c.relkind = 'f' as is_foreign,
            exists (select from pg_depend where classid = 'pg_class'::regclass and objid = member and deptype = 'e')
                as from_extension,
            pg_has_role(c.relowner, 'usage') as owned,
@@ -123,7 +132,7 @@ const MEMBERS: &str = "
                    and (c.relreplident = 'd' and i.indisprimary or c.relreplident = 'i' and i.indisreplident)
                  order by a.attname) as key
     from tree join pg_class c on c.oid = member join pg_namespace n on n.oid = c.relnamespace
-    where c.relkind in ('r', 'p')
+    where c.relkind in ('r', 'p', 'f')
     order by member";
 
 fn identity(row: &Row) -> Identity {

@@ -306,3 +306,15 @@ pub fn future_partition_warning(table: &Table) -> Option<Diagnostic> {
         Diagnostic::warning(Code::PartitionIdentity, message, remedy).in_table(&table.name)
     })
 }
+
+/// Postgres publishes their root without a word about them.
+pub fn unfollowed_partition_warning(table: &Table) -> Option<Diagnostic> {
+    let (first, others) = table.partitions_without_wal.split_first()?;
+    let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    let message = format!(
+        "changes to partition {first}{more} of {} are not delivered, since a foreign or unlogged partition writes no WAL",
+        table.name
+    );
+    let remedy = "make it a logged table, or `resync` its root after each change to it";
+    Some(Diagnostic::warning(Code::PartitionNotFollowed, message, remedy).in_table(&table.name))
+}

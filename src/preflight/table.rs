@@ -94,7 +94,10 @@ impl<'a> Candidate<'a> {
         };
         let problems = access::table_problems(inputs, self.table, &self.record, &read);
         self.problems.extend(problems.into_iter().map(soften));
-        self.problems.extend(access::future_partition_warning(self.table).filter(|_| !inputs.is_copy));
+        if !inputs.is_copy {
+            self.problems.extend(access::future_partition_warning(self.table));
+            self.problems.extend(access::unfollowed_partition_warning(self.table));
+        }
         if let Some(masker) = &self.masker {
             let problems = constraints::problems(inputs, self.table, masker, &self.fates).into_iter();
             let problems = problems.chain(messages::problems(inputs, self.table, masker));

@@ -152,6 +152,32 @@ fn a_new_partition_and_a_truncated_root_need_none() {
 }
 
 #[test]
+fn a_partition_that_writes_no_wal_is_reported_while_it_is_there() {
+    for creation in [
+        "create unlogged table cold partition of t default",
+        "create foreign table cold partition of t default server files options (program 'true')",
+    ] {
+        let lab = watching(
+            "create table t (id int) partition by range (id); alter table t replica identity full;
+             create extension file_fdw; create server files foreign data wrapper file_fdw",
+        );
+        let running = lab.stream();
+        lab.sql(&format!(
+            "{creation}; do $$ begin alter table cold replica identity full;
+                                     exception when wrong_object_type then end $$"
+        ));
+        running.wait_for_log("changes to partition public.cold of public.t are not delivered");
+        running.stop();
+        lab.walmask(&["check"]).succeeded().says("warning[partition-not-followed]");
+
+        lab.sql(
+            "alter table t detach partition cold; create schema aside; alter table cold set schema aside",
+        );
+        lab.walmask(&["check"]).succeeded().never_says("partition-not-followed");
+    }
+}
+
+#[test]
 fn a_partition_that_lacks_its_root_s_full_identity_is_foretold_and_reported() {
     let lab = watching(
         "create table t (id int primary key) partition by range (id); alter table t replica identity full",
