@@ -8,18 +8,17 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Headers};
-use rdkafka::mocking::MockCluster;
-use rdkafka::producer::DefaultProducerContext;
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 use serde_json::Value;
 
+use super::mock_cluster::MockCluster;
 use super::{Lab, Running, wait_for};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Broker {
     pub address: String,
-    mock: Option<MockCluster<'static, DefaultProducerContext>>,
+    mock: Option<MockCluster>,
     _process: Option<Running>,
 }
 
@@ -46,7 +45,7 @@ impl Broker {
             return Self::real();
         }
         let broker = Self::mock(1);
-        topics.iter().for_each(|topic| broker.faults().create_topic(topic, 1, 1).unwrap());
+        topics.iter().for_each(|topic| broker.faults().create_topic(topic));
         broker
     }
 
@@ -69,12 +68,12 @@ impl Broker {
     /// librdkafka's mock cluster, which can inject faults. It makes a topic of four partitions when asked about one,
     /// and keeps only a partition's last few megabytes.
     pub fn mock(brokers: i32) -> Self {
-        let cluster = MockCluster::new(brokers).unwrap();
-        Self { address: cluster.bootstrap_servers(), mock: Some(cluster), _process: None }
+        let cluster = MockCluster::start(brokers);
+        Self { address: cluster.address.clone(), mock: Some(cluster), _process: None }
     }
 
     #[track_caller]
-    pub fn faults(&self) -> &MockCluster<'static, DefaultProducerContext> {
+    pub fn faults(&self) -> &MockCluster {
         self.mock.as_ref().expect("only a mock injects faults")
     }
 

@@ -10,6 +10,7 @@ mod lab;
 mod leaks;
 pub mod manual;
 mod mishaps;
+mod mock_cluster;
 mod oracle;
 pub mod plugins;
 mod process;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr as Error};
+use rdkafka::types::RDKafkaRespErr as Error;
 
 use super::{mocked, ops_by_key, pairs};
 use crate::harness::kafka::Broker;
@@ -31,10 +31,10 @@ fn through_broker_errors_and_kills_each_key_gets_every_change_in_order() {
     for (round, fault) in (0..).zip(faults) {
         let running = lab.stream();
         writer.let_commit(20);
-        broker.faults().request_errors(RDKafkaApiKey::Produce, &[fault; 2]);
-        broker.faults().broker_down(round % 3 + 1).unwrap();
+        broker.faults().fail_produce_requests(&[fault; 2]);
+        broker.faults().broker_down(round % 3 + 1);
         writer.let_commit(40);
-        broker.faults().broker_up(round % 3 + 1).unwrap();
+        broker.faults().broker_up(round % 3 + 1);
         writer.let_commit(60);
         running.kill();
     }
@@ -56,7 +56,7 @@ fn through_broker_errors_and_kills_each_key_gets_every_change_in_order() {
 fn while_the_brokers_are_down_the_position_is_held() {
     let (lab, broker) = mocked(NOTES, "");
     let running = lab.stream();
-    broker.faults().broker_down(1).unwrap();
+    broker.faults().broker_down(1);
     let written = lab.value("insert into notes values (1) returning pg_current_wal_insert_lsn()");
 
     running.wait_until("it to say why", || running.get("/readyz").body.contains("target-unreachable"));
@@ -65,7 +65,7 @@ fn while_the_brokers_are_down_the_position_is_held() {
         lab.name
     );
     assert_eq!(lab.value(&is_held), "t");
-    broker.faults().broker_up(1).unwrap();
+    broker.faults().broker_up(1);
     lab.wait_for_sql(&format!("select not ({is_held})"));
     assert_eq!(ops_by_key(&broker.distinct_messages()), pairs([(r#"{"id":1}"#, "c")]));
 }
@@ -73,13 +73,13 @@ fn while_the_brokers_are_down_the_position_is_held() {
 #[test]
 fn a_run_that_starts_before_its_brokers_waits_for_them() {
     let (lab, broker) = mocked(&format!("{NOTES}; insert into notes values (1)"), "");
-    broker.faults().broker_down(1).unwrap();
+    broker.faults().broker_down(1);
     lab.walmask(&["check"]).refused("target-unreachable");
     let running = lab.spawn();
     running.wait_for_log("trying again");
     assert!(lab.slots().is_empty());
 
-    broker.faults().broker_up(1).unwrap();
+    broker.faults().broker_up(1);
     running.wait_until("the row", || broker.messages().len() == 1);
 }
 
@@ -110,7 +110,7 @@ fn what_a_broker_refuses_stops_the_run_with_the_cause_and_comes_again() {
         (Error::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED, "missing-privilege"),
         (Error::RD_KAFKA_RESP_ERR_INVALID_RECORD, "target-refused"),
     ] {
-        broker.faults().request_errors(RDKafkaApiKey::Produce, &[error]);
+        broker.faults().fail_produce_requests(&[error]);
         lab.try_catch_up().failed(code).says("shop.public.notes");
     }
     lab.assert_nowhere("canary");
@@ -122,10 +122,7 @@ fn what_a_broker_refuses_stops_the_run_with_the_cause_and_comes_again() {
 #[test]
 fn a_topic_that_may_not_be_described_stops_the_run() {
     let (lab, broker) = mocked(NOTES, "");
-    broker
-        .faults()
-        .topic_error("shop.public.notes", Error::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
-        .unwrap();
+    broker.faults().fail_topic("shop.public.notes", Error::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED);
     lab.try_catch_up().failed("missing-privilege").says("shop.public.notes");
 }
 

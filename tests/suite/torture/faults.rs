@@ -145,7 +145,7 @@ impl<'a> Torturer<'a> {
                 // Only now are messages sure to be under way.
                 let sending = rig.failpoints.arm(Point::Written, Some(KAFKA), "hang");
                 wait_for_log(&sending.mark);
-                rig.broker.faults().broker_down(1).unwrap();
+                rig.broker.faults().broker_down(1);
                 drop(sending);
                 self.pause(300);
                 if fault == Fault::BrokerOutage {
@@ -153,7 +153,7 @@ impl<'a> Torturer<'a> {
                         running.get("/readyz").body.contains(KAFKA)
                     });
                 }
-                rig.broker.faults().broker_up(1).unwrap();
+                rig.broker.faults().broker_up(1);
             }
             Fault::SinkHangs => {
                 let point = self.dice.pick(&[Point::Written, Point::Committing, Point::Committed]);

@@ -61,7 +61,7 @@ impl<'a> Rig<'a> {
         let target = source.add_sink(POSTGRES, servers.target.neighbour(""));
         let broker = Broker::mock(1);
         // In one partition, a truncate is in order with the other events.
-        TABLES.iter().for_each(|table| broker.faults().create_topic(table, 1, 1).unwrap());
+        TABLES.iter().for_each(|table| broker.faults().create_topic(table));
         source.also_send_to(&broker, KAFKA_SETTINGS);
         let failpoints = source.failpoints();
         failpoints.shorten(Timer::Pace, 60);
