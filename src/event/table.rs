@@ -114,7 +114,7 @@ pub struct Table {
     pub foreign_keys: Vec<ForeignKey>,
     /// What holds its rows in this database: its partitions, or itself.
     pub leaves: Vec<Leaf>,
-    /// Those that are foreign or unlogged.
+    /// Its foreign partitions, which are not leaves, and its unlogged ones, which are.
     pub partitions_without_wal: Vec<TableName>,
 }
 
