@@ -51,9 +51,8 @@ impl Encoder {
 
     pub(super) fn write_event(&mut self, columns: &[Column], change: &Change, out: &mut Vec<u8>) {
         let origin = change.origin;
-        let same_transaction = |it: &Shared| {
-            (it.origin.position.lsn, it.origin.transaction) == (origin.position.lsn, origin.transaction)
-        };
+        let moment = |origin: Origin| (origin.position.lsn, origin.transaction, origin.micros);
+        let same_transaction = |it: &Shared| moment(it.origin) == moment(origin);
         let shared = self.shared.take().filter(same_transaction).unwrap_or_else(|| self.share(origin));
         out.extend_from_slice(&shared.id_start);
         out.extend_from_slice(itoa::Buffer::new().format(origin.position.ordinal).as_bytes());
@@ -111,8 +110,8 @@ fn write_id_start(origin: Origin, table_oid: u32, out: &mut Vec<u8>) {
     let lsn = origin.position.lsn.0;
     let _ = match origin.transaction {
         Some(_) => write!(out, "{lsn:016X}-"),
-        // Every table of a snapshot numbers its rows from 1.
-        None => write!(out, "{lsn:016X}-r{table_oid}-"),
+        // Snapshots of an idle server share an LSN, and every table of one numbers its rows from 1.
+        None => write!(out, "{lsn:016X}-{:X}-r{table_oid}-", origin.micros),
     };
 }
 

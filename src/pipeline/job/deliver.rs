@@ -98,14 +98,20 @@ impl Job<'_> {
             Snapshot::begin(sql, called.as_ref().map(|call| &*call.snapshot), lsn, &tables).await?;
         snapshot.confirm_unchanged(&source.sql, &tables).await?;
         failpoint::reach(Point::SnapshotBegun);
-        let (snapshot, name) = match self.options.role {
+        let (mut snapshot, name) = match self.options.role {
             Role::Shard(shard) => (snapshot.for_shard(shard), String::new()),
             Role::Alone => {
                 (snapshot.in_parallel(source.endpoint, self.config.source.copy_connections), String::new())
             }
             Role::Leader { .. } => snapshot.export().await.map(|name| (snapshot, name))?,
         };
-        Ok(Some((plan, snapshot, called.unwrap_or(Call { plan: digest, lsn, snapshot: name }))))
+        let micros = match (&called, self.options.role) {
+            (Some(call), _) => call.micros,
+            (None, Role::Leader { .. }) => source.connected_micros().await?,
+            (None, _) => snapshot.origin.micros,
+        };
+        snapshot.origin.micros = micros;
+        Ok(Some((plan, snapshot, called.unwrap_or(Call { plan: digest, lsn, snapshot: name, micros }))))
     }
 
     /// Covers all that decides which rows a process reads and what it makes of them, the key included.

@@ -17,6 +17,8 @@ pub const POLL: Duration = Duration::from_millis(100);
 /// How long a leader stays for shards that have yet to see that it took note of them.
 const FAREWELL: Duration = Duration::from_secs(10);
 const DOING: &str = "meet the other processes of the copy";
+/// When a row of `pg_stat_activity` connected. It dates a leader's snapshot, as its name has no room for a time.
+const CONNECTED_MICROS: &str = "coalesce(extract(epoch from backend_start) * 1000000, 0)::int8";
 
 #[derive(Clone, PartialEq)]
 pub struct Call {
@@ -24,6 +26,8 @@ pub struct Call {
     pub plan: String,
     pub lsn: Lsn,
     pub snapshot: String,
+    /// The snapshot's time. It is part of each row's id, so a shard that is tried again must find the same.
+    pub micros: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -50,22 +54,29 @@ impl Source<'_> {
         format!("walmask {} ", &sha256(job.as_bytes())[..8])
     }
 
+    pub(super) async fn connected_micros(&self) -> Result<i64> {
+        let query = format!("select {CONNECTED_MICROS} from pg_stat_activity where pid = pg_backend_pid()");
+        Ok(self.sql.query_one(DOING, &query, &[]).await?.get(0))
+    }
+
     pub(super) async fn announce(&self, call: &Call) -> Result<()> {
         let name = format!("{}{} {:X} {}", self.channel(), call.plan, call.lsn.0, call.snapshot);
         self.sql.query(DOING, "select set_config('application_name', $1, false)", &[&name]).await.map(drop)
     }
 
     async fn find_call(&self) -> Result<Option<Call>> {
-        let query = "select substr(application_name, length($1) + 1) from pg_stat_activity
-                     where usename = session_user and datname = current_database() and starts_with(application_name, $1)
-                     order by backend_start desc limit 1";
-        let found = self.sql.query(DOING, query, &[&self.channel()]).await?.pop();
+        let query = format!(
+            "select substr(application_name, length($1) + 1), {CONNECTED_MICROS} from pg_stat_activity
+             where usename = session_user and datname = current_database() and starts_with(application_name, $1)
+             order by backend_start desc limit 1"
+        );
+        let found = self.sql.query(DOING, &query, &[&self.channel()]).await?.pop();
         Ok(found.and_then(|row| {
             let [plan, lsn, snapshot] = row.get::<_, &str>(0).split(' ').collect::<Vec<_>>()[..] else {
                 return None;
             };
             let lsn = Lsn(u64::from_str_radix(lsn, 16).ok()?);
-            Some(Call { plan: plan.to_owned(), lsn, snapshot: snapshot.to_owned() })
+            Some(Call { plan: plan.to_owned(), lsn, snapshot: snapshot.to_owned(), micros: row.get(1) })
         }))
     }
 

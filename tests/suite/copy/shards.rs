@@ -152,6 +152,23 @@ fn shards_send_each_row_to_kafka_under_an_id_of_its_own() {
 }
 
 #[test]
+fn a_shard_that_is_tried_again_sends_its_rows_under_the_same_ids() {
+    let (lab, broker) = (users_for_three(), Broker::standard(&["users"]));
+    lab.send_to(&broker, "topic = '{table}'\nformat = 'json'");
+    let (failpoints, leader) = (lab.failpoints(), lead(&lab, 2));
+
+    failpoints.arm(Point::Committing, None, "crash").wait_for_crash(start_shard(&lab, "0/2"));
+    for shard in ["0/2", "1/2"] {
+        start_shard(&lab, shard).wait().succeeded();
+    }
+    leader.wait().succeeded();
+
+    let messages = broker.messages();
+    assert!(messages.len() > 5000);
+    assert_eq!(messages.iter().map(|it| (it.id(), it.key_text())).collect::<BTreeSet<_>>().len(), 5000);
+}
+
+#[test]
 fn a_guarantee_is_refused() {
     let lab = Lab::start("create table users (id int primary key, name text)");
     lab.mask_with("users.name", "with = 'random', args = [], guarantee = 'consistent'");

@@ -76,7 +76,11 @@ fn the_receipt_counts_each_table_and_stays_off_the_events() {
 
 #[test]
 fn kafka_gets_each_row_under_its_masked_key() {
-    let lab = Lab::start("create table users (email text primary key); insert into users values ('canary')");
+    // On a server of its own, nothing moves the WAL between the two copies.
+    let lab = Lab::alone(
+        Options { settings: &[], hba: &[] },
+        "create table users (email text primary key); insert into users values ('canary')",
+    );
     let broker = Broker::standard(&["users"]);
     lab.mask("users.email", "hash");
     lab.send_to(&broker, "topic = '{table}'\nformat = 'json'");
