@@ -106,6 +106,11 @@ impl Endpoint {
     pub(super) fn login_refused(&self, address: &Address, error: &ServerError) -> Diagnostic {
         let problem = error.diagnose(&format!("log in to {address}"));
         match (&*error.sqlstate, self.passfile()) {
+            ("55000", _) => Diagnostic::error(
+                Code::SourceUnreachable,
+                format!("cannot log in to {address}: {} (SQLSTATE 55000)", error.message),
+                "wait, or have an administrator allow connections to the database",
+            ),
             ("28P01", Some(file)) => {
                 problem.with_remedy(format!("correct the user, or its password in {}", file.display()))
             }

@@ -33,7 +33,7 @@ pub use book::read_ledger;
 pub use extract::{PostgresExtract, holdings};
 pub use inspect::{Delivered, Replica, inspect};
 use load::Load;
-use session::Session;
+use session::{Session, in_sink};
 pub use session::{call, connect, diagnose};
 use statements::TableWriter;
 pub use target::{TargetColumn, TargetTable};
@@ -86,7 +86,8 @@ impl PostgresSink {
     pub fn open(replica: Replica) -> Result<(Self, Ledger)> {
         let runtime = start_runtime()?;
         let mut session = runtime.block_on(Session::open(&replica))?;
-        let vigil = runtime.block_on(Vigil::over(&session.sql, &replica))?;
+        let vigil =
+            runtime.block_on(Vigil::over(&session.sql, &replica)).map_err(in_sink(&replica.settings.name))?;
         let book = runtime.block_on(vigil.keep(async {
             let mut book = Book::open(&session.sql, &replica.key).await?;
             book.void_remapped(&replica.settings);
@@ -103,7 +104,8 @@ impl PostgresSink {
                 book.commit(&mut session, &book.ledger.clone()).await?;
             }
             Ok(book)
-        }))?;
+        }));
+        let book = book.map_err(in_sink(&replica.settings.name))?;
         let ledger = book.ledger.clone();
         let (tables, load, awaited, hold_until, used, upserted) = <_>::default();
         let writer = Writer { replica, session, book, tables, load, awaited, hold_until, used, upserted };

@@ -28,15 +28,30 @@ pub async fn connect(settings: &PostgresSettings) -> Result<Sql> {
 
 async fn prepare(settings: &PostgresSettings, connected: Result<Sql>) -> Result<Sql> {
     let sql = connected.map_err(|problem| {
-        let code = if problem.code.is_transient() { Code::TargetUnreachable } else { problem.code };
         let message = format!("the target of sink {}: {}", settings.name, problem.message);
         // What `check --sql` prints is for the source.
         let remedy =
             problem.sql.as_ref().map_or(problem.remedy.clone(), |sql| format!("on the target, run {sql}"));
-        Diagnostic::error(code, message, remedy)
+        blame_target(Diagnostic::error(problem.code, message, remedy))
     })?;
-    extend_search_path(&sql).await?;
+    extend_search_path(&sql).await.map_err(in_sink(&settings.name))?;
     Ok(sql)
+}
+
+/// For the error of code that serves the source too, and so takes any server for the source.
+pub fn blame_target(problem: Diagnostic) -> Diagnostic {
+    match problem.code {
+        code if code.is_transient() => problem.with_code(Code::TargetUnreachable),
+        Code::SourceFailed | Code::SourceProtocol => problem.with_code(Code::SinkFailed),
+        _ => problem,
+    }
+}
+
+pub fn in_sink(sink: &str) -> impl Fn(Diagnostic) -> Diagnostic {
+    move |problem| {
+        let message = format!("sink {sink}: {}", problem.message);
+        problem.with_message(message)
+    }
 }
 
 /// An extension's operators, and what a trigger names without a schema, are found only on the search path.
@@ -96,6 +111,10 @@ impl Session {
     pub async fn open(replica: &Replica) -> Result<Self> {
         let endpoint = replica.settings.endpoint.as_ref().map_err(Clone::clone)?;
         let sql = prepare(&replica.settings, Sql::connect_to(endpoint, &replica.address).await).await?;
+        Self::set_up(sql, replica).await.map_err(in_sink(&replica.settings.name))
+    }
+
+    async fn set_up(sql: Sql, replica: &Replica) -> Result<Self> {
         // A commit that the target could still lose must not be confirmed to the source.
         let settings = format!(
             "select set_config('synchronous_commit', 'local', false) where current_setting('synchronous_commit') = 'off';

@@ -2,8 +2,8 @@
 
 use walmask_sdk::{ColumnType, Kind};
 
-use super::session::query;
-use crate::diagnostic::{Code, Result};
+use super::session::{blame_target, query};
+use crate::diagnostic::Result;
 use crate::event::{DataType, Oid, TableName};
 use crate::postgres::{Sql, Types};
 
@@ -89,10 +89,7 @@ impl TargetTable {
         let oid: Oid = table.get(0);
         let columns = query(sql, COLUMNS, &[&oid]).await?;
         let mut types = Types::default();
-        types
-            .load(sql, columns.iter().map(|row| row.get(3)))
-            .await
-            .map_err(|it| it.with_code(Code::TargetUnreachable))?;
+        types.load(sql, columns.iter().map(|row| row.get(3))).await.map_err(blame_target)?;
         let columns = columns.iter().map(|row| TargetColumn {
             name: row.get(0),
             sql_type: row.get(1),

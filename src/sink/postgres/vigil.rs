@@ -12,7 +12,8 @@ use super::session::query;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::postgres::{Address, Endpoint, Sql, stall};
 
-const NO_ROOM: &str = "SQLSTATE 53300";
+/// No room, a database that allows no connections, and a server that waits for its sessions to end.
+const LOGINS_CLOSED: [&str; 3] = ["SQLSTATE 53300", "SQLSTATE 55000", "SQLSTATE 57P03"];
 
 /// In each stall limit, so that work is known of before the limit ends.
 const LOOKS: u32 = 3;
@@ -66,11 +67,12 @@ impl Vigil {
 
     async fn silence(&self) -> Diagnostic {
         // A server that refuses a second login, or has no room for it, may well be at work on the first.
-        let unseen =
-            |problem: Diagnostic| match problem.code.is_transient() && !problem.message.contains(NO_ROOM) {
-                true => Session::Silent,
-                false => Session::Waiting,
-            };
+        let unseen = |problem: Diagnostic| match problem.code.is_transient()
+            && !LOGINS_CLOSED.iter().any(|it| problem.message.contains(it))
+        {
+            true => Session::Silent,
+            false => Session::Waiting,
+        };
         for look in 1.. {
             sleep(stall() / LOOKS).await;
             let session = self.look().await.unwrap_or_else(unseen);
