@@ -115,6 +115,15 @@ impl Sql {
     }
 
     pub fn diagnose(doing: &str, error: &tokio_postgres::Error) -> Diagnostic {
+        let in_function = error.as_db_error().filter(|it| it.where_().is_some()).map(|it| it.code().code());
+        if let Some(state @ ("42883" | "42704" | "42P01")) = in_function {
+            let message = format!(
+                "cannot {doing}: a function on the server names something that walmask's search path lacks (SQLSTATE {state})"
+            );
+            let remedy =
+                "the server's log names the function; give it a path with ALTER FUNCTION … SET search_path";
+            return Diagnostic::error(Code::SourceFailed, message, remedy);
+        }
         ServerError::of(error).map_or_else(|| connection_lost(doing), |error| error.diagnose(doing))
     }
 
@@ -133,7 +142,9 @@ impl Sql {
     /// For statements about tables that a migration may have dropped or renamed since they were looked up.
     pub async fn execute_on_tables(&self, doing: &str, statements: &str) -> Result<()> {
         within_stall(doing, self.client.batch_execute(statements)).await?.map_err(|error| {
-            if !matches!(error.code().map(|code| code.code()), Some("42P01" | "3F000" | "42704" | "42710")) {
+            // What a function or an event trigger misses would be missing at the next try too.
+            let state = error.as_db_error().filter(|it| it.where_().is_none()).map(|it| it.code().code());
+            if !matches!(state, Some("42P01" | "3F000" | "42704" | "42710")) {
                 return Self::diagnose(doing, &error);
             }
             let message = format!("cannot {doing}: a table changed meanwhile");

@@ -9,7 +9,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::moment::now_micros;
 use crate::event::{Lsn, Origin, Position, Relation, Shard, Table, quote_identifier};
 use crate::postgres::catalog::{self, Listed};
-use crate::postgres::{Endpoint, Sql, connection_lost, quote_literal, within_stall};
+use crate::postgres::{Endpoint, SearchPaths, Sql, connection_lost, quote_literal, within_stall};
 
 /// A table is worth another connection for each this many pages, 8 MB by default.
 const PAGES_FOR_A_CONNECTION: i64 = 1024;
@@ -25,6 +25,7 @@ pub struct Snapshot {
     /// Where to open more connections, and how many a table may have in all.
     parallel: Option<(Endpoint, usize)>,
     shard: Option<Shard>,
+    paths: SearchPaths,
 }
 
 impl Snapshot {
@@ -35,8 +36,7 @@ impl Snapshot {
             import(&sql, name).await?;
         }
         let mut statements = "set local lock_timeout = '50s';".to_owned();
-        // LOCK TABLE would need a privilege on the whole table, where one on its columns is enough to copy it.
-        statements.extend(tables.iter().map(|table| format!("select from {} limit 0;", from_clause(table))));
+        statements.extend(tables.iter().map(|table| lock_statements(table)));
         sql.execute_on_tables("lock the tables to copy", &statements).await?;
         let origin = Origin {
             position: Position::between_transactions(lsn),
@@ -44,7 +44,13 @@ impl Snapshot {
             transaction: None,
             micros: now_micros(),
         };
-        Ok(Self { sql, origin, parallel: None, shard: None })
+        let paths = SearchPaths::read(&sql, tables).await?;
+        Ok(Self { sql, origin, parallel: None, shard: None, paths })
+    }
+
+    /// Comes before a query on the table.
+    pub(super) async fn use_search_path(&self, table: &Table) -> Result<()> {
+        self.paths.apply(&self.sql, table).await
     }
 
     /// Has large tables read over several connections, and so in no particular order.
@@ -75,12 +81,13 @@ impl Snapshot {
             // A migration that waits for the first connection's lock would keep this one waiting for good.
             let join = format!(
                 "begin isolation level repeatable read read only; set transaction snapshot {};
-                 set local lock_timeout = '100ms'; select from {} limit 0; set local lock_timeout = '50s'",
+                 set local lock_timeout = '100ms'; {} set local lock_timeout = '50s'",
                 quote_literal(&name),
-                from_clause(table)
+                lock_statements(table)
             );
             let Ok(helper) = Sql::connect_to(endpoint, &self.sql.address).await else { break };
             let Ok(()) = helper.execute(doing, &join).await else { break };
+            let Ok(()) = self.paths.apply(&helper, table).await else { break };
             helpers.push(helper);
         }
         Ok(helpers)
@@ -143,6 +150,14 @@ impl Snapshot {
         let (pages, may_split): (i64, bool) = (size.get(0), size.get(1));
 
         let columns: Vec<_> = relation.fields.iter().map(|field| quote_identifier(&field.name)).collect();
+        self.use_search_path(table).await?;
+        // This form is not planned, and so needs no path. It reads only a whole, plain table.
+        if self.paths.is_cut_short(table) && !table.partitioned && row_filter.is_none() && limit.is_none() {
+            let is_own = self.shard.is_none_or(|shard| !stripes(table, shard, None).is_empty());
+            let whole =
+                is_own.then(|| format!("copy {} ({}) to stdout", table.name.sql(), columns.join(", ")));
+            return Ok(TableReader::new(&self.sql, Vec::new(), Vec::from_iter(whole), relation, self.origin));
+        }
         let select = format!(
             "select {} from {} where {}",
             columns.join(", "),
@@ -170,6 +185,13 @@ impl Snapshot {
         let statements = endings.iter().map(|ending| format!("copy ({select} {ending}) to stdout")).collect();
         Ok(TableReader::new(&self.sql, helpers, statements, relation, self.origin))
     }
+}
+
+/// Locks a table and its partitions without planning a query, which may need a search path. `LOCK TABLE` would need
+/// a privilege on the whole table, where one on its columns is enough to copy it.
+fn lock_statements(table: &Table) -> String {
+    let own = format!("prepare locking as select from {}; deallocate locking;", from_clause(table));
+    if table.partitioned { format!("{own} select from pg_partition_tree({}::oid);", table.oid) } else { own }
 }
 
 /// The conditions for a shard's rows. Without `pages` the table cannot be split, and one shard has it all.

@@ -160,3 +160,49 @@ fn a_snapshot_that_is_lost_with_its_connection_is_taken_again() {
         lab.walmask(&["resync", "t"]).succeeded();
     }
 }
+
+/// Tables that cannot be planned with only `pg_catalog` on the search path.
+const UNQUALIFIED: &str = "
+    create extension earthdistance cascade; create extension unaccent;
+    create function plain(text) returns text immutable language sql as 'select unaccent($1)';
+    create table places (id int primary key, lat float8, lon float8); create index on places using gist (ll_to_earth(lat, lon));
+    create table names (id int primary key, name text); create index on names (plain(name));
+    insert into places values (1, 52, 13); insert into names values (1, 'Zoë')";
+
+#[test]
+fn a_table_whose_index_calls_functions_without_their_schema_is_read_by_every_command() {
+    let lab = Lab::start(&format!(
+        "{UNQUALIFIED}; create table parts (id int primary key, name text) partition by hash (id);
+         create table part partition of parts for values with (modulus 1, remainder 0);
+         create index on part (id) where plain(name) = 'a'; insert into parts values (1, 'a')"
+    ));
+    let assert_delivered = |command: &[&str]| {
+        let replica = lab.replica("");
+        lab.walmask(command).succeeded();
+        ["places", "names", "parts"].iter().for_each(|table| replica.assert_equal(table));
+        replica
+    };
+    let replica = assert_delivered(&["run", "--until-caught-up"]);
+    assert_eq!(replica.value("select count(*) from pg_indexes where indexdef ~ 'll_to_earth'"), "1");
+    lab.walmask(&["verify"]).succeeded();
+    lab.walmask(&["preview", "names"]).succeeded().says("Zoë");
+    assert_delivered(&["copy"]);
+}
+
+#[test]
+fn a_schema_that_a_stranger_can_write_to_never_joins_the_search_path() {
+    let lab = Lab::start(UNQUALIFIED);
+    let stranger = format!("{}_stranger", lab.name);
+    lab.sql(&format!(
+        "create role {stranger} login; grant create on schema public to {stranger};
+         create function tidy(varchar) returns text immutable language sql as 'select lower($1) || lower(''A''::varchar)';
+         create index on names (tidy(name)); set role {stranger};
+         create function lower(varchar) returns text immutable language plpgsql as 'begin raise ''hijacked''; end'; reset role"
+    ));
+    lab.catch_up();
+    assert_eq!(lab.events().len(), 2);
+
+    lab.walmask(&["preview", "places"]).says("ALTER FUNCTION");
+    lab.sql("alter function ll_to_earth set search_path = public");
+    lab.walmask(&["preview", "places"]).succeeded();
+}
