@@ -24,6 +24,12 @@ def enter(page: Page, field: Locator, text: str) -> None:
     field.press("Enter")
 
 
+def downloaded(page: Page) -> str:
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download").click()
+    return download.value.path().read_text()
+
+
 def sign_in(page: Page, token: str) -> None:
     enter(page, page.get_by_label("Token"), "not-the-token")
     expect(page.get_by_role("alert")).to_have_text("That token was refused.")
@@ -65,9 +71,7 @@ def edit_as_a_table(page: Page) -> None:
     enter(page, page.get_by_label("Add to omit"), "plan")
     expect(card(page, "Result").get_by_role("row", name="plan")).to_contain_text("Omitted")
 
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download").click()
-    added = [line for line in download.value.path().read_text().splitlines() if line.startswith("+")]
+    added = [line for line in downloaded(page).splitlines() if line.startswith("+")]
     assert added == [
         "+++ b/config.toml",
         '+keep = ["id"]',
@@ -94,6 +98,49 @@ def edit_as_toml(page: Page) -> None:
     expect(editor).to_have_value(re.compile('with = "hash"'))
 
 
+def take_the_diff_at_once(page: Page) -> None:
+    """Each click follows the typing with no Enter and no pause."""
+    editor = page.get_by_label("Rules as TOML")
+    editor.fill(editor.input_value().replace("hash", "partial"))
+    expect(card(page, "Diff")).to_contain_text("partial")
+    editor.fill(editor.input_value().replace("partial", "email"))
+    assert 'with = "email"' in downloaded(page)
+
+    page.get_by_role("button", name="Table", exact=True).click()
+    mask = page.get_by_role("group", name="Mask of email").get_by_label("with")
+    mask.fill("redact")
+    assert 'with = "redact"' in downloaded(page)
+
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    mask.fill("null")
+    page.get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert 'with = "null"' in page.evaluate("navigator.clipboard.readText()")
+
+    mask.fill("lorem")
+    page.get_by_role("button", name="Discard edits").click()
+    expect(card(page, "Diff")).to_contain_text("No edits yet.")
+
+
+def edit_what_leaves_of_json(page: Page) -> None:
+    go_to(page, "Columns")
+    page.get_by_label("Search").fill("")
+    page.get_by_role("button", name="Kept").click()
+    rows = card(page, "public.profiles").get_by_role("row", name="Partly raw")
+    expect(rows).to_contain_text(["keep $.name; redact the rest", "hash when id > 0"])
+
+    page.get_by_role("link", name="Try rules on public.profiles").click()
+    entry = page.get_by_role("group", name="Mask of doc")
+    result = card(page, "Result").get_by_role("row", name="doc")
+    expect(result).to_contain_text('{"name": "Ada Lovelace", "email": "***MASKED***"}')
+    entry.get_by_text("More: keep_paths, rest").click()
+    enter(page, entry.get_by_label("Add to keep_paths"), "$.plan")
+    expect(entry.get_by_label("rest", exact=True)).to_have_value("redact")
+    entry.get_by_label("rest", exact=True).select_option("omit")
+    assert 'keep_paths = ["$.name", "$.plan"], rest = "omit"' in downloaded(page)
+    expect(result).to_contain_text('{"name": "Ada Lovelace"}')
+
+
 def main(url: str, token: str) -> None:
     chromium = shutil.which("chromium")
     assert chromium, "install chromium, as `make test` does"
@@ -117,6 +164,8 @@ def main(url: str, token: str) -> None:
         read_markup_as_text(page)
         edit_as_a_table(page)
         edit_as_toml(page)
+        take_the_diff_at_once(page)
+        edit_what_leaves_of_json(page)
 
         assert [text for text in complaints if "401 (Unauthorized)" not in text] == [], complaints
         assert all(address.startswith(url) for address in requested), requested

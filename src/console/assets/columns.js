@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { chooseTable } from "./draft.js";
 import { count, plural } from "./format.js";
-import { FATES, badge, button, card, empty, fateBadge, problemList, switcher, table } from "./widgets.js";
+import { FATES, badge, button, card, empty, fateBadge, problemList, switcher, table, treatment } from "./widgets.js";
 
 /** Tables are drawn this many at a time, so that a thousand of them stay quick. */
 const PAGE = 20;
@@ -17,8 +17,9 @@ export function columnsPage({ review, draw }) {
   };
   const found = matching(review.tables);
   const columns = found.reduce((total, it) => total + it.columns.length, 0);
-  const fates = Object.entries(FATES).filter(([fate]) => review.totals[fate] || fate === view.fate);
-  const choices = fates.map(([fate, [name]]) => [fate, `${name} ${count(review.totals[fate] ?? 0)}`]);
+  const total = (fate) => (review.totals[fate] ?? 0) + (fate === "keep" ? total("partly_raw") : 0);
+  const fates = Object.entries(FATES).filter(([fate]) => total(fate) || fate === view.fate);
+  const choices = fates.map(([fate, [name]]) => [fate, `${name} ${count(total(fate))}`]);
   const search = {
     type: "search",
     "aria-label": "Search",
@@ -44,9 +45,11 @@ const watermark = ([sink, recipient]) => `watermark for ${recipient} in ${sink}`
 function matching(tables) {
   const words = view.search.toLowerCase().split(/\s+/);
   const narrowed = tables.map((it) => {
-    const matches = ({ column, fate, masks }) => {
+    const matches = ({ column, fate, masks, partly_raw }) => {
       const text = `${it.table}.${column} ${masks}`.toLowerCase();
-      return [fate, "all"].includes(view.fate) && words.every((word) => text.includes(word));
+      // Someone who looks for what leaves raw must also find what does so in part.
+      const filters = [fate, "all", ...(partly_raw ? ["partly_raw", "keep"] : [])];
+      return filters.includes(view.fate) && words.every((word) => text.includes(word));
     };
     return { ...it, columns: it.columns.filter(matches) };
   });
@@ -56,12 +59,12 @@ function matching(tables) {
 function tableCard({ table: name, left_out, where, columns }, allProblems) {
   const problems = allProblems.filter((problem) => problem.table === name);
   const has = (code) => problems.some((problem) => problem.code === code);
-  const row = ({ column, type, fate, masks, watermarks = {} }) =>
+  const row = ({ column, type, fate, partly_raw, watermarks = {}, ...rules }) =>
     h("tr",
       h("th.name", { scope: "row" }, column),
       h("td.name.muted", type),
-      h("td", fateBadge(fate)),
-      h("td.name", [...masks, Object.entries(watermarks).map(watermark).join(" or ")].filter(Boolean).join(", then ")));
+      h("td", fateBadge(partly_raw ? "partly_raw" : fate)),
+      h("td.name", [treatment(rules), Object.entries(watermarks).map(watermark).join(" or ")].filter(Boolean).join(", then ")));
   const tools = [
     left_out && badge(has("table-suspended") ? "Suspended" : "Left out", "warn"),
     has("needs-resync") && badge("Needs a resync", "warn"),

@@ -1,6 +1,7 @@
 // The edits as a patch, to take away.
 
 import { h } from "./dom.js";
+import { currentDiff } from "./draft.js";
 import { button, card, empty, prose } from "./widgets.js";
 
 const FILE = "rules.diff";
@@ -11,14 +12,16 @@ let copied = null;
 export function diffCard({ diff }, draw) {
   if (!diff) return card("Diff", null, empty(diff === "" ? "No edits yet." : "There is no diff until the errors are solved."));
   const copy = async () => {
-    await navigator.clipboard.writeText(diff);
-    copied = diff;
+    const current = await currentDiff();
+    if (!current) return;
+    await navigator.clipboard.writeText(current);
+    copied = current;
     draw();
   };
   // Browsers give the clipboard only to pages on loopback or HTTPS.
   const tools = [
     navigator.clipboard && button(copied === diff ? "Copied" : "Copy", copy),
-    h("button.primary", { onclick: () => download(diff) }, "Download"),
+    h("button.primary", { onclick: download }, "Download"),
   ];
   const lines = diff.trimEnd().split(/\r?\n/);
   return card("Diff", tools,
@@ -32,7 +35,9 @@ function line(text) {
   return h({ "+": "ins.good", "-": "del.bad" }[text[0]] ?? "span", text);
 }
 
-function download(diff) {
+async function download() {
+  const diff = await currentDiff();
+  if (!diff) return;
   const href = URL.createObjectURL(new Blob([diff], { type: "text/x-diff" }));
   h("a", { href, download: FILE }).click();
   URL.revokeObjectURL(href);

@@ -21,6 +21,8 @@ export const draft = {
 };
 
 const edits = [];
+/** Called once no request is due or out. */
+const waiting = [];
 let [review, draw] = [null, () => {}];
 let [isDue, isSending, timer] = [false, false, null];
 /** While this holds, the rules on the page may have other places in the text, so they cannot be edited. */
@@ -43,6 +45,7 @@ export function follow(app) {
 
 export function reset() {
   Object.assign(draft, { base: runningTexts(), texts: runningTexts(), rows: new Map(), isOutdated: false });
+  edits.length = 0;
   isShifting = true;
   schedule(0);
 }
@@ -54,6 +57,8 @@ export function chooseTable(name) {
 
 export function setText(file, text) {
   draft.texts.set(file, text);
+  // The text on screen wins over an edit that it does not show yet.
+  edits.length = 0;
   isShifting = true;
   schedule(TYPING_PAUSE_MS);
 }
@@ -73,6 +78,15 @@ export function edit(file, path, action) {
   schedule(0);
 }
 
+/** The diff of what is on screen, once walmask has seen all of that. There is none if the last change fails. */
+export async function currentDiff() {
+  // A field hands over what was typed into it as it loses the focus.
+  if (document.activeElement?.matches("input")) document.activeElement.blur();
+  if (!draft.isBusy) return draft.outcome?.diff;
+  await new Promise((resolve) => waiting.push(resolve));
+  return draft.failure ? null : draft.outcome?.diff;
+}
+
 function schedule(pause) {
   isDue = draft.isBusy = true;
   clearTimeout(timer);
@@ -89,16 +103,17 @@ async function send() {
   try {
     draft.outcome = { ...(await request("playground", job)), table };
     draft.failure = null;
-    if (edit) draft.texts.set(edit.file, draft.outcome.edited);
+    if (edit && edit === edits[0]) draft.texts.set(edit.file, draft.outcome.edited);
   } catch (error) {
     draft.failure = explain(error);
     if (error.status === TOO_MANY_REQUESTS) pause = BUSY_PAUSE_MS;
     // An edit that fails changes nothing. Otherwise the last verdict is about another text.
     else if (!edit) draft.outcome = null;
   }
-  if (edit && !pause) edits.shift();
+  if (edit === edits[0] && !pause) edits.shift();
   isSending = false;
   if (isDue || pause || edits.length) return schedule(pause);
   draft.isBusy = isShifting = false;
   draw();
+  waiting.splice(0).forEach((resolve) => resolve());
 }

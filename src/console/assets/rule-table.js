@@ -7,7 +7,8 @@ import { button, empty } from "./widgets.js";
 
 const PAGE = 30;
 const GUARANTEES = ["consistent", "unique"];
-const SHOWN_KEYS = ["columns", "with", "options", "when", "paths", "label", "guarantee"];
+const RESTS = ["omit", "redact", "keep"];
+const SHOWN_KEYS = ["columns", "with", "options", "when", "paths", "keep_paths", "rest", "label", "guarantee"];
 
 const view = { showsAll: false, limit: PAGE };
 
@@ -79,10 +80,6 @@ function ruleRows({ file, index, line, settings }) {
 function maskEntry(entry) {
   const { settings } = entry;
   const labelled = (name, control) => h("label", h("span", name), control);
-  const choose = ({ target }) => entry.change(["guarantee"], target.value ? { set: toToml(target.value) } : "remove");
-  const guarantee = h("select", { value: String(settings.guarantee ?? "").toLowerCase(), onchange: choose },
-    h("option", { value: "" }, "none"),
-    GUARANTEES.map((name) => h("option", name)));
   const options = String(settings.options ?? "").replace(/^\{\s*|\s*\}$/g, "");
   const used = Object.keys(settings).filter((key) => !SHOWN_KEYS.slice(0, 3).includes(key));
   const inTomlOnly = used.filter((key) => !SHOWN_KEYS.includes(key));
@@ -97,8 +94,10 @@ function maskEntry(entry) {
       h("div.more",
         labelled("When", field(entry, "when", { placeholder: "always" })),
         labelled("Label", field(entry, "label", { placeholder: "the mask's name" })),
-        labelled("Guarantee", guarantee),
-        h("div", h("span", "JSON paths"), names(entry, "paths"))),
+        labelled("Guarantee", choice(entry, "guarantee", "none", GUARANTEES)),
+        h("div", h("span", "JSON paths to mask"), names(entry, "paths")),
+        h("div", h("span", "JSON paths to keep"), names(entry, "keep_paths")),
+        labelled("Rest of the JSON", choice(entry, "rest", "default", RESTS))),
       inTomlOnly.length > 0 && h("p.muted", `Edit ${inTomlOnly.join(" and ")} as TOML.`)));
 }
 
@@ -110,6 +109,14 @@ function field({ settings, change }, key, attributes, encode = toToml) {
   };
   const value = String(settings[key] ?? "");
   return h("input.name", { "aria-label": key, value, onchange, spellcheck: "false", ...attributes });
+}
+
+/** Its first option, `unset`, removes its key. */
+function choice({ settings, change }, key, unset, values) {
+  const onchange = ({ target }) => change([key], target.value ? { set: toToml(target.value) } : "remove");
+  return h("select", { "aria-label": key, value: String(settings[key] ?? "").toLowerCase(), onchange },
+    h("option", { value: "" }, unset),
+    values.map((value) => h("option", value)));
 }
 
 /** A list of names. Its key goes with its last name, unless it is required. */

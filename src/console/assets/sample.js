@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { draft, setRows } from "./draft.js";
-import { FATES, button, card, empty, fateBadge, prose, switcher, table } from "./widgets.js";
+import { FATES, button, card, empty, fateBadge, prose, switcher, table, treatment } from "./widgets.js";
 
 const MOST_ROWS = 8;
 
@@ -58,15 +58,15 @@ function input(column, row, set) {
   return h("div.nullable", h("input.name", field), button("∅", () => set(value === null ? "" : null), toggle));
 }
 
-function output({ column, fate, masks }, given, delivered) {
+function output({ column, fate, partly_raw, ...rules }, given, delivered) {
   if (!fate) return h("span.muted", "–");
   if (!["keep", "mask"].includes(fate)) return fateBadge(fate);
   const value = delivered?.[column];
-  // A path that matches nothing, or a false `when`, lets the value through.
+  // A false `when` or `rest = "keep"` may let the whole value through.
   const isUnchanged = fate === "mask" && typeof value === "string" && value === given?.[column];
   return [
     typeof value === "string" ? h(`span.name.value.${isUnchanged ? "keep" : fate}`, value) : h("span.muted", value === null ? "NULL" : "–"),
     h("small.muted", isUnchanged && "unchanged by ",
-      fate === "mask" && masks.length ? masks.join(", then ") : FATES[fate][0].toLowerCase()),
+      (fate === "mask" && treatment(rules)) || FATES[fate][0].toLowerCase(), partly_raw && " (partly raw)"),
   ];
 }

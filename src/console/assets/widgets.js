@@ -5,6 +5,7 @@ import { h } from "./dom.js";
 /** Each fate's name for people, and its tone. */
 export const FATES = {
   mask: ["Masked", "accent"],
+  partly_raw: ["Partly raw", "warn"],
   omit: ["Omitted", "neutral"],
   keep: ["Kept", "teal"],
   unlisted: ["No rule", "bad"],
@@ -14,6 +15,13 @@ export const FATES = {
 
 export const badge = (text, tone) => h(`span.badge.${tone}`, text);
 export const fateBadge = (fate) => badge(...FATES[fate]);
+
+/** What is done to a column, in the words of `check`. */
+export function treatment({ masks, keep_paths = [], rest }) {
+  const parts = [masks.join(", then "), keep_paths.length > 0 && `keep ${keep_paths.join(", ")}`, rest && `${rest} the rest`];
+  return parts.filter(Boolean).join("; ");
+}
+
 export const empty = (text) => h("p.empty", text);
 export const button = (text, onclick, attributes) => h("button", { type: "button", onclick, ...attributes }, text);
 

@@ -9,7 +9,10 @@ use crate::harness::{Running, python};
 fn a_user_signs_in_edits_a_rule_sees_the_result_and_is_shown_markup_as_text() {
     let lab = shop();
     lab.sql(r#"create table "<script>document.title='run'</script>" ("<img src=x>" int primary key)"#);
-    lab.rules(&format!("{RULES}\n[[rules]]\ntables = ['public.<script>*']\nkeep = ['*']"));
+    lab.sql("create table profiles (id int primary key, doc jsonb, nick text)");
+    lab.rules(&format!("{RULES}\n[[rules]]\ntables = ['public.<script>*', 'public.profiles']\nkeep = ['*']"));
+    lab.mask_with("profiles.doc", r#"keep_paths = ["$.name"], rest = "redact""#);
+    lab.mask_with("profiles.nick", "with = 'hash', when = 'id > 0'");
     lab.plugin("demo", "pseudonym");
     lab.set("http.token", TOKEN);
     let running = lab.stream();
