@@ -1,3 +1,5 @@
+mod paths;
+
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::path::Path;
@@ -78,7 +80,9 @@ async fn examine(config: &Path, arguments: &Arguments) -> Result<Report, Failure
         (survey, review)
     };
     let coverage = Coverage::new(&survey, &review, &config.sinks, &str::to_owned);
+    let unmatched = paths::unmatched(&source.sql, &survey, &review, &config.rulebook.rules).await?;
     let mut problems = review.problems;
+    problems.extend(unmatched);
     problems.extend(review.history.tables.iter().filter_map(stale_warning));
     if !arguments.copy && !StateDir::new(&config.state_dir).is_locked() {
         let slot = Slot::read(&source.sql, &config.source.slot).await?;
@@ -128,6 +132,13 @@ impl Display for Report {
             let row = |it: &ColumnCoverage| {
                 let mut fate =
                     format!("{} {}", it.fate.name(), it.masks.join(", then ")).trim_end().to_owned();
+                if let Some(document) = &it.document {
+                    if !document.keep_paths.is_empty() {
+                        fate += &format!("; keep {}", document.keep_paths.join(", "));
+                    }
+                    fate += &format!("; {} the rest", document.rest);
+                }
+                fate.extend(it.partly_raw.then_some(" (partly raw)"));
                 fate.extend(
                     it.watermarks.iter().map(|(sink, name)| format!("; watermark for {name} in {sink}")),
                 );
@@ -152,6 +163,9 @@ impl Display for Report {
                 f,
                 "Tables: {tables}. Columns: {all} ({masked} masked, {omitted} omitted, {kept} kept, {unlisted} without a rule)."
             )?;
+        }
+        if count("partly_raw") > 0 {
+            writeln!(f, "Masked columns that are partly raw: {}.", count("partly_raw"))?;
         }
         let errors = self.problems.iter().filter(|problem| problem.is_error()).count();
         writeln!(f, "Errors: {errors}. Warnings: {}.", self.problems.len() - errors)

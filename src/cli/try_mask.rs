@@ -146,6 +146,7 @@ fn bind(mask: MaskSpec, data_type: &DataType, library: &Library) -> Result<Maske
         columns: vec![PlanColumn { rule_name: field.name.clone(), field, exposure: Exposure::Never }],
         fates: vec![Fate::Mask],
         steps: vec![Step { rule: Arc::new(rule), inputs: vec![Some(0)], outputs: vec![Some(0)], when: None }],
+        prunings: Vec::new(),
         filters: Vec::new(),
     };
     Masker::bind(0, plan, library).map_err(Failure)

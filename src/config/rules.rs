@@ -11,9 +11,13 @@ use super::section::{Reader, Section, Setting};
 use crate::diagnostic::{Code, Diagnostic, Place, Result};
 use crate::mask::PluginSettings;
 use crate::policy::{
-    ColumnPattern, Condition, Guarantee, JsonPath, MaskRule, MaskSpec, PlacedCondition, Rule, Rules,
-    Selection, TablePattern, Unlisted,
+    ColumnPattern, Condition, DocumentRule, Guarantee, JsonPath, MaskRule, MaskSpec, PlacedCondition, Rest,
+    Rule, Rules, Selection, TablePattern, Unlisted,
 };
+
+/// The keys of an entry that make it a mask. Without them it only says what leaves of a JSON document.
+const MASK_KEYS: [&str; 9] =
+    ["with", "label", "guarantee", "options", "args", "nulls", "paths", "when", "distinct"];
 
 pub struct Rulebook {
     pub rules: Rules,
@@ -118,42 +122,54 @@ impl Rulebook {
 
     fn read_rule(&self, mut rule: Section<'_>) -> Rule {
         let tables = rule.require("tables", "[\"public.*\"]").map(Setting::list).unwrap_or_default();
+        let selection = Selection {
+            tables: patterns(tables, TablePattern::parse),
+            except: patterns(rule.list("except"), TablePattern::parse),
+        };
+        let [keep, omit] = ["keep", "omit"].map(|key| patterns(rule.list(key), ColumnPattern::parse));
+        let (masks, documents): (Vec<_>, Vec<_>) =
+            rule.list("mask").into_iter().map(|entry| self.read_entry(entry.section())).unzip();
         Rule {
             place: rule.place.clone(),
-            selection: Selection {
-                tables: patterns(tables, TablePattern::parse),
-                except: patterns(rule.list("except"), TablePattern::parse),
-            },
-            keep: patterns(rule.list("keep"), ColumnPattern::parse),
-            omit: patterns(rule.list("omit"), ColumnPattern::parse),
-            masks: rule
-                .list("mask")
-                .into_iter()
-                .filter_map(|mask| self.read_mask_rule(mask.section()))
-                .collect(),
+            selection,
+            keep,
+            omit,
+            masks: masks.into_iter().flatten().collect(),
+            documents: documents.into_iter().flatten().collect(),
             filter: rule.get("where").and_then(|filter| condition(&filter)),
             optional: rule.get("optional").and_then(|optional| optional.flag()).unwrap_or(false),
         }
     }
 
-    fn read_mask_rule(&self, mut entry: Section<'_>) -> Option<Arc<MaskRule>> {
+    fn read_entry(&self, mut entry: Section<'_>) -> (Option<Arc<MaskRule>>, Option<DocumentRule>) {
         let columns = entry.require("columns", "[\"email\"]").map(Setting::list);
         if columns.as_ref().is_some_and(Vec::is_empty) {
             let problem = Diagnostic::error(Code::BadValue, "`columns` is empty", "name the columns to mask");
             entry.report(problem.at(&entry.place));
         }
         let columns = patterns(columns.unwrap_or_default(), ColumnPattern::parse);
-        let mask = read_mask(&mut entry, |with, place| self.mask(with, place));
+        let document = read_document(&mut entry, &columns);
+        if document.is_some() && !MASK_KEYS.iter().any(|key| entry.has(key)) {
+            MASK_KEYS.iter().for_each(|key| drop(entry.get(key)));
+            return (None, document);
+        }
+        let mask = self.read_mask_rule(&mut entry, columns);
+        if document.is_some() && mask.as_ref().is_some_and(|mask| mask.paths.is_empty()) {
+            let message = "this entry masks the whole value, so `keep_paths` and `rest` would do nothing";
+            let remedy =
+                "name what to mask in `paths`; or remove `with`, and set `rest` to \"omit\" or \"redact\"";
+            entry.report(Diagnostic::error(Code::BadValue, message, remedy).at(&entry.place));
+        }
+        (mask, document)
+    }
+
+    fn read_mask_rule(&self, entry: &mut Section<'_>, columns: Vec<ColumnPattern>) -> Option<Arc<MaskRule>> {
+        let mask = read_mask(entry, |with, place| self.mask(with, place));
         let args = entry.get("args").map(|args| patterns(args.list(), argument));
         let nulls = entry.get("nulls").and_then(|nulls| nulls.choice(&[("keep", false), ("mask", true)]));
-        let paths = patterns(entry.list("paths"), |path, _| {
-            JsonPath::parse(path).map_err(|why| {
-                let message = format!("`{path}` is not a JSON path: {why}");
-                Diagnostic::error(Code::BadPath, message, "write it like $.contacts[*].tel")
-            })
-        });
+        let paths = patterns(entry.list("paths"), json_path);
         let when = entry.get("when").and_then(|when| condition(&when));
-        let distinct = read_distinct(&mut entry, &columns, mask.as_ref());
+        let distinct = read_distinct(entry, &columns, mask.as_ref());
         Some(Arc::new(MaskRule {
             columns,
             mask: mask?,
@@ -168,6 +184,23 @@ impl Rulebook {
 
 pub fn patterns<T>(settings: Vec<Setting<'_>>, parse: impl Fn(&str, &Place) -> Result<T>) -> Vec<T> {
     settings.iter().filter_map(|setting| setting.parse(|text| parse(text, &setting.place))).collect()
+}
+
+fn json_path(path: &str, _: &Place) -> Result<JsonPath> {
+    JsonPath::parse(path).map_err(|why| {
+        let message = format!("`{path}` is not a JSON path: {why}");
+        Diagnostic::error(Code::BadPath, message, "write it like $.contacts[*].tel")
+    })
+}
+
+fn read_document(entry: &mut Section<'_>, columns: &[ColumnPattern]) -> Option<DocumentRule> {
+    let (keep_paths, rest) = (entry.get("keep_paths"), entry.get("rest"));
+    (keep_paths.is_some() || rest.is_some()).then(|| DocumentRule {
+        place: entry.place.clone(),
+        columns: columns.to_vec(),
+        keep_paths: patterns(keep_paths.map(Setting::list).unwrap_or_default(), json_path),
+        rest: rest.and_then(|rest| rest.choice(&Rest::ALL.map(|it| (it.name(), it)))),
+    })
 }
 
 fn argument(name: &str, place: &Place) -> Result<Option<ColumnPattern>> {

@@ -54,6 +54,10 @@ impl<'a> Section<'a> {
         Some(self.reader.setting(key, self.entries.remove(index).1))
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.iter().any(|(name, _)| name.eq_ignore_ascii_case(key))
+    }
+
     /// `example` is what the remedy shows as the value.
     pub fn find(&mut self, key: &'static str, example: &str) -> Result<Setting<'a>> {
         self.get(key).ok_or_else(|| {

@@ -6,7 +6,8 @@ use super::wasm::Plugin;
 use crate::event::Column;
 
 /// Keeps a column's 32-bit offsets from overflowing.
-const MAX_RESULT_BYTES: usize = 1 << 30;
+pub const MAX_RESULT_BYTES: usize = 1 << 30;
+pub const TOO_LARGE: &str = "its results for one batch exceed 1 GB";
 
 /// Why a mask gave no result, in walmask's own words: a mask's words may quote the value.
 pub struct Fault(pub String);
@@ -53,7 +54,7 @@ impl Binding {
             Engine::Wasm(plugin) => plugin.apply(self, rows, inputs)?,
         };
         if results.iter().any(|result| result.view().data.len() > MAX_RESULT_BYTES) {
-            return Err("its results for one batch exceed 1 GB".into());
+            return Err(TOO_LARGE.into());
         }
         Ok(results.into_iter().map(Column::from).collect())
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Keyring, Masker};
-use crate::policy::PlannedCondition;
+use crate::policy::{JsonPath, PlannedCondition, Rest};
 
 impl Masker {
     /// Equal for columns that are masked alike, and `None` for one that is not masked.
@@ -14,11 +14,48 @@ impl Masker {
         keyring: &Keyring,
         identify: &dyn Fn(usize) -> Value,
     ) -> Option<String> {
+        let (rest, keep_paths) =
+            self.plan.pruning(column).map_or((Rest::Keep, &[][..]), |it| (it.rest, &it.keep_paths));
+        self.fingerprint_with(column, rest, keep_paths, keyring, identify)
+    }
+
+    /// If `stored` is a column's fingerprint under another `rest`: what changed, and the edit that undoes it.
+    pub fn changed_rest(
+        &self,
+        column: usize,
+        stored: Option<&str>,
+        keyring: &Keyring,
+        identify: &dyn Fn(usize) -> Value,
+    ) -> Option<(String, String)> {
+        let now = self.plan.pruning(column)?;
+        let mut others =
+            [&now.keep_paths[..], &[]].into_iter().flat_map(|kept| Rest::ALL.map(|rest| (rest, kept)));
+        let (rest, kept) = others.find(|&(rest, kept)| {
+            self.fingerprint_with(column, rest, kept, keyring, identify).as_deref() == stored
+        })?;
+        let (was, is) = (rest.name(), now.rest.name());
+        let without = if kept.len() < now.keep_paths.len() { " and no `keep_paths`" } else { "" };
+        (rest != now.rest).then(|| {
+            (
+                format!("from \"{was}\" to \"{is}\""),
+                format!("set rest = \"{was}\"{without} to go on as before"),
+            )
+        })
+    }
+
+    fn fingerprint_with(
+        &self,
+        column: usize,
+        rest: Rest,
+        keep_paths: &[JsonPath],
+        keyring: &Keyring,
+        identify: &dyn Fn(usize) -> Value,
+    ) -> Option<String> {
         let refer =
             |other: &Option<usize>| other.map(|it| if it == column { json!({}) } else { identify(it) });
         let steps =
             self.plan.steps.iter().zip(&self.steps).filter(|(step, _)| step.outputs.contains(&Some(column)));
-        let descriptions: Vec<_> = steps
+        let mut descriptions: Vec<_> = steps
             .map(|(step, bound)| {
                 let rule = &step.rule;
                 let description = json!([
@@ -37,6 +74,10 @@ impl Masker {
                 json!([description, guarantee.name(), originals, rule.distinct])
             })
             .collect();
+        if rest != Rest::Keep || !keep_paths.is_empty() {
+            let keep_paths: Vec<_> = keep_paths.iter().map(JsonPath::source).collect();
+            descriptions.push(json!([rest.name(), keep_paths]));
+        }
         (!descriptions.is_empty()).then(|| keyring.fingerprint(&Value::from(descriptions).to_string()))
     }
 

@@ -9,10 +9,10 @@ use walmask_sdk::{ColumnType, Declarations, Kind, Output};
 
 use super::rows::Rows;
 use super::step::BoundStep;
-use super::{Library, Mappings, Masked, Sharer};
+use super::{Library, Mappings, Masked, Sharer, pruning};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::event::{Batch, Cell, Column, DataType, Field, Oid, Provenance, Relation};
-use crate::policy::{Fate, Guarantee, Plan, Step};
+use crate::policy::{Fate, Guarantee, Plan, Rest, Step};
 
 pub struct Masker {
     pub plan: Plan,
@@ -74,7 +74,11 @@ impl Masker {
     pub fn bind(oid: Oid, plan: Plan, library: &Library) -> Result<Self, Vec<Diagnostic>> {
         let mut outcomes: Vec<_> = plan.columns.iter().map(|column| Outcome::kept(&column.field)).collect();
         let mut steps = Vec::new();
-        let mut problems = Vec::new();
+        let mut problems: Vec<_> =
+            plan.prunings.iter().filter_map(|it| pruning::refusal(&plan, it)).collect();
+        for pruning in &plan.prunings {
+            outcomes[pruning.column].collision_free = pruning.rest == Rest::Keep;
+        }
         for step in &plan.steps {
             let bound = match BoundStep::bind(&plan, step, &outcomes, library) {
                 Ok(bound) => bound,
@@ -125,14 +129,25 @@ impl Masker {
     pub fn draft(&self, batch: Batch, mut meter: impl FnMut(StepCost<'_>)) -> Result<Draft> {
         let mut rows = Rows::new(&self.plan, batch)?;
         let mut clock = self.clock();
-        for (step, bound) in self.plan.steps.iter().zip(&self.steps) {
+        for (index, (step, bound)) in self.plan.steps.iter().zip(&self.steps).enumerate() {
+            self.prune_before(index, &mut rows);
             let values = bound.run(step, &mut rows)?;
             let started = std::mem::replace(&mut clock, self.clock());
             meter(StepCost { mask: &step.rule.mask.title, values, time: clock.saturating_sub(started) });
         }
+        self.prune_before(self.steps.len(), &mut rows);
         let masked =
             Masked { batch: rows.into_batch(self.output.clone()), rule_names: self.rule_names.clone() };
         Ok(Draft { masked, mappings: self.mappings.clone() })
+    }
+
+    fn prune_before(&self, step: usize, rows: &mut Rows<'_>) {
+        for pruning in self.plan.prunings.iter().filter(|it| it.before == step) {
+            // Without a mask to write it, the column needs its copy even if all of it is kept.
+            if pruning.rest != Rest::Keep || pruning.paths.is_empty() {
+                pruning::run(pruning, rows);
+            }
+        }
     }
 
     /// What costs are measured on: this thread's CPU time, which a busy machine does not inflate. Under a guarantee
@@ -160,7 +175,7 @@ impl Masker {
         let is_whole = |step: &Step| {
             let is_in_key = |it| key.iter().any(|name| name == self.plan.name(it));
             step.rule.mask.guarantee.is_some()
-                && step.rule.paths.is_empty()
+                && self.plan.pruning(column).is_none()
                 && step.written().all(|it| is_in_key(it) && self.plan.masks_of(it).count() == 1)
         };
         self.outcomes[column].collision_free

@@ -9,6 +9,7 @@ mod mappings;
 mod masker;
 mod nested;
 mod plugins;
+mod pruning;
 mod rows;
 mod seal;
 mod step;

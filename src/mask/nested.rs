@@ -2,17 +2,24 @@
 
 use std::sync::Arc;
 
-use super::binding::{Binding, Fault};
+use super::binding::{Binding, Fault, MAX_RESULT_BYTES, TOO_LARGE};
 use super::guarantee::Guarantor;
 use super::rows::Rows;
 use super::step::Setback;
 use crate::event::array::{self, Token};
 use crate::event::{Cell, Column, is_json_number};
 use crate::policy::Step;
-use crate::policy::json_path::{JsonScalar, MAX_DEPTH, find_leaves};
+use crate::policy::json_path::{JsonValue, find_leaves};
 
 /// As many digits as every JSON reader holds exactly.
 const DERIVED_DIGITS: usize = 15;
+
+/// How much the elements of arrays and documents may add to one call. Each has its row's other inputs again.
+const CALL_BYTES: usize = 4 << 20;
+/// Roughly what a mask needs for a value beside its text.
+const ELEMENT_BYTES: usize = 64;
+/// The digits that `jsonb` allows a number before and after its point.
+const JSONB_DIGITS: (i64, i64) = (131_072, 16_383);
 
 /// A mask bound to each JSON type that it takes: string, number and boolean.
 pub struct JsonBindings([Option<Arc<Binding>>; 3]);
@@ -73,12 +80,52 @@ impl Nested<'_> {
     pub fn call(&self, binding: &Binding, values: &Values) -> Result<Vec<Column>, Setback> {
         match self.guarantor {
             Some(guarantor) => guarantor.apply(self, binding, values),
-            None => Ok(self.draw(binding, values)?),
+            None => self.draw_in_parts(binding, values)?.ok_or(Setback::TooLarge),
         }
     }
 
     /// Calls a mask with `values` for its own column, and with its other inputs as their rows have them.
     pub fn draw(&self, binding: &Binding, values: &Values) -> Result<Vec<Column>, Fault> {
+        self.draw_in_parts(binding, values)?.ok_or_else(|| TOO_LARGE.into())
+    }
+
+    /// `None` if the results would pass 1 GB.
+    fn draw_in_parts(&self, binding: &Binding, values: &Values) -> Result<Option<Vec<Column>>, Fault> {
+        let size = |index: usize, column: usize| {
+            let (cells, at) = if column == self.own {
+                (&values.cells, index)
+            } else {
+                (self.rows.current(column), values.images[index])
+            };
+            cells.get(at).text().map_or(0, str::len)
+        };
+        let (mut starts, mut bytes) = (vec![0], 0);
+        for (index, _) in (1..).zip(values.images.windows(2)).filter(|(_, pair)| pair[0] == pair[1]) {
+            bytes +=
+                ELEMENT_BYTES + self.step.inputs.iter().flatten().map(|&it| size(index, it)).sum::<usize>();
+            if bytes > CALL_BYTES {
+                starts.push(index);
+                bytes = 0;
+            }
+        }
+        if starts.len() == 1 {
+            return self.draw_at_once(binding, values).map(Some);
+        }
+
+        starts.push(values.images.len());
+        let mut results = vec![Column::default(); self.step.outputs.len()];
+        for part in starts.windows(2) {
+            let drawn = self.draw_at_once(binding, &values.select(&Vec::from_iter(part[0]..part[1])))?;
+            for (all, more) in results.iter_mut().zip(drawn) {
+                if (0..more.len()).any(|index| push_result(all, more.get(index)).is_err()) {
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some(results))
+    }
+
+    fn draw_at_once(&self, binding: &Binding, values: &Values) -> Result<Vec<Column>, Fault> {
         let gather = |input: &Option<usize>| {
             let cell = |&image| input.map_or(Cell::Null, |column| self.rows.current(column).get(image));
             (*input != Some(self.own)).then(|| values.images.iter().map(cell).collect())
@@ -93,14 +140,34 @@ impl Nested<'_> {
         Ok(self.call(binding, values)?.pop().unwrap_or_default())
     }
 
-    pub fn mask_scalars(&self, values: &Values) -> Result<Column, Setback> {
+    /// Masks arrays, or else documents. One whose results would pass 1 GB becomes empty.
+    pub fn mask_containers(&self, values: &Values, delimiter: Option<u8>) -> Result<Column, Setback> {
+        let mask = |values: &Values| match delimiter {
+            Some(delimiter) => self.mask_arrays(values, delimiter),
+            None => self.mask_scalars(values),
+        };
+        match mask(values) {
+            Err(Setback::TooLarge) if values.images.len() == 1 => {
+                Ok([Cell::Text("{}")].into_iter().collect())
+            }
+            Err(Setback::TooLarge) => {
+                (0..values.images.len()).try_fold(Column::default(), |mut all, index| {
+                    let one = self.mask_containers(&values.select(&[index]), delimiter)?;
+                    push_result(&mut all, one.get(0)).map(|()| all)
+                })
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn mask_scalars(&self, values: &Values) -> Result<Column, Setback> {
         match self.json {
             Some(bindings) => self.mask_documents(values, bindings),
             None => self.call_for_one(self.binding, values),
         }
     }
 
-    pub fn mask_arrays(&self, arrays: &Values, delimiter: u8) -> Result<Column, Setback> {
+    fn mask_arrays(&self, arrays: &Values, delimiter: u8) -> Result<Column, Setback> {
         let malformed = |_| Fault::from("a value is not an array");
         let mask_nulls = self.step.rule.mask_nulls;
         let mut elements = Values::default();
@@ -132,22 +199,9 @@ impl Nested<'_> {
         let mut by_type = [0, 1, 2].map(|json_type| Values { json_type, ..Values::default() });
         let mut targets = Vec::new();
         for (text, image) in documents.iter().filter_map(|(cell, image)| Some((cell.text()?, image))) {
-            let leaves = find_leaves(text, &self.step.rule.paths).map_err(|_| {
-                Fault(format!("a value is not JSON, or is nested deeper than {MAX_DEPTH} levels"))
-            })?;
-            for leaf in &leaves {
-                let text = match &leaf.value {
-                    JsonScalar::String(text) => text,
-                    JsonScalar::Number(number) => *number,
-                    JsonScalar::Boolean(flag) => {
-                        if *flag {
-                            "t"
-                        } else {
-                            "f"
-                        }
-                    }
-                };
-                by_type[type_index(&leaf.value)].push(Cell::Text(text), image);
+            let leaves = find_leaves(text, &self.step.rule.paths);
+            for (json_type, text) in leaves.iter().filter_map(|leaf| input(&leaf.value)) {
+                by_type[json_type].push(Cell::Text(text), image);
             }
             targets.push(leaves);
         }
@@ -156,18 +210,20 @@ impl Nested<'_> {
         for ((result, binding), values) in results.iter_mut().zip(&bindings.0).zip(&by_type) {
             *result = binding.as_ref().map(|binding| self.call_for_one(binding, values)).transpose()?;
         }
+        let is_jsonb = self.rows.plan.columns[self.own].field.data_type.scalar.name == "jsonb";
         let mut next = [0; 3];
         let mut targets = targets.into_iter();
         rewrite(documents, |text, out| {
             let mut copied = 0;
             for leaf in targets.next().unwrap_or_default() {
-                let index = type_index(&leaf.value);
-                // A type that the mask does not take becomes "", 0 or false.
-                let result =
-                    results[index].as_ref().map_or(Some(""), |results| results.get(next[index]).text());
-                next[index] += 1;
+                let result = input(&leaf.value).and_then(|(json_type, _)| {
+                    let index = next[json_type];
+                    next[json_type] += 1;
+                    // A type that the mask does not take becomes "", 0 or false.
+                    results[json_type].as_ref().map_or(Some(""), |results| results.get(index).text())
+                });
                 out.push_str(&text[copied..leaf.range.start]);
-                write_like(&leaf.value, result, out);
+                write_like(&leaf.value, result, is_jsonb, out);
                 copied = leaf.range.end;
             }
             out.push_str(&text[copied..]);
@@ -176,22 +232,38 @@ impl Nested<'_> {
     }
 }
 
-fn type_index(value: &JsonScalar<'_>) -> usize {
+/// Which of [`JsonBindings`] takes a value, and its text as a column of that type would have it.
+fn input<'v>(value: &'v JsonValue<'_>) -> Option<(usize, &'v str)> {
     match value {
-        JsonScalar::String(_) => 0,
-        JsonScalar::Number(_) => 1,
-        JsonScalar::Boolean(_) => 2,
+        JsonValue::String(text) => Some((0, text)),
+        JsonValue::Number(number) => Some((1, number)),
+        JsonValue::Boolean(flag) => Some((2, if *flag { "t" } else { "f" })),
+        JsonValue::Unreadable(_) => None,
     }
 }
 
+/// A short hash such as `12e45678` reads as a number, which Postgres would refuse.
+fn fits_jsonb(number: &str) -> bool {
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let (whole, fraction) = (whole.trim_start_matches('-').len() as i64, fraction.len() as i64);
+    let fits = |exponent: i64| whole + exponent <= JSONB_DIGITS.0 && fraction - exponent <= JSONB_DIGITS.1;
+    exponent.parse::<i32>().is_ok_and(|exponent| fits(exponent.into()))
+}
+
 /// Writes a result in the JSON type of the value that it replaces.
-fn write_like(original: &JsonScalar<'_>, result: Option<&str>, out: &mut String) {
-    let Some(result) = result else { return out.push_str("null") };
-    match original {
-        JsonScalar::String(_) => out.push_str(&serde_json::Value::from(result).to_string()),
-        JsonScalar::Boolean(_) => out.push_str(if result == "t" { "true" } else { "false" }),
-        JsonScalar::Number(_) if is_json_number(result) => out.push_str(result),
-        JsonScalar::Number(_) => {
+fn write_like(original: &JsonValue<'_>, result: Option<&str>, is_jsonb: bool, out: &mut String) {
+    match (original, result) {
+        (JsonValue::Unreadable(empty), _) => out.push_str(empty),
+        (_, None) => out.push_str("null"),
+        (JsonValue::String(_), Some(result)) => out.push_str(&serde_json::Value::from(result).to_string()),
+        (JsonValue::Boolean(_), Some(result)) => out.push_str(if result == "t" { "true" } else { "false" }),
+        (JsonValue::Number(_), Some(result))
+            if is_json_number(result) && (!is_jsonb || fits_jsonb(result)) =>
+        {
+            out.push_str(result)
+        }
+        (JsonValue::Number(_), Some(result)) => {
             let digits = result.chars().filter(char::is_ascii_digit).skip_while(|&digit| digit == '0');
             let start = out.len();
             out.extend(digits.take(DERIVED_DIGITS));
@@ -200,6 +272,14 @@ fn write_like(original: &JsonScalar<'_>, result: Option<&str>, out: &mut String)
             }
         }
     }
+}
+
+fn push_result(results: &mut Column, result: Cell<'_>) -> Result<(), Setback> {
+    if results.view().data.len() + result.text().map_or(0, str::len) > MAX_RESULT_BYTES {
+        return Err(Setback::TooLarge);
+    }
+    results.push(result);
+    Ok(())
 }
 
 /// Replaces each value that has text with what `write` makes of it.
@@ -216,7 +296,7 @@ fn rewrite(
         };
         out.clear();
         write(text, &mut out)?;
-        rewritten.push(Cell::Text(&out));
+        push_result(&mut rewritten, Cell::Text(&out))?;
     }
     Ok(rewritten)
 }

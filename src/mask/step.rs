@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use walmask_sdk::{ColumnType, Kind};
 
-use super::binding::{Binding, Fault};
+use super::binding::{Binding, Fault, TOO_LARGE};
 use super::guarantee::Guarantor;
 use super::nested::{JsonBindings, Nested, Values};
 use super::rows::Rows;
@@ -23,6 +23,8 @@ pub struct BoundStep {
 /// Why a step gave no results.
 pub enum Setback {
     Mask(Fault),
+    /// The results would pass 1 GB.
+    TooLarge,
     Guarantee {
         code: Code,
         reason: String,
@@ -165,9 +167,8 @@ impl BoundStep {
         let cells = images.iter().map(|&image| rows.current(own).get(image)).collect();
         let values = Values { cells, images: images.to_vec(), json_type: 0 };
         match (self.array_delimiter, &self.json) {
-            (Some(delimiter), _) => Ok(vec![nested.mask_arrays(&values, delimiter)?]),
-            (None, Some(_)) => Ok(vec![nested.mask_scalars(&values)?]),
             (None, None) => nested.call(&self.binding, &values),
+            (delimiter, _) => Ok(vec![nested.mask_containers(&values, delimiter)?]),
         }
     }
 }
@@ -237,6 +238,7 @@ fn merge(step: &Step, current: &Column, actions: &[Action], results: &Column) ->
 fn failed(step: &Step, rows: &Rows<'_>, setback: Setback) -> Diagnostic {
     let (code, reason, remedy) = match setback {
         Setback::Store(problem) => return problem,
+        Setback::TooLarge => return failed(step, rows, Fault::from(TOO_LARGE).into()),
         Setback::Guarantee { code, reason, remedy } => {
             (code, format!("under its guarantee, {reason}"), remedy)
         }

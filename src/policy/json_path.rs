@@ -1,13 +1,14 @@
-//! `paths`: the places in a JSON document that a mask applies to.
-//!
-//! Where JSONPath and Postgres's lax mode differ, a path matches what either would, so that a document
-//! of an unexpected shape is masked too much and never too little.
+//! `paths` and `keep_paths`: the places in a JSON document that are masked or kept.
 
+mod cursor;
 mod find;
+mod prune;
 #[cfg(test)]
 mod tests;
 
-pub use find::{JsonLeaf, JsonScalar, MAX_DEPTH, UnreadableJson, find_leaves};
+use cursor::Edge;
+pub use find::{JsonLeaf, JsonValue, find_leaves};
+pub use prune::{Rest, prune};
 
 use crate::diagnostic::Printable;
 
@@ -48,6 +49,51 @@ impl JsonPath {
 
     pub fn source(&self) -> &str {
         &self.source
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.steps.is_empty()
+    }
+}
+
+impl Selector {
+    fn takes(&self, edge: &Edge) -> bool {
+        match (self, edge) {
+            (Self::Key(wanted), Edge::Key { name, .. }) => wanted == name,
+            (Self::Index(wanted), Edge::Index(index)) => wanted == index,
+            (Self::AnyKey, _) | (Self::AnyIndex, Edge::Index(_)) => true,
+            _ => false,
+        }
+    }
+}
+
+/// The steps that each path has yet to take. A path with none left has arrived.
+type Remaining<'p> = Vec<&'p [Step]>;
+
+fn has_arrived(paths: &Remaining) -> bool {
+    paths.iter().any(|steps| steps.is_empty())
+}
+
+fn follow<'p>(paths: &Remaining<'p>, edge: &Edge, takes: impl Fn(&Selector, &Edge) -> bool) -> Remaining<'p> {
+    let mut followed = Vec::new();
+    for &steps in paths {
+        let Some((step, rest)) = steps.split_first() else { return vec![steps] };
+        if takes(&step.selector, edge) {
+            add(&mut followed, rest);
+        }
+        // A key on an array is looked for in its elements.
+        let unwraps = matches!((&step.selector, edge), (Selector::Key(_) | Selector::AnyKey, Edge::Index(_)));
+        if step.at_any_depth || unwraps {
+            add(&mut followed, steps);
+        }
+    }
+    followed
+}
+
+/// Without this check, `..a..a..a` would multiply at each level.
+fn add<'p>(paths: &mut Remaining<'p>, steps: &'p [Step]) {
+    if !paths.iter().any(|known| std::ptr::eq(*known, steps)) {
+        paths.push(steps);
     }
 }
 

@@ -5,13 +5,17 @@ pub mod condition;
 pub mod json_path;
 mod pattern;
 mod plan;
+mod pruning;
 mod record;
 mod rules;
 
 pub use align::align;
 pub use condition::Condition;
-pub use json_path::JsonPath;
+pub use json_path::{JsonPath, Rest};
 pub use pattern::{ColumnPattern, Pattern, Selection, TablePattern, parse_name};
 pub use plan::{Exposure, Fate, Plan, PlanColumn, PlannedCondition, Step};
+pub use pruning::Pruning;
 pub use record::{ColumnRecord, History, Stale, Standing, TableRecord};
-pub use rules::{Guarantee, MaskRule, MaskSpec, PlacedCondition, Rule, Rules, TableRules, Unlisted, Verdict};
+pub use rules::{
+    DocumentRule, Guarantee, MaskRule, MaskSpec, PlacedCondition, Rule, Rules, TableRules, Unlisted, Verdict,
+};

@@ -7,6 +7,7 @@ use crate::event::TableName;
 
 const MAX_PATTERN_BYTES: usize = 4096;
 
+#[derive(Clone)]
 pub struct Pattern<M> {
     /// As it was written.
     pub text: String,
@@ -17,6 +18,7 @@ pub struct Pattern<M> {
 pub type ColumnPattern = Pattern<NameMatcher>;
 pub type TablePattern = Pattern<TableMatcher>;
 
+#[derive(Clone)]
 pub enum NameMatcher {
     Quoted(String),
     /// Lower-cased, since it ignores case.

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ColumnPattern, Guarantee, MaskRule, MaskSpec, PlacedCondition, TableRules, Unlisted, Verdict};
+use super::{
+    ColumnPattern, Guarantee, MaskRule, MaskSpec, PlacedCondition, Pruning, TableRules, Unlisted, Verdict,
+};
 use crate::diagnostic::{Code, Diagnostic, Place, suggest};
 use crate::event::{DataType, Field, TableName};
 
@@ -70,6 +72,7 @@ pub struct Plan {
     pub columns: Vec<PlanColumn>,
     pub fates: Vec<Fate>,
     pub steps: Vec<Step>,
+    pub prunings: Vec<Pruning>,
     pub filters: Vec<PlannedCondition>,
 }
 
@@ -133,7 +136,9 @@ impl Plan {
         let mut planner = Planner { table, columns: &columns, problems: Vec::new() };
         let mut steps = Vec::new();
         let mut filters = Vec::new();
+        let mut steps_before = Vec::new();
         for rule in &rules.rules {
+            steps_before.push(steps.len());
             // A `where` that names no column would drop every row, so it is never optional.
             filters.extend(rule.filter.iter().map(|filter| planner.condition(filter, false)));
             for mask in &rule.masks {
@@ -143,12 +148,18 @@ impl Plan {
             }
         }
         for (column, fate) in fates.iter_mut().enumerate() {
-            if *fate == Fate::Mask && !steps.iter().any(|step: &Step| step.outputs.contains(&Some(column))) {
+            let mut masks = rules.rules.iter().flat_map(|rule| &rule.masks);
+            if *fate == Fate::Mask
+                && !steps.iter().any(|step: &Step| step.outputs.contains(&Some(column)))
+                && masks.any(|mask| mask.covers(&columns[column].rule_name))
+            {
                 *fate = Fate::Omit;
             }
         }
+        let masked = columns.iter().enumerate().filter(|(column, _)| fates[*column] == Fate::Mask);
+        let prunings = masked.filter_map(|it| Pruning::of(it, rules, &steps, &steps_before)).collect();
         let problems = planner.problems;
-        (Self { table: table.clone(), columns, fates, steps, filters }, problems)
+        (Self { table: table.clone(), columns, fates, steps, prunings, filters }, problems)
     }
 
     pub fn name(&self, column: usize) -> &str {
@@ -158,6 +169,21 @@ impl Plan {
     /// The masks that a column goes through, in order.
     pub fn masks_of(&self, column: usize) -> impl Iterator<Item = &MaskSpec> {
         self.steps.iter().filter(move |step| step.outputs.contains(&Some(column))).map(|step| &step.rule.mask)
+    }
+
+    pub fn pruning(&self, column: usize) -> Option<&Pruning> {
+        self.prunings.iter().find(|pruning| pruning.column == column)
+    }
+
+    /// Whether a masked column's masks pass over some of it: some rows, parts of a document, or unmatched text.
+    pub fn is_partly_raw(&self, column: usize) -> bool {
+        let steps = self.steps.iter().filter(|step| step.outputs.contains(&Some(column)));
+        steps.fold(self.fates[column] == Fate::Mask, |was_raw, step| {
+            let passes_text = ["scrub", "regex"].contains(&step.rule.mask.name.as_str());
+            let reads_another = step.inputs.first().is_some_and(|input| *input != Some(column));
+            was_raw && (passes_text || step.when.is_some() || !step.rule.paths.is_empty())
+                || passes_text && reads_another
+        })
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{ColumnPattern, Condition, JsonPath, Selection};
+use super::{ColumnPattern, Condition, JsonPath, Rest, Selection};
 use crate::diagnostic::Place;
 use crate::event::TableName;
 
@@ -25,6 +25,7 @@ pub struct Rule {
     pub keep: Vec<ColumnPattern>,
     pub omit: Vec<ColumnPattern>,
     pub masks: Vec<Arc<MaskRule>>,
+    pub documents: Vec<DocumentRule>,
     pub filter: Option<Arc<PlacedCondition>>,
     /// Whether its names may match nothing.
     pub optional: bool,
@@ -40,6 +41,14 @@ pub struct MaskRule {
     pub when: Option<Arc<PlacedCondition>>,
     /// Under a guarantee, the places in `columns` whose results may not repeat even by themselves, in order.
     pub distinct: Vec<usize>,
+}
+
+/// The `keep_paths` and `rest` of a mask entry.
+pub struct DocumentRule {
+    pub place: Place,
+    pub columns: Vec<ColumnPattern>,
+    pub keep_paths: Vec<JsonPath>,
+    pub rest: Option<Rest>,
 }
 
 /// What the mapping store adds to a mask.
@@ -136,12 +145,24 @@ impl Rules {
 
 impl Rule {
     pub fn hides(&self) -> bool {
-        !self.omit.is_empty() || !self.masks.is_empty() || self.filter.is_some()
+        !self.omit.is_empty() || self.masked().next().is_some() || self.filter.is_some()
     }
 
     /// Every pattern that gives a column its fate.
     pub fn column_patterns(&self) -> impl Iterator<Item = &ColumnPattern> {
-        self.keep.iter().chain(&self.omit).chain(self.masks.iter().flat_map(|mask| &mask.columns))
+        self.keep.iter().chain(&self.omit).chain(self.masked())
+    }
+
+    /// The `columns` of every entry in `mask`.
+    pub fn masked(&self) -> impl Iterator<Item = &ColumnPattern> {
+        let documents = self.documents.iter().flat_map(|entry| &entry.columns);
+        self.masks.iter().flat_map(|mask| &mask.columns).chain(documents)
+    }
+}
+
+impl DocumentRule {
+    pub fn covers(&self, column: &str) -> bool {
+        self.columns.iter().any(|pattern| pattern.matches(column))
     }
 }
 
@@ -158,7 +179,7 @@ impl TableRules<'_> {
             || self.keeping.iter().flat_map(|rule| &rule.keep).filter(|pattern| pattern.matches(column));
         if rules().flat_map(|rule| &rule.omit).any(|pattern| pattern.matches(column)) {
             Verdict::Omit
-        } else if rules().flat_map(|rule| &rule.masks).any(|mask| mask.covers(column)) {
+        } else if rules().flat_map(|rule| rule.masked()).any(|pattern| pattern.matches(column)) {
             Verdict::Mask
         } else if keeps().any(ColumnPattern::is_literal) {
             Verdict::KeepByName

@@ -4,7 +4,8 @@ use super::Inputs;
 use super::records::Prior;
 use super::table::Candidate;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::event::{Lsn, Table, TableColumn, display_identifier};
+use crate::event::{Lsn, Table, TableColumn, TableName, display_identifier};
+use crate::mask::Masker;
 use crate::policy::{ColumnRecord, Fate, Rule, TableRecord, TableRules, Verdict};
 
 /// Notes the columns that were added, renamed and dropped, all of it before `now`.
@@ -88,13 +89,13 @@ pub fn record_fates(
         masker.filter_fingerprint(&inputs.library.keyring, &identify)
     });
 
-    let Candidate { record, fates, problems, .. } = candidate;
+    let Candidate { record, fates, problems, masker, .. } = candidate;
     if guarded {
         problems.extend(record.columns.iter().filter_map(|column| changes.moved(column)));
     }
     if compared && record.filter != filter {
         problems.push(
-            rules_changed(table, format!("the `where` of {}, or the key, changed", table.name))
+            rules_changed(inputs, table, format!("the `where` of {}, or the key, changed", table.name))
                 .in_table(&table.name),
         );
     }
@@ -112,7 +113,9 @@ pub fn record_fates(
             }
             _ if changes.moved(column).is_some() => None,
             (_, Some(old)) if compared && (old, &column.fingerprint) != (fate, &fingerprint) => {
-                changes.fate(name, old, fate)
+                let masker = masker.as_ref().filter(|_| old == fate);
+                (masker.and_then(|masker| changes.rest(inputs, masker, column, name)))
+                    .or_else(|| changes.fate(inputs, name, old, fate))
             }
             _ => None,
         };
@@ -203,7 +206,30 @@ impl Changes<'_> {
         }
     }
 
-    fn fate(&self, name: &str, old: Fate, new: Fate) -> Option<Diagnostic> {
+    /// A JSON column whose masks are the same, but not its `rest`.
+    fn rest(
+        &self,
+        inputs: Inputs<'_>,
+        masker: &Masker,
+        column: &ColumnRecord,
+        name: &str,
+    ) -> Option<Diagnostic> {
+        let (table, plan) = (self.table, &masker.plan);
+        let identify = |column| table.column(plan.name(column)).map(|column| column.number).into();
+        let (index, stored) = (plan.position(name)?, column.fingerprint.as_deref());
+        let (change, undo) = masker.changed_rest(index, stored, &inputs.library.keyring, &identify)?;
+        let what = format!(
+            "the `rest` of {}, which is what no path names, changed {change}",
+            table.name.column(name)
+        );
+        let remedy = format!(
+            "{undo}; or name what may leave in `keep_paths`, and {}",
+            afresh(inputs, &table.name, "")
+        );
+        Some(rules_changed(inputs, table, what).with_remedy(remedy).at(&plan.pruning(index)?.place))
+    }
+
+    fn fate(&self, inputs: Inputs<'_>, name: &str, old: Fate, new: Fate) -> Option<Diagnostic> {
         let column = self.table.name.column(name);
         let message = match (old, new) {
             (Fate::Mask, Fate::Mask) => format!("the mask of {column}, its options or the key changed"),
@@ -212,14 +238,21 @@ impl Changes<'_> {
             }
             _ => return None,
         };
-        Some(rules_changed(self.table, message))
+        Some(rules_changed(inputs, self.table, message))
     }
 }
 
-fn rules_changed(table: &Table, what: String) -> Diagnostic {
-    let remedy = format!(
-        "run `walmask resync {}` to copy it afresh, or --accept-change to leave old rows as they are",
-        table.name
-    );
+/// The step that delivers a table's rows again. `options` are those of `resync`.
+pub fn afresh(inputs: Inputs<'_>, table: &TableName, options: &str) -> String {
+    if inputs.is_copy {
+        "copy afresh with mode = \"replace\" and --full".to_owned()
+    } else {
+        format!("run `walmask resync {table}{options}` to copy it afresh")
+    }
+}
+
+fn rules_changed(inputs: Inputs<'_>, table: &Table, what: String) -> Diagnostic {
+    let remedy =
+        format!("{}, or --accept-change to leave old rows as they are", afresh(inputs, &table.name, ""));
     Diagnostic::error(Code::RulesChanged, format!("{what} after rows were delivered"), remedy)
 }

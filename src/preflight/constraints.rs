@@ -101,12 +101,18 @@ impl Checker<'_> {
     fn masked(&self, column: &TableColumn, index: usize) -> Vec<Diagnostic> {
         let (table, outcome, name) = (self.table, &self.masker.outcomes[index], self.name(index));
         let masks: Vec<_> = self.masker.plan.masks_of(index).collect();
-        let Some(last) = masks.last() else { return Vec::new() };
-        let mask = masks.iter().map(|mask| format!("`{}`", mask.title)).collect::<Vec<_>>().join(" then ");
+        let (place, mask) = match (masks.last(), self.masker.plan.pruning(index)) {
+            (Some(last), _) => (
+                &last.place,
+                masks.iter().map(|mask| format!("`{}`", mask.title)).collect::<Vec<_>>().join(" then "),
+            ),
+            (None, Some(pruning)) => (&pruning.place, "`keep_paths`".to_owned()),
+            (None, None) => return Vec::new(),
+        };
         let mut problems = Vec::new();
 
         // NULLs are all distinct to a unique index.
-        let is_nulled = last.name == "null";
+        let is_nulled = masks.last().is_some_and(|last| last.name == "null");
         let can_collide = |key: &[String]| key.contains(&column.name) && !self.masker.keeps_apart(index, key);
         let is_key = can_collide(table.key());
         let (finds_rows, whole) = match self.is_copy {
@@ -157,7 +163,7 @@ impl Checker<'_> {
                 .with_severity(self.for_database),
             );
         }
-        problems.into_iter().map(|problem| problem.at(&last.place)).collect()
+        problems.into_iter().map(|problem| problem.at(place)).collect()
     }
 
     fn collision_remedy(&self, column: usize) -> String {
@@ -279,9 +285,10 @@ fn mismatch(
     };
     let message = format!("foreign key {} joins {from} to {to}, but {fault}", key.name);
     let problem = Diagnostic::error(Code::ForeignKeyMismatch, message, remedy);
-    let mask = ends.iter().find_map(|(end, column)| {
+    let place = ends.iter().find_map(|(end, column)| {
         let plan = &end.masker.as_ref()?.plan;
-        plan.masks_of(plan.position(column)?).next()
+        let column = plan.position(column)?;
+        plan.masks_of(column).map(|mask| &mask.place).chain(plan.pruning(column).map(|it| &it.place)).next()
     })?;
-    Some(problem.at(&mask.place))
+    Some(problem.at(place))
 }

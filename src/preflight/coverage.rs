@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{Review, ReviewedTable};
 use crate::config::SinkSettings;
 use crate::event::Table;
-use crate::policy::{Fate, MaskRule, Standing};
+use crate::policy::{Fate, JsonPath, MaskRule, Plan, Pruning, Standing};
 use crate::source::Survey;
 
 /// Gives what to show for a string of the rules.
@@ -16,7 +16,7 @@ pub type Spelling<'a> = &'a dyn Fn(&str) -> String;
 #[derive(Default, Serialize)]
 pub struct Coverage {
     pub tables: Vec<TableCoverage>,
-    /// The number of tables, of columns, and of columns with each fate.
+    /// The number of tables, of columns, of columns with each fate, and of masked ones that are partly raw.
     pub totals: BTreeMap<&'static str, usize>,
 }
 
@@ -36,9 +36,20 @@ pub struct ColumnCoverage {
     pub data_type: String,
     pub fate: Fate,
     pub masks: Vec<String>,
+    /// Whether it is masked only in some rows, at some paths, or where a pattern matches.
+    pub partly_raw: bool,
+    #[serde(flatten)]
+    pub document: Option<DocumentCoverage>,
     /// The recipient of each sink that watermarks it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub watermarks: BTreeMap<String, String>,
+}
+
+/// What leaves of a JSON column beside what its masks give.
+#[derive(Serialize)]
+pub struct DocumentCoverage {
+    pub keep_paths: Vec<String>,
+    pub rest: &'static str,
 }
 
 impl Coverage {
@@ -49,7 +60,8 @@ impl Coverage {
             BTreeMap::from(["columns", "keep", "mask", "omit", "unlisted"].map(|name| (name, 0)));
         totals.insert("tables", tables.len());
         let columns = tables.iter().flat_map(|table| &table.columns);
-        for name in columns.flat_map(|column| ["columns", column.fate.name()]) {
+        let partly_raw = columns.clone().filter(|column| column.partly_raw).map(|_| "partly_raw");
+        for name in columns.flat_map(|column| ["columns", column.fate.name()]).chain(partly_raw) {
             *totals.entry(name).or_default() += 1;
         }
         Self { tables, totals }
@@ -64,11 +76,18 @@ impl TableCoverage {
             let steps = plan?.steps.iter().filter(|step| step.outputs.contains(&column));
             Some(steps.map(|step| describe(&step.rule, spell)).collect())
         };
+        let planned = |name: &str| -> Option<(&Plan, usize)> { plan.zip(plan?.position(name)) };
+        let document = |pruning: &Pruning| DocumentCoverage {
+            keep_paths: pruning.keep_paths.iter().map(JsonPath::source).map(spell).collect(),
+            rest: pruning.rest.name(),
+        };
         let columns = table.columns.iter().zip(&reviewed.fates).map(|(column, &fate)| ColumnCoverage {
             column: column.name.clone(),
             data_type: column.data_type.to_string(),
             fate,
             masks: masks(&column.name).filter(|_| fate == Fate::Mask).unwrap_or_default(),
+            partly_raw: planned(&column.name).is_some_and(|(plan, it)| plan.is_partly_raw(it)),
+            document: planned(&column.name).and_then(|(plan, it)| plan.pruning(it)).map(document),
             watermarks: (sinks.iter())
                 .filter_map(|sink| Some((&sink.name, sink.watermark.as_ref()?)))
                 .filter(|(_, watermark)| watermark.marks(&table.name, &column.name))

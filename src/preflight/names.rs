@@ -78,9 +78,7 @@ impl<'a> Names<'a> {
         partitions.find_map(|partition| {
             let root = survey.tables.iter().find(|table| partition.ancestors.last() == Some(&table.name))?;
             let own = rules.for_table(root.lineage());
-            let is_hidden = |name: &str| {
-                rule.omit.iter().any(|it| it.matches(name)) || rule.masks.iter().any(|it| it.covers(name))
-            };
+            let is_hidden = |name: &str| rule.omit.iter().chain(rule.masked()).any(|it| it.matches(name));
             let column = root
                 .columns
                 .iter()

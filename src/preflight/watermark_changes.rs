@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::Inputs;
+use super::changes::afresh;
 use super::table::Candidate;
 use crate::config::SinkSettings;
 use crate::diagnostic::{Code, Diagnostic};
@@ -29,7 +30,7 @@ pub fn record(inputs: Inputs<'_>, candidate: &mut Candidate<'_>) {
         let differs = !inputs.accept_change && record.watermarks.get(&sink.name).is_some_and(is_other);
         let is_resynced = || inputs.resyncs.iter().any(|resync| resync.covers(&table.name, &sink.name));
         if differs && record.is_active() && !is_resynced() {
-            problems.push(changed(sink, relation));
+            problems.push(changed(inputs, sink, relation));
         } else if differs && record.copy == 0 && alike.is_empty() {
             problems.push(renamed(sink, relation));
         }
@@ -72,7 +73,7 @@ fn describe(watermark: &WatermarkSettings, table: &Table, relation: &Relation) -
     descriptions
 }
 
-fn changed(sink: &SinkSettings, relation: &Relation) -> Diagnostic {
+fn changed(inputs: Inputs<'_>, sink: &SinkSettings, relation: &Relation) -> Diagnostic {
     let (table, name) = (&relation.name, &sink.name);
     let message = format!(
         "the watermark of {table} in sink {name}, a column that it reads or the key changed after rows were delivered"
@@ -83,7 +84,7 @@ fn changed(sink: &SinkSettings, relation: &Relation) -> Diagnostic {
     } else {
         ", or --accept-change to leave old rows as they are"
     };
-    let remedy = format!("run `walmask resync {table} --sink {name}` to copy it afresh{alternative}");
+    let remedy = afresh(inputs, table, &format!(" --sink {name}")) + alternative;
     let problem = Diagnostic::error(Code::RulesChanged, message, remedy).in_table(table);
     sink.watermark.iter().fold(problem, |problem, watermark| problem.at(&watermark.place))
 }

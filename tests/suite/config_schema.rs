@@ -141,8 +141,9 @@ fn each_setting_is_described_with_the_reader_s_choices_and_bounds() {
 
 #[test]
 fn it_requires_the_keys_that_the_reader_does() {
-    // Only some formats need a registry.
-    for Setting { key, is_required, table, .. } in settings().into_iter().filter(|it| it.key != "registry") {
+    // Only some formats need a registry, and an entry that only keeps paths needs no mask.
+    let depends = |it: &Setting| it.key == "registry" || (it.table, it.key) == ("/rules/0/mask/0", "with");
+    for Setting { key, is_required, table, .. } in settings().into_iter().filter(|it| !depends(it)) {
         let problems = reader_s_problems(&with(table, key, Value::Null));
         let is_missed = problems.iter().any(|problem| problem.message.ends_with(&format!("has no `{key}`")));
         assert_eq!(is_required, is_missed, "{table}/{key}");
@@ -209,6 +210,7 @@ fn what_the_reader_refuses_is_invalid() {
         ("/rules/0", "keep", json!([1])),
         ("/rules/0", "optional", json!("${FLAG}")),
         ("/rules/0/mask/0", "columns", json!([])),
+        ("/rules/0/mask/0", "with", Value::Null),
         ("/sinks/0", "tombstones", json!(true)),
         ("/sinks/0/watermark", "columns", json!([])),
         ("/sinks/1", "type", json!("pulsar")),

@@ -58,6 +58,19 @@ fn a_postgres_sink_holds_neither_a_table_nor_a_transaction_in_memory() {
 }
 
 #[test]
+fn an_argument_is_not_held_once_for_each_element() {
+    let lab = Lab::start(
+        "create table posts (id int primary key, tags text[], doc jsonb, body text);
+         insert into posts select 1, array_agg(n::text), jsonb_agg(n), repeat('x', 20000) from generate_series(1, 20000) n",
+    );
+    lab.mask_with("posts.tags", "with = 'redact', args = ['tags', 'body']");
+    lab.mask_with("posts.doc", "with = 'redact', args = ['doc', 'body'], paths = ['$[*]']");
+    // Each column's copies of `body` would take 400 MB.
+    lab.launch(&mut lab.command_after("ulimit -d 262144", &["run", "--until-caught-up"])).wait().succeeded();
+    assert_eq!(lab.events()[0].after("tags")[19_999], "***MASKED***");
+}
+
+#[test]
 fn verify_does_not_hold_a_table_in_memory() {
     let schema = format!(
         "create table documents (id serial primary key, body text);

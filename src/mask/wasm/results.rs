@@ -49,9 +49,11 @@ fn broken_promise(
     let view = column.view();
     // A fold, unlike `any`, is compiled to vector instructions.
     let has_null = view.nulls.iter().fold(0, |seen, null| seen | null) != 0;
+    // Only a JSON string can bring one, and its result is escaped again.
+    let has_nul = |view: &ColumnView<'_>| memchr::memchr(0, view.data.as_bytes()).is_some();
     if view.len() != rows {
         Some("the wrong number of values")
-    } else if memchr::memchr(0, view.data.as_bytes()).is_some() {
+    } else if has_nul(&view) && !inputs.iter().any(has_nul) {
         Some("a NUL character")
     } else if has_null && !output.nullable {
         Some("a NULL, which it had not declared")

@@ -54,20 +54,37 @@ pub fn basis(database: &str, planned: &PlannedTable, sink: &SinkSettings, keyrin
     }
 }
 
-/// Why the rows that a sink has are not what a copy would make today. It completes "the high mark …".
-pub fn outdated(earlier: &Basis, now: &Basis, masker: &Masker) -> Option<String> {
+/// Why the rows that a sink has are not what a copy would make today, and the remedy. The first completes
+/// "the high mark …".
+pub fn outdated(
+    earlier: &Basis,
+    now: &Basis,
+    masker: &Masker,
+    keyring: &Keyring,
+) -> Option<(String, String)> {
+    let afresh = "copy afresh with mode = \"replace\"";
+    let because =
+        |why: &str| Some((why.to_owned(), format!("{afresh}, or go on from the mark with --accept-change")));
     if earlier.database == now.database && earlier.table != now.table {
-        return Some("is of an earlier table of that name".to_owned());
+        return because("is of an earlier table of that name");
     }
     if earlier.filter != now.filter {
-        return Some("was set under another `where` or row filter".to_owned());
+        return because("was set under another `where` or row filter");
     }
     if earlier.watermark != now.watermark {
-        return Some("was set under another watermark".to_owned());
+        return because("was set under another watermark");
     }
     let mut remaining = earlier.columns.iter().filter(|(name, _)| masker.plan.position(name).is_some());
-    let (changed, _) = remaining.find(|(name, masks)| now.columns.get(*name) != Some(masks))?;
-    Some(format!("was set under other rules for {}", display_identifier(changed)))
+    let (changed, stored) = remaining.find(|(name, masks)| now.columns.get(*name) != Some(masks))?;
+    let (column, name) = (masker.plan.position(changed)?, display_identifier(changed));
+    let by_name = |column| masker.plan.name(column).into();
+    match stored.as_ref().and_then(|it| masker.changed_rest(column, Some(it), keyring, &by_name)) {
+        Some((change, undo)) => Some((
+            format!("was set before the `rest` of {name}, which is what no path names, changed {change}"),
+            format!("{undo}; or name what may leave in `keep_paths`, and {afresh}"),
+        )),
+        None => because(&format!("was set under other rules for {name}")),
+    }
 }
 
 impl Reached {

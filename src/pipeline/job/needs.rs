@@ -80,13 +80,13 @@ impl Chooser<'_> {
         increment: &Increment,
         planned: &PlannedTable,
         basis: &Basis,
-    ) -> Result<Reached, (String, &'static str)> {
+    ) -> Result<Reached, (String, String)> {
         let reached = Reached::open(bookmark, increment, basis, self.keyring).map_err(|why| {
-            (why.to_owned(), "undo that change, empty the sink, or copy afresh with mode = \"replace\"")
+            let remedy = "undo that change, empty the sink, or copy afresh with mode = \"replace\"";
+            (why.to_owned(), remedy.to_owned())
         })?;
-        let remedy = "copy afresh with mode = \"replace\", or go on from the mark with --accept-change";
-        let why = outdated(&bookmark.basis, basis, &planned.masker).filter(|_| !self.options.accept_change);
-        why.map_or(Ok(reached), |why| Err((why, remedy)))
+        let why = outdated(&bookmark.basis, basis, &planned.masker, self.keyring);
+        why.filter(|_| !self.options.accept_change).map_or(Ok(reached), Err)
     }
 
     fn not_empty(&self, table: &TableName) -> Diagnostic {

@@ -219,16 +219,12 @@ fn left_behind(
 
 /// Changed rules matter only where their rows would stand beside those of the old ones.
 fn settle_changed_rules(problems: Vec<Diagnostic>, tables: &[PlannedTable]) -> Vec<Diagnostic> {
-    let settled = problems.into_iter().filter_map(|problem| {
-        if problem.code != Code::RulesChanged {
-            return Some(problem);
-        }
-        let is_about = |it: &&PlannedTable| problem.table.as_ref().is_none_or(|name| *name == it.table.name.to_string());
-        let remedy = "copy afresh with mode = \"replace\" and --full, or leave old rows as they are with --accept-change";
-        let is_mixed = tables.iter().filter(is_about).any(PlannedTable::adds_to_rows);
-        is_mixed.then(|| problem.with_remedy(remedy))
-    });
-    settled.collect()
+    let matters = |problem: &Diagnostic| {
+        let is_about =
+            |it: &&PlannedTable| problem.table.as_ref().is_none_or(|name| *name == it.table.name.to_string());
+        problem.code != Code::RulesChanged || tables.iter().filter(is_about).any(PlannedTable::adds_to_rows)
+    };
+    problems.into_iter().filter(matters).collect()
 }
 
 fn lost_mappings(state: &StateDir, tables: &[PlannedTable]) -> Option<Diagnostic> {

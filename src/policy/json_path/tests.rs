@@ -1,16 +1,34 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
+use super::cursor::MAX_DEPTH;
 use super::*;
 
-fn leaves<'a>(document: &'a str, paths: &[&str]) -> Result<Vec<JsonLeaf<'a>>, UnreadableJson> {
-    find_leaves(document, &paths.iter().map(|path| JsonPath::parse(path).unwrap()).collect::<Vec<_>>())
+fn parsed(paths: &[impl AsRef<str>]) -> Vec<JsonPath> {
+    paths.iter().map(|path| JsonPath::parse(path.as_ref()).unwrap()).collect()
 }
 
-/// The text of each leaf, separated by spaces.
+fn leaves<'a>(document: &'a str, paths: &[&str]) -> Vec<JsonLeaf<'a>> {
+    find_leaves(document, &parsed(paths))
+}
+
+/// The text of each leaf, or what takes the place of one that cannot be read, separated by spaces.
 fn found(document: &str, paths: &[&str]) -> String {
-    let leaves = leaves(document, paths).unwrap();
-    leaves.into_iter().map(|leaf| &document[leaf.range]).collect::<Vec<_>>().join(" ")
+    let text = |leaf: JsonLeaf| match leaf.value {
+        JsonValue::Unreadable(empty) => empty,
+        _ => &document[leaf.range],
+    };
+    leaves(document, paths).into_iter().map(text).collect::<Vec<_>>().join(" ")
+}
+
+fn pruned(document: &str, paths: &[impl AsRef<str>], rest: Rest) -> String {
+    let mut out = String::new();
+    prune(document, parsed(paths).iter(), rest, &mut out);
+    out
+}
+
+fn nested(depth: usize) -> String {
+    format!("{}1{}", "[".repeat(depth), "]".repeat(depth))
 }
 
 #[test]
@@ -48,23 +66,56 @@ fn whatever_postgres_accepts_as_json_is_read() {
     let document =
         r#"{"a": 123456789012345678901234567890, "\u0061": 1e999, "\ud800": 0, "a": "x\udc00\n\ud800"}"#;
     assert_eq!(found(document, &["$.a"]), r#"123456789012345678901234567890 1e999 "x\udc00\n\ud800""#);
-    let last = leaves(document, &["$.a"]).unwrap().pop().unwrap();
-    assert!(matches!(last.value, JsonScalar::String(text) if text.replace('\u{fffd}', "") == "x\n"));
+    let last = leaves(document, &["$.a"]).pop().unwrap();
+    assert!(matches!(last.value, JsonValue::String(text) if text.replace('\u{fffd}', "") == "x\n"));
 }
 
 #[test]
-fn only_what_a_path_leads_into_is_limited_in_depth() {
-    let nested = |depth| format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
+fn what_is_too_deep_to_take_apart_is_hidden_whole() {
     assert_eq!(found(&nested(MAX_DEPTH), &["$"]), "1");
-    assert_eq!(leaves(&nested(MAX_DEPTH + 1), &["$"]).err(), Some(UnreadableJson));
-    assert_eq!(found(&format!(r#"{{"deep": {}, "a": 2}}"#, nested(100_000)), &["$.a"]), "2");
+    assert_eq!(found(&nested(MAX_DEPTH + 1), &["$"]), "[]");
+
+    let document = format!(r#"{{"x": {{"deep": [3, {}], "a": 1}}, "a": 2}}"#, nested(100_000));
+    assert_eq!(found(&document, &["$.a"]), "2");
+    assert_eq!(found(&document, &["$.x.deep", "$.x.a"]), "[] 1");
+    assert_eq!(found(&document, &["$..a"]), "{} 2");
+    assert_eq!(pruned(&document, &["$.x.a"], Rest::Omit), r#"{"x": {"a": 1}}"#);
+    assert_eq!(pruned(&document, &["$.x.a"], Rest::Redact), r#"{"x": {"deep": [], "a": 1}, "a": 0}"#);
+    assert_eq!(pruned(&document, &["$..a"], Rest::Omit), r#"{"a": 2}"#);
+    assert_eq!(pruned(&document, &["$.x", "$.a"], Rest::Omit), document);
 }
 
 #[test]
-fn broken_documents_are_unreadable() {
-    for document in ["", "{", r#"{"a": 1,}"#, "1 2", r#"{"b": tru}"#] {
-        assert_eq!(leaves(document, &["$.a"]).err(), Some(UnreadableJson), "{document}");
+fn what_is_not_json_is_hidden_whole() {
+    for document in ["", "{", r#"{"a": 1,}"#, "[1,]", "[1 2]", "{1: 2}", "1 2", r#"{"b": tru}"#] {
+        assert_eq!(found(document, &["$.a"]), "null", "{document}");
+        assert_eq!(pruned(document, &["$.a"], Rest::Omit), "null", "{document}");
     }
+}
+
+#[test]
+fn only_what_a_path_names_is_left() {
+    for (path, document, expected) in [
+        ("$.a", r#"{"A":1,"a":{"x":[2]},"\u0061":3,"\ud800":4}"#, r#"{"a": {"x":[2]}, "\u0061": 3}"#),
+        ("$.a", r#""{\"a\": 1}""#, "null"),
+        ("$.a", r#"[1, {"b": 2}, {"a": 3}, 4]"#, r#"[null, {}, {"a": 3}]"#),
+        ("$.a.b", r#"{"a": "{\"b\": 1}"}"#, "{}"),
+        ("$.a.b", r#"{"a": {"c": 1}}"#, r#"{"a": {}}"#),
+        ("$.a[1]", r#"{"a": [{"x": 1}, 2, 3]}"#, r#"{"a": [null, 2]}"#),
+        ("$.a[*]", r#"{"a": [], "a": {"x": 1}, "a": 2}"#, r#"{"a": [], "a": {}}"#),
+        ("$.*.b", r#"{"ada": {"c": 1}, "x": {"b": null}}"#, r#"{"x": {"b": null}}"#),
+        ("$..a.b", r#"{"ada": {"a": {}}, "x": [{"a": {"b": 1}}]}"#, r#"{"x": [{"a": {"b": 1}}]}"#),
+    ] {
+        assert_eq!(pruned(document, &[path], Rest::Omit), expected, "{path} in {document}");
+    }
+}
+
+#[test]
+fn a_redacted_rest_keeps_its_shape_but_no_key_that_looks_like_data() {
+    let document =
+        r#"{"a b": 1, "line2": ["x", -2, true, null, {"ada@example.test": 1, "5550100": 2, "Ada L": 3}]}"#;
+    let expected = r#"{"a b": 1, "line2": ["***MASKED***", 0, false, null, {}]}"#;
+    assert_eq!(pruned(document, &["$['a b']"], Rest::Redact), expected);
 }
 
 #[test]
@@ -112,18 +163,77 @@ fn hide_below_a(value: &mut Value, below: bool) {
     }
 }
 
+/// Each scalar and each empty container, with the keys and indexes that lead to it.
+fn ends(value: &Value, way: &[Value]) -> Vec<(Vec<Value>, Value)> {
+    let inner: Vec<_> = match value {
+        Value::Object(members) => members.iter().map(|(key, value)| (json!(key), value)).collect(),
+        Value::Array(elements) => elements.iter().enumerate().map(|(at, value)| (json!(at), value)).collect(),
+        _ => Vec::new(),
+    };
+    if inner.is_empty() {
+        return vec![(way.to_vec(), value.clone())];
+    }
+    inner.into_iter().flat_map(|(edge, value)| ends(value, &[way, &[edge]].concat())).collect()
+}
+
+/// Whether a path names the end of `way` or a place before it, found by trying everything.
+fn names(steps: &[Step], way: &[Value]) -> bool {
+    let Some((step, later)) = steps.split_first() else { return true };
+    let Some((edge, onward)) = way.split_first() else { return false };
+    let (takes, is_key) = match &step.selector {
+        Selector::Key(key) => (edge == key, true),
+        Selector::AnyKey => (true, true),
+        Selector::Index(index) => (edge == index, false),
+        Selector::AnyIndex => (edge.is_number(), false),
+    };
+    takes && names(later, onward) || (step.at_any_depth || is_key && edge.is_number()) && names(steps, onward)
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn pruning_leaves_what_is_named_in_its_place_and_nothing_else(
+        document in documents(),
+        paths in prop::collection::vec(r"\$(\.\.?[ab*]|(\.\.)?\[[01*]\]){1,3}", 0..3),
+    ) {
+        let steps = parsed(&paths);
+        let split = |document: &Value| -> (Vec<_>, Vec<_>) {
+            ends(document, &[]).into_iter().partition(|(way, _)| steps.iter().any(|it| names(&it.steps, way)))
+        };
+        let result = |rest| serde_json::from_str(&pruned(&format!("{document:#}"), &paths, rest)).unwrap();
+        let (named, mut others) = split(&document);
+
+        let (left, remains) = split(&result(Rest::Omit));
+        prop_assert_eq!(&left, &named);
+        for (way, value) in remains {
+            prop_assert!(["null", "[]", "{}"].contains(&value.to_string().as_str()), "{value}");
+            // No path spells `c`, so that key leaves only on the way to something named.
+            let to_c = way.iter().rposition(|edge| edge == "c").map(|at| &way[..=at]);
+            prop_assert!(to_c.is_none_or(|to_c| named.iter().any(|(way, _)| way.starts_with(to_c))));
+        }
+
+        for (_, value) in &mut others {
+            match value {
+                Value::String(_) => *value = json!("***MASKED***"),
+                Value::Number(_) => *value = json!(0),
+                Value::Bool(_) => *value = json!(false),
+                _ => {}
+            }
+        }
+        prop_assert_eq!(split(&result(Rest::Redact)), (named, others));
+    }
 
     #[test]
     fn splicing_at_the_leaves_equals_editing_the_tree(mut document in documents()) {
         let text = format!("{document:#}");
         let mut spliced = text.clone();
-        for leaf in leaves(&text, &["$..a", "$.a.b"]).unwrap().into_iter().rev() {
+        for leaf in leaves(&text, &["$..a", "$.a.b"]).into_iter().rev() {
             let value = match leaf.value {
-                JsonScalar::String(text) => json!(text).to_string(),
-                JsonScalar::Number(text) => text.to_owned(),
-                JsonScalar::Boolean(value) => value.to_string(),
+                JsonValue::String(text) => json!(text).to_string(),
+                JsonValue::Number(text) => text.to_owned(),
+                JsonValue::Boolean(value) => value.to_string(),
+                JsonValue::Unreadable(empty) => empty.to_owned(),
             };
             spliced.replace_range(leaf.range, &format!("[{value}]"));
         }

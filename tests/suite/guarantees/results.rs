@@ -115,7 +115,7 @@ fn elements_targets_and_plain_values_share_results_and_null_stays_null() {
                                 (3, 'b', null, null, null)"#,
     );
     lab.mask_with("t.name*", CONSISTENT);
-    lab.mask_with("t.doc", &format!("{CONSISTENT}, paths = ['$.who']"));
+    lab.mask_with("t.doc", &format!("{CONSISTENT}, paths = ['$.who'], keep_paths = ['$.n']"));
     lab.mask_with("t.maybe", &format!("{CONSISTENT}, nulls = 'mask'"));
 
     let [one, two, three] = lab.deliver();

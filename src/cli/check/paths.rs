@@ -1,0 +1,111 @@
+//! Warns of JSON paths that match nothing in a sample of their column.
+
+use crate::diagnostic::{Code, Diagnostic, Place, Result};
+use crate::event::array::{self, Token};
+use crate::event::{Table, quote_identifier};
+use crate::policy::json_path::find_leaves;
+use crate::policy::{JsonPath, Plan, Pruning, Rest, Rules};
+use crate::postgres::Sql;
+use crate::preflight::Review;
+use crate::source::Survey;
+
+const PAGES: usize = 64;
+const ROWS: usize = 1000;
+/// The server would have to unpack and print all of a larger document.
+const STORED_BYTES: usize = 256 << 10;
+const COLUMN_BYTES: usize = 8 << 20;
+
+const BEGIN: &str =
+    "begin read only; set local lock_timeout = '1s'; set local statement_timeout = '10s'; select setseed(0)";
+const DOING: &str = "sample JSON documents";
+
+pub async fn unmatched(
+    sql: &Sql,
+    survey: &Survey,
+    review: &Review,
+    rules: &Rules,
+) -> Result<Vec<Diagnostic>> {
+    let mut warnings = Vec::new();
+    for reviewed in &review.tables {
+        let Some((table, masker)) = survey.table(reviewed.oid).zip(reviewed.masker.as_ref()) else {
+            continue;
+        };
+        let plan = &masker.plan;
+        for pruning in &plan.prunings {
+            sql.execute(DOING, BEGIN).await?;
+            // A locked table gives no evidence, and preflight reports one that may not be read.
+            let documents = sample(sql, table, plan, pruning.column).await.unwrap_or_default();
+            sql.execute(DOING, "rollback").await?;
+            if !documents.is_empty() {
+                warnings.extend(judge(table, plan, pruning, rules, &documents));
+            }
+        }
+    }
+    Ok(warnings)
+}
+
+async fn sample(sql: &Sql, table: &Table, plan: &Plan, column: usize) -> Result<Vec<String>> {
+    let size = "select coalesce(sum(pg_relation_size(leaf)), 0)::float8 / current_setting('block_size')::int
+                from unnest($1::oid[]) leaf";
+    let leaves: Vec<_> = table.leaves.iter().map(|leaf| leaf.oid).collect();
+    let pages: f64 = sql.query_one(DOING, size, &[&leaves]).await?.get(0);
+    let percent = 100.0 * PAGES as f64 / pages.max(PAGES as f64);
+    let (name, only) = (quote_identifier(plan.name(column)), if table.partitioned { "" } else { "only" });
+    let query = format!(
+        "select document from (
+           select document, sum(octet_length(document)) over (rows unbounded preceding) as bytes
+           from (select {name} as value from {only} {} tablesample system ({percent}) repeatable (0)
+                 where pg_column_size({name}) <= {STORED_BYTES} order by random() limit {ROWS}) drawn,
+                concat(value) document
+         ) printed where bytes <= {COLUMN_BYTES}",
+        table.name.sql()
+    );
+    let mut documents = Vec::new();
+    for text in sql.query(DOING, &query, &[]).await?.iter().map(|row| row.get::<_, &str>(0)) {
+        let Some(delimiter) = plan.columns[column].field.data_type.array_delimiter else {
+            documents.push(text.to_owned());
+            continue;
+        };
+        let _ = array::scan(text, delimiter, |token| {
+            if let Token::Element(document) = token {
+                documents.push(document.into_owned());
+            }
+        });
+    }
+    Ok(documents)
+}
+
+fn judge(
+    table: &Table,
+    plan: &Plan,
+    pruning: &Pruning,
+    rules: &Rules,
+    documents: &[String],
+) -> Vec<Diagnostic> {
+    let name = plan.name(pruning.column);
+    let warning = |path: &JsonPath, place: &Place| {
+        let (path, column, count) = (path.source(), table.name.column(name), documents.len());
+        let message = format!("`{path}` matches nothing in a sample of {column} (documents: {count})");
+        let remedy = "check its spelling, which is case-sensitive; a path to a rare or a future key can stay";
+        Diagnostic::warning(Code::UnmatchedPattern, message, remedy).at(place).in_column(&table.name, name)
+    };
+    let is_named = |path: &JsonPath| documents.iter().any(|document| path.names_any_of(document));
+    // With nothing taken out first, a mask also finds its targets in a document of another shape.
+    let is_masked = |path: &JsonPath| {
+        pruning.rest == Rest::Keep
+            && documents.iter().any(|it| !find_leaves(it, std::slice::from_ref(path)).is_empty())
+    };
+
+    let mut warnings = Vec::new();
+    for rule in rules.for_table(table.lineage()).rules.into_iter().filter(|rule| !rule.optional) {
+        for entry in rule.masks.iter().filter(|entry| entry.covers(name)) {
+            let unmatched = entry.paths.iter().filter(|path| !is_named(path) && !is_masked(path));
+            warnings.extend(unmatched.map(|path| warning(path, &entry.mask.place)));
+        }
+        for entry in rule.documents.iter().filter(|entry| entry.covers(name)) {
+            let unmatched = entry.keep_paths.iter().filter(|path| !is_named(path));
+            warnings.extend(unmatched.map(|path| warning(path, &entry.place)));
+        }
+    }
+    warnings
+}
