@@ -30,6 +30,40 @@ fn a_false_when_keeps_the_value_and_an_undecided_one_masks_it() {
 }
 
 #[test]
+fn a_comparison_with_null_masks_the_value_and_drops_the_row() {
+    let lab = filtered(
+        r#"create table t (id int primary key, tenant text, region text, doc jsonb, a text, b text, c text, d text);
+           alter table t replica identity full;
+           insert into t values (1, 'acme', null, '{"land": null}', 'canary', 'canary', 'canary', 'open'),
+                                (2, null, 'US', '{}', 'canary', 'canary', 'canary', 'canary')"#,
+        "tenant != 'internal'",
+    );
+    for (column, when) in [
+        ("a", "region == 'EU'"),
+        ("b", "region in ['EU', 'UK']"),
+        ("c", "doc.land == 'DE'"),
+        ("d", "region != null"),
+    ] {
+        lab.mask_with(&format!("t.{column}"), &format!("with = 'redact', when = {when:?}"));
+    }
+
+    let [copied] = lab.deliver();
+    lab.sql("update t set id = id + 2");
+    let [updated] = lab.deliver();
+
+    assert_eq!([copied.after("d"), updated.after("d")], ["open"; 2]);
+    lab.assert_nowhere("canary");
+}
+
+#[test]
+fn loops_beyond_the_limit_are_refused_at_their_line() {
+    let condition =
+        format!("{}id > 0{}", "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9].all(x, ".repeat(10), ")".repeat(10));
+    let lab = filtered("create table t (id int primary key)", &condition);
+    lab.walmask(&["check"]).refused("bad-condition").says("more than 4 loops").says(&lab.place_of("where"));
+}
+
+#[test]
 fn conditions_see_typed_values() {
     let lab = filtered(
         r#"create table t (id int primary key, paid bool, total numeric, at timestamptz, tags text[], doc jsonb, code char(4));

@@ -5,7 +5,7 @@ use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValu
 use cel::{IdedExpr, Value};
 use walmask_sdk::{ColumnType, Kind};
 
-use super::compile::string_literal;
+use super::tree::string_literal;
 use super::types::Type;
 use super::{Condition, column_index, functions};
 use crate::diagnostic::suggest;

@@ -7,7 +7,10 @@ use cel::{Context, Env, IdedExpr, ParseErrors};
 use regex::Regex;
 
 use super::functions::{self, MATCHES_COMPILED};
-use super::{Condition, MAX_LENGTH, MAX_NESTING, column_variable};
+use super::tree::string_literal;
+use super::{
+    Condition, MAX_LENGTH, MAX_LOOPS, MAX_NESTING, MAX_OWN_STEPS, Row, budget, column_variable, nulls,
+};
 
 /// CEL's parser recurses deeply before it applies its own limit, so it gets a stack of its own.
 const PARSER_STACK: usize = 64 << 20;
@@ -18,6 +21,9 @@ const TYPE_NAMES: &[&str] =
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
     env.add_extension(cel::extensions::strings).expect("CEL's string functions are declared once");
+    nulls::declare(&mut env)
+        .and_then(|()| budget::declare(&mut env))
+        .expect("no CEL function has these names");
     Arc::new(env)
 });
 
@@ -43,11 +49,20 @@ fn compile_on_large_stack(source: &str) -> Result<Condition, String> {
     let mut expression = parser.parse(source).map_err(|errors| syntax_error(source, &errors))?;
     let mut resolver = Resolver::default();
     resolver.visit(&mut expression, 0)?;
-    let Resolver { columns, patterns, mentions_null, .. } = resolver;
+    let Resolver { columns, patterns, .. } = resolver;
     let mut functions = Context::with_env(ENV.clone());
     let matches = move |text: Arc<String>, index: i64| patterns[index as usize].is_match(&text);
     functions.add_function(MATCHES_COMPILED, matches).map_err(|error| error.to_string())?;
-    Ok(Condition { source: source.to_owned(), expression, functions, columns, mentions_null })
+    let mut program = expression.clone();
+    nulls::rewrite(&mut program);
+    budget::meter(&mut program, false);
+    let condition = Condition { source: source.to_owned(), expression, program, functions, columns };
+    // What it costs with no row, it costs on every row.
+    condition.run(&Row(Vec::new()), MAX_OWN_STEPS);
+    if budget::has_run_out() {
+        return Err(format!("its own lists and texts take more than {MAX_OWN_STEPS} steps for each row"));
+    }
+    Ok(condition)
 }
 
 fn too_deep() -> String {
@@ -88,7 +103,8 @@ fn sql_habit(source: &str) -> Option<&'static str> {
 struct Resolver {
     columns: Vec<String>,
     patterns: Vec<Regex>,
-    mentions_null: bool,
+    /// How many loops are around the current expression.
+    loops: usize,
     /// The variables of the comprehensions around the current expression.
     bound: Vec<String>,
 }
@@ -108,8 +124,7 @@ impl Resolver {
         }
         let depth = depth + 1;
         match &mut node.expr {
-            Expr::Ident(_) => {}
-            Expr::Literal(literal) => self.mentions_null |= matches!(literal, LiteralValue::Null),
+            Expr::Ident(_) | Expr::Literal(_) => {}
             Expr::Select(select) => self.visit(&mut select.operand, depth)?,
             Expr::Call(call) => self.visit_call(call, depth)?,
             Expr::List(list) => list.elements.iter_mut().try_for_each(|item| self.visit(item, depth))?,
@@ -123,12 +138,17 @@ impl Resolver {
             Expr::Comprehension(each) => {
                 self.visit(&mut each.iter_range, depth)?;
                 self.visit(&mut each.accu_init, depth)?;
+                self.loops += 1;
+                if self.loops > MAX_LOOPS {
+                    return Err(format!("it has more than {MAX_LOOPS} loops inside one another"));
+                }
                 let outer = self.bound.len();
                 self.bound.extend([each.iter_var.clone(), each.accu_var.clone()]);
                 for part in [&mut each.loop_cond, &mut each.loop_step, &mut each.result] {
                     self.visit(part, depth)?;
                 }
                 self.bound.truncate(outer);
+                self.loops -= 1;
             }
             Expr::Struct(_) | Expr::Unspecified => return Err(no_messages()),
         }
@@ -203,8 +223,4 @@ fn names_types(expr: &Expr) -> bool {
         Expr::List(list) => list.elements.iter().all(|item| is_type(&item.expr)),
         _ => is_type(expr),
     }
-}
-
-pub fn string_literal(node: &IdedExpr) -> Option<&str> {
-    if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
 }

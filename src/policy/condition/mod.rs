@@ -1,10 +1,14 @@
 //! `when` and `where`: CEL over a raw row.
 
+mod budget;
 mod check;
 mod compile;
 mod functions;
+mod nulls;
 #[cfg(test)]
 mod tests;
+mod tree;
+mod two_valued;
 mod types;
 mod value;
 
@@ -23,15 +27,20 @@ use crate::event::{Cell, DataType};
 pub const MAX_LENGTH: usize = 8192;
 /// The most levels of operators, calls and brackets in a condition. CEL's interpreter recurses on them.
 pub const MAX_NESTING: u16 = 32;
+/// The most loops, such as `all` and `map`, inside one another.
+pub const MAX_LOOPS: usize = 4;
+/// The most steps that a condition may take on the lists and texts that are written in it.
+pub const MAX_OWN_STEPS: usize = 100_000;
 
 /// A parsed condition. It knows its columns' names, and is given their types at each use.
 pub struct Condition {
     source: String,
     /// Columns appear in it as [`column_variable`]s.
     expression: IdedExpr,
+    /// The expression as it runs: with SQL's NULL, and on a budget.
+    program: IdedExpr,
     functions: Context<'static, 'static>,
     columns: Vec<String>,
-    mentions_null: bool,
 }
 
 impl Condition {
@@ -50,7 +59,13 @@ impl Condition {
     }
 
     pub fn mentions_null(&self) -> bool {
-        self.mentions_null
+        nulls::has_null(&self.expression)
+    }
+
+    /// Whether a row may be undecided that would get `answer` if NULL compared as a value. `nullable` is parallel to
+    /// [`Self::columns`], and tells whether a column or a part of it can be null.
+    pub fn may_be_unknown_instead_of(&self, answer: bool, nullable: &[bool]) -> bool {
+        two_valued::Analysis { nullable }.may_lose(&self.expression, answer, &[])
     }
 
     /// Refuses what could never be decided, or would always be false, on columns of these types.
@@ -62,6 +77,15 @@ impl Condition {
     /// `types` is parallel to [`Self::columns`].
     pub fn evaluator<'a>(&'a self, types: &'a [DataType]) -> Evaluator<'a> {
         Evaluator { condition: self, types, row: Row(Vec::with_capacity(types.len())) }
+    }
+
+    /// CEL's errors quote values, so they are dropped.
+    fn run(&self, row: &Row, steps: usize) -> Option<bool> {
+        budget::allow(steps);
+        let scope =
+            Context::Child { parent: &self.functions, variables: BTreeMap::new(), resolver: Some(row) };
+        let result = Value::resolve_val(&self.program, &scope).ok()?;
+        result.downcast_ref::<CelBool>().map(|result| *result.inner())
     }
 }
 
@@ -80,18 +104,13 @@ pub struct Evaluator<'a> {
 
 impl Evaluator<'_> {
     /// `value` gives the cell for an index into [`Condition::columns`]. The result is `None` if evaluation
-    /// fails, gives no boolean or depends on an absent cell. CEL's errors quote values, so they are dropped.
+    /// fails, gives no boolean, or depends on an absent cell, on a comparison with NULL or on work beyond its budget.
     pub fn decide<'v>(&mut self, value: impl Fn(usize) -> Cell<'v>) -> Option<bool> {
         let types = self.types.iter().take(self.condition.columns.len());
         self.row.0.clear();
         self.row.0.extend(types.enumerate().map(|(index, data_type)| value::typed(value(index), data_type)));
-        let scope = Context::Child {
-            parent: &self.condition.functions,
-            variables: BTreeMap::new(),
-            resolver: Some(&self.row),
-        };
-        let result = Value::resolve_val(&self.condition.expression, &scope).ok()?;
-        result.downcast_ref::<CelBool>().map(|result| *result.inner())
+        let bytes = (0..self.row.0.len()).filter_map(|index| value(index).text()).map(str::len).sum();
+        self.condition.run(&self.row, budget::for_row(bytes))
     }
 }
 

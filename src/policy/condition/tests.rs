@@ -66,7 +66,9 @@ fn conditions_see_typed_values() {
         "tags.filter(t, t != null).map(t, t + '!').join(',') == 'vip!,a b!' && grid.exists_one(r, 4 in r)",
         "profile.age == 7 && profile['pets'].exists(pet, pet.kind == 'cat') && profile.gone == null",
         "!has(profile.name) && 'age' in profile && profile.?name.orValue('') == ''",
-        "missing == null && missing != 'EU' && {'EU': true}[region]",
+        "missing == null && null == missing && missing in ['', null] && null in tags && {'EU': true}[region]",
+        "tags == ['vip', 'a b', null] && !(region in ['', null]) && !(missing in [])",
+        "(missing == 'EU' || active) && !(missing == 'EU' && !active) && [missing, age] != ['EU', 1]",
     ] {
         assert_eq!(decide(source), Ok(Some(true)), "{source}");
         assert_eq!(decide(&format!("!({source})")), Ok(Some(false)), "{source}");
@@ -95,6 +97,89 @@ fn what_fails_or_depends_on_an_absent_cell_is_undecided() {
 }
 
 #[test]
+fn a_comparison_with_null_is_unknown() {
+    for source in [
+        "missing == 'EU'",
+        "'EU' != missing",
+        "missing == missing",
+        "missing == region",
+        "missing in ['EU', 'UK']",
+        "region in ['UK', missing]",
+        "missing in {'EU': 1}",
+        "'other' in tags",
+        "tags[2] == 'vip'",
+        "tags.exists(tag, tag == 'other')",
+        "tags.exists_one(tag, tag == 'vip')",
+        "[missing, age] == ['EU', 42]",
+        "[missing, age] in [['EU', 42]]",
+        "profile.gone == 'x'",
+        "profile.?gone.orValue('') == 'x'",
+        "string(missing) == 'EU'",
+        "(missing == 'EU') == false",
+        "missing == 'EU' ? false : false",
+        "missing == 'EU' && active",
+    ] {
+        assert_eq!(decide(source), Ok(None), "{source}");
+        assert_eq!(decide(&format!("!({source})")), Ok(None), "{source}");
+    }
+}
+
+#[test]
+fn a_condition_that_allows_for_null_loses_no_answer_to_it() {
+    // Whether it may lose a false, which keeps a value, and a true, which delivers a row.
+    for (source, expected) in [
+        ("a == 'EU'", (true, false)),
+        ("a != 'US'", (false, true)),
+        ("!(a in ['US', 'CA'])", (false, true)),
+        ("a == b", (true, true)),
+        ("a == 'EU' || b == null", (true, false)),
+        ("doc.country == 'DE'", (true, false)),
+        ("tags != null && 'vip' in tags", (true, false)),
+        ("tags.exists(tag, tag == 'vip')", (true, false)),
+        ("required == 'EU' && required != 'US'", (false, false)),
+        ("a == 'EU' || a == null", (false, false)),
+        ("a != null && (required > 1 || a == 'EU')", (false, false)),
+        ("a == null ? true : a != 'EU'", (false, false)),
+        ("doc['x'] == null || doc['x'] == 1", (false, false)),
+        ("a in ['EU', null] || a.lowerAscii() == 'uk' || b < 18", (false, false)),
+    ] {
+        let condition = Condition::parse(source).unwrap();
+        let nullable: Vec<_> = condition.columns().iter().map(|name| name != "required").collect();
+        let loses = |answer| condition.may_be_unknown_instead_of(answer, &nullable);
+        assert_eq!((loses(false), loses(true)), expected, "{source}");
+    }
+}
+
+#[test]
+fn loops_that_would_spin_are_refused() {
+    let nested =
+        |list: &str, times| format!("{}true{}", format!("{list}.all(x, ").repeat(times), ")".repeat(times));
+    let hundred = format!("{:?}", [0; 100]);
+    assert_eq!(decide(&nested("tags", 4)), Ok(Some(true)));
+    assert_eq!(decide(&nested(&hundred, 2)), Ok(Some(true)));
+    for (source, expected) in [
+        (nested("tags", 5), "more than 4 loops"),
+        (nested("[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]", 10), "more than 4 loops"),
+        (format!("active && {}", nested(&hundred, 4)), "more than 100000 steps"),
+        (format!("[1]{}.size() == 1", ".map(x, [x, x, x, x])".repeat(20)), "more than 100000 steps"),
+        (format!("'a'{} == ''", ".replace('a', 'aaaaaaaaaaaaaaaa')".repeat(20)), "more than 100000 steps"),
+    ] {
+        let message = decide(&source).unwrap_err();
+        assert!(message.contains(expected), "{source}: {message}");
+    }
+}
+
+#[test]
+fn a_long_array_may_be_gone_through_but_not_squared() {
+    let numbers: Vec<_> = (0..20_000).map(|number| number.to_string()).collect();
+    let (types, array) = ([data_type("int4[]")], format!("{{{}}}", numbers.join(",")));
+    let decide = |source| Condition::parse(source).unwrap().evaluator(&types).decide(|_| Cell::Text(&array));
+    assert_eq!(decide("a.all(x, x < size(a) && a[x] == x)"), Some(true));
+    assert_eq!(decide("a.all(x, x in a)"), None);
+    assert_eq!(decide("a.all(x, x in a) || a[0] == 0"), Some(true));
+}
+
+#[test]
 fn an_evaluator_forgets_the_row_before() {
     let condition = Condition::parse("age > 17").unwrap();
     let types = [data_type("int4")];
@@ -109,8 +194,6 @@ fn columns_are_the_free_names() {
     let condition = Condition::parse(source).unwrap();
     assert_eq!(condition.columns(), ["tags", "Owner", "Odd Name", "t", "map"]);
     assert_eq!(condition.source(), source);
-    assert!(!condition.mentions_null());
-    assert!(Condition::parse("a in [1, null]").unwrap().mentions_null());
 }
 
 #[test]
@@ -172,8 +255,63 @@ fn limits_hold_on_a_small_stack() {
     std::thread::Builder::new().stack_size(2 << 20).spawn(check).unwrap().join().unwrap();
 }
 
+/// A condition over the columns `a` and `b`, with its answer in SQL for each of [`ROWS`].
+fn condition_with_answers() -> impl Strategy<Value = (String, Vec<Option<bool>>)> {
+    type Answer = fn(Option<i64>, Option<i64>) -> Option<bool>;
+    let atoms: [(&str, Answer); 7] = [
+        ("a == 1", |a, _| Some(a? == 1)),
+        ("b != 1", |_, b| Some(b? != 1)),
+        ("a == b", |a, b| Some(a? == b?)),
+        ("b in [0, 2]", |_, b| Some(b? == 0)),
+        ("a < 1", |a, _| Some(a? < 1)),
+        ("a == null", |a, _| Some(a.is_none())),
+        ("b != null", |_, b| Some(b.is_some())),
+    ];
+    let atom = (0..atoms.len())
+        .prop_map(move |at| (atoms[at].0.to_owned(), ROWS.map(|[a, b]| atoms[at].1(a, b)).to_vec()));
+    atom.prop_recursive(4, 12, 2, |part| {
+        let negated = part.clone().prop_map(|(text, answers)| {
+            (format!("!({text})"), answers.iter().map(|it| it.map(|it| !it)).collect::<Vec<_>>())
+        });
+        let joined = (part.clone(), part, any::<bool>()).prop_map(|(left, right, is_or)| {
+            let join = |(l, r): (&Option<bool>, &Option<bool>)| {
+                if [*l, *r].contains(&Some(is_or)) { Some(is_or) } else { l.and(*r) }
+            };
+            let text = format!("({}) {} ({})", left.0, if is_or { "||" } else { "&&" }, right.0);
+            (text, left.1.iter().zip(&right.1).map(join).collect::<Vec<_>>())
+        });
+        prop_oneof![negated, joined]
+    })
+}
+
+const ROWS: [[Option<i64>; 2]; 7] = [
+    [None, None],
+    [None, Some(0)],
+    [None, Some(1)],
+    [Some(0), None],
+    [Some(1), None],
+    [Some(1), Some(0)],
+    [Some(1), Some(1)],
+];
+
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn logic_is_sql_s_and_each_answer_that_it_loses_is_foreseen((source, answers) in condition_with_answers()) {
+        let condition = Condition::parse(&source).unwrap();
+        let mut plain = Condition::parse(&source).unwrap();
+        plain.program = plain.expression.clone();
+        let types = [data_type("int8"), data_type("int8")];
+        for (row, expected) in ROWS.into_iter().zip(answers) {
+            let texts = row.map(|value| value.map(|it| it.to_string()));
+            let cell = |at: usize| texts[usize::from(condition.columns()[at] == "b")].as_deref().map_or(Cell::Null, Cell::Text);
+            prop_assert_eq!(condition.evaluator(&types).decide(cell), expected, "{:?}", row);
+            if let (None, Some(answer)) = (expected, plain.evaluator(&types).decide(cell)) {
+                prop_assert!(condition.may_be_unknown_instead_of(answer, &[true, true]), "{:?}", row);
+            }
+        }
+    }
 
     #[test]
     fn any_text_is_decided_or_refused_in_one_line(
