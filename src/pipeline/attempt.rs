@@ -14,7 +14,7 @@ use super::stream::Decoder;
 use super::watcher::Watcher;
 use super::{Halt, Pipeline, Source};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::event::Lsn;
+use crate::event::{Lsn, TableName};
 use crate::failpoint::{self, Timer};
 
 /// Under the 30 s that Kubernetes gives a process to stop.
@@ -89,7 +89,7 @@ impl Pipeline<'_> {
             self.report_blocked(failure.errors().cloned().collect());
             streaming.take_if(|_| failure.errors().any(|error| error.code == Code::Stalled));
         }
-        let progress = stages.progress();
+        let (progress, masking) = (stages.progress(), stages.masking());
         // A write to a disk or a pipe cannot be called off, so all that is left is to say so.
         let mut was_stuck = false;
         let report_stuck = async {
@@ -103,8 +103,7 @@ impl Pipeline<'_> {
             drained = stages.finish() => drained,
             never = report_stuck => never,
             () = self.stop_requested().then(|()| sleep(failpoint::shorten(Timer::Drain, STOP_PATIENCE))) => {
-                let remedy = "check its disk or its reader; what it had not committed comes with the next run";
-                Err(Diagnostic::error(Code::SinkFailed, "a sink did not finish its work in time", remedy).into())
+                Err(too_slow_to_stop(masking.earliest()).into())
             }
         };
         progress.add_to(&mut self.receipt.borrow_mut());
@@ -128,4 +127,15 @@ impl Pipeline<'_> {
         }
         Ok(source)
     }
+}
+
+/// `masking` is a table whose rows are still being masked.
+fn too_slow_to_stop(masking: Option<TableName>) -> Diagnostic {
+    let Some(table) = masking else {
+        let remedy = "check its disk or its reader; what it had not committed comes with the next run";
+        return Diagnostic::error(Code::SinkFailed, "a sink did not finish its work in time", remedy);
+    };
+    let message = format!("the masks and conditions of {table} did not finish their work in time");
+    let remedy = "make them cheaper; what was not delivered comes with the next run";
+    Diagnostic::error(Code::MaskFailed, message, remedy).in_table(&table)
 }

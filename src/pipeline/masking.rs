@@ -1,5 +1,6 @@
 //! Masks items on several threads, and hands them to the sinks in the order in which they came.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -7,7 +8,7 @@ use tokio::sync::mpsc::Receiver;
 
 use super::stages::{Item, Parcel, Raw};
 use crate::diagnostic::{Printable, Result};
-use crate::event::{Batch, Op};
+use crate::event::{Batch, Op, TableName};
 use crate::failpoint::{self, Point};
 use crate::mask::{Draft, Masked, Masker};
 use crate::observe::{Metrics, observe_repeatedly};
@@ -22,6 +23,24 @@ pub struct Masking {
     turned: Condvar,
     outlets: Vec<Outlet>,
     metrics: Arc<Metrics>,
+    in_progress: InProgress,
+}
+
+/// The table of each batch that is being masked, by its item's number.
+#[derive(Clone, Default)]
+pub struct InProgress(Arc<Mutex<BTreeMap<u64, Arc<Masker>>>>);
+
+impl InProgress {
+    pub fn earliest(&self) -> Option<TableName> {
+        lock(&self.0).values().next().map(|masker| masker.plan.table.clone())
+    }
+
+    fn during<T>(&self, item: u64, masker: &Arc<Masker>, work: impl FnOnce() -> T) -> T {
+        lock(&self.0).insert(item, masker.clone());
+        let result = work();
+        lock(&self.0).remove(&item);
+        result
+    }
 }
 
 /// An item's place in the order. Dropped without being passed on, as in a panic, it lets no later item leave.
@@ -55,7 +74,11 @@ impl Drop for Ticket<'_> {
 impl Masking {
     pub fn new(unmasked: Receiver<Parcel<Raw>>, outlets: Vec<Outlet>, metrics: Arc<Metrics>) -> Self {
         let (unmasked, turn) = (Mutex::new((unmasked, 0)), Mutex::new(Some(0)));
-        Self { unmasked, turn, turned: Condvar::new(), outlets, metrics }
+        Self { unmasked, turn, turned: Condvar::new(), outlets, metrics, in_progress: InProgress::default() }
+    }
+
+    pub fn in_progress(&self) -> InProgress {
+        self.in_progress.clone()
     }
 
     /// One thread's part. Only the earliest item that fails gives its error, after all before it have left.
@@ -66,7 +89,7 @@ impl Masking {
             if is_ordered && !ticket.is_called() {
                 break;
             }
-            let masked = self.mask_item(item);
+            let masked = self.mask_item(ticket.number, item);
             if !ticket.is_called() {
                 break;
             }
@@ -86,13 +109,15 @@ impl Masking {
         Some((parcel, Ticket { masking: self, number: *number - 1, has_passed: false }))
     }
 
-    fn mask_item(&self, item: Item<Raw>) -> Result<Item<Masked>> {
+    fn mask_item(&self, number: u64, item: Item<Raw>) -> Result<Item<Masked>> {
         Ok(match item {
             Item::Reset { relation, origin, copies } => Item::Reset { relation, origin, copies },
             Item::Copied { table, at } => Item::Copied { table, at },
             Item::Copies(tables) => Item::Copies(tables),
             Item::Rows { batches, through } => {
-                let drafts = batches.into_iter().map(|(masker, batch)| mask(&masker, batch, &self.metrics));
+                let drafts = batches.into_iter().map(|(masker, batch)| {
+                    self.in_progress.during(number, &masker, || mask(&masker, batch, &self.metrics))
+                });
                 let masked = drafts.collect::<Result<Vec<_>>>()?.into_iter().map(Draft::finish);
                 Item::Rows { batches: masked.collect::<Result<_>>()?, through }
             }

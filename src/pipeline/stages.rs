@@ -10,7 +10,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::driver::Driver;
 use super::ledgers::Ledgers;
-use super::masking::Masking;
+use super::masking::{InProgress, Masking};
 use super::progress::Progress;
 use super::watchdog::{Busy, Watchdog};
 use super::{Halt, internal};
@@ -71,6 +71,7 @@ pub struct Stages {
     queue: mpsc::Sender<Parcel<Raw>>,
     room: Arc<Semaphore>,
     watchdog: Watchdog,
+    masking: InProgress,
     threads: Vec<JoinHandle<Result<()>>>,
     ended: Arc<Notify>,
     progress: Progress,
@@ -101,6 +102,7 @@ impl Stages {
             queue,
             room: Arc::new(Semaphore::new(QUEUED_BYTES)),
             watchdog: Watchdog::default(),
+            masking: InProgress::default(),
             threads: Vec::new(),
             ended: Arc::default(),
             progress,
@@ -127,6 +129,7 @@ impl Stages {
             outlets.push(outlet);
         }
         let masking = Arc::new(Masking::new(unmasked, outlets, metrics.clone()));
+        stages.masking = masking.in_progress();
         for masking in std::iter::repeat_n(masking, config.masking_threads) {
             stages.spawn("mask", move || masking.work())?;
         }
@@ -149,6 +152,10 @@ impl Stages {
 
     pub fn watchdog(&self) -> Watchdog {
         self.watchdog.clone()
+    }
+
+    pub fn masking(&self) -> InProgress {
+        self.masking.clone()
     }
 
     /// A Postgres sink commits its copies only once the stream has reached their snapshot.

@@ -174,6 +174,20 @@ fn a_stop_waits_only_so_long_for_a_sink_and_the_next_run_delivers_the_rest() {
 }
 
 #[test]
+fn a_stop_that_masking_outlasts_names_the_table_and_not_a_sink() {
+    let lab = Lab::start(NOTES);
+    let (failpoints, running) = (lab.failpoints(), lab.stream());
+    failpoints.shorten(Timer::Drain, 300);
+    let hang = failpoints.arm(Point::Masked, None, "hang");
+    lab.sql("insert into notes values (1, 'a')");
+    running.wait_for_log(&hang.mark);
+
+    running.signal(Signal::TERM);
+
+    running.wait().failed("mask-failed").says("public.notes").never_says("sink-failed");
+}
+
+#[test]
 fn a_second_signal_ends_the_process_at_once_and_loses_nothing() {
     let lab = Lab::start(NOTES);
     let (failpoints, running) = (lab.failpoints(), lab.stream());
