@@ -135,6 +135,15 @@ impl<'a> Expression<'a> {
             .unwrap_or_else(|| format!("/^{}$/", self.source()))
     }
 
+    /// For tables that escape a mask. It minds letter case as Java does, or `Audit` would escape along with `audit`.
+    pub fn exact_table_pattern(&self) -> String {
+        let pattern = self.pattern(2);
+        match pattern.split_once('.').filter(|_| !pattern.contains(['/', '*'])) {
+            Some((schema, table)) => format!("\"{schema}\".\"{table}\""),
+            None => format!("/^(?-i){}$/", self.source()),
+        }
+    }
+
     /// For an expression about topics, where `_` also stands for any character that Kafka does not allow.
     pub fn table_pattern(&self) -> String {
         let pattern = self.pattern(2);

@@ -129,7 +129,7 @@ impl Transform<'_> {
         let tables: Vec<_> = rests
             .concat()
             .iter()
-            .map(|rest| if negated { rest.pattern(2) } else { rest.table_pattern() })
+            .map(|rest| if negated { rest.exact_table_pattern() } else { rest.table_pattern() })
             .collect();
         match negated {
             true => Ok((everything, tables)),

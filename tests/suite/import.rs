@@ -32,7 +32,8 @@ fn tables_masks_flattening_and_predicates_carry_over() {
          create table audit (id int primary key, email text); create table ignored (id int primary key);
          insert into customers values (1, 'a@raw.test', 'raw', 'raw', 'abcraw', 36, 'raw');
          insert into staff values (1, 'b@raw.test', 'raw');
-         insert into audit values (1, 'shown'); insert into ignored values (1)",
+         insert into audit values (1, 'shown'); insert into ignored values (1);
+         create table \"Audit\" (id int primary key, email text); insert into \"Audit\" values (1, 'raw')",
     );
     let sent = run_imported(
         &lab,
@@ -63,6 +64,7 @@ fn tables_masks_flattening_and_predicates_carry_over() {
     );
 
     let expected = json!({
+        "inventory.public.Audit": {"id": 1, "email": "${hidden}", "__deleted": "false", "__op": "r", "__table": "Audit"},
         "inventory.public.audit": {"id": 1, "email": "shown", "__deleted": "false", "__op": "r", "__table": "audit"},
         "inventory.public.customers": {
             "id": 1, "email": "${hidden}", "ssn": "****", "note": "abc", "age": 0, "token": hash("raw"),
