@@ -8,6 +8,7 @@ use std::thread;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::failpoint::{self, Point};
 
@@ -17,6 +18,9 @@ const MOST_SYNCS_AT_ONCE: usize = 16;
 /// A JSON file with a `format_version` beside its content.
 pub trait Stored: Serialize + DeserializeOwned {
     const FORMAT_VERSION: u32;
+
+    /// Turns the content of this earlier version into that of the next.
+    fn migrate(_version: u32, _content: &mut Value) {}
 }
 
 #[derive(Serialize)]
@@ -46,10 +50,15 @@ pub fn decode<T: Stored>(bytes: &[u8]) -> io::Result<T> {
     let invalid = |why: String| io::Error::new(io::ErrorKind::InvalidData, why);
     let damaged = |error: serde_json::Error| invalid(format!("it is damaged at line {}", error.line()));
     let version = serde_json::from_slice::<Header>(bytes).map_err(damaged)?.format_version;
-    if version != T::FORMAT_VERSION {
+    if version == T::FORMAT_VERSION {
+        return serde_json::from_slice(bytes).map_err(damaged);
+    }
+    if !(1..T::FORMAT_VERSION).contains(&version) {
         return Err(invalid(format!("it has format version {version}, which only a newer walmask reads")));
     }
-    serde_json::from_slice(bytes).map_err(damaged)
+    let mut content = serde_json::from_slice(bytes).map_err(damaged)?;
+    (version..T::FORMAT_VERSION).for_each(|version| T::migrate(version, &mut content));
+    serde_json::from_value(content).map_err(|_| invalid("it is damaged".to_owned()))
 }
 
 /// Replaces the file in one step, readable by its owner only.

@@ -125,12 +125,6 @@ impl Config {
             let remedy = "add [[sinks]] with type = \"file\" and path = \"out\"";
             problems.push(Diagnostic::error(Code::MissingKey, "the config has no sink", remedy).at(&top));
         }
-        config
-            .keyring
-            .iter()
-            .filter(|_| needs.key)
-            .filter_map(Keyring::padding_warning)
-            .for_each(|it| it.log());
         problems.sort_by_key(|problem| problem.place.as_ref().map(|place| (place.file.clone(), place.line)));
         Failure::check(problems).map(|_| config)
     }
@@ -203,7 +197,11 @@ fn state_dir(root: &mut Section<'_>, reader: Reader<'_>) -> PathBuf {
 /// The key of a command that runs without a config.
 pub fn keyring_from_environment() -> Result<Keyring> {
     let keyring = Keyring::new(expand::expand("${WALMASK_KEY}", Path::new(""))?)?;
-    keyring.padding_warning().inspect(Diagnostic::log);
+    if keyring.is_padded() {
+        let message = "the masking key begins or ends with white space, which is part of it";
+        Diagnostic::warning(Code::BadValue, message, "remove it, unless rows were masked under this key")
+            .log();
+    }
     Ok(keyring)
 }
 

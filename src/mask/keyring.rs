@@ -37,11 +37,9 @@ impl Keyring {
         Ok(Self(Arc::new(key)))
     }
 
-    /// Such white space is most likely an editor's, but it is part of the key and so of every result.
-    pub fn padding_warning(&self) -> Option<Diagnostic> {
-        let message = "the masking key begins or ends with white space, which is part of it";
-        let remedy = "remove it, unless rows have been masked under this key";
-        (self.0.trim().len() < self.0.len()).then(|| Diagnostic::warning(Code::BadValue, message, remedy))
+    /// Whether it begins or ends with white space, which is part of it and so of every result.
+    pub fn is_padded(&self) -> bool {
+        self.0.trim().len() < self.0.len()
     }
 
     /// A random key, whose results say nothing about those of any other.

@@ -49,8 +49,9 @@ pub struct TableRecord {
     /// A former name whose rules hid more than today's do.
     pub protected_as: Option<TableName>,
     /// For each sink that has had its rows, the fingerprint of their watermark, if any.
-    #[serde(default)]
     pub watermarks: BTreeMap<String, Option<String>>,
+    /// Whether its rows were delivered under format 1, when a comparison with NULL was true or false.
+    pub compared_null_as_a_value: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -87,11 +88,8 @@ pub struct ColumnRecord {
     pub hidden_as: Option<String>,
     pub altered_by: u32,
     /// These three shape a message, and a table's last changes may come after it has left the catalog.
-    #[serde(default)]
     pub not_null: bool,
-    #[serde(default)]
     pub key_place: Option<i32>,
-    #[serde(default)]
     pub is_serial: bool,
 }
 

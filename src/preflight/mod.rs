@@ -6,9 +6,11 @@ mod access;
 mod changes;
 mod constraints;
 mod coverage;
+mod key;
 mod lineage;
 mod messages;
 mod names;
+mod null_comparisons;
 mod records;
 mod sharing;
 mod stale;
@@ -106,6 +108,8 @@ pub fn review(inputs: Inputs<'_>) -> Review {
         .zip(records)
         .map(|(table, record)| Candidate::review(inputs, table, record))
         .collect();
+    problems.extend(key::padding_problem(inputs, &candidates));
+    null_comparisons::check(inputs, &mut candidates);
     constraints::check_foreign_keys(inputs, &mut candidates);
     sharing::check(&mut candidates);
     messages::check_shared_topics(inputs, &mut candidates);

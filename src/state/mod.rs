@@ -14,6 +14,7 @@ pub use mappings::MappingsMark;
 pub use notes::{Blocked, Receipt, RefusedReload, SinkReceipt};
 pub use resync::Resync;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::durable::{self, Stored};
@@ -68,7 +69,14 @@ impl StateFile for Anchor {
 }
 
 impl Stored for History {
-    const FORMAT_VERSION: u32 = 1;
+    const FORMAT_VERSION: u32 = 2;
+
+    fn migrate(_version: u32, content: &mut Value) {
+        let tables = content.get_mut("tables").and_then(Value::as_array_mut).into_iter().flatten();
+        for table in tables.filter_map(Value::as_object_mut) {
+            table.insert("compared_null_as_a_value".to_owned(), true.into());
+        }
+    }
 }
 
 impl StateFile for History {
@@ -84,7 +92,11 @@ pub struct CopyHistory {
 }
 
 impl Stored for CopyHistory {
-    const FORMAT_VERSION: u32 = 1;
+    const FORMAT_VERSION: u32 = History::FORMAT_VERSION;
+
+    fn migrate(version: u32, content: &mut Value) {
+        content.get_mut("history").into_iter().for_each(|history| History::migrate(version, history));
+    }
 }
 
 impl StateFile for CopyHistory {

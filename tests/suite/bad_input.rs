@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 
-use crate::harness::{KEY, Lab, Options, Running, plugins, walmask};
+use crate::harness::{Lab, Options, Running, plugins, walmask};
 
 const USERS: &str = "create table users (id int primary key, email text); insert into users values (1, 'a')";
 
@@ -165,13 +165,4 @@ fn a_sink_or_state_that_cannot_be_a_folder_is_refused() {
         lab.set(key, "a-file/inside");
         lab.assert_refused(code).says("a-file");
     }
-}
-
-#[test]
-fn white_space_at_the_end_of_a_key_gets_a_warning() {
-    let lab = Lab::start("create table notes (id int primary key)");
-    lab.env("WALMASK_KEY", &format!("{KEY}\r\n"));
-    lab.walmask(&["check"]).succeeded().never_says("white space");
-    lab.env("WALMASK_KEY", &format!("{KEY} \n"));
-    lab.walmask(&["check"]).succeeded().says("white space").never_says(KEY);
 }

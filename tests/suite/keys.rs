@@ -110,3 +110,25 @@ fn a_running_process_holds_one_copy_of_the_key_and_none_of_the_password_file() {
         running.stop();
     }
 }
+
+#[test]
+fn white_space_at_an_end_of_a_key_is_refused_unless_rows_were_masked_under_it() {
+    let (lab, padded) = (shop(), format!("{KEY} "));
+    for key in [&padded, &format!("\t{KEY}"), &format!("{KEY}\u{a0}\n")] {
+        lab.env("WALMASK_KEY", key);
+        lab.assert_refused("bad-value").says("white space").never_says(KEY);
+    }
+    for command in ["check", "copy"] {
+        lab.walmask(&[command]).refused("bad-value");
+    }
+    lab.env("WALMASK_KEY", &format!("\u{feff}{KEY}\r\n"));
+    lab.catch_up();
+
+    lab.env("WALMASK_KEY", &padded);
+    lab.walmask(&["resync", "--all"]).succeeded();
+    lab.assert_refused("bad-value");
+    lab.walmask(&["run", "--until-caught-up", "--accept-change"]).succeeded();
+    lab.sql("insert into users values ('grace')");
+    let [insert] = lab.deliver();
+    assert_eq!(insert.after("email"), &hash_with(&padded, "hash", "grace"));
+}

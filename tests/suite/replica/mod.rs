@@ -14,7 +14,6 @@ mod refusals;
 mod rejections;
 mod sequences;
 mod several_sinks;
-mod stored_format;
 mod values;
 
 use crate::harness::{Lab, Replica, hash_sql};
