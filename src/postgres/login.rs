@@ -45,7 +45,7 @@ impl Endpoint {
         let (settings, options) = (&*self.0, session_options(self).0);
         let mut startup = vec![("user", &*settings.user), ("options", &options), ("client_encoding", "UTF8")];
         match replicated {
-            // Preflight makes sure that this name is not taken for a synchronous standby's.
+            // The name tells walmask's walsenders from those of standbys.
             Some(database) => {
                 startup.extend([
                     ("database", database),

@@ -35,6 +35,7 @@ mod metrics;
 mod monitoring;
 mod nested_values;
 mod no_leaks;
+mod old_minors;
 mod parallelism;
 mod plugin_commands;
 mod plugin_faults;

@@ -1,0 +1,1 @@
+//! Bugs of Postgres that later minor versions have mended.
