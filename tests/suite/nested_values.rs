@@ -365,3 +365,30 @@ fn a_short_hash_of_a_number_is_one_that_jsonb_holds() {
     lab.catch_up();
     assert_eq!(replica.value("select jsonb_array_length(doc) from t"), "5000");
 }
+
+#[test]
+fn a_kept_value_of_any_depth_reaches_every_format() {
+    for format in ["json", "debezium", "csv", "parquet"] {
+        let lab = Lab::start(
+            "create table t (id int primary key, doc jsonb, kept json);
+             insert into t select 1, deep::jsonb, deep::json from concat(repeat('[', 5000), repeat(']', 5000)) deep",
+        );
+        lab.mask_with("t.doc", "keep_paths = ['$[*]']");
+        lab.set("sinks.0.format", format);
+        lab.catch_up();
+        let file = fs::read(&lab.files()[0]).unwrap();
+        let brackets = file.iter().filter(|&&byte| byte == b'[').count();
+        assert!(if format == "parquet" { file.ends_with(b"PAR1") } else { brackets >= 10_000 }, "{format}");
+    }
+}
+
+#[test]
+fn an_array_whose_results_would_pass_a_gigabyte_becomes_empty() {
+    let lab = Lab::start(
+        "create table t (id int primary key, tags text[], body text);
+         insert into t values (1, array_fill('a'::text, array[20000]), repeat('x', 60000)), (2, '{a}', 'y')",
+    );
+    lab.mask_with("t.tags", "with = 'regex', options.pattern = '^z', args = ['body']");
+    let [large, small] = lab.deliver();
+    assert_eq!([large.after("tags"), small.after("tags")], [&json!([]), &json!(["y"])]);
+}
