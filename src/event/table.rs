@@ -123,6 +123,7 @@ pub struct TableColumn {
     pub number: ColumnNumber,
     pub name: String,
     pub data_type: DataType,
+    pub collation: Collation,
     pub not_null: bool,
     /// Its place in the index of the replica identity, or else of the primary key.
     pub key_place: Option<i32>,
@@ -140,6 +141,15 @@ pub struct TableColumn {
     pub toastable: bool,
     /// The transaction that last altered it.
     pub altered_by: u32,
+}
+
+/// Which differences a column's collation overlooks when it tests for equality.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Collation {
+    Deterministic,
+    IgnoresCase,
+    /// Accents, punctuation or leading zeros too.
+    IgnoresMore,
 }
 
 /// What Postgres logs of an old row. Columns go by name, since a partition numbers them differently.

@@ -9,6 +9,7 @@ use walmask_sdk::{ColumnType, Declarations, Kind, Output};
 
 use super::rows::Rows;
 use super::step::BoundStep;
+use super::trial::shown_type;
 use super::{Library, Mappings, Masked, Sharer, pruning};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::event::{Batch, Cell, Column, DataType, Field, Oid, Provenance, Relation};
@@ -103,7 +104,7 @@ impl Masker {
         let leaving =
             fields().zip(&outcomes).zip(&plan.fates).enumerate().filter(|(_, (_, fate))| fate.leaves());
         let masked = leaving.map(|(column, ((field, outcome), fate))| Field {
-            data_type: outcome.data_type.clone(),
+            data_type: shown_type(&plan, &steps, column, &outcome.data_type),
             constant: field.source.not_null.then(|| constant(&plan, &steps, column)).flatten(),
             source: Provenance {
                 masked: *fate == Fate::Mask,

@@ -13,6 +13,7 @@ mod pruning;
 mod rows;
 mod seal;
 mod step;
+mod trial;
 mod wasm;
 pub mod watermark;
 mod workbench;
@@ -26,6 +27,7 @@ pub use library::Library;
 pub use mappings::{Access, Mappings};
 pub use masker::{Draft, Masker, Outcome, StepCost};
 pub use plugins::{MaskReport, PluginReport, Plugins};
+pub use trial::{TrialRow, joining_remedy, joins, specimens};
 pub use wasm::{PluginSettings, check_plugin_column};
 pub use workbench::{BoundMask, Usage, Workbench};
 

@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 
 use super::{Sql, Types};
 use crate::diagnostic::Result;
-use crate::event::{ForeignKey, Identity, Leaf, Oid, Table, TableColumn, TableName, UniqueKey};
+use crate::event::{Collation, ForeignKey, Identity, Leaf, Oid, Table, TableColumn, TableName, UniqueKey};
 
 const DOING: &str = "read the catalog";
 
@@ -151,6 +151,9 @@ const COLUMNS: &str = "
     select attrelid, attnum as number, attname::text as name, atttypid as type, atttypmod as modifier,
            attisdropped as dropped, attnotnull as not_null, attgenerated <> '' as generated,
            attgenerated = 'v' as is_virtual,
+           -- The column that holds the locale has another name in each version.
+           (select (to_jsonb(c) - 'collname')::text ~* 'level1|primary|shifted|-kn|colnumeric'
+            from pg_collation c where c.oid = attcollation and not collisdeterministic) as ignores_more,
            atthasdef or attidentity <> '' as has_default, atthasmissing as backfilled,
            coalesce(has_column_privilege(attrelid, attnum, 'select'), false) as readable,
            attstorage in ('x', 'e') as toastable, xmin::text::int8 as altered_by,
@@ -169,6 +172,11 @@ fn column(row: &Row, types: &Types) -> TableColumn {
         number: row.get("number"),
         name: row.get("name"),
         data_type: types.resolve(row.get("type"), row.get("modifier")),
+        collation: match row.get("ignores_more") {
+            None => Collation::Deterministic,
+            Some(false) => Collation::IgnoresCase,
+            Some(true) => Collation::IgnoresMore,
+        },
         not_null: row.get("not_null"),
         key_place: row.get("key_place"),
         is_serial: row.get("is_serial"),

@@ -8,7 +8,7 @@ use super::Inputs;
 use super::table::Candidate;
 use crate::diagnostic::{Code, Diagnostic, Severity};
 use crate::event::{ForeignKey, Identity, Table, TableColumn, TableName};
-use crate::mask::Masker;
+use crate::mask::{Masker, joining_remedy};
 use crate::policy::{Fate, Plan, Step};
 
 /// Postgres moves values out of line once a row passes about 2 kB, and a character takes up to four bytes.
@@ -265,13 +265,20 @@ fn mismatch(
             .filter(|step| step.is_consistent() && step.written().any(|it| plan.name(it) == column));
         steps.any(|step| step.written().any(|it| !key.columns.iter().any(|name| name == plan.name(it))))
     });
-    if one == other && is_stable && !reads_more
-        || !ends.iter().all(|(end, column)| end.fate(column).is_some_and(Fate::leaves))
-    {
+    if !ends.iter().all(|(end, column)| end.fate(column).is_some_and(Fate::leaves)) {
         return None;
     }
+    let [own, referenced] = ends.map(|(end, column)| end.masker.as_ref().zip(end.table.column(column)));
+    let ((masker, own), (key_masker, referenced)) = own.zip(referenced)?;
+    let are_alike = one == other && is_stable && !reads_more;
+    if are_alike && (one.0.is_none() || masker.joins(own, key_masker, referenced)) {
+        return None;
+    }
+    let joining = joining_remedy(own, referenced);
     let [from, to] = ends.map(|(end, column)| end.table.name.column(column));
-    let (fault, remedy) = if one == other && reads_more {
+    let (fault, remedy) = if are_alike {
+        ("their mask can give different results for values that Postgres takes for equal", &*joining)
+    } else if one == other && reads_more {
         ("their results also depend on columns outside it", "give these columns a mask of their own")
     } else if one == other {
         ("their mask gives one value many results", "use a deterministic mask, or guarantee = \"consistent\"")

@@ -222,7 +222,8 @@ fn choose(column: &ColumnType, decimal: DecimalMode) -> (Scalar, Schema) {
         "xml" => logical(Scalar::Text, Shape::String, "data.Xml"),
         "ltree" => logical(Scalar::Text, Shape::String, "data.Ltree"),
         "tsvector" => logical(Scalar::Text, Shape::String, "data.Tsvector"),
-        "enum" => (Scalar::Text, enumeration(&column.labels.join(","))),
+        // A mask leaves only the labels that are known to be its results.
+        "enum" if !column.labels.is_empty() => (Scalar::Text, enumeration(&column.labels.join(","))),
         "point" => {
             let [double, wkb, srid] = [Shape::Double, Shape::Bytes, Shape::Int32].map(Schema::of);
             let members =

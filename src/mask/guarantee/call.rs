@@ -1,9 +1,7 @@
 //! One batch's values on their way through a guaranteed mask.
 
-use std::borrow::Cow;
-
 use super::cipher::{Cipher, Tuple};
-use super::{Guarantor, rooms};
+use super::{Guarantor, canonical, rooms};
 use crate::diagnostic::{Code, Result};
 use crate::event::{Cell, Column};
 use crate::mask::binding::{Binding, Fault};
@@ -69,14 +67,9 @@ impl Call<'_> {
 
     /// One spelling for all that Postgres counts as equal to these values of the outputs.
     fn canonical<'v>(&self, values: impl Iterator<Item = Option<&'v str>>) -> Tuple {
-        let spelt = values.zip(&self.binding.request.outputs).map(|(value, column_type)| {
-            value.map(|text| match column_type.name.as_str() {
-                "bpchar" => Cow::from(text.trim_end_matches(' ')),
-                "citext" => text.to_lowercase().into(),
-                "numeric" if text.contains('.') => text.trim_end_matches('0').trim_end_matches('.').into(),
-                _ => text.into(),
-            })
-        });
+        let spelt = values
+            .zip(&self.binding.request.outputs)
+            .map(|(value, column_type)| value.map(|text| canonical(column_type, text)));
         spelt.collect::<Vec<_>>().iter().map(Option::as_deref).collect()
     }
 

@@ -6,6 +6,7 @@
 mod call;
 mod cipher;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -98,6 +99,16 @@ impl Guarantor {
         let guarantee = self.guarantee.name();
         json!([guarantee, request.mask, version, request.label, request.options, families, self.distinct])
             .to_string()
+    }
+}
+
+/// One spelling for all that Postgres counts as equal to a value of this type.
+pub fn canonical<'a>(column_type: &ColumnType, text: &'a str) -> Cow<'a, str> {
+    match column_type.name.as_str() {
+        "bpchar" => text.trim_end_matches(' ').into(),
+        "citext" => text.to_lowercase().into(),
+        "numeric" if text.contains('.') => text.trim_end_matches('0').trim_end_matches('.').into(),
+        _ => text.into(),
     }
 }
 

@@ -83,3 +83,13 @@ fn a_number_that_a_decimal_lacks_is_an_error_and_not_a_null() {
     lab.catch_up();
     assert!(memchr::memmem::find(broker.messages()[0].value.as_ref().unwrap(), b"\x06NAN").is_some());
 }
+
+#[test]
+fn the_schema_of_a_masked_enum_lists_only_labels_that_are_results() {
+    let registry = Server::start("registry.py", &[]);
+    let (lab, _broker) = with_registry("avro", &[registry.port]);
+    lab.sql("create type mood as enum ('calm', 'canary'); alter table t add fixed mood, add nulled mood[]");
+    lab.mask("t.fixed", "redact");
+    lab.mask("t.nulled", "null");
+    lab.walmask(&["schemas"]).succeeded().says("calm").never_says("canary");
+}
