@@ -1,9 +1,7 @@
-//! How a source table is defined, beyond its columns' types.
+//! How a table is defined, beyond its columns' types.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use tokio_postgres::Row;
 
 use crate::diagnostic::Result;
@@ -25,6 +23,8 @@ pub struct SourceColumn {
     pub declared: SqlType,
     /// With its domains resolved.
     pub base: SqlType,
+    /// Whether that is an enum, a composite, or a range over a user's type, whose definitions may quote values.
+    pub has_user_parts: bool,
     pub collation: Option<String>,
     pub not_null: bool,
     pub generated: bool,
@@ -41,9 +41,20 @@ pub struct SqlType {
 
 pub struct Sequence {
     pub name: String,
-    pub options: String,
+    options: String,
     /// Whether it belongs to the column, and is not shared.
     pub owned: bool,
+}
+
+impl Sequence {
+    /// The start and the bounds of a masked column's sequence are values that the column had or may have.
+    pub fn options(&self, is_masked: bool) -> &str {
+        match is_masked {
+            false => &self.options,
+            true if self.options.starts_with("INCREMENT -") => "INCREMENT -1",
+            true => "INCREMENT 1",
+        }
+    }
 }
 
 /// A default, a constraint or an index.
@@ -59,6 +70,13 @@ pub struct Part {
     /// Whether it casts text to another type, which fails on text of another form.
     pub parses_text: bool,
     pub needs: Needs,
+    /// For a check, its condition.
+    pub check: Option<String>,
+    /// For an index, and a constraint that has one: each key's column or expression, and the condition on its rows.
+    pub keys: Vec<String>,
+    pub predicate: Option<String>,
+    /// Whether preflight has found that masked values may break it.
+    pub is_at_risk: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,6 +93,8 @@ pub enum PartKind {
 #[derive(Default)]
 pub struct Needs {
     pub types: Vec<Oid>,
+    /// Whether one of those is no extension's.
+    pub user_type: bool,
     pub extensions: Vec<Oid>,
     /// A function, operator or the like that walmask does not create.
     pub other: bool,
@@ -84,6 +104,7 @@ pub struct Needs {
 pub const NEEDS: &str = "
     cross join lateral (
         select coalesce(array_agg(d.refobjid) filter (where d.refclassid = 'pg_type'::regclass), '{}') as types,
+               coalesce(bool_or(e.refobjid is null and d.refclassid = 'pg_type'::regclass), false) as user_type,
                coalesce(array_agg(e.refobjid) filter (where e.refobjid is not null), '{}') as extensions,
                coalesce(bool_or(e.refobjid is null and d.refclassid::regclass::text
                    in ('pg_proc', 'pg_operator', 'pg_opclass', 'pg_collation', 'pg_ts_config')), false) as other,
@@ -102,7 +123,12 @@ pub const NEEDS: &str = "
     ) needs";
 
 const PARTS: &str = r"
-    select part.*, needs.*, tree ~ ':resulttype (?!25 |1043 )\d+ :resultcollid \d+ :coerceformat' as parses_text from (
+    select part.*, needs.*, tree ~ ':resulttype (?!25 |1043 )\d+ :resultcollid \d+ :coerceformat' as parses_text,
+           (select pg_get_expr(conbin, conrelid) from pg_constraint where kind = 'c' and oid = part.id) as condition,
+           array(select pg_get_indexdef(indexrelid, place, true) from pg_index, generate_series(1, indnkeyatts) place
+                 where indexrelid = part.index order by place) as keys,
+           (select pg_get_expr(indpred, indrelid) from pg_index where indexrelid = part.index) as predicate
+    from (
         select adrelid, 'pg_attrdef'::regclass::oid, oid, adrelid, 'd', adnum::text, pg_get_expr(adbin, adrelid), adbin::text,
                -- Before Postgres 15, what a generated column reads is not recorded for its expression.
                array(select found[1]::int2 from regexp_matches(adbin::text, ':varattno (\d+)', 'g') found)
@@ -133,7 +159,9 @@ const COLUMNS: &str = "
            case when attcollation not in (0, t.typcollation) and attcollation < 16384 then attcollation::regcollation::text end,
            attnotnull and not exists (select from pg_constraint where conrelid = attrelid and contype = 'n'
                                                                   and conkey = array[attnum] and not convalidated),
-           attgenerated <> '', case attidentity when 'a' then 'ALWAYS' when 'd' then 'BY DEFAULT' end, sequence.*
+           attgenerated <> '', case attidentity when 'a' then 'ALWAYS' when 'd' then 'BY DEFAULT' end, sequence.*,
+           exists (select from pg_type where oid = base.oid and typtype in ('e', 'c'))
+               or exists (select from pg_range where base.oid in (rngtypid, rngmultitypid) and rngsubtype >= 16384)
     from pg_attribute join pg_type t on t.oid = atttypid
     cross join lateral (
         with recursive chain(oid, modifier, suffix, depth) as (
@@ -182,6 +210,7 @@ fn column(row: &Row, types: &Types) -> SourceColumn {
         data_type: types.resolve(row.get(3), row.get(4)),
         declared: SqlType { oid: row.get(3), text: row.get(5) },
         base: SqlType { oid: row.get(6), text: row.get(7) },
+        has_user_parts: row.get(15),
         collation: row.get(8),
         not_null: row.get(9),
         generated: row.get(10),
@@ -222,24 +251,20 @@ fn part(row: &Row) -> Option<Part> {
         .concat(),
         has_literal: tree.contains("{CONST"),
         parses_text: row.get("parses_text"),
-        needs: Needs { types: row.get("types"), extensions: row.get("extensions"), other },
+        needs: Needs {
+            types: row.get("types"),
+            user_type: row.get("user_type"),
+            extensions: row.get("extensions"),
+            other,
+        },
+        check: row.get("condition"),
+        keys: row.get("keys"),
+        predicate: row.get("predicate"),
+        is_at_risk: false,
     })
 }
 
 impl Part {
-    /// Whether it has a word that is no JSON key or search configuration, or tests for a particular number.
-    pub fn may_quote_value(&self) -> bool {
-        static TOKEN: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
-            Regex::new(
-                r#""[^"]*"|->>? '(?:[^']|'')*'|'[^']*'::regconfig|('(?:[^']|'')*')|(?: =|<>|FROM|WHEN|\[) ?\(*(\d)"#,
-            )
-        });
-        let Ok(token) = &*TOKEN else { return true };
-        let mut literals =
-            token.captures_iter(&self.definition).filter_map(|found| found.get(1).or(found.get(2)));
-        literals.any(|literal| literal.as_str().contains(char::is_alphanumeric))
-    }
-
     /// Whether it is a default that does nothing but draw from a sequence.
     pub fn is_serial(&self) -> bool {
         matches!(self.kind, PartKind::Default(_))

@@ -1,10 +1,14 @@
 //! Preflight for the tables that someone else created in the target.
 
+use super::blueprint::Blueprint;
+use super::hazards::{Hazard, HazardKind};
 use super::inspect::{Delivered, Inspector};
-use super::session::query;
+use super::session::{blame_target, query};
 use super::target::{TargetTable, fits};
-use crate::diagnostic::{Code, Result};
+use super::trial::Trial;
+use crate::diagnostic::{Code, Diagnostic, Result, Severity};
 use crate::event::{TableName, display_identifier};
+use crate::mask::joining_remedy;
 
 impl Inspector<'_> {
     /// Holds someone else's table against the rows that it will get.
@@ -29,6 +33,7 @@ impl Inspector<'_> {
             self.refuse_rows(delivered, existing).await?;
         }
         self.compare_columns(delivered, existing, is_known);
+        self.compare_constraints(delivered, existing).await.map_err(blame_target)?;
         self.compare_watermark(delivered, existing).await?;
         self.compare_foreign_keys(delivered, existing).await
     }
@@ -75,36 +80,23 @@ impl Inspector<'_> {
         let (masker, name) = (delivered.masker, &delivered.table.name);
         for field in &self.shape(delivered).fields {
             let (source, target) = (name.column(&field.name), existing.name.column(&field.name));
-            let collides = |key: &[String]| {
-                masker.plan.position(&field.name).is_some_and(|it| !masker.keeps_apart(it, key))
-                    && !field.source.makes_null
-            };
-            let unique = existing
-                .uniques
-                .iter()
-                .find(|unique| unique.columns.contains(&field.name) && collides(&unique.columns));
-            let (code, why, remedy) = match (existing.column(&field.name), unique) {
-                (_, Some(unique)) => (
-                    Code::UniqueCollision,
-                    format!("is unique by {}, but the mask gives many values one result", unique.name),
-                    "use `email`, `hash` or `fpe`, or add guarantee = \"consistent\"",
-                ),
-                (Some(column), _) if column.not_null && field.source.makes_null => (
+            let (code, why, remedy) = match existing.column(&field.name) {
+                Some(column) if column.not_null && field.source.makes_null => (
                     Code::NullInNotNull,
                     "is NOT NULL, but the mask can give NULL".to_owned(),
                     "use another mask, or drop NOT NULL there",
                 ),
                 _ if is_known => continue,
-                (None, _) => (Code::TargetMismatch, "does not exist".to_owned(), "add it there, or omit it"),
-                (Some(column), _) if column.generated => (
+                None => (Code::TargetMismatch, "does not exist".to_owned(), "add it there, or omit it"),
+                Some(column) if column.generated => (
                     Code::TargetMismatch,
                     "is generated, and takes no value".to_owned(),
                     "omit it, or drop its expression there",
                 ),
-                (Some(column), _) if fits(&field.data_type, &column.data_type) => {
+                Some(column) if fits(&field.data_type, &column.data_type) => {
                     continue;
                 }
-                (Some(column), _) => {
+                Some(column) => {
                     let code = match field.data_type.kind() == column.data_type.kind() {
                         _ if !field.source.masked => Code::TargetMismatch,
                         true => Code::ValueTooLong,
@@ -144,6 +136,61 @@ impl Inspector<'_> {
         }
     }
 
+    /// Holds the masks against the table's unique indexes, checks, expressions, domains, enums and partitions.
+    async fn compare_constraints(&mut self, delivered: &Delivered<'_>, existing: &TargetTable) -> Result<()> {
+        let (masker, name) = (delivered.masker, &delivered.table.name);
+        if !masker.output.fields.iter().any(|field| field.source.masked) {
+            return Ok(());
+        }
+        let blueprint =
+            &Blueprint::read(&self.target, &[existing.oid]).await?.remove(&existing.oid).unwrap_or_default();
+        let trial = Trial { sql: &self.target, blueprint, masker };
+        let mut hazards = Vec::new();
+        for part in &blueprint.parts {
+            let what = display_identifier(trial.generated(part).unwrap_or(&part.name)).to_string();
+            hazards.extend(trial.hazard_to(part, delivered.table).await?.map(|hazard| (what, hazard)));
+        }
+        let fails = |column: &str| Hazard { column: column.to_owned(), kind: HazardKind::Fails };
+        for field in &masker.output.fields {
+            let Some(column) = existing.column(&field.name) else { continue };
+            if fits(&field.data_type, &column.data_type) && trial.is_refused_by_type(&field.name).await? {
+                hazards.push((format!("its type {}", column.sql_type), fails(&field.name)));
+            }
+        }
+        let unplaced = trial.partition_breaker(existing.oid).await?;
+        hazards.extend(unplaced.map(|column| ("the bounds of its partitions".to_owned(), fails(column))));
+
+        // A table that has taken these masks' results so far may well go on doing so.
+        let mark = self.book.ledger.tables.get(&name.to_string()).filter(|_| !delivered.is_first_run);
+        let is_loaded = mark.is_some_and(|mark| mark.copy >= delivered.record.copy_for(self.sink));
+        for (what, Hazard { column, kind }) in hazards {
+            let (code, why, remedy) = match kind {
+                HazardKind::Collides => (
+                    Code::UniqueCollision,
+                    format!("is unique by {what}, but the mask gives many values one result"),
+                    "use `email`, `hash` or `fpe`, or add guarantee = \"consistent\"",
+                ),
+                HazardKind::Conflicts(why) => (
+                    Code::UniqueCollision,
+                    format!("is in {what}, and {why}"),
+                    "drop that there, or use another mask",
+                ),
+                HazardKind::Fails => (
+                    Code::TargetMismatch,
+                    format!("can get a masked value that breaks {what}"),
+                    "loosen that there, or use a mask whose results meet it, such as `constant` or `choice`",
+                ),
+            };
+            let (source, target) = (name.column(&column), existing.name.column(&column));
+            let message = format!("{source} does not fit sink {}: {target} {why}", self.sink);
+            let severity =
+                if is_loaded && kind != HazardKind::Collides { Severity::Warning } else { Severity::Error };
+            let problem = Diagnostic::error(code, message, remedy).with_severity(severity);
+            self.problems.push(problem.at(&self.settings.place).in_column(name, &column));
+        }
+        Ok(())
+    }
+
     /// The target may have foreign keys that the source lacks.
     async fn compare_foreign_keys(
         &mut self,
@@ -168,7 +215,8 @@ impl Inspector<'_> {
             let to = self.tables.iter().find(|it| self.settings.target_name(&it.table.name) == referenced);
             // A table that walmask does not write has raw keys, if any.
             let other = to.map_or(Some(None), |to| fingerprint(to, row.get(4)));
-            if fingerprint(delivered, row.get(1)).zip(other).is_some_and(|(own, other)| own != other) {
+            let Some((own, other)) = fingerprint(delivered, row.get(1)).zip(other) else { continue };
+            if own != other {
                 let message = format!(
                     "foreign key {} in sink {} joins {} to {}, but they are not masked alike",
                     display_identifier(row.get(0)),
@@ -181,6 +229,23 @@ impl Inspector<'_> {
                     &delivered.table.name,
                     message,
                     "give both the same mask, options and label",
+                );
+            } else if let Some(to) = to
+                && let Some((own, key)) = delivered.table.column(row.get(1)).zip(to.table.column(row.get(4)))
+                && !delivered.masker.joins(own, to.masker, key)
+            {
+                let message = format!(
+                    "foreign key {} in sink {} joins {} to {}, but their mask gives equal values different results",
+                    display_identifier(row.get(0)),
+                    self.sink,
+                    existing.name.column(&own.name),
+                    referenced.column(&key.name)
+                );
+                self.refuse(
+                    Code::ForeignKeyMismatch,
+                    &delivered.table.name,
+                    message,
+                    &joining_remedy(own, key),
                 );
             }
         }

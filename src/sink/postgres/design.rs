@@ -6,6 +6,7 @@ use walmask_sdk::Kind;
 
 use super::blueprint::{Blueprint, Part, PartKind, SourceColumn};
 use super::book::Created;
+use super::expression::may_quote_value;
 use super::target::fits;
 use super::user_types::Prerequisites;
 use crate::event::{ColumnNumber, Field, Relation, TableName, display_identifier, quote_identifier};
@@ -19,6 +20,8 @@ pub struct TableDesign {
     pub foreign_keys: Vec<ForeignKeyDesign>,
     /// What the copy lacks, and why.
     pub left_out: Vec<String>,
+    /// The quoted names of the unique indexes that it lacks because masked values may break them, with their statements.
+    pub unsafe_indexes: Vec<(String, String)>,
 }
 
 pub struct ColumnDesign {
@@ -42,6 +45,10 @@ pub struct ForeignKeyDesign {
 impl ColumnDesign {
     pub fn sql(&self) -> String {
         self.sql_for_filled_table() + if self.not_null { " NOT NULL" } else { "" }
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.sql_type.trim_end_matches("[]") == "text"
     }
 
     /// Without NOT NULL, since the rows that are there may get no value.
@@ -75,6 +82,14 @@ pub struct Designer<'a> {
     pub needs: &'a mut Prerequisites,
 }
 
+/// Whether a masked column becomes text because its type's labels, checks or defaults may be hidden values. An enum
+/// stays if each of its labels is a result of the mask.
+fn hides_type(field: &Field, source: &SourceColumn) -> bool {
+    let gives_all_labels = source.data_type.kind() == Kind::Enum
+        && field.data_type.scalar.labels == source.data_type.scalar.labels;
+    field.source.masked && source.has_user_parts && !gives_all_labels
+}
+
 impl Designer<'_> {
     pub fn design(mut self) -> TableDesign {
         let (blueprint, relation) = (self.blueprint, self.relation);
@@ -91,7 +106,7 @@ impl Designer<'_> {
         );
         columns.sort_by_key(|column| column.number.unwrap_or(ColumnNumber::MAX));
 
-        let mut after_load = Vec::new();
+        let (mut after_load, mut unsafe_indexes) = (Vec::new(), Vec::new());
         for part in &blueprint.parts {
             let (name, table) = (self.object_name(&part.name), self.target.sql());
             let (kind, statement) = match part.kind {
@@ -102,6 +117,9 @@ impl Designer<'_> {
                 }
                 _ => ("constraint", format!("ALTER TABLE {table} ADD CONSTRAINT {name} {}", part.definition)),
             };
+            if part.is_at_risk && part.kind == (PartKind::Index { unique: true }) {
+                unsafe_indexes.push((name, statement.clone()));
+            }
             let is_present =
                 |number: &ColumnNumber| columns.iter().any(|column| column.number == Some(*number));
             match self.obstacle(part, part.columns.iter().all(is_present)) {
@@ -109,7 +127,14 @@ impl Designer<'_> {
                 None => after_load.push(statement),
             }
         }
-        TableDesign { target: self.target, columns, after_load, foreign_keys: Vec::new(), left_out }
+        TableDesign {
+            target: self.target,
+            columns,
+            after_load,
+            foreign_keys: Vec::new(),
+            left_out,
+            unsafe_indexes,
+        }
     }
 
     fn field(&self, number: ColumnNumber) -> Option<&Field> {
@@ -135,9 +160,9 @@ impl Designer<'_> {
     }
 
     fn is_retyped(&self, number: ColumnNumber) -> bool {
-        self.field(number)
-            .zip(self.blueprint.column(number))
-            .is_some_and(|(field, column)| field.data_type.kind() != column.data_type.kind())
+        self.field(number).zip(self.blueprint.column(number)).is_some_and(|(field, column)| {
+            field.data_type.kind() != column.data_type.kind() || hides_type(field, column)
+        })
     }
 
     fn default_of(&self, number: ColumnNumber) -> Option<&Part> {
@@ -150,8 +175,6 @@ impl Designer<'_> {
         let retyped = part.columns.iter().any(|&number| self.is_retyped(number));
         // Preflight vouches for the masks of unique columns, but not for what is generated from them.
         let is_derived = |number: &ColumnNumber| self.field(*number).is_none() && self.is_masked(*number);
-        let makes_null =
-            part.columns.iter().filter_map(|&number| self.field(number)).any(|field| field.source.makes_null);
         let is_plain_index =
             part.definition.starts_with(" USING btree (") && part.definition.matches('(').count() == 1;
         let obstacle = match part.kind {
@@ -160,9 +183,7 @@ impl Designer<'_> {
             PartKind::Key | PartKind::Index { unique: true } if part.columns.iter().any(is_derived) => {
                 Some("masked values could break it")
             }
-            _ if makes_null && part.definition.contains(" NULLS NOT DISTINCT") => {
-                Some("masked values could break it")
-            }
+            _ if part.is_at_risk => Some("masked values could break it"),
             PartKind::Key => None,
             PartKind::Check if part.definition.ends_with(" NOT VALID") => {
                 Some("the source's own rows may break it")
@@ -171,8 +192,9 @@ impl Designer<'_> {
             PartKind::Check | PartKind::Exclusion if masked => Some("masked values could break it"),
             _ if retyped && !is_plain_index => Some("a column of it becomes text"),
             PartKind::Default(_) if part.is_serial() => None,
+            _ if masked && part.needs.user_type => Some("a type in it could hold a raw value"),
             // An application needs its generated columns, and most hold a harmless literal such as a separator.
-            PartKind::Default(own) if self.field(own).is_none() && !part.may_quote_value() => None,
+            PartKind::Default(own) if self.field(own).is_none() && !may_quote_value(&part.definition) => None,
             _ if masked && part.has_literal => Some("it could hold a raw value"),
             _ => None,
         };
@@ -197,9 +219,7 @@ impl Designer<'_> {
         // A column that the source has dropped or narrowed since, or whose results do not fit, is text.
         let Some(source) = number.and_then(|number| self.blueprint.column(number)) else { return design };
         design.not_null = source.not_null && !field.source.makes_null;
-        // A composite may hold domains, with their raw defaults and checks.
-        let is_masked_composite = field.source.masked && source.data_type.scalar.name == "composite";
-        if fits(&field.data_type, &source.data_type) && !is_masked_composite {
+        if fits(&field.data_type, &source.data_type) && !hides_type(field, source) {
             // A domain's checks and default are for raw values.
             let sql_type = if field.source.masked { &source.base } else { &source.declared };
             self.needs.types.insert(sql_type.oid);
@@ -211,7 +231,8 @@ impl Designer<'_> {
         if let Some((when, sequence)) =
             source.identity.as_ref().zip(source.sequence.as_ref()).filter(|_| !self.is_retyped(source.number))
         {
-            design.clauses += &format!(" GENERATED {when} AS IDENTITY ({})", sequence.options);
+            design.clauses +=
+                &format!(" GENERATED {when} AS IDENTITY ({})", sequence.options(field.source.masked));
         }
         let blueprint = self.blueprint;
         if let Some(default) =
@@ -241,7 +262,10 @@ impl Designer<'_> {
             quote_identifier(&design.name)
         );
         design.sequence = (
-            Some(format!("CREATE SEQUENCE IF NOT EXISTS {name} {}", sequence.options)),
+            Some(format!(
+                "CREATE SEQUENCE IF NOT EXISTS {name} {}",
+                sequence.options(self.is_masked(source.number))
+            )),
             sequence.owned.then_some(owner),
         );
     }
@@ -252,11 +276,13 @@ impl Designer<'_> {
         let expression = blueprint.parts.iter().find(|part| part.kind == PartKind::Default(source.number))?;
         let has_inputs =
             expression.columns.iter().all(|&number| number == source.number || self.field(number).is_some());
-        if let Some(why) = self.obstacle(expression, has_inputs) {
+        let masked = self.is_masked(source.number);
+        let is_telling = masked && source.has_user_parts;
+        let telling = is_telling.then_some("its type could hold a raw value");
+        if let Some(why) = telling.or_else(|| self.obstacle(expression, has_inputs)) {
             left_out.push(format!("generated column {}, since {why}", display_identifier(&source.name)));
             return None;
         }
-        let masked = self.is_masked(source.number);
         let sql_type = if masked { &source.base } else { &source.declared };
         self.needs.types.insert(sql_type.oid);
         let may_grow = masked

@@ -5,8 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use super::blueprint::{Blueprint, PartKind};
 use super::book::{self, Book};
 use super::design::{Designer, ForeignKeyDesign, TableDesign};
-use super::session::{connect, query, try_replica_role};
+use super::hazards::{Hazard, HazardKind};
+use super::loosen::loosening_statements;
+use super::session::{connect, in_sink, query, try_replica_role};
 use super::target::TargetTable;
+use super::trial::Trial;
 use super::user_types::Prerequisites;
 use crate::config::{Config, PostgresSettings};
 use crate::diagnostic::{Code, Diagnostic, Result, suggest};
@@ -92,6 +95,17 @@ pub async fn inspect(
     tables: &[Delivered<'_>],
 ) -> Result<(Replica, Vec<Diagnostic>)> {
     let target = connect(settings).await?;
+    inspect_over(target, config, (sink, settings), feed, source, tables).await.map_err(in_sink(sink))
+}
+
+async fn inspect_over(
+    target: Sql,
+    config: &Config,
+    (sink, settings): (&str, &PostgresSettings),
+    feed: Feed<'_>,
+    source: &Sql,
+    tables: &[Delivered<'_>],
+) -> Result<(Replica, Vec<Diagnostic>)> {
     let key = book::key(sink, feed);
     let mut book = Book::read(&target, &key).await?;
     let ledger = book.ledger.clone();
@@ -117,7 +131,7 @@ pub async fn inspect(
     let (mut has_triggers, mut keys) = (false, HashMap::new());
     for delivered in tables {
         let name = &delivered.table.name;
-        let blueprint = blueprints.remove(&delivered.table.oid).unwrap_or_default();
+        let mut blueprint = blueprints.remove(&delivered.table.oid).unwrap_or_default();
         let existing = TargetTable::read(&inspector.target, &settings.target_name(name)).await?;
         has_triggers |=
             existing.as_ref().map_or(!delivered.table.foreign_keys.is_empty(), |it| it.has_triggers);
@@ -133,8 +147,11 @@ pub async fn inspect(
         if existing.is_none() {
             inspector.check_name_is_free(name).await?;
         }
+        inspector.mark_risks(source, delivered, &mut blueprint, existing.is_none()).await?;
         let design = inspector.design(delivered, &blueprint, &mut needs, existing.is_none());
-        relaxations.extend(existing.iter().flat_map(|existing| nullable_now(&design, existing)));
+        if let Some((existing, created)) = existing.as_ref().zip(inspector.book.created(name)) {
+            relaxations.extend(loosening_statements(delivered, &design, existing, created));
+        }
         designs.insert(name.clone(), design);
     }
     let preparations = [needs.missing(source, &inspector.target).await?, relaxations].concat();
@@ -158,21 +175,6 @@ pub async fn inspect(
         },
         inspector.problems,
     ))
-}
-
-/// Dropping NOT NULL in the source changes no Relation message, so the copy follows when the sink opens.
-fn nullable_now(design: &TableDesign, existing: &TargetTable) -> Vec<String> {
-    let is_key = |name: &String| {
-        existing.uniques.first().is_some_and(|key| key.finds_rows && key.columns.contains(name))
-    };
-    let stricter = design.columns.iter().filter(|it| {
-        !it.not_null && !is_key(&it.name) && existing.column(&it.name).is_some_and(|it| it.not_null)
-    });
-    stricter
-        .map(|it| {
-            format!("ALTER TABLE {} ALTER {} DROP NOT NULL", existing.name.sql(), quote_identifier(&it.name))
-        })
-        .collect()
 }
 
 impl Inspector<'_> {
@@ -280,6 +282,41 @@ impl Inspector<'_> {
             );
             self.problems.push(Diagnostic::warning(Code::TargetRole, message, remedy));
         }
+        Ok(())
+    }
+
+    /// Marks what a created table must go without. It needs its primary key, so a risk to that is refused.
+    async fn mark_risks(
+        &mut self,
+        source: &Sql,
+        delivered: &Delivered<'_>,
+        blueprint: &mut Blueprint,
+        is_new: bool,
+    ) -> Result<()> {
+        let (trial, table) = (Trial { sql: source, blueprint, masker: delivered.masker }, delivered.table);
+        let mut risks = Vec::new();
+        for part in &blueprint.parts {
+            let is_unique = matches!(part.kind, PartKind::Key | PartKind::Index { unique: true });
+            // Checks on masked columns are left out anyway, and only a cast can fail on text.
+            let may_stay = !part.needs.other && !matches!(part.kind, PartKind::Check | PartKind::Exclusion);
+            let is_tried = may_stay && (is_unique || trial.computes_with_masked(part));
+            let hazard = if is_tried { trial.hazard_to(part, table).await? } else { None };
+            let is_primary = part.definition.starts_with("PRIMARY KEY");
+            risks.push(hazard.is_some() && !is_primary);
+            if let Some(Hazard { column, kind: HazardKind::Conflicts(why) }) =
+                hazard.filter(|_| is_primary && is_new)
+            {
+                let message =
+                    format!("{} is a key in sink {}, but {why}", table.name.column(&column), self.sink);
+                self.refuse(
+                    Code::UniqueCollision,
+                    &table.name,
+                    message,
+                    "use `hash` or `email`, or mask it in every row",
+                );
+            }
+        }
+        blueprint.parts.iter_mut().zip(risks).for_each(|(part, is_at_risk)| part.is_at_risk = is_at_risk);
         Ok(())
     }
 

@@ -26,7 +26,7 @@ const APPLICATION: &str = r#"
     insert into sales.orders (customer, amount, price) values (1, 2, 3.5)"#;
 
 /// All that a database holds, definitions too.
-fn dump(replica: &Replica<'_>) -> String {
+pub fn dump(replica: &Replica<'_>) -> String {
     let output = Command::new(replica.cluster.program("pg_dump")).arg(replica.url()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

@@ -1,0 +1,173 @@
+//! Reads expressions as Postgres prints them. No I/O.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// Functions whose numbers are a position, a length or a number of digits.
+const MEASURING: [&str; 10] =
+    ["left", "right", "substr", "substring", "split_part", "lpad", "rpad", "round", "trunc", "st_setsrid"];
+/// What keeps apart the results of a collision-free mask, where it kept the originals apart.
+const FOLDING: [&str; 12] = [
+    "lower",
+    "upper",
+    "md5",
+    "btrim",
+    "trim",
+    "both",
+    "from",
+    "text",
+    "citext",
+    "character",
+    "varying",
+    "public",
+];
+
+#[derive(PartialEq)]
+enum Token<'a> {
+    /// A keyword in lower case, or a name.
+    Word(String),
+    Text(String),
+    Number(&'a str),
+    Symbol(&'a str),
+}
+
+fn tokens(expression: &str) -> Vec<Token<'_>> {
+    static TOKEN: LazyLock<Result<Regex, regex::Error>> =
+        LazyLock::new(|| Regex::new(r#""(?:[^"]|"")*"|'(?:[^']|'')*'|[0-9][0-9.]*|[\w$]+|::|->>?|\S"#));
+    let found = TOKEN.iter().flat_map(|token| token.find_iter(expression));
+    let tokens = found.map(|found| {
+        let text = found.as_str();
+        let inside =
+            |quote: &str| text.get(1..text.len() - 1).unwrap_or_default().replace(&quote.repeat(2), quote);
+        match text.chars().next().unwrap_or_default() {
+            '"' => Token::Word(inside("\"")),
+            '\'' => Token::Text(inside("'")),
+            '0'..='9' => Token::Number(text),
+            first if first.is_alphabetic() || first == '_' => Token::Word(text.to_lowercase()),
+            _ => Token::Symbol(text),
+        }
+    });
+    tokens.collect()
+}
+
+impl Token<'_> {
+    fn is(&self, text: &str) -> bool {
+        matches!(self, Self::Word(word) if word == text) || *self == Token::Symbol(text)
+    }
+}
+
+pub fn mentions(expression: &str, column: &str) -> bool {
+    let (tokens, name) = (tokens(expression), Token::Word(column.to_owned()));
+    let is_type_or_function =
+        |at: usize| at > 0 && tokens[at - 1].is("::") || tokens.get(at + 1).is_some_and(|next| next.is("("));
+    (0..tokens.len()).any(|at| tokens[at] == name && !is_type_or_function(at))
+}
+
+pub fn literals(expression: &str) -> Vec<String> {
+    let literal = |token| match token {
+        Token::Text(text) => Some(text),
+        Token::Number(number) => Some(number.to_owned()),
+        _ => None,
+    };
+    tokens(expression).into_iter().filter_map(literal).collect()
+}
+
+/// Whether it is the column, at most trimmed or in one letter case. With `may_coalesce`, NULL may become a literal.
+pub fn only_folds(expression: &str, column: &str, may_coalesce: bool) -> bool {
+    let tokens = tokens(expression);
+    let coalesces = may_coalesce && tokens.iter().any(|token| token.is("coalesce"));
+    tokens.iter().all(|token| match token {
+        Token::Word(word) => word == column || FOLDING.contains(&&**word) || coalesces && word == "coalesce",
+        Token::Symbol(symbol) => ["(", ")", "::", ".", ","].contains(symbol),
+        Token::Text(_) | Token::Number(_) => coalesces,
+    })
+}
+
+/// Whether a literal could be a value of a column that the expression reads. All could, except separators, JSON keys,
+/// search configurations, zero, lengths, and small factors.
+pub fn may_quote_value(expression: &str) -> bool {
+    let tokens = tokens(expression);
+    let is = |at: Option<usize>, text: &str| at.and_then(|at| tokens.get(at)).is_some_and(|it| it.is(text));
+    // For each open bracket, whether the numbers directly in it are measures.
+    let mut measures = Vec::new();
+    let mut is_in_cast = false;
+    for (at, token) in tokens.iter().enumerate() {
+        let (before, after) = (at.checked_sub(1), Some(at + 1));
+        let is_harmless = match token {
+            Token::Symbol("(" | "[") => {
+                let is_measuring = MEASURING.iter().any(|name| is(before, name));
+                let is_subscript = token.is("[") && !is(before, "array");
+                let is_modifier =
+                    is_in_cast && ["numeric", "varying", "character"].iter().any(|it| is(before, it));
+                measures.push(is_measuring || is_subscript || is_modifier);
+                true
+            }
+            Token::Symbol(")" | "]") => measures.pop().is_some(),
+            Token::Text(text) => {
+                let is_key = (is(before, "->") || is(before, "->>"))
+                    && text.starts_with(char::is_alphabetic)
+                    && text.chars().all(|it| it.is_alphanumeric() || it == '_');
+                let is_separator =
+                    text.len() <= 4 && text.chars().all(|it| it == ' ' || it.is_ascii_punctuation());
+                is_key || is_separator || is(after, "::") && is(Some(at + 2), "regconfig")
+            }
+            Token::Number(number) => {
+                // A number of another type is printed as `(12)::numeric`.
+                let is_cast = is(before, "(") && is(after, ")") && is(Some(at + 2), "::");
+                let operator = if is_cast { at.checked_sub(2) } else { before };
+                let rest = tokens.iter().skip(at + if is_cast { 3 } else { 1 });
+                let next = rest.take(3).find(|it| !matches!(it, Token::Word(_)));
+                let is_factor = is(operator, "*") || is(operator, "/") || next.is_some_and(|it| it.is("*"));
+                let digits = number.bytes().filter(u8::is_ascii_digit).count();
+                let is_small =
+                    digits <= 3 && number.parse().is_ok_and(|it: f64| it <= 100.0) || *number == "1000";
+                let is_measure = measures.last() == Some(&true) && digits <= 4;
+                let is_step = *number == "1" && (is(operator, "+") || is(operator, "-"));
+                *number == "0" || is_measure || is_step || is_factor && is_small
+            }
+            _ => true,
+        };
+        if !is_harmless {
+            return true;
+        }
+        is_in_cast = token.is("::") || is_in_cast && matches!(token, Token::Word(_));
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_literals_that_cannot_be_a_row_s_value_pass() {
+        for harmless in [
+            "((first || ' '::text) || last)",
+            "\"left\"(last, 3)",
+            "SUBSTRING(last FROM 1 FOR 3)",
+            "(profile ->> 'city'::text)",
+            "to_tsvector('english'::regconfig, COALESCE(first, ''::text))",
+            "((price * (12)::numeric))::numeric(8,2)",
+            "round((1.19 * price), 2)",
+            "(tags[1])::character varying(20)",
+            "(COALESCE(n, 0) + 1)",
+        ] {
+            assert!(!may_quote_value(harmless), "{harmless}");
+        }
+        for telling in [
+            "((ssn >= 123) AND (ssn <= 123))",
+            "(ssn - 123)",
+            "(ssn / 78051120)",
+            "NULLIF(age, 37)",
+            "(ssn = ANY (ARRAY[1, 2]))",
+            "\"left\"((ssn # 123)::text, 3)",
+            "(salary > (52000)::numeric)",
+            "(n = '-5'::integer)",
+            "(contacts ->> 'ada@example.test'::text)",
+            "(mood = '🙂'::text)",
+        ] {
+            assert!(may_quote_value(telling), "{telling}");
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Finds the constraints, indexes and generated columns of a table that masked values may break.
+
+use walmask_sdk::Kind;
+
+use super::blueprint::{Part, PartKind};
+use super::expression::{mentions, only_folds};
+use super::trial::{Condition, Trial, evaluates};
+use crate::diagnostic::Result;
+use crate::event::{Collation, Oid, Table, quote_identifier};
+use crate::policy::Step;
+
+/// Their results look like their originals, and so may equal a value that was left as it is.
+const PERMUTING: [&str; 6] = ["fpe", "phone", "ssn", "credit_card", "iban", "ip"];
+
+const DOMAIN_CHECKS: &str = "
+    with recursive chain(oid) as (
+        select $1::oid union select unnest(array[typbasetype, typelem]) from chain join pg_type using (oid))
+    select concat(string_agg(pg_get_constraintdef(c.oid), ' ')) from chain join pg_constraint c on contypid = chain.oid
+    where chain.oid <> 0";
+
+/// Gives no condition where every row has a place.
+const PARTITION_BOUNDS: &str = "
+    select case when count(bound) = count(*) then string_agg(bound, ' OR ') end
+    from (select relid from pg_partition_tree($1::oid) where isleaf) leaf, pg_get_partition_constraintdef(relid) bound";
+
+pub struct Hazard {
+    /// The masked column.
+    pub column: String,
+    pub kind: HazardKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HazardKind {
+    /// The mask gives many values one result.
+    Collides,
+    /// The mask does not, but the index may take its results for equal. With why.
+    Conflicts(&'static str),
+    /// A result fails a check, or makes an expression raise an error.
+    Fails,
+}
+
+impl Trial<'_> {
+    /// `table` is the source's.
+    pub async fn hazard_to(&self, part: &Part, table: &Table) -> Result<Option<Hazard>> {
+        let hazard = |kind| move |column: &str| Hazard { column: column.to_owned(), kind };
+        if let Some(check) = &part.check {
+            return Ok(self.breaker(Condition::Check(check)).await?.map(hazard(HazardKind::Fails)));
+        }
+        if matches!(part.kind, PartKind::Key | PartKind::Exclusion | PartKind::Index { unique: true }) {
+            if let Some(collision) = self.collision(part, table) {
+                return Ok(Some(collision));
+            }
+            if let Some(predicate) = &part.predicate
+                && let Some(column) =
+                    self.breaker(Condition::Preserved(&format!("({predicate}) is not true"))).await?
+            {
+                return Ok(Some(hazard(HazardKind::Conflicts(
+                    "the mask can bring rows under its condition",
+                ))(column)));
+            }
+        }
+        let generated = self.generated(part).map(|_| &part.definition);
+        let is_computed = |expression: &&String| {
+            let mut masked = self.masked_in(expression);
+            masked.any(|(name, _)| !only_folds(expression, name, true))
+        };
+        let computed = part.keys.iter().chain(&part.predicate).chain(generated).filter(is_computed);
+        let computed: Vec<_> = computed.map(String::as_str).collect();
+        let condition = evaluates(&computed.join(", "));
+        Ok(self.breaker(Condition::Preserved(&condition)).await?.map(hazard(HazardKind::Fails)))
+    }
+
+    /// A masked column whose results its domain or enum may refuse.
+    pub async fn is_refused_by_type(&self, name: &str) -> Result<bool> {
+        let column = self.blueprint.columns.iter().find(|it| it.name == name && self.masked(name).is_some());
+        let Some(column) = column.filter(|it| it.declared.oid != it.base.oid || it.has_user_parts) else {
+            return Ok(false);
+        };
+        let checks = self.sql.query_one("read a domain", DOMAIN_CHECKS, &[&column.declared.oid]).await?;
+        Ok(self.breaker(Condition::Type { column: name, checks: checks.get(0) }).await?.is_some())
+    }
+
+    /// A masked column whose results may leave a row without a partition.
+    pub async fn partition_breaker(&self, table: Oid) -> Result<Option<&str>> {
+        let bounds = self.sql.query_one("read the partitions", PARTITION_BOUNDS, &[&table]).await?;
+        let Some(bounds) = bounds.get(0) else { return Ok(None) };
+        self.breaker(Condition::Check(bounds)).await
+    }
+
+    /// Whether a part reads a masked column that is no text.
+    pub fn computes_with_masked(&self, part: &Part) -> bool {
+        let mut masked = self.masked_in(&part.definition);
+        masked.any(|(_, place)| self.masker.outcomes[place].data_type.kind() != Kind::Text)
+    }
+
+    /// The name of the column that a part generates.
+    pub fn generated(&self, part: &Part) -> Option<&str> {
+        let PartKind::Default(number) = part.kind else { return None };
+        self.blueprint.column(number).filter(|column| column.generated).map(|column| &*column.name)
+    }
+
+    fn masked_in(&self, expression: &str) -> impl Iterator<Item = (&str, usize)> {
+        let names = self.blueprint.columns.iter().map(|column| &*column.name);
+        let masked = names.filter_map(|name| Some((name, self.masked(name)?)));
+        masked.filter(|(name, _)| mentions(expression, name))
+    }
+
+    /// Whether rows that an index keeps apart could meet in it.
+    fn collision(&self, part: &Part, table: &Table) -> Option<Hazard> {
+        let generating = self.blueprint.parts.iter().filter(|other| {
+            self.generated(other).is_some_and(|name| part.keys.iter().any(|key| mentions(key, name)))
+        });
+        let keys: Vec<_> = part.keys.iter().chain(generating.map(|it| &it.definition)).collect();
+        let names = self.blueprint.columns.iter().map(|column| column.name.clone());
+        let names: Vec<_> = names.filter(|name| keys.iter().any(|key| mentions(key, name))).collect();
+        let nulls_meet = part.definition.contains(" NULLS NOT DISTINCT");
+        let masked =
+            keys.iter().flat_map(|key| self.masked_in(key).map(move |(name, place)| (key, name, place)));
+        masked.into_iter().find_map(|(key, name, place)| {
+            let (outcome, source) = (&self.masker.outcomes[place], table.column(name)?);
+            let steps = || self.masker.plan.steps.iter().filter(|step| step.outputs.contains(&Some(place)));
+            let is = |step: &Step, names: &[&str]| {
+                step.rule.mask.plugin.is_none() && names.contains(&&*step.rule.mask.name)
+            };
+            let is_nulled = steps().next_back().is_some_and(|step| is(step, &["null"]));
+            let is_equality = |name: &str| part.definition.contains(&format!("{name} WITH ="));
+            let permutes_some = |step: &Step| {
+                is(step, &PERMUTING) && (step.when.is_some() || source.collation == Collation::IgnoresMore)
+            };
+            let why = if !is_nulled && !self.masker.keeps_apart(place, &names) {
+                return Some(Hazard { column: name.to_owned(), kind: HazardKind::Collides });
+            } else if !only_folds(key, name, !outcome.makes_null) {
+                "its expression may give many of the mask's results one value"
+            } else if outcome.makes_null && nulls_meet {
+                "the mask gives many rows NULL"
+            } else if is_nulled {
+                return None;
+            } else if part.kind == PartKind::Exclusion
+                && !is_equality(key)
+                && !is_equality(&quote_identifier(name))
+            {
+                "the mask's results may overlap"
+            } else if !source.not_null
+                && !nulls_meet
+                && outcome.deterministic
+                && steps().any(|it| it.rule.mask_nulls)
+            {
+                "the mask gives every NULL one result"
+            } else if steps().any(permutes_some) {
+                "a result may equal another row's value"
+            } else {
+                return None;
+            };
+            Some(Hazard { column: name.to_owned(), kind: HazardKind::Conflicts(why) })
+        })
+    }
+}
