@@ -50,7 +50,6 @@ codes! {
     ValueTooLong = "value-too-long",
     NullInNotNull = "null-in-not-null",
     UnchangedInput = "unchanged-input",
-    NullInCondition = "null-in-condition",
 
     // Changes to the schema or the rules
     NewColumn = "new-column",

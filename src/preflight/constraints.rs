@@ -34,10 +34,7 @@ pub fn problems(inputs: Inputs<'_>, table: &Table, masker: &Masker, fates: &[Fat
         problems.extend(found.into_iter().map(|problem| problem.in_column(&table.name, &column.name)));
     }
     problems.extend(identity_problems(&masker.plan));
-    for step in &masker.plan.steps {
-        problems.extend(checker.unsent_inputs(step));
-        problems.extend(checker.null_in_condition(step));
-    }
+    problems.extend(masker.plan.steps.iter().filter_map(|step| checker.unsent_inputs(step)));
     problems
 }
 
@@ -198,25 +195,6 @@ impl Checker<'_> {
             &self.table.name,
             Diagnostic::warning(Code::UnchangedInput, message, remedy).at(&step.rule.mask.place),
         ))
-    }
-
-    fn null_in_condition(&self, step: &Step) -> Option<Diagnostic> {
-        let when = step.when.as_ref().filter(|when| !when.placed.condition.mentions_null())?;
-        let may_be_null = |column: &usize| {
-            !step.written().any(|it| it == *column) && self.catalog(*column).is_some_and(|it| !it.not_null)
-        };
-        let nullable = when.reads.iter().flatten().copied().find(may_be_null)?;
-        let message = format!(
-            "{} can be NULL, which equals nothing, so `when` may be false and keep the value",
-            self.name(nullable)
-        );
-        let remedy =
-            format!("say what NULL means, such as with `|| {} == null`", self.masker.plan.name(nullable));
-        Some(
-            Diagnostic::warning(Code::NullInCondition, message, remedy)
-                .at(&when.placed.place)
-                .in_table(&self.table.name),
-        )
     }
 }
 

@@ -58,10 +58,6 @@ impl Condition {
         &self.columns
     }
 
-    pub fn mentions_null(&self) -> bool {
-        nulls::has_null(&self.expression)
-    }
-
     /// Whether a row may be undecided that would get `answer` if NULL compared as a value. `nullable` is parallel to
     /// [`Self::columns`], and tells whether a column or a part of it can be null.
     pub fn may_be_unknown_instead_of(&self, answer: bool, nullable: &[bool]) -> bool {

@@ -40,7 +40,7 @@ fn is_constant(node: &IdedExpr) -> bool {
     !matches!(node.expr, Expr::Ident(_)) && children(&node.expr).into_iter().all(is_constant)
 }
 
-pub fn has_null(node: &IdedExpr) -> bool {
+fn has_null(node: &IdedExpr) -> bool {
     node.expr == Expr::Literal(LiteralValue::Null) || children(&node.expr).into_iter().any(has_null)
 }
 

@@ -1,4 +1,4 @@
-//! The README and the pages of `docs/`, and the configs in them.
+//! The README, the changelog and the pages of `docs/`, and the configs in them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub fn pages() -> Vec<PathBuf> {
     let docs = super::files_under(&path("docs"));
     docs.into_iter()
         .filter(|file| file.extension().is_some_and(|it| it == "md"))
-        .chain([path("README.md")])
+        .chain(["README.md", "CHANGELOG.md"].map(path))
         .collect()
 }
 
