@@ -9,6 +9,7 @@ use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting}
 use tokio::runtime::Runtime;
 use zeroize::Zeroizing;
 
+use super::transport::{Cause, Connector, Refusal};
 use crate::config::BucketSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::failpoint::{self, Timer};
@@ -16,8 +17,6 @@ use crate::failpoint::{self, Timer};
 /// Longer outages are for the pipeline's own retries, which say what is wrong.
 const RETRY_PATIENCE: Duration = Duration::from_secs(5);
 const RETRIES: usize = 4;
-const REFUSED_LOGINS: [&str; 4] =
-    ["InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"];
 
 pub struct Client {
     pub s3: AmazonS3,
@@ -79,6 +78,7 @@ impl Client {
         let retry_timeout = failpoint::shorten(Timer::Pace, RETRY_PATIENCE);
         let s3 = builder
             .with_allow_http(endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")))
+            .with_http_connector(Connector)
             .with_retry(RetryConfig { max_retries: RETRIES, retry_timeout, ..RetryConfig::default() })
             .build();
         let refused = |why: String| {
@@ -102,36 +102,29 @@ impl Client {
         })
     }
 
-    /// Gives `None` for an error of this machine. An answer's body can repeat a token, so only its code is shown.
+    /// Gives `None` for an error of this machine.
     pub fn diagnose(&self, error: &io::Error) -> Option<Diagnostic> {
         let error: &object_store::Error = error.get_ref()?.downcast_ref()?;
-        let text = error.to_string();
-        let word_after = |start: &str| {
-            let rest = text.split_once(start)?.1;
-            rest.split(|c: char| !c.is_ascii_alphanumeric()).next().filter(|word| word.len() < 64)
-        };
-        let Some(status) = word_after("status code: ").and_then(|status| status.parse::<u16>().ok()) else {
-            let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            let cause = cause.map_or(String::new(), ToString::to_string);
+        let causes = || std::iter::successors(error.source(), |&cause| cause.source());
+        let Some(refusal) = causes().find_map(|cause| cause.downcast_ref::<Refusal>()) else {
+            let cause = causes().last().map_or(String::new(), ToString::to_string);
             let message =
                 format!("cannot reach {}: {}", self.url, cause.split('<').next().unwrap_or_default());
             let remedy = "check the endpoint, the region and the network";
             return Some(Diagnostic::error(Code::TargetUnreachable, message, remedy));
         };
-        let reason = word_after("<Code>").unwrap_or_default();
-        let (code, remedy) = match status {
-            _ if REFUSED_LOGINS.contains(&reason) => {
+        let (code, remedy) = match refusal.cause() {
+            Cause::Login => {
                 (Code::AuthenticationFailed, "check the access key, its secret and its session token")
             }
-            401 | 403 => (
+            Cause::Privilege => (
                 Code::MissingPrivilege,
                 "check the credentials, and let them list, read, write and delete there",
             ),
-            408 | 429 | 500 | 502.. => (Code::TargetUnreachable, "wait for the server"),
-            _ => (Code::SinkFailed, "check the bucket's name, the region and the endpoint"),
+            Cause::Transient => (Code::TargetUnreachable, "wait for the server"),
+            Cause::Other => (Code::SinkFailed, "check the bucket's name, the region and the endpoint"),
         };
-        let message = format!("{} answered {status} {reason}", self.url);
-        Some(Diagnostic::error(code, message.trim_end(), remedy))
+        Some(Diagnostic::error(code, format!("{} answered {refusal}", self.url), remedy))
     }
 }
 

@@ -4,6 +4,7 @@
 //! writers the earlier one fails at its next commit.
 
 mod client;
+mod transport;
 mod workplace;
 
 use std::collections::{BTreeMap, HashMap};
@@ -97,11 +98,19 @@ impl Bucket {
         for file in moves {
             let (from, to) =
                 (self.key(&[&self.hidden, &file.hidden])?, self.key(&[&file.folder, &file.name])?);
-            match s3.rename(&from, &to).await {
-                // Servers differ in what they answer for a missing original.
-                Err(_) if matches!(s3.head(&from).await, Err(Error::NotFound { .. })) => {}
-                moved => moved?,
+            if let Err(error) = s3.copy(&from, &to).await {
+                // Servers differ in what they answer for a missing original, which was moved before.
+                let original = match s3.head(&from).await {
+                    Err(Error::NotFound { .. }) => continue,
+                    original => original.ok(),
+                };
+                // The copy may have been made all the same, by a server that takes longer than anyone waits.
+                let sizes = original.zip(s3.head(&to).await.ok());
+                if sizes.is_none_or(|(original, copy)| original.size != copy.size) {
+                    return Err(error.into());
+                }
             }
+            s3.delete(&from).await?;
             failpoint::reach(Point::FilePublished);
         }
         Ok(())
