@@ -10,7 +10,7 @@ use crate::mask::Library;
 use crate::policy::{History, Standing};
 use crate::preflight::{self, Inputs, Review};
 use crate::sink::postgres::{Delivered, Replica};
-use crate::sink::{self, Ledger};
+use crate::sink::{self, Command, Ledger};
 use crate::source::Survey;
 use crate::source::connection::{Connection, System};
 use crate::source::publication::Publication;
@@ -126,9 +126,10 @@ impl Source<'_> {
         });
         let delivered: Vec<_> = delivered.collect();
         let (mut sinks, feed) = (InspectedSinks::default(), self.feed());
+        let command = if inputs.is_copy { Command::Copy } else { Command::Run };
         for settings in &self.config.sinks {
             let inspected = match settings.postgres() {
-                None => sink::check(settings, feed).await.map(|ledger| (Some(ledger), None, Vec::new())),
+                None => sink::check(settings, feed, command, self.config.copy.mode).await.map(|ledger| (Some(ledger), None, Vec::new())),
                 Some(target) => sink::postgres::inspect(
                     self.config,
                     (&settings.name, target),

@@ -118,7 +118,7 @@ pub async fn open_extract(
             aside(feed, move |feed| SentExtract::open(Box::new(sink), &name, feed, &order).map(boxed)).await
         }
         SinkKind::Kafka(kafka) => {
-            let sink = kafka::KafkaSink::open(kafka, feed).await?.unrecorded();
+            let sink = kafka::KafkaSink::open(kafka, feed).await?.unrecorded(order.role)?;
             aside(feed, move |feed| SentExtract::open(Box::new(sink), &name, feed, &order).map(boxed)).await
         }
     }

@@ -2,6 +2,7 @@
 
 mod extract;
 mod file;
+mod format_settings;
 mod kafka;
 mod ledger;
 pub mod postgres;
@@ -9,6 +10,7 @@ mod saved_ledger;
 mod sent;
 mod stdout;
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -17,7 +19,7 @@ use std::time::Duration;
 pub use extract::{Extract, Holdings, Order, Role, Treatment, finish_commit, holdings, open_extract};
 pub use ledger::{Basis, Bookmark, Ledger, Mark};
 
-use crate::config::{SinkKind, SinkSettings};
+use crate::config::{CopyMode, SinkKind, SinkSettings};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Change, Origin, Relation};
 use crate::format::message::{Composer, Outlet};
@@ -29,6 +31,19 @@ pub struct Feed<'a> {
     pub database: &'a str,
     pub slot: &'a str,
     pub state_dir: &'a Path,
+}
+
+/// The command that writes to a sink.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Command {
+    Run,
+    Copy,
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Run { "run" } else { "copy" })
+    }
 }
 
 /// The changes of a batch that a sink does not hold yet.
@@ -157,12 +172,17 @@ pub async fn read_ledger(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledg
 
 /// Finds what would keep a sink from opening, changes nothing, and gives what it holds. For Postgres,
 /// [`postgres::inspect`] finds more.
-pub async fn check(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledger> {
+pub async fn check(
+    settings: &SinkSettings,
+    feed: Feed<'_>,
+    command: Command,
+    mode: CopyMode,
+) -> Result<Ledger> {
     match &settings.kind {
-        SinkKind::Kafka(kafka) => kafka::check(kafka).await?,
+        SinkKind::Kafka(kafka) => kafka::check(kafka, feed).await?,
         SinkKind::File(file) => {
-            let file = file.clone();
-            return aside(feed, move |feed| Ok(file::Archive::check(&file, feed)?.manifest.ledger)).await;
+            let (file, may_replace) = (file.clone(), command == Command::Copy && mode == CopyMode::Replace);
+            return aside(feed, move |feed| file::check(&file, feed, command, may_replace)).await;
         }
         SinkKind::StandardOutput(_) | SinkKind::Postgres(_) => {}
     }

@@ -13,12 +13,15 @@ use crate::config::FileSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::durable::{self, Stored};
 use crate::failpoint::{self, Point};
+use crate::sink::format_settings::FormatSettings;
 use crate::sink::{Feed, Ledger};
 
 pub struct Archive {
     pub manifest: Manifest,
     store: Box<dyn Store>,
     path: PathBuf,
+    /// That of the files which it is to commit.
+    pub format: FormatSettings,
 }
 
 impl Archive {
@@ -57,7 +60,12 @@ impl Archive {
     }
 
     fn unread(settings: &FileSettings) -> Result<Self> {
-        Ok(Self { manifest: Manifest::default(), store: store::open(settings)?, path: settings.path.clone() })
+        Ok(Self {
+            manifest: Manifest::default(),
+            store: store::open(settings)?,
+            path: settings.path.clone(),
+            format: FormatSettings::of_files(settings),
+        })
     }
 
     fn load_own_manifest(&mut self, feed: Feed<'_>) -> Result<()> {
@@ -122,6 +130,23 @@ impl Archive {
         })
     }
 
+    /// Each table's folder that has finished files, with the name of the last.
+    pub fn last_files(&mut self) -> Result<Vec<(String, String)>> {
+        self.with_store(|store| {
+            let mut found = Vec::new();
+            for folder in store.folders()?.into_iter().filter(|it| it.contains('.')) {
+                let names = store.list(&folder)?.into_iter();
+                let last = names.filter_map(|name| Some((layout::number_of(&name)?, name))).max();
+                found.extend(last.map(|(_, name)| (folder, name)));
+            }
+            Ok(found)
+        })
+    }
+
+    pub fn read_start(&mut self, folder: &str, name: &str, bytes: u64) -> Result<Vec<u8>> {
+        self.with_store(|store| store.read_start(folder, name, bytes))
+    }
+
     /// Has new files sort after those in a folder, whoever wrote them. Tells whether there are any.
     pub fn number_after(&mut self, folder: &str) -> Result<bool> {
         let last = self.last_number(folder)?;
@@ -146,6 +171,7 @@ impl Archive {
             .collect();
         manifest.next_file += manifest.files.len() as u64;
         (manifest.replaced, manifest.ledger) = (replaced, ledger);
+        manifest.format = Some(self.format.clone());
         self.save_manifest()?;
         self.publish()
     }

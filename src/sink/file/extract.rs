@@ -6,6 +6,7 @@ use std::mem::take;
 use serde::{Deserialize, Serialize};
 
 use super::archive::Archive;
+use super::contents::refuse_mixing;
 use super::layout::{self, table_folder};
 use super::spool::Spooled;
 use super::writer::Writer;
@@ -13,7 +14,8 @@ use crate::config::FileSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::durable::Stored;
 use crate::event::TableName;
-use crate::sink::{Extract, Feed, Holdings, Ledger, Order, Portion, Role, Treatment};
+use crate::sink::format_settings::FormatSettings;
+use crate::sink::{Command, Extract, Feed, Holdings, Ledger, Order, Portion, Role, Treatment};
 
 pub struct FileExtract {
     writer: Writer,
@@ -29,6 +31,8 @@ pub struct FileExtract {
 struct ShardList {
     files: Vec<Spooled>,
     rows: BTreeMap<String, u64>,
+    #[serde(default)]
+    format: FormatSettings,
 }
 
 impl Stored for ShardList {
@@ -40,6 +44,11 @@ fn awaited_folders(archive: &mut Archive) -> Result<BTreeSet<String>> {
     let hidden = archive.hidden_files()?;
     let moves = archive.manifest.files.iter().map(|file| file.to_move());
     Ok(moves.filter(|it| hidden.contains(&it.hidden)).map(|it| it.folder).collect())
+}
+
+fn replaced_folders(order: &Order) -> BTreeSet<String> {
+    let replaced = order.tables.iter().filter(|(_, treatment)| *treatment == Treatment::Replace);
+    replaced.map(|(relation, _)| table_folder(&relation.name)).collect()
 }
 
 pub fn finish_commit(settings: &FileSettings, feed: Feed<'_>) -> Result<()> {
@@ -67,7 +76,11 @@ impl FileExtract {
     pub fn open(settings: &FileSettings, feed: Feed<'_>, order: Order) -> Result<(Self, Ledger)> {
         let mut archive = match order.role {
             Role::Shard(_) => Archive::read(settings)?,
-            Role::Alone | Role::Leader { .. } => Archive::take_over(settings, feed)?,
+            Role::Alone | Role::Leader { .. } => {
+                let (mut archive, replaced) = (Archive::take_over(settings, feed)?, replaced_folders(&order));
+                refuse_mixing(&mut archive, settings, Command::Copy, |folder| replaced.contains(folder))?;
+                archive
+            }
         };
         let mut writer = Writer::new(settings, feed.database, archive.spool(settings)?);
         writer.composer.expect_copies(1);
@@ -89,6 +102,11 @@ impl FileExtract {
                 Diagnostic::error(Code::ShardFailed, message, "give all shards one shared folder, or S3")
             })?;
             self.staged.extend(list.files);
+            if let Some(setting) = list.format.conflict_with(&self.archive.format) {
+                let message =
+                    format!("shard {index}/{shards} wrote its files with {setting}, unlike its leader");
+                return Err(Diagnostic::error(Code::ShardFailed, message, "give it the leader's config"));
+            }
             list.rows
                 .into_iter()
                 .for_each(|(table, rows)| *self.shard_rows.entry(table).or_default() += rows);
@@ -127,7 +145,11 @@ impl Extract for FileExtract {
         self.stage_ended()?;
         match self.order.role {
             Role::Shard(shard) => {
-                let list = ShardList { files: take(&mut self.staged), rows: take(&mut self.shard_rows) };
+                let list = ShardList {
+                    files: take(&mut self.staged),
+                    rows: take(&mut self.shard_rows),
+                    format: self.archive.format.clone(),
+                };
                 return self.archive.save(&layout::shard_list(&self.order.job, shard.index), &list);
             }
             Role::Leader { shards } => self.gather(shards)?,
@@ -151,8 +173,7 @@ impl Extract for FileExtract {
     }
 
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {
-        let replaced = self.order.tables.iter().filter(|(_, treatment)| *treatment == Treatment::Replace);
-        let replaced = replaced.map(|(relation, _)| table_folder(&relation.name)).collect();
+        let replaced = replaced_folders(&self.order).into_iter().collect();
         self.archive.commit(take(&mut self.staged), replaced, ledger.clone())?;
         self.archive.sweep()
     }

@@ -3,7 +3,8 @@ use serde::{Deserialize, Serialize};
 use super::layout;
 use super::store::Move;
 use crate::durable::Stored;
-use crate::sink::Ledger;
+use crate::sink::format_settings::FormatSettings;
+use crate::sink::{Command, Ledger};
 
 /// Saving it is the commit: from then on its files count as written, whether or not they are in place yet.
 #[derive(Default, Serialize, Deserialize)]
@@ -21,6 +22,9 @@ pub struct Manifest {
     /// Differs for each process that takes a bucket over, so that the one before it can commit no more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub writer: Option<String>,
+    /// That of the last commit. Where it is missing, only the files can tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<FormatSettings>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,6 +38,14 @@ pub struct CommittedFile {
 
 impl Stored for Manifest {
     const FORMAT_VERSION: u32 = 1;
+}
+
+impl Manifest {
+    /// The one that made the last commit, if there was one.
+    pub fn command(&self) -> Option<Command> {
+        let command = if self.ledger.is_of_a_copy() { Command::Copy } else { Command::Run };
+        Some(command).filter(|_| !self.ledger.epoch.is_empty())
+    }
 }
 
 impl CommittedFile {

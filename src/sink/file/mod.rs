@@ -4,6 +4,7 @@
 //! tables' folders. After a crash, the files in the manifest are moved and the other hidden files are deleted.
 
 mod archive;
+mod contents;
 mod extract;
 mod layout;
 mod lines;
@@ -18,10 +19,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use archive::Archive;
+use contents::refuse_mixing;
 pub use extract::{FileExtract, finish_commit, holdings};
 use writer::Writer;
 
-use super::{Feed, Ledger, Portion, Sink};
+use super::{Command, Feed, Ledger, Portion, Sink};
 use crate::config::FileSettings;
 use crate::diagnostic::Result;
 use crate::event::{Origin, Relation};
@@ -34,9 +36,18 @@ pub struct FileSink {
     uploading: Option<Arc<AtomicBool>>,
 }
 
+/// Finds what would keep the sink from opening, and gives what it holds. Which tables a copy that `may_replace` does
+/// replace is known only as it opens.
+pub fn check(settings: &FileSettings, feed: Feed<'_>, command: Command, may_replace: bool) -> Result<Ledger> {
+    let mut archive = Archive::check(settings, feed)?;
+    refuse_mixing(&mut archive, settings, command, |_| may_replace)?;
+    Ok(archive.manifest.ledger)
+}
+
 impl FileSink {
     pub fn open(settings: &FileSettings, feed: Feed<'_>) -> Result<(Self, Ledger)> {
         let mut archive = Archive::take_over(settings, feed)?;
+        refuse_mixing(&mut archive, settings, Command::Run, |_| false)?;
         let writer = Writer::new(settings, feed.database, archive.spool(settings)?);
         let ledger = archive.manifest.ledger.clone();
         let uploading = settings.bucket.as_ref().map(|_| Arc::default());

@@ -2,6 +2,7 @@
 
 mod client;
 mod errors;
+mod format_record;
 mod producer;
 mod publisher;
 mod registry;
@@ -10,10 +11,11 @@ mod topics;
 use std::sync::Arc;
 use std::time::Duration;
 
+use format_record::FormatRecord;
 use publisher::Publisher;
 
 use super::saved_ledger::SavedLedger;
-use super::{Feed, Haste, Ledger, Portion, Sink, compose_in_order};
+use super::{Feed, Haste, Ledger, Portion, Role, Sink, compose_in_order};
 use crate::config::KafkaSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Origin, Relation};
@@ -27,10 +29,12 @@ pub struct KafkaSink {
     composer: Composer,
     publisher: Publisher,
     ledger: Option<SavedLedger>,
+    format: FormatRecord,
 }
 
 /// Finds what would keep the sink from opening, and changes nothing.
-pub async fn check(settings: &KafkaSettings) -> Result<()> {
+pub async fn check(settings: &KafkaSettings, feed: Feed<'_>) -> Result<()> {
+    FormatRecord::check(settings, feed.state_dir)?;
     connect(settings, drop).await
 }
 
@@ -54,6 +58,7 @@ impl KafkaSink {
     pub async fn open(settings: &KafkaSettings, feed: Feed<'_>) -> Result<Self> {
         Ok(Self {
             name: settings.name.clone(),
+            format: FormatRecord::check(settings, feed.state_dir)?,
             composer: Composer::new(feed.database, &settings.messages),
             publisher: connect(settings, |publisher| publisher).await?,
             ledger: Some(SavedLedger::of(&settings.name, feed.state_dir)),
@@ -61,8 +66,13 @@ impl KafkaSink {
     }
 
     /// For `copy`, which saves a ledger only at its end.
-    pub fn unrecorded(self) -> Self {
-        Self { ledger: None, ..self }
+    pub fn unrecorded(mut self, role: Role) -> Result<Self> {
+        match role {
+            Role::Alone => {}
+            Role::Leader { .. } => self.format.save()?,
+            Role::Shard(_) => self.format.leave_to_leader(),
+        }
+        Ok(Self { ledger: None, ..self })
     }
 
     fn run(&mut self, work: impl FnOnce(&mut Composer, &mut Publisher) -> Result<()>) -> Result<()> {
@@ -95,7 +105,8 @@ impl Sink for KafkaSink {
     }
 
     fn write(&mut self, portions: &[Portion<'_>]) -> Result<()> {
-        self.run(|composer, publisher| compose_in_order(composer, portions, publisher))
+        self.run(|composer, publisher| compose_in_order(composer, portions, publisher))?;
+        if portions.is_empty() { Ok(()) } else { self.format.save() }
     }
 
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {

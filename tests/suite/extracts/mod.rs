@@ -3,8 +3,10 @@
 mod changes;
 mod csv;
 mod faults;
+mod mixing;
 mod parquet;
 mod s3;
+mod s3_faults;
 mod schedulers;
 mod settings;
 mod stored_format;

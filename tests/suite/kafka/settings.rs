@@ -46,3 +46,20 @@ fn status_needs_neither_the_brokers_nor_their_password() {
     lab.walmask(&["status"]).succeeded().says("bus");
     lab.try_catch_up().refused("missing-variable");
 }
+
+#[test]
+fn a_changed_format_is_refused_until_the_sink_has_topics_of_its_own() {
+    let lab = Lab::start("create table t (id int primary key); insert into t values (1)");
+    let broker = Broker::mock(1);
+    lab.send_to(&broker, "");
+    lab.catch_up();
+
+    lab.set("sinks.0.format", "debezium");
+    lab.try_catch_up().refused("target-mismatch").says("format = \"json\"");
+
+    lab.set("sinks.0.name", "second");
+    lab.set("sinks.0.topic", "second.{table}");
+    lab.catch_up();
+    assert_eq!(broker.topics().into_keys().collect::<Vec<_>>(), ["second.t", "walmask.public.t"]);
+    assert_eq!(broker.messages().len(), 2);
+}

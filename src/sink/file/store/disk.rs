@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
@@ -92,6 +92,14 @@ impl Store for Disk {
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
         names_in(&self.root.join(folder))
+    }
+
+    fn read_start(&self, folder: &str, name: &str, bytes: u64) -> io::Result<Vec<u8>> {
+        let mut start = Vec::new();
+        match File::open(self.root.join(folder).join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(start),
+            file => file?.take(bytes).read_to_end(&mut start).map(|_| start),
+        }
     }
 
     fn remove(&self, folder: &str, names: &[String]) -> io::Result<()> {

@@ -49,6 +49,9 @@ pub trait Store: Send {
     /// A folder that does not exist is empty.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
 
+    /// Up to this many bytes of a finished file, and none of one that a reader has taken away.
+    fn read_start(&self, folder: &str, name: &str, bytes: u64) -> io::Result<Vec<u8>>;
+
     fn remove(&self, folder: &str, names: &[String]) -> io::Result<()>;
 
     fn diagnose(&self, error: &io::Error) -> Diagnostic;

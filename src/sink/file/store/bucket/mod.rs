@@ -196,6 +196,17 @@ impl Store for Bucket {
         Ok(found.objects.iter().filter_map(|object| object.location.filename()).map(str::to_owned).collect())
     }
 
+    fn read_start(&self, folder: &str, name: &str, bytes: u64) -> io::Result<Vec<u8>> {
+        let (s3, key) = (&self.client.s3, self.key(&[folder, name])?);
+        self.client.run(async {
+            let size = match s3.head(&key).await {
+                Err(Error::NotFound { .. }) => 0,
+                found => found?.size,
+            };
+            Ok(if size == 0 { Vec::new() } else { s3.get_range(&key, 0..size.min(bytes)).await?.into() })
+        })
+    }
+
     fn remove(&self, folder: &str, names: &[String]) -> io::Result<()> {
         let keys = names.iter().map(|name| self.key(&[folder, name])).collect::<io::Result<Vec<_>>>()?;
         self.client.run(async {
