@@ -43,6 +43,7 @@ test-tools: test-programs
 # The servers and other programs that tests run.
 test-programs: c-libraries
 	$(WITH_POSTGRES) true
+	$(WITH_POSTGRES) --version 17.4 true
 	scripts/test-kafka
 	scripts/need "chromium git patch" "command -v chromium && command -v git && command -v patch"
 	scripts/test-venv

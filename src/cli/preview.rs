@@ -12,6 +12,7 @@ use crate::postgres::Sql;
 use crate::preflight::{self, Inputs};
 use crate::source::Survey;
 use crate::source::snapshot::Snapshot;
+use crate::source::unfit::NonTable;
 
 const WIDEST_CELL: usize = 200;
 /// How many rows are read in search of ones that pass a `where`.
@@ -97,7 +98,11 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
 /// A partition stands for its root.
 fn find_table<'a>(argument: &str, survey: &'a Survey) -> Result<&'a Table, Diagnostic> {
     let names: Vec<_> = survey.listed.iter().map(|table| &table.name).collect();
-    let [name] = find_tables(argument, &names, "table")?[..] else {
+    let found = find_tables(argument, &names, "table").map_err(|unknown| {
+        let is_meant = |it: &&NonTable| find_tables(argument, &[&it.name], "table").is_ok();
+        survey.non_tables.iter().find(is_meant).map_or(unknown, NonTable::problem)
+    })?;
+    let [name] = found[..] else {
         return Err(Diagnostic::error(
             Code::Usage,
             format!("`{argument}` matches several tables"),

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::confirmer::Confirmer;
+use super::follow::Course;
 use super::replay::Phase;
-use super::routes::Routes;
 use super::stages::Stages;
 use super::start::Started;
-use super::stream::Decoder;
 use super::watcher::Watcher;
 use super::{Halt, Pipeline, Source};
 use crate::diagnostic::{Code, Diagnostic};
@@ -19,6 +18,8 @@ use crate::failpoint::{self, Timer};
 
 /// Under the 30 s that Kubernetes gives a process to stop.
 const STOP_PATIENCE: Duration = Duration::from_secs(25);
+/// A server that does not answer must not hold a stop up. The next run confirms what this one could not.
+const LAST_CONFIRMATION: Duration = Duration::from_secs(2);
 
 impl Pipeline<'_> {
     /// Returns `Ok` only once `--until-caught-up` is satisfied.
@@ -55,25 +56,15 @@ impl Pipeline<'_> {
             if replay_until.is_none() {
                 self.copy_tables(&mut watcher, &maskers, &mut ledgers, exported, &stages).await?;
             }
-            let (settings, from) = (&self.config.source, ledgers.lowest());
-            let opened = self.unless_stopped(async {
-                Ok(connection.stream(&settings.slot, &settings.publication, from).await?)
-            });
-            let (stream, feedback) = streaming.insert(opened.await?);
-            tracing::info!("{} from {from}", if replay_until.is_some() { "replaying" } else { "streaming" });
-            let decoder = Decoder::new(
-                Routes::new(&mut watcher, &ledgers),
-                &stages,
-                from,
-                landmark.filter(|_| confirmed == Some(from)),
-                replay_until.or(self.goal.get()),
-            );
-            self.unless_stopped(async {
-                tokio::select! {
-                    result = decoder.run(stream, settings.rescan) => result,
-                    error = confirmer.keep_confirming(feedback) => Err(error.into()),
-                }
-            })
+            let landmark = landmark.filter(|_| confirmed == Some(ledgers.lowest()));
+            let course = Course { ledgers: &ledgers, landmark, replay_until };
+            self.unless_stopped(self.follow(
+                connection,
+                course,
+                &mut watcher,
+                (&stages, &confirmer),
+                &mut streaming,
+            ))
             .await
         };
         let delivered = tokio::select! {
@@ -109,7 +100,7 @@ impl Pipeline<'_> {
         progress.add_to(&mut self.receipt.borrow_mut());
         let confirmed = confirmer.save().await;
         if let (Some((stream, mut feedback)), Ok(confirmed)) = (streaming, &confirmed) {
-            let _ = feedback.confirm(*confirmed).await;
+            let _ = timeout(LAST_CONFIRMATION, feedback.confirm(&source.sql, *confirmed)).await;
             stream.close(feedback).await;
         }
         drained?;

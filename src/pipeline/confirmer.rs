@@ -8,6 +8,7 @@ use super::progress::Progress;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::event::Lsn;
 use crate::failpoint::{self, Point, Timer};
+use crate::postgres::Sql;
 use crate::source::replication::Feedback;
 use crate::state::{Anchor, StateDir};
 
@@ -47,9 +48,9 @@ impl Confirmer {
         tokio::task::spawn_blocking(save).await.map_err(|_| internal("saving the position failed"))?
     }
 
-    pub async fn keep_confirming(&self, feedback: &mut Feedback) -> Diagnostic {
+    pub async fn keep_confirming(&self, sql: &Sql, feedback: &mut Feedback) -> Diagnostic {
         loop {
-            if let Err(error) = async { feedback.confirm(self.save().await?).await }.await {
+            if let Err(error) = async { feedback.confirm(sql, self.save().await?).await }.await {
                 return error;
             }
             failpoint::reach(Point::Confirmed);

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::continuity::{Continuity, SlotPlan};
 use super::retrace::retrace;
 use super::{Source, ledgers, mappings};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result, Severity};
+use crate::event::quote_identifier;
 use crate::mask::Library;
 use crate::policy::{History, Standing};
 use crate::preflight::{self, Inputs, Review};
@@ -15,6 +16,7 @@ use crate::source::Survey;
 use crate::source::connection::{Connection, System};
 use crate::source::publication::Publication;
 use crate::source::slot::Slot;
+use crate::source::synchronous::no_standby_warning;
 use crate::state::{Anchor, Resync, StateDir};
 
 pub struct Inspection {
@@ -70,6 +72,11 @@ impl Source<'_> {
         };
         let mut review = preflight::review(inputs);
         problems.extend(preflight::standby_warning(server));
+        if server.lacks_synchronous_standby && anchor.is_none() {
+            // Creating the publication would wait for ever. A pipeline that has begun goes on, with the warning.
+            problems
+                .push(no_standby_warning().with_code(Code::UnsupportedServer).with_severity(Severity::Error));
+        }
         problems.extend(preflight::publication_problems(inputs, &review));
         if let Some(name) = config.unsharded_publication() {
             let unsharded = Publication::read(&self.sql, server, name, &config.source.slot).await?;
@@ -86,6 +93,13 @@ impl Source<'_> {
         if let Some((connection, slot)) = opened.zip(slot) {
             let planned = async { self.plan_slot(inputs, &review, slot?, &ledgers, connection).await };
             replication = planned.await.map_err(|problem| problems.push(problem)).ok();
+        }
+        if let Some(problem) =
+            replication.as_ref().and_then(|(.., plan)| self.sharing_problem(&survey, *plan))
+        {
+            // These would advise altering the other pipeline's publication.
+            review.problems.retain(|problem| problem.code != Code::TableLeftOut);
+            problems.push(problem);
         }
         if config.rulebook.rules.need_mappings() && !resyncs.iter().any(|resync| resync.new_mappings) {
             problems.extend(mappings::check(library).await.err());
@@ -129,7 +143,9 @@ impl Source<'_> {
         let command = if inputs.is_copy { Command::Copy } else { Command::Run };
         for settings in &self.config.sinks {
             let inspected = match settings.postgres() {
-                None => sink::check(settings, feed, command, self.config.copy.mode).await.map(|ledger| (Some(ledger), None, Vec::new())),
+                None => sink::check(settings, feed, command, self.config.copy.mode)
+                    .await
+                    .map(|ledger| (Some(ledger), None, Vec::new())),
                 Some(target) => sink::postgres::inspect(
                     self.config,
                     (&settings.name, target),
@@ -149,6 +165,30 @@ impl Source<'_> {
             sinks.ledgers.push(ledger);
         }
         sinks
+    }
+
+    /// A pipeline takes tables out of its publication, and drops it in the end, which would leave another with a gap.
+    fn sharing_problem(&self, survey: &Survey, plan: SlotPlan) -> Option<Diagnostic> {
+        let (name, slot) = (&self.config.source.publication, &self.config.source.slot);
+        let owner = survey.publication.as_ref()?.owner.as_ref().filter(|owner| owner.slot != *slot)?;
+        let remedy = match plan {
+            SlotPlan::Create => {
+                format!(
+                    "give this pipeline one of its own, such as publication = \"{slot}_tables\" under [source]"
+                )
+            }
+            // A slot that exists can read no newer publication.
+            _ if owner.is_exclusive => format!(
+                "have neither pipeline alter or drop it: COMMENT ON PUBLICATION {} IS NULL",
+                quote_identifier(name)
+            ),
+            _ => return None,
+        };
+        let message = format!(
+            "publication {name} belongs to the pipeline of slot {}, which may alter or drop it",
+            owner.slot
+        );
+        Some(Diagnostic::error(Code::PublicationUnusable, message, remedy))
     }
 
     /// Also gives the anchor as it is now, which a running pipeline may have moved since `earlier` was read.

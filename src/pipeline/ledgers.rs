@@ -71,6 +71,11 @@ impl Ledgers {
         self.0.iter().filter_map(|ledger| ledger.floor(&table)).min()
     }
 
+    /// The places at which the sinks' copies were taken.
+    pub fn snapshots(&self) -> impl Iterator<Item = Lsn> {
+        self.0.iter().flat_map(|ledger| ledger.tables.values()).filter_map(|mark| mark.copied_at)
+    }
+
     pub fn lowest(&self) -> Lsn {
         self.0.iter().map(|ledger| ledger.position.lsn).min().unwrap_or_default()
     }

@@ -7,6 +7,7 @@ mod confirmer;
 mod continuity;
 mod copy;
 mod driver;
+mod follow;
 mod inspect;
 mod job;
 mod ledgers;

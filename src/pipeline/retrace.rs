@@ -77,7 +77,7 @@ async fn holds_only(
         let more = async {
             loop {
                 if next_feedback <= Instant::now() {
-                    feedback.confirm(Lsn::default()).await?;
+                    feedback.request_keepalive().await?;
                     next_feedback = Instant::now() + FEEDBACK_INTERVAL;
                 }
                 if let Ok(filled) = timeout(FEEDBACK_INTERVAL, stream.fill()).await {

@@ -114,6 +114,9 @@ impl Pipeline<'_> {
             record.membership =
                 publication.as_ref().and_then(|it| it.members.get(&record.oid)).map(|it| it.membership);
         }
+        if let Some(publication) = publication.as_ref().filter(|_| plan != SlotPlan::Create) {
+            self.copy_recent_members(source, publication, &mut history).await?;
+        }
         (anchor.publication, anchor.confirmed) = (publication.map_or(0, |it| it.oid), Some(confirmed));
         self.save_history(&history)?;
         failpoint::reach(Point::HistorySaved);
@@ -134,6 +137,28 @@ impl Pipeline<'_> {
         self.gauge_slot(Slot::read_idle(&source.sql, &self.config.source.slot).await?);
         let starting = !self.started.get();
         Ok(source.inspect(&self.library, starting, starting && self.options.accept_change).await?)
+    }
+
+    /// On a server that [may miss](super::follow) the changes of a table that has just joined the publication, only a
+    /// copy is sure to have them. So even `snapshot = "never"` makes one.
+    async fn copy_recent_members(
+        &self,
+        source: &Source<'_>,
+        publication: &Publication,
+        history: &mut History,
+    ) -> Result<()> {
+        if self.config.source.snapshot || !source.server.may_miss_joined_tables() {
+            return Ok(());
+        }
+        let known_copies = self.state.load::<History>()?.map_or(0, |history| history.copies);
+        let recent =
+            publication.recent_members(&source.sql, &source.server, &self.config.source.slot).await?;
+        for record in
+            history.tables.iter_mut().filter(|it| it.copy > known_copies && recent.contains(&it.oid))
+        {
+            record.late = true;
+        }
+        Ok(())
     }
 
     async fn replace_slot(

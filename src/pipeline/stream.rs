@@ -26,6 +26,8 @@ pub struct Decoder<'a, 'w> {
     routes: Routes<'a, 'w>,
     stages: &'a Stages,
     goal: Option<Lsn>,
+    /// What the walsender says of the WAL beyond this place is not to be trusted.
+    limit: Option<Position>,
     /// The origin of the last change, inside a transaction.
     transaction: Option<Origin>,
     /// Everything up to here is waiting in the routes, or has been handed on.
@@ -55,6 +57,7 @@ impl<'a, 'w> Decoder<'a, 'w> {
             routes,
             stages,
             goal,
+            limit: None,
             transaction: None,
             position,
             handed_on: position,
@@ -66,6 +69,12 @@ impl<'a, 'w> Decoder<'a, 'w> {
             rows: 0,
             bytes: 0,
         }
+    }
+
+    /// Has it end at exactly this place, unless the goal comes first.
+    pub fn up_to(self, limit: Option<Lsn>) -> Self {
+        let goal = self.goal.into_iter().chain(limit).min();
+        Self { goal, limit: limit.map(Position::between_transactions), ..self }
     }
 
     /// Returns `Ok` once the goal is reached. For a reload it halts between two transactions, so that none is masked
@@ -179,7 +188,7 @@ impl<'a, 'w> Decoder<'a, 'w> {
     }
 
     fn advance(&mut self, position: Position) {
-        self.position = self.position.max(position);
+        self.position = self.position.max(self.limit.map_or(position, |limit| position.min(limit)));
     }
 
     #[inline]
@@ -259,6 +268,10 @@ impl<'a, 'w> Decoder<'a, 'w> {
         self.owes_latest = !is_latest && (self.owes_latest || self.rows > 0);
         (self.rows, self.bytes, self.waiting_since) = (0, 0, None);
         (self.handed_on, self.handed_on_at) = (self.position, Instant::now());
+        if self.limit == Some(self.position) {
+            // Another walsender would show transactions that this one left out, which must not pass for a restore.
+            self.landmark = Landmark { lsn: self.position.lsn, transaction: None };
+        }
         let through = Some(Reach { position: self.position, landmark: self.landmark, is_latest });
         self.stages.send(Item::Rows { batches, through }).await
     }

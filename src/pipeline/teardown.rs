@@ -1,6 +1,6 @@
 use super::Source;
 use super::continuity::check_same_slot;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::source::publication::{self, Publication};
 use crate::source::slot::{self, Slot};
 use crate::state::{Anchor, StateDir};
@@ -24,9 +24,21 @@ impl Source<'_> {
             return Ok(dropped);
         }
         let found = Publication::read(&self.sql, &self.server, &source.publication, &source.slot).await?;
-        if found.is_some_and(|publication| publication.managed) {
-            publication::remove(&self.sql, &source.publication).await?;
-            dropped.push(format!("publication {}", source.publication));
+        // Of the pipelines that share a publication, the last one drops it.
+        let owner = found.and_then(|it| it.owner).filter(|it| it.slot == source.slot || !it.is_exclusive);
+        match owner.as_ref().map(|owner| owner.other_readers.first()) {
+            None => {}
+            Some(None) => {
+                publication::remove(&self.sql, &source.publication).await?;
+                dropped.push(format!("publication {}", source.publication));
+            }
+            Some(Some(reader)) => {
+                let message =
+                    format!("publication {} stays, since slot {reader} may read it", source.publication);
+                let remedy =
+                    "if it does not, drop the publication yourself; if it does, its own `teardown` will";
+                Diagnostic::warning(Code::PublicationUnusable, message, remedy).log();
+            }
         }
         if had_state {
             state.erase()?;

@@ -72,7 +72,7 @@ impl Watcher<'_> {
     /// A truncate that is in the stream accounts for the new files of a table, where those are watched.
     pub async fn note_truncate(&mut self, table: Oid, transaction: u32) -> Result<(), Halt> {
         let is_watched = self.survey.table(table).is_some_and(|table| table.partitioned)
-            || self.history.tables.iter().any(|record| record.oid == table && may_go_unlogged(record));
+            || self.survey.table(table).is_some() && may_go_unlogged(&self.survey, table);
         if !is_watched {
             return Ok(());
         }

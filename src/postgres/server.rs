@@ -8,6 +8,7 @@ const OLDEST_VERSION: i32 = 14;
 #[derive(Clone)]
 pub struct Server {
     pub major_version: i32,
+    minor_version: i32,
     pub database: String,
     pub user: String,
     pub wal_level: String,
@@ -18,17 +19,24 @@ pub struct Server {
     pub may_create: bool,
     pub has_wal_senders: bool,
     pub free_slots: i64,
-    /// Whether walmask would count as a synchronous standby.
-    pub would_wait_for_walmask: bool,
+    /// Whether `synchronous_standby_names` matches walmask, and no standby is connected.
+    pub lacks_synchronous_standby: bool,
     pub hot_standby_feedback: bool,
     /// Changes once a standby is promoted or follows another that was.
     standby_timeline: Option<i32>,
 }
 
 impl Server {
+    /// An SQL condition. A standby's own walsenders are never synchronous.
+    pub const NAMES_WALMASK_AS_STANDBY: &str = "not pg_is_in_recovery()
+    and current_setting('synchronous_standby_names') ~* '[*]|(^|[^[:alnum:]_])walmask($|[^[:alnum:]_])'";
+    /// An SQL condition.
+    pub const HAS_OTHER_STANDBY: &str =
+        "exists (select from pg_stat_replication where application_name <> 'walmask')";
+
     pub async fn read(sql: &Sql) -> Result<Self> {
         // Managed services grant replication through a role of their own, and not by the attribute.
-        let query = "
+        let query = format!("
             select current_setting('server_version_num')::int / 10000, current_database()::text, session_user::text,
                    current_setting('wal_level'), pg_is_in_recovery(),
                    exists (select from pg_roles where rolname = session_user and (rolreplication or rolsuper)
@@ -36,12 +44,13 @@ impl Server {
                    has_database_privilege(current_database(), 'create'),
                    current_setting('max_wal_senders')::int > 0,
                    current_setting('max_replication_slots')::int - (select count(*) from pg_replication_slots),
-                   current_setting('synchronous_standby_names') ~* '[*]|(^|[^[:alnum:]_])walmask($|[^[:alnum:]_])',
+                   {} and not {},
                    (select rolname::text from pg_roles where rolname = 'rds_replication'),
-                   current_setting('hot_standby_feedback')::bool";
-        let row = sql.query_one("read the server's settings", query, &[]).await?;
+                   current_setting('hot_standby_feedback')::bool, current_setting('server_version_num')::int % 10000", Self::NAMES_WALMASK_AS_STANDBY, Self::HAS_OTHER_STANDBY);
+        let row = sql.query_one("read the server's settings", &query, &[]).await?;
         let server = Self {
             major_version: row.get(0),
+            minor_version: row.get(12),
             database: row.get(1),
             user: row.get(2),
             wal_level: row.get(3),
@@ -50,7 +59,7 @@ impl Server {
             may_create: row.get(6),
             has_wal_senders: row.get(7),
             free_slots: row.get(8),
-            would_wait_for_walmask: row.get(9),
+            lacks_synchronous_standby: row.get(9),
             replication_role: row.get(10),
             hot_standby_feedback: row.get(11),
             standby_timeline: if row.get(4) { standby_timeline(sql).await? } else { None },
@@ -60,6 +69,11 @@ impl Server {
             return Err(Diagnostic::error(Code::UnsupportedServer, message, "use Postgres 14 or later"));
         }
         Ok(server)
+    }
+
+    /// Whether a walsender can go on leaving out a table that joined its publication during a transaction.
+    pub fn may_miss_joined_tables(&self) -> bool {
+        matches!((self.major_version, self.minor_version), (14, ..18) | (15, ..13) | (16, ..9) | (17, ..5))
     }
 
     /// A standby's connections outlast a promotion, after which its WAL is that of another timeline.

@@ -1,11 +1,14 @@
 //! What the server, the role and the publication must allow.
 
+use std::collections::HashMap;
+
 use super::{Inputs, Review};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::event::{Identity, Table, TableColumn, TableName, display_identifier, quote_identifier};
+use crate::event::{Identity, Oid, Table, TableColumn, TableName, display_identifier, quote_identifier};
 use crate::policy::{Fate, Standing, TableRecord};
 use crate::postgres::Server;
 use crate::source::publication::{self, Publication};
+use crate::source::unfit::IdentityFault;
 
 pub fn server_problems(server: &Server) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
@@ -23,14 +26,6 @@ pub fn server_problems(server: &Server) -> Vec<Diagnostic> {
     if server.standby && server.major_version < 16 {
         let message = "the server is a standby, which cannot decode changes before Postgres 16";
         problems.push(Diagnostic::error(Code::UnsupportedServer, message, "point the URL at the primary"));
-    }
-    if server.would_wait_for_walmask {
-        let message = "synchronous_standby_names matches walmask, so the source's commits would wait for it";
-        problems.push(Diagnostic::error(
-            Code::UnsupportedServer,
-            message,
-            "list the standbys there by name, without `*`",
-        ));
     }
     if !server.may_replicate {
         let message = format!("role {} lacks the REPLICATION privilege", server.user);
@@ -107,7 +102,10 @@ pub fn unsharded_problem(
 
 /// Surrounds the statement that publishes tables with those that keep the application's writes to them working.
 fn publishing(inputs: Inputs<'_>, tables: &[&Table], statement: String) -> String {
-    let first = tables.iter().flat_map(|table| identity_problems(table)).filter_map(|it| it.sql.clone());
+    let first = tables
+        .iter()
+        .flat_map(|table| identity_problems(table, &HashMap::new()))
+        .filter_map(|it| it.sql.clone());
     let mut statements: Vec<_> = first.collect();
     let existing = inputs.survey.publication.as_ref();
     let needs_option = inputs.server.major_version >= 18
@@ -164,7 +162,7 @@ fn add_statement(inputs: Inputs<'_>, table: &Table) -> String {
 
 /// Whether statements alone can keep its writes working once it is published.
 fn can_be_published(table: &Table) -> bool {
-    identity_problems(table)
+    identity_problems(table, &HashMap::new())
         .iter()
         .all(|problem| problem.code != Code::NoReplicaIdentity || problem.sql.is_some())
 }
@@ -219,7 +217,7 @@ pub fn table_problems(
     let (name, publication) = (&table.name, inputs.survey.publication.as_ref());
     let mut problems = Vec::new();
     if publication.is_none_or(Publication::needs_identity) {
-        problems = identity_problems(table);
+        problems = identity_problems(table, &inputs.survey.identity_faults);
     }
     let is_to_add = publication.is_some_and(|it| it.managed && !it.members.contains_key(&table.oid));
     if is_to_add && (!table.owned || inputs.server.standby) && can_be_published(table) {
@@ -245,16 +243,21 @@ pub fn table_problems(
 
 /// Whether publishing a table makes its updates and deletes fail.
 pub fn breaks_writes(table: &Table) -> bool {
-    identity_problems(table).iter().any(|problem| problem.code == Code::NoReplicaIdentity)
+    identity_problems(table, &HashMap::new()).iter().any(|problem| problem.code == Code::NoReplicaIdentity)
 }
 
-fn identity_problems(table: &Table) -> Vec<Diagnostic> {
+/// `faults` change only the wording.
+fn identity_problems(table: &Table, faults: &HashMap<Oid, IdentityFault>) -> Vec<Diagnostic> {
     let name = &table.name;
-    let lacks_one = |lacking: &TableName| {
+    let lacks_one = |oid: Oid, lacking: &TableName| {
+        let (cause, cure) = match faults.get(&oid).map(|fault| fault.explain()) {
+            Some((cause, cure)) => (format!(", since {cause}"), format!("set REPLICA IDENTITY FULL, {cure}")),
+            None => (String::new(), "give it a primary key or REPLICA IDENTITY FULL".to_owned()),
+        };
         let message = format!(
-            "{lacking} has no replica identity, so publishing it would make its updates and deletes fail"
+            "{lacking} has no replica identity{cause}, so publishing it would make its updates and deletes fail"
         );
-        let remedy = "give it a primary key or REPLICA IDENTITY FULL, or add it to `except` under [source]";
+        let remedy = format!("{cure}, or add it to `except` under [source]");
         Diagnostic::error(Code::NoReplicaIdentity, message, remedy)
             .with_sql(lacking.full_identity_statement())
             .in_table(name)
@@ -269,12 +272,12 @@ fn identity_problems(table: &Table) -> Vec<Diagnostic> {
         return vec![Diagnostic::error(Code::NoReplicaIdentity, message, remedy).in_table(name)];
     }
     if table.identity == Identity::None {
-        return vec![lacks_one(name)];
+        return vec![lacks_one(table.oid, name)];
     }
     let differing = table.leaves.iter().filter(|leaf| leaf.identity != table.identity);
     let mismatch = differing.map(|leaf| {
         if leaf.identity == Identity::None {
-            return lacks_one(&leaf.name);
+            return lacks_one(leaf.oid, &leaf.name);
         }
         // Postgres would label the partition's old rows by the root's identity, and unsent values would read as NULL.
         let message = format!("the replica identity of partition {} differs from that of {name}", leaf.name);

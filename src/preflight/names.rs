@@ -6,6 +6,7 @@ use super::Inputs;
 use crate::diagnostic::{Code, Diagnostic, Severity, suggest};
 use crate::event::{TableName, display_identifier};
 use crate::policy::{ColumnPattern, History, Pattern, Rule, Selection, TablePattern, Verdict};
+use crate::source::unfit::NonTable;
 
 pub fn problems(inputs: Inputs<'_>, history: &History) -> Vec<Diagnostic> {
     if !inputs.starting {
@@ -60,6 +61,13 @@ impl<'a> Names<'a> {
 
     fn unmatched_table(self, pattern: &TablePattern) -> Diagnostic {
         let partition = self.inputs.survey.listed.iter().find(|table| pattern.matches(&table.name));
+        let non_table = self.inputs.survey.non_tables.iter().find(|it| pattern.matches(&it.name));
+        if let Some(problem) = non_table.filter(|_| partition.is_none()).map(NonTable::problem) {
+            let unknown =
+                unmatched(pattern, pattern.is_literal(), problem.code, "table", problem.remedy.clone());
+            let message = format!("{}: {}", unknown.message, problem.message);
+            return unknown.with_message(message);
+        }
         let remedy = match partition.and_then(|partition| partition.ancestors.last()) {
             Some(root) => format!("a partition takes its root's name and rules: write {root}"),
             None => {

@@ -100,7 +100,12 @@ fn retire(inputs: Inputs<'_>, record: &mut TableRecord, name_now: Option<&TableN
 
 /// Makes a table active, and calls for the copies that it needs.
 pub fn admit(inputs: Inputs<'_>, record: &mut TableRecord, history: &mut History, chosen_now: bool) {
-    let membership = inputs.survey.member(record.oid).map(|member| member.membership);
+    let member = inputs.survey.member(record.oid);
+    let membership = member.map(|member| member.membership);
+    // A state may have 0 for a table that is published with its schema.
+    if record.membership == Some(0) && member.is_some_and(|member| !member.is_named) {
+        record.membership = membership;
+    }
     if !record.is_active() || record.membership.is_some() && record.membership != membership {
         record.standing = Standing::Active;
         record.copy = history.next_copy();

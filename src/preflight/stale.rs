@@ -3,8 +3,9 @@
 use super::Inputs;
 use super::table::Candidate;
 use crate::diagnostic::{Code, Diagnostic};
-use crate::event::display_identifier;
+use crate::event::{Oid, display_identifier};
 use crate::policy::{Stale, TableRecord};
+use crate::source::Survey;
 
 const TRUNCATED_PARTITION: &str = "a partition was truncated or rewritten";
 const MAYBE_UNLOGGED: &str = "it was rewritten, as when it is made unlogged and logged again";
@@ -15,8 +16,8 @@ pub fn may_be_a_truncate(stale: &Stale) -> bool {
 }
 
 /// Postgres keeps a table logged only while a publication names it. One of all tables or of a schema does not.
-pub fn may_go_unlogged(record: &TableRecord) -> bool {
-    record.membership == Some(0)
+pub fn may_go_unlogged(survey: &Survey, table: Oid) -> bool {
+    survey.member(table).is_some_and(|member| !member.is_named)
 }
 
 pub fn notice(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, before: &TableRecord) {
@@ -52,7 +53,7 @@ fn reason(inputs: Inputs<'_>, candidate: &Candidate<'_>, before: &TableRecord) -
     } else if table.partitioned {
         has_new_file.then(|| TRUNCATED_PARTITION.to_owned())
     } else {
-        (has_new_file && may_go_unlogged(before)).then(|| MAYBE_UNLOGGED.to_owned())
+        (has_new_file && may_go_unlogged(inputs.survey, table.oid)).then(|| MAYBE_UNLOGGED.to_owned())
     }
 }
 

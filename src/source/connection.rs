@@ -75,7 +75,7 @@ impl Connection {
         loop {
             match self.reader.next().await? {
                 (b'D', body) => row = data_row(Cursor(body)).ok_or_else(|| malformed("a row"))?,
-                (b'E', body) => return Err(super::replication::diagnose(&server_error(body), doing)),
+                (b'E', body) => return Err(super::replication::diagnose(body, doing)),
                 (b'Z' | b'W', _) => return Ok(row),
                 _ => {}
             }

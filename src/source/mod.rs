@@ -11,7 +11,9 @@ pub mod replication;
 pub mod slot;
 pub mod snapshot;
 mod survey;
+pub mod synchronous;
 mod table_reader;
+pub mod unfit;
 mod visibility;
 mod wire;
 

@@ -9,6 +9,8 @@ pub struct Publication {
     pub oid: Oid,
     /// Whether walmask made it for this slot. Anyone else's is never altered.
     pub managed: bool,
+    /// `None` for an administrator's.
+    pub owner: Option<Owner>,
     pub via_root: bool,
     /// From Postgres 18 on, a table whose replica identity has a generated column takes no update unless it does.
     pub has_generated_columns: bool,
@@ -20,59 +22,131 @@ pub struct Publication {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Member {
     pub name: TableName,
-    /// Its row in `pg_publication_rel`, or 0 if it is published with its schema or with all tables.
+    /// Its row in `pg_publication_rel`, or else its schema's in `pg_publication_namespace`, or else 0.
     pub membership: Oid,
+    /// Whether the publication names it, and does not just have its schema or all tables.
+    pub is_named: bool,
     pub columns: Option<Vec<i16>>,
     /// As the server prints it.
     pub row_filter: Option<String>,
 }
 
-/// The comment by which walmask knows its own publication, even when the state is lost.
-fn ownership_mark(slot: &str) -> String {
-    format!("Managed by walmask for slot {slot}")
+/// The pipeline that made a publication. A comment names it, so that it is known even when the state is lost.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Owner {
+    pub slot: String,
+    /// Whether other pipelines have been kept from it since it was made.
+    pub is_exclusive: bool,
+    /// If not, the slots other than the caller's that may read it. Postgres does not record which do.
+    pub other_readers: Vec<String>,
+}
+
+const OWNER_PREFIX: &str = "Managed by walmask for slot ";
+const EXCLUSIVE_SUFFIX: &str = " alone";
+
+impl Owner {
+    async fn read(
+        sql: &Sql,
+        comment: Option<&str>,
+        publication: Oid,
+        own_slot: &str,
+    ) -> Result<Option<Self>> {
+        let Some(named) = comment.and_then(|it| it.strip_prefix(OWNER_PREFIX)) else { return Ok(None) };
+        if let Some(slot) = named.strip_suffix(EXCLUSIVE_SUFFIX) {
+            return Ok(Some(Self { slot: slot.to_owned(), is_exclusive: true, other_readers: Vec::new() }));
+        }
+        let query = "
+            select slot_name::text from pg_replication_slots
+            where plugin = 'pgoutput' and database = current_database() and not temporary and slot_name <> $1
+              and not exists (select from pg_publication
+                              where oid <> $2 and obj_description(oid, 'pg_publication')
+                                    in ($3::text || slot_name::text, $3::text || slot_name::text || $4::text))
+            order by 1";
+        let doing = "read the publication";
+        let rows =
+            sql.query(doing, query, &[&own_slot, &publication, &OWNER_PREFIX, &EXCLUSIVE_SUFFIX]).await?;
+        let other_readers = rows.iter().map(|row| row.get(0)).collect();
+        Ok(Some(Self { slot: named.to_owned(), is_exclusive: false, other_readers }))
+    }
 }
 
 impl Publication {
     pub async fn read(sql: &Sql, server: &Server, name: &str, slot: &str) -> Result<Option<Self>> {
         let doing = "read the publication";
         let query = "
-            select oid, coalesce(obj_description(oid, 'pg_publication') = $2, false), pubviaroot,
+            select oid, obj_description(oid, 'pg_publication'), pubviaroot,
                    array_remove(array[case when not pubinsert then 'inserts' end, case when not pubupdate then 'updates' end,
                        case when not pubdelete then 'deletes' end, case when not pubtruncate then 'truncates' end], null),
                    coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false)
             from pg_publication p where pubname = $1";
-        let Some(row) = sql.query(doing, query, &[&name, &ownership_mark(slot)]).await?.pop() else {
+        let Some(row) = sql.query(doing, query, &[&name]).await?.pop() else {
             return Ok(None);
         };
         let oid: Oid = row.get(0);
+        let owner = Owner::read(sql, row.get(1), oid, slot).await?;
 
         let (by_schema, columns, filter) = match server.major_version {
-            ..15 => ("false", "null::int2[]", "null::text"),
+            ..15 => ("null::oid", "null::int2[]", "null::text"),
             _ => (
-                "exists (select from pg_publication_namespace where pnpubid = p.oid and pnnspid = n.oid)",
+                "(select oid from pg_publication_namespace where pnpubid = p.oid and pnnspid = n.oid)",
                 "(select array_agg(number) from unnest(r.prattrs) number)",
                 "case when not whole then pg_get_expr(r.prqual, r.prrelid) end",
             ),
         };
         let query = format!(
-            "select c.oid, n.nspname::text, c.relname::text, coalesce(r.oid, 0), {columns}, {filter}
+            "select c.oid, n.nspname::text, c.relname::text, coalesce(r.oid, s.membership, 0), {columns}, {filter},
+                    r.oid is not null
              from pg_publication p cross join pg_class c join pg_namespace n on n.oid = c.relnamespace
-             cross join lateral (select p.puballtables or {by_schema}) w(whole)
+             cross join lateral (select {by_schema}) s(membership)
+             cross join lateral (select p.puballtables or s.membership is not null) w(whole)
              left join pg_publication_rel r on r.prpubid = p.oid and r.prrelid = c.oid
              where p.oid = $1 and c.relkind in ('r', 'p') and c.relpersistence = 'p' and (whole or r.oid is not null)"
         );
         let members = sql.query(doing, &query, &[&oid]).await?.into_iter().map(|row| {
             let name = TableName { schema: row.get(1), name: row.get(2) };
-            (row.get(0), Member { name, membership: row.get(3), columns: row.get(4), row_filter: row.get(5) })
+            (
+                row.get(0),
+                Member {
+                    name,
+                    membership: row.get(3),
+                    is_named: row.get(6),
+                    columns: row.get(4),
+                    row_filter: row.get(5),
+                },
+            )
         });
         Ok(Some(Self {
             oid,
-            managed: row.get(1),
+            managed: owner.as_ref().is_some_and(|owner| owner.slot == slot),
+            owner,
             via_root: row.get(2),
             skips: row.get(3),
             has_generated_columns: row.get(4),
             members: members.collect(),
         }))
+    }
+
+    /// The slots whose pipelines would get a gap if it lost a table or were dropped.
+    pub fn other_readers(&self) -> &[String] {
+        self.owner.as_ref().map_or(&[], |owner| &owner.other_readers)
+    }
+
+    /// The tables that joined it so lately that the slot may still have to decode a transaction that was open then.
+    pub async fn recent_members(&self, sql: &Sql, server: &Server, slot: &str) -> Result<BTreeSet<Oid>> {
+        let by_schema = match server.major_version {
+            ..15 => "",
+            _ => {
+                "union all select pnpubid, c.oid, n.xmin
+                  from pg_publication_namespace n join pg_class c on relnamespace = pnnspid"
+            }
+        };
+        let query = format!(
+            "select member from (select prpubid, prrelid, xmin from pg_publication_rel {by_schema}) m(publication, member, added_by)
+             join pg_publication p on p.oid = publication join pg_replication_slots s on slot_name = $2
+             where p.oid = $1 and not added_by = p.xmin and age(added_by) <= age(s.catalog_xmin)"
+        );
+        let rows = sql.query("read the publication", &query, &[&self.oid, &slot]).await?;
+        Ok(rows.iter().map(|row| row.get(0)).collect())
     }
 
     /// Whether it makes a table's updates and deletes need a replica identity.
@@ -95,18 +169,21 @@ fn table_list<'a>(tables: impl Iterator<Item = &'a TableName>) -> Option<String>
 }
 
 /// The statements that give walmask's publication exactly these tables; none if it has them or is someone else's.
+/// One that others may read keeps the tables that it has.
 pub fn changes(existing: Option<&Publication>, name: &str, slot: &str, tables: &[&Table]) -> String {
     let quoted = quote_identifier(name);
     let members = match existing {
         Some(publication) if publication.managed => &publication.members,
         Some(_) => return String::new(),
         None => {
-            let mark = quote_literal(&ownership_mark(slot));
+            let mark = quote_literal(&format!("{OWNER_PREFIX}{slot}{EXCLUSIVE_SUFFIX}"));
             return format!("{} COMMENT ON PUBLICATION {quoted} IS {mark};", create_statement(name, tables));
         }
     };
     let wanted: BTreeSet<_> = tables.iter().map(|table| table.oid).collect();
-    let dropped = members.iter().filter(|(oid, _)| !wanted.contains(oid)).map(|(_, it)| &it.name);
+    let is_shared = existing.is_some_and(|it| !it.other_readers().is_empty());
+    let dropped =
+        members.iter().filter(|(oid, _)| !is_shared && !wanted.contains(oid)).map(|(_, it)| &it.name);
     let added = tables.iter().filter(|it| !members.contains_key(&it.oid)).map(|it| &it.name);
     alter_statement(name, "DROP", dropped).into_iter().chain(alter_statement(name, "ADD", added)).collect()
 }

@@ -8,11 +8,12 @@ use postgres_protocol::message::frontend;
 use super::connection::{Connection, Reader, Writer};
 use super::pacing::Pacer;
 use super::pgoutput::{self, POSTGRES_EPOCH_MICROS};
+use super::synchronous::ConfirmationGate;
 use super::wire::{Cursor, OVERSIZED, is_beyond_the_server, malformed, server_error};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::moment::now_micros;
 use crate::event::{Lsn, quote_identifier};
-use crate::postgres::{ServerError, connection_lost, quote_literal, within_stall};
+use crate::postgres::{ServerError, Sql, connection_lost, quote_literal, within_stall};
 
 const DOING: &str = "read from the slot";
 const WAL_HEADER_BYTES: usize = 24;
@@ -24,7 +25,10 @@ pub struct Stream {
     has_warned_of_standby: bool,
 }
 
-pub struct Feedback(Writer);
+pub struct Feedback {
+    writer: Writer,
+    gate: ConfirmationGate,
+}
 
 pub enum Received<'a> {
     /// With the place of its record in the WAL.
@@ -46,7 +50,7 @@ impl Connection {
 
         Ok((
             Stream { reader: self.reader, pacer: self.pacer, has_warned_of_standby: false },
-            Feedback(self.writer),
+            Feedback { writer: self.writer, gate: ConfirmationGate::default() },
         ))
     }
 }
@@ -62,7 +66,7 @@ impl Stream {
                 let start = body.get(1 + WAL_HEADER_BYTES..).and_then(pgoutput::parse_oversized);
                 Received::Change(start.ok_or_else(|| malformed("a change"))?, Lsn::default())
             }
-            b'E' => return Err(diagnose(&server_error(body), DOING)),
+            b'E' => return Err(diagnose(body, DOING)),
             b'N' => heed(body, &mut self.has_warned_of_standby).map(|()| Received::Nothing)?,
             b'c' | b'C' => return Err(connection_lost(DOING)),
             _ => Received::Nothing,
@@ -84,7 +88,7 @@ impl Stream {
                 frontend::terminate(out);
                 Ok(())
             };
-            if feedback.0.send(terminate).await.is_ok() {
+            if feedback.writer.send(terminate).await.is_ok() {
                 while self.reader.next().await.is_ok() {}
             }
         };
@@ -123,17 +127,41 @@ fn copy_data(mut body: Cursor<'_>) -> Option<Received<'_>> {
 }
 
 impl Feedback {
-    /// Lets the server discard the WAL before `lsn`, and asks it for a keepalive.
-    pub async fn confirm(&mut self, lsn: Lsn) -> Result<()> {
-        let mut update = BytesMut::from(&b"r"[..]);
-        (0..3).for_each(|_| update.put_u64(lsn.0));
-        update.put_i64(now_micros() - POSTGRES_EPOCH_MICROS);
-        update.put_u8(1);
-        self.0.send(|out| frontend::CopyData::new(update).map(|message| message.write(out))).await
+    /// Lets the server discard the WAL before `held`, as soon as that acknowledges no commit, and asks for a keepalive.
+    pub async fn confirm(&mut self, sql: &Sql, held: Lsn) -> Result<()> {
+        let flushed = self.gate.admit(sql, held).await?;
+        let confirmation = flushed.map(|lsn| status_update(lsn, lsn, false));
+        // In one write, so that the walsender takes both before it does anything else.
+        self.send(confirmation.into_iter().chain([status_update(held, Lsn::default(), true)])).await
+    }
+
+    /// Confirms nothing.
+    pub async fn request_keepalive(&mut self) -> Result<()> {
+        self.send([status_update(Lsn::default(), Lsn::default(), true)]).await
+    }
+
+    async fn send(&mut self, updates: impl IntoIterator<Item = BytesMut>) -> Result<()> {
+        let write = |out: &mut BytesMut| {
+            updates.into_iter().try_for_each(|it| frontend::CopyData::new(it).map(|data| data.write(out)))
+        };
+        self.writer.send(write).await
     }
 }
 
-pub(super) fn diagnose(error: &ServerError, doing: &str) -> Diagnostic {
+/// A client whose `flushed` is 0 is no synchronous standby.
+fn status_update(applied: Lsn, flushed: Lsn, wants_answer: bool) -> BytesMut {
+    let mut update = BytesMut::from(&b"r"[..]);
+    [applied, flushed, applied].iter().for_each(|lsn| update.put_u64(lsn.0));
+    update.put_i64(now_micros() - POSTGRES_EPOCH_MICROS);
+    update.put_u8(wants_answer.into());
+    update
+}
+
+/// `body` is that of an error.
+pub(super) fn diagnose(body: &[u8], doing: &str) -> Diagnostic {
+    let error = &server_error(body);
+    // The server gives a context only for what fails as a change is being written out.
+    let is_about_a_change = !ServerError::field(body, b'W').is_empty();
     match error.sqlstate.as_str() {
         "55000" if error.message.contains("wal_level") => Diagnostic::error(
             Code::WalLevel,
@@ -152,7 +180,15 @@ pub(super) fn diagnose(error: &ServerError, doing: &str) -> Diagnostic {
             "the slot was dropped or has lost its WAL (SQLSTATE {})",
             error.sqlstate
         )),
-        _ if is_beyond_the_server(error) => Diagnostic::error(
+        "XX000" if is_beyond_the_server(error) && !is_about_a_change => Diagnostic::error(
+            Code::UnsupportedServer,
+            format!(
+                "cannot {doing}: the server failed with \"invalid memory alloc request size\" while it decoded \
+                 changes to the catalog, which is a bug of Postgres 14.18, 15.13, 16.9 and 17.5"
+            ),
+            "upgrade to a later minor version, such as 14.19, 15.14, 16.10 or 17.6, and run again, which loses nothing",
+        ),
+        _ if is_beyond_the_server(error) && is_about_a_change => Diagnostic::error(
             Code::RowTooLarge,
             "a row is larger than 1 GB as text, which Postgres cannot send",
             "shorten or delete the row, which the server's log shows; \

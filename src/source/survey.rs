@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::Visibility;
 use super::publication::{Member, Publication};
+use super::unfit::{IdentityFault, NonTable};
 use crate::config::SourceSettings;
 use crate::diagnostic::Result;
 use crate::event::{ColumnNumber, Identity, Leaf, Lsn, Oid, Table};
@@ -14,8 +15,12 @@ use crate::postgres::{Server, Sql};
 #[derive(Clone)]
 pub struct Survey {
     pub listed: Vec<Listed>,
-    /// The selected tables, and those that were admitted under a name that they no longer have.
+    pub non_tables: Vec<NonTable>,
+    /// The selected tables, those that were admitted under a name that they no longer have, and those that walmask's
+    /// publication keeps for another reader.
     pub tables: Vec<Table>,
+    /// By table or partition.
+    pub identity_faults: HashMap<Oid, IdentityFault>,
     pub publication: Option<Publication>,
     /// The partitions that brought rows with them since the history was written.
     pub attached: BTreeSet<Oid>,
@@ -43,11 +48,17 @@ impl Survey {
             .filter(|record| record.is_admitted())
             .map(|record| (record.oid, record))
             .collect();
-        let is_wanted =
-            |table: &&Listed| admitted.contains_key(&table.oid) || source.selection.includes(table.lineage());
+        let publication = Publication::read(sql, server, &source.publication, &source.slot).await?;
+        let shared = publication.as_ref().filter(|it| it.managed && !it.other_readers().is_empty());
+        let is_wanted = |table: &&Listed| {
+            admitted.contains_key(&table.oid)
+                || shared.is_some_and(|it| it.members.contains_key(&table.oid))
+                || source.selection.includes(table.lineage())
+        };
         let wanted: Vec<_> = listed.iter().filter(|table| !table.is_partition).filter(is_wanted).collect();
         let tables = catalog::describe(sql, &wanted).await?;
-        let publication = Publication::read(sql, server, &source.publication, &source.slot).await?;
+        let (non_tables, identity_faults) =
+            (NonTable::list(sql).await?, IdentityFault::read(sql, &tables).await?);
         let lsn = sql.wal_end().await?;
         sql.execute(doing, "commit").await?;
 
@@ -60,7 +71,17 @@ impl Survey {
             }
         }
         let by_oid = tables.iter().enumerate().map(|(index, table)| (table.oid, index)).collect();
-        Ok(Self { listed, tables, publication, attached, visibility, lsn, by_oid })
+        Ok(Self {
+            listed,
+            non_tables,
+            tables,
+            identity_faults,
+            publication,
+            attached,
+            visibility,
+            lsn,
+            by_oid,
+        })
     }
 
     /// A copy has every row whole, as if under `REPLICA IDENTITY FULL`. It needs no publication, but what someone

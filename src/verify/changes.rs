@@ -34,7 +34,7 @@ pub async fn read(
     while !is_over {
         let Some((received, _)) = stream.next_buffered()? else {
             if next_request <= Instant::now() {
-                feedback.confirm(from).await?;
+                feedback.request_keepalive().await?;
                 next_request = Instant::now() + KEEPALIVE_INTERVAL;
             }
             match timeout_at(next_request, stream.fill()).await {

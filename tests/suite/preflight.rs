@@ -157,9 +157,48 @@ fn a_rule_for_a_partition_points_at_its_root() {
 }
 
 #[test]
-fn a_server_whose_commits_would_wait_for_walmask_is_refused() {
+fn a_new_pipeline_is_refused_where_it_would_be_the_only_synchronous_standby() {
     let settings = &[("synchronous_standby_names", "*"), ("synchronous_commit", "local")];
     Lab::alone(Options { settings, hba: &[] }, SHOP)
         .assert_refused("unsupported-server")
         .says("synchronous_standby_names");
+}
+
+#[test]
+fn a_table_with_a_key_and_no_replica_identity_is_told_why() {
+    let lab = Lab::start(
+        "create table deferred (id int primary key deferrable);
+         create table nothing (id int primary key); alter table nothing replica identity nothing;
+         create table dropped (id int primary key, code int not null); create unique index by_code on dropped (code);
+         alter table dropped replica identity using index by_code; drop index by_code",
+    );
+    lab.assert_refused("no-replica-identity")
+        .says("public.deferred has no replica identity, since its primary key is deferrable")
+        .says("public.nothing has no replica identity, since it is set to REPLICA IDENTITY NOTHING")
+        .says("public.dropped has no replica identity, since the index")
+        .never_says("give it a primary key");
+
+    lab.sql("alter table deferred replica identity full; alter table nothing replica identity default");
+    lab.sql("alter table dropped replica identity default; insert into deferred values (1)");
+    lab.catch_up();
+    lab.sql("update deferred set id = 2");
+    lab.catch_up();
+    lab.assert_replays("deferred", "id", |_| ());
+}
+
+#[test]
+fn a_name_that_is_no_table_s_is_told_what_it_is() {
+    let lab = Lab::start(
+        "create table sale (id int primary key); create materialized view sales as table sale;
+         create view sale_v as table sale; create foreign data wrapper w; create server s foreign data wrapper w;
+         create foreign table sale_f (id int) server s",
+    );
+    lab.set("source.tables", vec!["public.sale", "public.sales", "public.sale_f"]);
+    lab.mask("sale_v.id", "hash");
+
+    lab.assert_refused("unknown-table")
+        .says("public.sales is a materialized view")
+        .says("public.sale_f is a foreign table")
+        .says("public.sale_v is a view")
+        .never_says("did you mean");
 }

@@ -221,3 +221,55 @@ fn a_standby_s_timeline_switch_is_no_gap_even_if_walmask_stops_before_it_notices
     lab.catch_up();
     assert_eq!(delivered(&lab), ["1", "2", "3"]);
 }
+
+fn name_synchronous_standbys(lab: &Lab, names: &str) {
+    lab.sql(&format!("alter system set synchronous_standby_names = '{names}'"));
+    lab.sql("select pg_reload_conf()");
+    lab.wait_for_sql(&format!("select current_setting('synchronous_standby_names') = '{names}'"));
+}
+
+#[test]
+fn commits_wait_for_the_real_standby_and_never_for_walmask() {
+    let lab = Lab::alone(Options::default(), &format!("{ITEMS}; create table others (id int primary key)"));
+    // The first to connect would be the one that `*` chooses.
+    let running = lab.stream();
+    let standby = lab.standby(&[]);
+    let walmask_has_replied_twice = || {
+        for _ in 0..2 {
+            let now = lab.value("select now()");
+            lab.wait_for_sql(&format!(
+                "select reply_time > '{now}' from pg_stat_replication where application_name = 'walmask'"
+            ));
+        }
+    };
+    let slot_has_passed = |lsn: &str| {
+        format!("select confirmed_flush_lsn >= '{lsn}' from pg_replication_slots where slot_type = 'logical'")
+    };
+
+    name_synchronous_standbys(&lab, "*");
+    lab.wait_for_sql(
+        "select application_name <> 'walmask' from pg_stat_replication where sync_state = 'sync'",
+    );
+    lab.sql("insert into others values (1); insert into items values (2)");
+    lab.wait_for_events(&running, 3);
+    lab.wait_for_sql(&slot_has_passed(&lab.value("select pg_current_wal_lsn()")));
+
+    // Nor does walmask answer for a standby that is down, even once its sinks have the commit.
+    name_synchronous_standbys(&lab, "ANY 1 (walmask, *)");
+    standby.stop().unwrap();
+    let waits = "select count(*) = 1 from pg_stat_activity where wait_event = 'SyncRep'";
+    std::thread::scope(|scope| {
+        scope.spawn(|| lab.connect().query("insert into items values (3)").unwrap());
+        lab.wait_for_events(&running, 4);
+        walmask_has_replied_twice();
+        let has_waited = lab.value(waits);
+        standby.resume().unwrap();
+        assert_eq!(has_waited, "t");
+    });
+    lab.wait_for_sql(&slot_has_passed(&lab.value("select pg_current_wal_lsn()")));
+    running.stop().says("warning[standby-setting]");
+
+    lab.sql("insert into items values (4)");
+    lab.catch_up();
+    lab.assert_replays("items", "id", |_| ());
+}

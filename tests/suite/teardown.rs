@@ -76,3 +76,52 @@ fn it_works_when_the_state_is_lost_or_damaged() {
         lab.assert_replays("items", "id", |_| ());
     }
 }
+
+/// A second pipeline on the first's database, with a slot and folder of its own.
+fn second_pipeline(first: &Lab) -> Lab {
+    let second = first.neighbour("");
+    second.env("SOURCE_URL", &first.url());
+    second
+}
+
+#[test]
+fn a_second_pipeline_is_refused_the_first_s_publication_and_outlives_it_with_its_own() {
+    let first = Lab::start(&format!("{ITEMS}; create table others (id int primary key)"));
+    first.set("source.except", vec!["public.others"]);
+    first.catch_up();
+    let second = second_pipeline(&first);
+
+    let own = format!("{}_tables", second.name);
+    let refusal = second.try_catch_up().refused("publication-unusable").says(&first.name).says(&own);
+    refusal.never_says("ALTER PUBLICATION");
+    second.set("source.publication", &*own);
+    second.catch_up();
+    first.walmask(&["teardown"]).succeeded();
+    first.sql("insert into items values (3); insert into others values (1)");
+
+    assert_eq!(ops(&second.new_events()), "cc");
+    assert_eq!(first.publications(), [own]);
+}
+
+#[test]
+fn a_publication_that_two_pipelines_already_share_keeps_its_tables_and_goes_with_the_last() {
+    let first = Lab::start(&format!("{ITEMS}; create table others (id int primary key)"));
+    let second = second_pipeline(&first);
+    first.catch_up();
+    first.sql("comment on publication walmask is null");
+    second.catch_up();
+    // As the first release marked it.
+    first.sql(&format!("comment on publication walmask is 'Managed by walmask for slot {}'", first.name));
+
+    first.set("source.except", vec!["public.others"]);
+    first.catch_up();
+    first.sql("insert into others values (1)");
+    assert_eq!(ops(&second.new_events()), "c");
+
+    first.walmask(&["teardown"]).succeeded().says(&format!("slot {} may read it", second.name));
+    first.sql("insert into items values (3)");
+    assert_eq!(ops(&second.new_events()), "c");
+
+    second.walmask(&["teardown"]).succeeded();
+    assert_eq!((first.slots(), first.publications()), (vec![], vec![]));
+}

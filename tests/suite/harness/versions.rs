@@ -1,8 +1,8 @@
-//! Servers of a newer version than the suite's, and their standbys.
+//! Servers of another version than the suite's, and their standbys.
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use walmask::demo::cluster::{Cluster, Options};
 
@@ -11,12 +11,17 @@ use super::{Lab, wait_until};
 const NEWEST: u32 = 18;
 
 static SUITE_VERSION: LazyLock<u32> = LazyLock::new(|| Lab::start("").major_version());
-static NEWEST_PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+static NEWEST_PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| programs("--major", &NEWEST.to_string()));
+
+fn programs(option: &str, version: &str) -> PathBuf {
+    // Two tests must not install one server at once.
+    static INSTALLING: Mutex<()> = Mutex::new(());
+    let _turn = INSTALLING.lock();
     let mut find = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/with-postgres"));
-    let found = find.args(["--major", &NEWEST.to_string(), "printenv", "WALMASK_PG_BIN"]).output().unwrap();
+    let found = find.args([option, version, "printenv", "WALMASK_PG_BIN"]).output().unwrap();
     assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
     String::from_utf8(found.stdout).unwrap().trim_end().into()
-});
+}
 
 impl Lab {
     /// Like [`Self::alone`]. If the suite's Postgres is older than `major`, this one is of the newest version.
@@ -24,6 +29,13 @@ impl Lab {
     pub fn at_least(major: u32, options: Options<'_>, schema: &str) -> Self {
         let programs = (*SUITE_VERSION < major).then(|| NEWEST_PROGRAMS.as_path());
         Self::on(Arc::new(Cluster::start_from(programs, options).unwrap()), "", schema)
+    }
+
+    /// Like [`Self::alone`], on exactly this minor version. The Makefile's `test-programs` names it too.
+    #[track_caller]
+    pub fn on_version(version: &str, schema: &str) -> Self {
+        let cluster = Cluster::start_from(Some(&programs("--version", version)), Options::default());
+        Self::on(Arc::new(cluster.unwrap()), "", schema)
     }
 
     pub fn major_version(&self) -> u32 {
