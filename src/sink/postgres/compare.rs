@@ -147,7 +147,8 @@ impl Inspector<'_> {
         let trial = Trial { sql: &self.target, blueprint, masker };
         let mut hazards = Vec::new();
         for part in &blueprint.parts {
-            let what = display_identifier(trial.generated(part).unwrap_or(&part.name)).to_string();
+            let what =
+                display_identifier(trial.generated(part).map_or(&part.name, |it| &it.name)).to_string();
             hazards.extend(trial.hazard_to(part, delivered.table).await?.map(|hazard| (what, hazard)));
         }
         let fails = |column: &str| Hazard { column: column.to_owned(), kind: HazardKind::Fails };

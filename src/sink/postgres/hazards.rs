@@ -2,7 +2,7 @@
 
 use walmask_sdk::Kind;
 
-use super::blueprint::{Part, PartKind};
+use super::blueprint::{Part, PartKind, SourceColumn};
 use super::expression::{mentions, only_folds};
 use super::trial::{Condition, Trial, evaluates};
 use crate::diagnostic::Result;
@@ -59,13 +59,15 @@ impl Trial<'_> {
                 ))(column)));
             }
         }
-        let generated = self.generated(part).map(|_| &part.definition);
         let is_computed = |expression: &&String| {
             let mut masked = self.masked_in(expression);
             masked.any(|(name, _)| !only_folds(expression, name, true))
         };
-        let computed = part.keys.iter().chain(&part.predicate).chain(generated).filter(is_computed);
-        let computed: Vec<_> = computed.map(String::as_str).collect();
+        let mut computed: Vec<_> =
+            part.keys.iter().chain(&part.predicate).filter(is_computed).cloned().collect();
+        if let Some(column) = self.generated(part).filter(|_| is_computed(&&part.definition)) {
+            computed.push(format!("({})::{}", part.definition, column.base.text));
+        }
         let condition = evaluates(&computed.join(", "));
         Ok(self.breaker(Condition::Preserved(&condition)).await?.map(hazard(HazardKind::Fails)))
     }
@@ -93,10 +95,10 @@ impl Trial<'_> {
         masked.any(|(_, place)| self.masker.outcomes[place].data_type.kind() != Kind::Text)
     }
 
-    /// The name of the column that a part generates.
-    pub fn generated(&self, part: &Part) -> Option<&str> {
+    /// The column that a part generates.
+    pub fn generated(&self, part: &Part) -> Option<&SourceColumn> {
         let PartKind::Default(number) = part.kind else { return None };
-        self.blueprint.column(number).filter(|column| column.generated).map(|column| &*column.name)
+        self.blueprint.column(number).filter(|column| column.generated)
     }
 
     fn masked_in(&self, expression: &str) -> impl Iterator<Item = (&str, usize)> {
@@ -108,7 +110,7 @@ impl Trial<'_> {
     /// Whether rows that an index keeps apart could meet in it.
     fn collision(&self, part: &Part, table: &Table) -> Option<Hazard> {
         let generating = self.blueprint.parts.iter().filter(|other| {
-            self.generated(other).is_some_and(|name| part.keys.iter().any(|key| mentions(key, name)))
+            self.generated(other).is_some_and(|it| part.keys.iter().any(|key| mentions(key, &it.name)))
         });
         let keys: Vec<_> = part.keys.iter().chain(generating.map(|it| &it.definition)).collect();
         let names = self.blueprint.columns.iter().map(|column| column.name.clone());

@@ -34,6 +34,14 @@ fn a_foreign_key_between_values_that_are_spelt_differently_joins_or_is_refused()
         ("timestamp", "2020-02-03", "date", "2020-02-03", "'hash'", ""),
         ("float8", "0", "float8", "-0", "'hash'", ""),
         ("interval", "1 day", "interval", "24 hours", "'hash'", ""),
+        (
+            "text",
+            "a@b.test",
+            "varchar(40)",
+            "a@b.test",
+            "'email', options = { keep_domain = true }",
+            "'email'",
+        ),
         ("char(8)", "ada", "char(8)", "ada", "", "'hash'"),
         ("numeric(8)", "71", "bigint", "71", "", "'hash'"),
         ("varchar(8)", "ada", "text", "ada", "", "'hash'"),
@@ -49,7 +57,7 @@ fn a_foreign_key_between_values_that_are_spelt_differently_joins_or_is_refused()
         ));
     }
     let replica = lab.replica("");
-    let choose = |masks: [&str; 13]| {
+    let choose = |masks: [&str; 14]| {
         lab.rules(KEEP_ALL);
         let chosen: Vec<_> = (10..).zip(masks).filter(|(_, mask)| !mask.is_empty()).collect();
         for (n, mask) in &chosen {
@@ -108,6 +116,25 @@ fn a_created_table_goes_without_what_masked_values_would_break_and_keeps_the_res
     after_each(&lab, &[later], || replica.assert_rows("select id from t", "select id from t"));
     let indexes = "select indexname from pg_indexes where tablename = 't' order by 1";
     assert_eq!(replica.values(indexes), ["holds_empty", "holds_folded", "holds_unseen", "t_pkey"]);
+}
+
+#[test]
+fn a_replica_that_was_given_an_index_which_masked_values_break_gives_it_up() {
+    let index =
+        r#"CREATE UNIQUE INDEX "live" ON "public"."t" USING btree (login) WHERE (deleted_at IS NULL)"#;
+    let lab =
+        Lab::start(&format!("create table t (id int primary key, login text, deleted_at date); {index}"));
+    lab.mask("t.deleted_at", "null");
+    let replica = lab.replica("");
+    lab.catch_up();
+    // As the first release made it.
+    let definition = "{placements,public.t,created,definition,-1}";
+    replica.sql(&format!(
+        "{index}; update walmask.sinks set tables = jsonb_insert(tables, '{definition}', to_jsonb('{index}'::text), true)"
+    ));
+
+    let step = "insert into t values (1, 'ada', now()), (2, 'ada', null)";
+    after_each(&lab, &[step], || replica.assert_masked("t", "id, login, null"));
 }
 
 #[test]
