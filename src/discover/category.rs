@@ -29,8 +29,10 @@ pub enum Category {
     Sensitive,
     Demographic,
     Picture,
-    /// Text that holds what `scrub` would leave, such as names.
-    Narrative,
+    /// The content of a file, as text.
+    File,
+    FileName,
+    /// Text that may say anything.
     FreeText,
     /// A value that may hold anything, and cannot be masked in part.
     Opaque,
@@ -65,17 +67,20 @@ impl Category {
             Self::Sensitive => "health or other sensitive data",
             Self::Demographic => "demographic data",
             Self::Picture => "pictures of people",
-            Self::Narrative | Self::FreeText => "free text",
+            Self::File => "encoded files",
+            Self::FileName => "the names of people's files",
+            Self::FreeText => "free text",
             Self::Opaque => "data of any kind",
         }
     }
 
     /// The masks to try, best first. With none, the column is omitted.
+    /// Each replaces the whole of any value, also of one that is not what the column was taken for.
     pub fn masks(self) -> &'static [Candidate] {
         const FPE: Candidate = ("fpe", "{}");
         const REDACT: Candidate = ("redact", "{}");
         match self {
-            Self::Secret | Self::Pin | Self::Picture | Self::Opaque => &[],
+            Self::Secret | Self::Pin | Self::Picture | Self::File | Self::Opaque => &[],
             Self::Email => &[("email", "{}"), FPE],
             Self::Card => &[("credit_card", "{}"), FPE],
             Self::Iban => &[("iban", "{}"), FPE],
@@ -94,14 +99,14 @@ impl Category {
             Self::BirthDate => &[("date_shift", r#"{"days":180}"#)],
             Self::Pay => &[("noise", r#"{"percent":20}"#)],
             Self::Sensitive | Self::Demographic => &[("null", "{}"), REDACT],
-            Self::Narrative => &[REDACT],
-            Self::FreeText => &[("scrub", "{}"), REDACT],
+            Self::FileName | Self::FreeText => &[REDACT],
         }
     }
 
-    /// Whether `scrub` finds it in free text.
-    pub fn is_scrubbed(self) -> bool {
-        matches!(self, Self::Email | Self::Card | Self::Iban | Self::Ssn | Self::Phone | Self::Ip)
+    /// Whether one value stands for one person or login, so that rows can be joined on it.
+    pub fn identifies(self) -> bool {
+        use Category::{Card, Email, Iban, Identifier, Phone, Secret, Ssn, Username};
+        matches!(self, Secret | Email | Card | Iban | Ssn | Phone | Identifier | Username)
     }
 
     pub fn is_name(self) -> bool {
@@ -120,13 +125,17 @@ impl Category {
             Kind::Enum => matches!(self, Self::Sensitive | Self::Demographic),
             Kind::Uuid => matches!(self, Self::Secret | Self::Identifier),
             Kind::Inet | Kind::Cidr => self == Self::Ip,
-            Kind::Date | Kind::Timestamp | Kind::TimestampTz => self == Self::BirthDate,
+            Kind::Date => matches!(self, Self::BirthDate | Self::Identifier | Self::Card | Self::Sensitive),
+            Kind::Timestamp | Kind::TimestampTz => self == Self::BirthDate,
             Kind::Money => self == Self::Pay,
             Kind::Real | Kind::Double => matches!(self, Self::Coordinates | Self::Pay | Self::Sensitive),
             kind if kind.is_number() => {
-                use Category::{City, Email, FreeText, Picture, Secret, Street, Username};
+                use Category::{City, Email, FileName, FreeText, Picture, Secret, Street, Username};
                 !self.is_name()
-                    && !matches!(self, Secret | Email | Username | Street | City | Picture | FreeText)
+                    && !matches!(
+                        self,
+                        Secret | Email | Username | Street | City | Picture | FileName | FreeText
+                    )
             }
             _ => false,
         }

@@ -2,7 +2,12 @@
 
 use walmask_sdk::{ColumnType, Declarations, Kind, Setup};
 
+use super::category::Category;
 use super::finding::Remedy;
+use crate::diagnostic::Place;
+use crate::event::TableColumn;
+use crate::mask::joins;
+use crate::policy::MaskSpec;
 
 /// A standard mask with its options.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,6 +25,8 @@ pub struct Demands<'a> {
     pub unique: bool,
     /// Whether they must be delivered, as a replica identity or a foreign key must.
     pub required: bool,
+    /// If they join, one of them for each type and collation.
+    pub joined: Vec<&'a TableColumn>,
 }
 
 impl MaskChoice {
@@ -35,8 +42,15 @@ impl MaskChoice {
         Ok(mask.declarations().clone())
     }
 
+    /// Values that are equal to Postgres need not be spelt alike, and only some masks keep those equal.
+    fn holds_join(&self, demands: &Demands<'_>) -> bool {
+        let options = serde_json::from_str(&self.options).unwrap_or_default();
+        let mask = MaskSpec { options, ..MaskSpec::new(&self.name, &Place::default()) };
+        demands.joined.iter().all(|from| demands.joined.iter().all(|to| joins(&mask, from, to)))
+    }
+
     fn fits(&self, demands: &Demands<'_>) -> bool {
-        demands.types.iter().all(|column| {
+        let fits_each = demands.types.iter().all(|column| {
             self.bind(column).is_ok_and(|declared| {
                 let has_room = |longest: Option<u32>| {
                     column.length.is_none_or(|room| longest.is_some_and(|it| it <= room))
@@ -49,7 +63,8 @@ impl MaskChoice {
                     && (declared.collision_free || !demands.unique)
                     && (declared.deterministic || !demands.required)
             })
-        })
+        });
+        fits_each && self.holds_join(demands)
     }
 }
 
@@ -65,6 +80,10 @@ pub fn choose(remedy: &Remedy, demands: &Demands<'_>) -> Option<MaskChoice> {
         return None;
     }
     let hash = MaskChoice::new("hash", "{}");
+    // Ids get `fpe` wherever they are, so a join that was not found holds too.
+    if !demands.joined.is_empty() && *remedy != Remedy::For(Category::Secret) {
+        candidates.push(MaskChoice::new("fpe", "{}"));
+    }
     if demands.unique {
         // A digest gives away less than `fpe`, which keeps each value's length and layout.
         candidates.extend([

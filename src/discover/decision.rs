@@ -1,15 +1,13 @@
 //! Turns the verdicts on single columns into fates that keys and types allow.
 
-use std::collections::BTreeMap;
-
 use walmask_sdk::ColumnType;
 
 use super::category::Category;
 use super::choice::{Demands, MaskChoice, choose};
-use super::finding::{Certainty, Finding, Remedy};
+use super::evidence::{ColumnEvidence, TableEvidence};
+use super::finding::{Certainty, Finding, Remedy, Verdict};
 use super::groups::{ColumnId, groups};
-use super::verdict::Verdict;
-use crate::event::Table;
+use crate::event::{Table, TableColumn};
 
 /// One line of a rule.
 #[derive(Clone)]
@@ -23,85 +21,166 @@ pub struct Decision {
 pub enum Action {
     Keep,
     Omit,
+    KeepPath(String),
     Mask { mask: MaskChoice, path: Option<String> },
 }
 
-/// For each table and column, its decisions: none if it is generated, and one for each path in JSON.
-pub fn decide(tables: &[Table], verdicts: &[Vec<Verdict>]) -> Vec<Vec<Vec<Decision>>> {
-    let mut decisions: Vec<_> = tables.iter().map(|table| vec![Vec::new(); table.columns.len()]).collect();
-    for members in groups(tables) {
-        let group = Group::new(&members, tables, verdicts);
-        members
-            .iter()
-            .for_each(|&(table, column)| decisions[table][column] = group.decisions((table, column)));
-    }
-    decisions
+/// The tables, and what is known of each.
+pub struct Scan<'a> {
+    pub tables: &'a [Table],
+    pub samples: &'a [TableEvidence],
+    pub verdicts: &'a [Vec<Verdict>],
 }
 
-struct Group<'a> {
-    tables: &'a [Table],
-    verdicts: &'a [Vec<Verdict>],
-    is_key: bool,
-    /// The column whose finding binds the others, and what it comes to.
-    whole: Option<(ColumnId, Decision)>,
+/// A column, with all that is known of it.
+#[derive(Clone, Copy)]
+struct Member<'a> {
+    id: ColumnId,
+    table: &'a Table,
+    column: &'a TableColumn,
+    seen: &'a ColumnEvidence,
+    verdict: &'a Verdict,
 }
 
-impl<'a> Group<'a> {
-    fn new(members: &[ColumnId], tables: &'a [Table], verdicts: &'a [Vec<Verdict>]) -> Self {
-        let demands = demands(members, tables);
-        let is_key = demands.unique;
-        let in_part =
-            Finding::new(Certainty::Unsure, Category::Narrative, "it is a key with personal data in it");
-        let findings = members.iter().filter_map(|&(table, column)| match &verdicts[table][column] {
-            Verdict::Hide(finding) => Some(((table, column), finding)),
-            Verdict::HideParts(_) if is_key => Some(((table, column), &in_part)),
-            _ => None,
-        });
-        // A precaution is for want of values, which another member may have had.
-        let binding = findings.filter(|(_, found)| found.certainty < Certainty::Precaution);
-        let whole = binding.min_by_key(|&(_, finding)| finding.rank());
-        let whole = whole.map(|(id, finding)| (id, hide(finding, &demands, None)));
-        Self { tables, verdicts, is_key, whole }
-    }
-
-    fn decisions(&self, id @ (table, column): ColumnId) -> Vec<Decision> {
-        let keep =
-            |reason: &str| vec![Decision { action: Action::Keep, reason: reason.to_owned(), review: false }];
-        match (&self.whole, &self.verdicts[table][column]) {
-            (Some((origin, decision)), _) if *origin == id => vec![decision.clone()],
-            (Some(((table, column), decision)), _) => {
-                let origin = self.tables[*table].name.column(&self.tables[*table].columns[*column].name);
-                vec![Decision {
-                    reason: format!("must match {origin}: {}", decision.reason),
-                    ..decision.clone()
-                }]
+impl<'a> Scan<'a> {
+    /// For each table and column, its decisions: none if it is generated, and one for each path in JSON.
+    pub fn decide(&self) -> Vec<Vec<Vec<Decision>>> {
+        let mut decisions: Vec<_> =
+            self.tables.iter().map(|table| vec![Vec::new(); table.columns.len()]).collect();
+        for group in groups(self.tables, self.samples, self.verdicts) {
+            let members: Vec<_> = group.members.iter().map(|&id| self.member(id)).collect();
+            let shared = shared_decision(&members, group.joined);
+            for member in members {
+                decisions[member.id.0][member.id.1] = match &shared {
+                    Some((_, Decision { action: Action::Keep, .. })) if member.verdict.keeps() => {
+                        member.alone()
+                    }
+                    Some((origin, decision)) if origin.id == member.id => vec![decision.clone()],
+                    Some((origin, decision)) => {
+                        let origin = origin.table.name.column(&origin.column.name);
+                        vec![Decision {
+                            reason: format!("must match {origin}: {}", decision.reason),
+                            ..decision.clone()
+                        }]
+                    }
+                    None => member.alone(),
+                };
             }
-            (None, _) if self.is_key => keep("a key, with no sign of personal data"),
-            (None, Verdict::Keep(reason)) => keep(reason),
-            (None, Verdict::Hide(finding)) => vec![hide(finding, &demands(&[id], self.tables), None)],
-            (None, Verdict::HideParts(parts)) => hide_parts(parts),
+        }
+        decisions
+    }
+
+    fn member(&self, id @ (table, column): ColumnId) -> Member<'a> {
+        Member {
+            id,
+            table: &self.tables[table],
+            column: &self.tables[table].columns[column],
+            seen: &self.samples[table].columns[column],
+            verdict: &self.verdicts[table][column],
         }
     }
 }
 
-fn demands<'a>(members: &[ColumnId], tables: &'a [Table]) -> Demands<'a> {
-    let mut demands = Demands::default();
-    for &(table, column) in members {
-        let (table, column) = (&tables[table], &tables[table].columns[column]);
-        let is_foreign = table.foreign_keys.iter().any(|key| key.columns.contains(&column.name));
-        let is_key = table.key().contains(&column.name);
+/// The column whose verdict binds the others, and what it comes to.
+fn shared_decision<'a>(members: &[Member<'a>], joined: bool) -> Option<(Member<'a>, Decision)> {
+    let demands = demands(members, joined);
+    let in_part = Finding::new(Certainty::Unsure, Category::FreeText, "JSON in a key cannot leave in part");
+    let findings = members.iter().filter_map(|member| match member.verdict {
+        Verdict::Hide(finding) => Some((*member, finding)),
+        Verdict::InParts(_) if demands.unique => Some((*member, &in_part)),
+        _ => None,
+    });
+    let (origin, finding) = findings.min_by_key(|&(_, finding)| finding.rank())?;
+    if finding.certainty >= Certainty::Precaution {
+        if !joined {
+            return None;
+        }
+        let speaks_for_all = |kept: &&Member<'_>| {
+            kept.verdict.keeps() && members.iter().all(|it| it.verdict.keeps() || it.holds_no_more_than(kept))
+        };
+        if let Some(kept) = members.iter().find(speaks_for_all) {
+            return kept.alone().pop().map(|decision| (*kept, decision));
+        }
+    }
+    Some((origin, hide(finding, &demands)))
+}
+
+impl Member<'_> {
+    fn is_foreign(&self) -> bool {
+        self.table.foreign_keys.iter().any(|key| key.columns.contains(&self.column.name))
+    }
+
+    /// Whether what shows `other`, which it joins, to be harmless shows the same of it.
+    fn holds_no_more_than(&self, other: &Self) -> bool {
+        let (own, others) = (&self.seen.values.tally, &other.seen.values.tally);
+        self.is_foreign() || own.values == 0 || own.is_mostly_in(others)
+    }
+
+    fn alone(&self) -> Vec<Decision> {
+        let whole = |finding: &Finding| vec![hide(finding, &demands(&[*self], false))];
+        match self.verdict {
+            Verdict::Keep(reason) | Verdict::KeepAsTold(reason) => {
+                vec![Decision { action: Action::Keep, reason: reason.clone(), review: false }]
+            }
+            Verdict::Hide(finding) => whole(finding),
+            Verdict::InParts(parts) => {
+                let lines: Vec<_> = parts.iter().filter_map(|(path, verdict)| part(path, verdict)).collect();
+                let reason = "JSON with nothing in it that is evidently harmless";
+                if lines.is_empty() {
+                    whole(&Finding::new(Certainty::Precaution, Category::FreeText, reason))
+                } else {
+                    lines
+                }
+            }
+        }
+    }
+}
+
+/// What has neither a reason to be kept nor a mask that suits it gets no path, and so stays in.
+fn part(path: &str, verdict: &Verdict) -> Option<Decision> {
+    let finding = match verdict {
+        Verdict::Keep(reason) | Verdict::KeepAsTold(reason) => {
+            return Some(Decision {
+                action: Action::KeepPath(path.to_owned()),
+                reason: reason.clone(),
+                review: false,
+            });
+        }
+        Verdict::Hide(finding) if finding.certainty < Certainty::Precaution => finding,
+        _ => return None,
+    };
+    // Masks see what a path leads to as text.
+    let text = ColumnType::named("text");
+    let decision = hide(finding, &Demands { types: vec![&text], not_null: true, ..Demands::default() });
+    match decision.action {
+        Action::Mask { mask, .. } if mask.name != "redact" || finding.certainty == Certainty::Told => {
+            Some(Decision { action: Action::Mask { mask, path: Some(path.to_owned()) }, ..decision })
+        }
+        _ => None,
+    }
+}
+
+fn demands<'a>(members: &[Member<'a>], joined: bool) -> Demands<'a> {
+    let mut demands = Demands { unique: joined, required: joined, ..Demands::default() };
+    for member @ &Member { table, column, seen, .. } in members {
+        let is_key = table.key().contains(&column.name) || member.is_foreign();
         if !demands.types.contains(&&column.data_type.scalar) {
             demands.types.push(&column.data_type.scalar);
         }
-        demands.not_null |= column.not_null;
-        demands.unique |=
-            is_key || is_foreign || table.unique_keys.iter().any(|key| key.columns.contains(&column.name));
-        demands.required |= is_key || is_foreign;
+        let is_alike =
+            |it: &&TableColumn| it.data_type == column.data_type && it.collation == column.collation;
+        if joined && !demands.joined.iter().any(is_alike) {
+            demands.joined.push(column);
+        }
+        // NULL could bring a row under `where deleted is null`.
+        demands.not_null |= column.not_null || seen.declared.in_unique_condition;
+        demands.unique |= is_key || table.unique_keys.iter().any(|key| key.columns.contains(&column.name));
+        demands.required |= is_key;
     }
     demands
 }
 
-fn hide(finding: &Finding, demands: &Demands<'_>, path: Option<&String>) -> Decision {
+fn hide(finding: &Finding, demands: &Demands<'_>) -> Decision {
     let mask = choose(&finding.remedy, demands);
     let first_choice = match &finding.remedy {
         Remedy::Mask(mask) => Some(mask.name.as_str()),
@@ -109,9 +188,13 @@ fn hide(finding: &Finding, demands: &Demands<'_>, path: Option<&String>) -> Deci
     };
     let chosen = mask.as_ref().map(|mask| mask.name.as_str());
     let mut reason = finding.reason.clone();
-    let overruled = chosen != first_choice && path.is_none();
+    let overruled = chosen != first_choice;
     if overruled {
-        let what = if demands.unique { "a unique column of this type and length" } else { "this column" };
+        let what = match demands {
+            _ if !demands.joined.is_empty() => "a join of these columns",
+            Demands { unique: true, .. } => "a unique column of this type and length",
+            _ => "this column",
+        };
         reason += &match first_choice {
             Some(name) => format!("; `{name}` does not fit {what}"),
             None => "; a key cannot be omitted".to_owned(),
@@ -119,14 +202,7 @@ fn hide(finding: &Finding, demands: &Demands<'_>, path: Option<&String>) -> Deci
     }
     Decision {
         review: finding.certainty >= Certainty::Unsure || overruled && finding.certainty == Certainty::Told,
-        action: mask.map_or(Action::Omit, |mask| Action::Mask { mask, path: path.cloned() }),
+        action: mask.map_or(Action::Omit, |mask| Action::Mask { mask, path: None }),
         reason,
     }
-}
-
-/// Masks see what a path leads to as text.
-fn hide_parts(parts: &BTreeMap<String, Finding>) -> Vec<Decision> {
-    let text = ColumnType::named("text");
-    let demands = Demands { types: vec![&text], not_null: true, unique: false, required: true };
-    parts.iter().map(|(path, finding)| hide(finding, &demands, Some(path))).collect()
 }

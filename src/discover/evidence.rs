@@ -35,6 +35,20 @@ pub struct ColumnEvidence {
     pub documents: usize,
     /// Values that were too large or too odd to look into.
     pub unread: usize,
+    pub declared: Declared,
+}
+
+/// What a column's definition says of its values.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Declared {
+    /// A check lists all that it may hold.
+    pub listed: bool,
+    /// Its default is a word, such as `pending`.
+    pub default_word: bool,
+    /// Its default is a new UUID or a sequence's next value.
+    pub generated: bool,
+    /// The `WHERE` of a unique index reads it.
+    pub in_unique_condition: bool,
 }
 
 impl ColumnEvidence {

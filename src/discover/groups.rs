@@ -1,14 +1,24 @@
-//! The columns that must be masked alike: both ends of a foreign key, and a column with those that inherit it.
+//! The columns that must be masked alike: those that join, declared or not, and a column with those that inherit it.
 
 use std::collections::{BTreeMap, HashMap};
 
+use super::evidence::TableEvidence;
+use super::finding::Verdict;
+use super::joins::{References, undeclared};
 use crate::event::Table;
 
 /// The index of a table, and that of a column in it.
 pub type ColumnId = (usize, usize);
 
+#[derive(Default)]
+pub struct Group {
+    pub members: Vec<ColumnId>,
+    /// False for a column alone, or with only those that inherit it.
+    pub joined: bool,
+}
+
 /// Every column that can leave, each in one group.
-pub fn groups(tables: &[Table]) -> Vec<Vec<ColumnId>> {
+pub fn groups(tables: &[Table], samples: &[TableEvidence], verdicts: &[Vec<Verdict>]) -> Vec<Group> {
     let mut columns = Vec::new();
     let mut numbers = HashMap::new();
     for (table_index, table) in tables.iter().enumerate() {
@@ -20,36 +30,44 @@ pub fn groups(tables: &[Table]) -> Vec<Vec<ColumnId>> {
     }
     let indexed = || tables.iter().enumerate();
     let by_name: HashMap<_, _> = indexed().map(|(index, table)| (&table.name, index)).collect();
-    let by_oid: HashMap<_, _> = indexed()
-        .flat_map(|(index, table)| {
-            table.leaves.iter().map(|leaf| leaf.oid).chain([table.oid]).map(move |oid| (oid, index))
-        })
-        .collect();
+    let references = References::new(tables);
 
     let mut forest = Forest((0..columns.len()).collect());
-    let mut join = |one: (usize, &str), other: (usize, &str)| {
+    let mut joined = vec![false; columns.len()];
+    let mut link = |one: (usize, &str), other: (usize, &str), is_join: bool| {
         if let (Some(&one), Some(&other)) = (numbers.get(&one), numbers.get(&other)) {
             forest.join(one, other);
+            joined[one] |= is_join;
         }
     };
     for (index, table) in indexed() {
-        for (key, &target) in
-            table.foreign_keys.iter().filter_map(|key| Some((key, by_oid.get(&key.target)?)))
+        for (key, target) in
+            table.foreign_keys.iter().filter_map(|key| Some((key, references.by_oid(key.target)?)))
         {
-            key.columns
-                .iter()
-                .zip(&key.target_columns)
-                .for_each(|(from, to)| join((index, from), (target, to)));
+            let ends = key.columns.iter().zip(&key.target_columns);
+            ends.for_each(|(from, to)| link((index, from), (target, to), true));
         }
         for &ancestor in table.ancestors.iter().filter_map(|name| by_name.get(name)) {
-            table.columns.iter().for_each(|column| join((index, &column.name), (ancestor, &column.name)));
+            table
+                .columns
+                .iter()
+                .for_each(|column| link((index, &column.name), (ancestor, &column.name), false));
         }
     }
-    let mut groups: BTreeMap<usize, Vec<ColumnId>> = BTreeMap::new();
-    columns
-        .into_iter()
-        .enumerate()
-        .for_each(|(number, id)| groups.entry(forest.root(number)).or_default().push(id));
+    // A guess does not overrule the user.
+    for pair in undeclared(tables, samples, &references) {
+        if !pair.iter().any(|&(table, column)| verdicts[table][column].is_told_to_keep_or_omit()) {
+            let [one, other] =
+                pair.map(|(table, column)| (table, tables[table].columns[column].name.as_str()));
+            link(one, other, true);
+        }
+    }
+    let mut groups: BTreeMap<usize, Group> = BTreeMap::new();
+    for (number, id) in columns.into_iter().enumerate() {
+        let group = groups.entry(forest.root(number)).or_default();
+        group.members.push(id);
+        group.joined |= joined[number];
+    }
     groups.into_values().collect()
 }
 

@@ -8,8 +8,7 @@ use walmask_sdk::ColumnType;
 
 use super::category::Category;
 use super::choice::MaskChoice;
-use super::finding::{Certainty, Finding, Remedy};
-use super::verdict::Verdict;
+use super::finding::{Certainty, Finding, Remedy, Verdict};
 use crate::config::section::{Reader, Section, Setting};
 use crate::config::{document, patterns};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result, suggest};
@@ -87,7 +86,7 @@ impl IdentifyRule {
         let reason = || format!("your identification rule {}", self.name);
         (name_matches && (any_value_matched || self.values.is_none())).then(|| match self.remedy.clone() {
             Some(remedy) => Verdict::Hide(Finding { certainty: Certainty::Told, remedy, reason: reason() }),
-            None => Verdict::Keep(reason()),
+            None => Verdict::KeepAsTold(reason()),
         })
     }
 }

@@ -1,9 +1,10 @@
 //! `init`: finds personal data by name and by sampled content, and proposes a config.
 //!
 //! ```text
-//! sample ─▶ evidence ─▶ verdict (a column) ─▶ decision (a group of keys) ─▶ render
+//! sample ─▶ evidence ─▶ role (a table) ─▶ verdict (a column) ─▶ decision (columns that join) ─▶ render
 //! ```
 
+mod case;
 mod category;
 mod choice;
 mod content;
@@ -13,14 +14,16 @@ mod evidence;
 mod finding;
 mod groups;
 mod identify;
+mod joins;
 mod names;
 mod obstacles;
 mod render;
+mod role;
 mod sample;
 mod verdict;
 
 pub use category::Category;
-use decision::{Action, Decision};
+use decision::{Action, Decision, Scan};
 pub use identify::IdentifyRule;
 pub use names::category_by_name;
 
@@ -73,7 +76,7 @@ pub async fn propose(sql: &Sql, selection: &Selection, rules: &[IdentifyRule]) -
     sql.execute(doing, "commit").await?;
 
     let (mut tables, mut left_out, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
-    let (mut verdicts, mut notes) = (Vec::new(), Vec::new());
+    let (mut samples, mut notes) = (Vec::new(), Vec::new());
     for table in described {
         if let Some(out) = obstacles::left_out(&table, &role) {
             let message = format!("{} is left out: {}", table.name, out.reason);
@@ -100,11 +103,15 @@ pub async fn propose(sql: &Sql, selection: &Selection, rules: &[IdentifyRule]) -
             (None, Some(1)) => "1 row sampled".to_owned(),
             (None, Some(rows)) => format!("{rows} rows sampled"),
         });
-        verdicts.push(verdict::judge(&table, &evidence, rules));
+        samples.push(evidence);
         tables.push(table);
     }
 
-    let decisions = decision::decide(&tables, &verdicts);
+    let roles = role::roles(&tables, &samples);
+    let judged = tables.iter().zip(&samples).zip(roles);
+    let verdicts: Vec<_> =
+        judged.map(|((table, seen), role)| verdict::judge(table, seen, role, rules)).collect();
+    let decisions = Scan { tables: &tables, samples: &samples, verdicts: &verdicts }.decide();
     let tables = tables.into_iter().zip(notes).zip(decisions);
     Ok(Proposal {
         selected: selection.tables.iter().map(|pattern| pattern.text.clone()).collect(),
@@ -139,7 +146,7 @@ impl Proposal {
             totals.to_review += usize::from(decisions.iter().any(|decision| decision.review));
             match decisions.first().map(|decision| &decision.action) {
                 Some(Action::Keep) => totals.kept += 1,
-                Some(Action::Mask { .. }) => totals.masked += 1,
+                Some(Action::Mask { .. } | Action::KeepPath(_)) => totals.masked += 1,
                 Some(Action::Omit) | None => totals.omitted += 1,
             }
         }

@@ -13,6 +13,7 @@ use crate::event::{TableName, display_identifier, quote_identifier};
 const HEAD: &str = "\
 # Proposed by `walmask init` from names, types and a sample of rows. A sample can miss things, so read
 # the `keep` lists too. Lines marked for review are masked or omitted until you decide otherwise.
+# Of a JSON column, only what its `paths` and `keep_paths` name leaves.
 # Then set SOURCE_URL and WALMASK_KEY, and run `walmask check`.
 ";
 
@@ -89,6 +90,9 @@ fn write_columns(proposed: &ProposedTable, f: &mut fmt::Formatter<'_>) -> fmt::R
             let (list, entry) = match &decision.action {
                 Action::Keep => (0, name.clone()),
                 Action::Omit => (1, name.clone()),
+                Action::KeepPath(path) => {
+                    (2, format!("{{ columns = [{name}], keep_paths = {} }}", list([path.clone()])))
+                }
                 Action::Mask { mask, path } => {
                     let paths = path.iter().map(|path| format!(", paths = {}", list([path.clone()])));
                     let options = serde_json::from_str(&mask.options).ok().filter(|_| mask.options != "{}");

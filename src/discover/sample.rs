@@ -2,11 +2,11 @@
 
 use walmask_sdk::Kind;
 
-use super::evidence::{ColumnEvidence, TableEvidence};
+use super::evidence::{ColumnEvidence, Declared, TableEvidence};
 use super::identify::IdentifyRule;
 use crate::diagnostic::Result;
 use crate::event::{Table, TableColumn, quote_identifier};
-use crate::postgres::Sql;
+use crate::postgres::{SearchPaths, Sql};
 
 /// The second figure is for a table whose pages are nearly empty.
 const PAGES: [f64; 2] = [64.0, 1024.0];
@@ -22,6 +22,19 @@ const STORED_BYTES: usize = 256 << 10;
 const BEGIN: &str =
     "begin read only; set local lock_timeout = '2s'; set local statement_timeout = '10s'; select setseed(0)";
 const DOING: &str = "sample it";
+
+/// Printing an expression locks its table, so this runs with the sample, under its time limits.
+const DECLARED: &str = r"
+    select attname::text,
+           exists (select from pg_constraint
+                   where contype = 'c' and (conrelid = attrelid and conkey = array[attnum] or contypid = atttypid)
+                     and pg_get_constraintdef(oid) ~ '^CHECK \(+[^ ]+ = ANY \(+ARRAY\[[^]]*\][^ ]*$'),
+           coalesce(expression ~ '^''[A-Za-z][-_A-Za-z]*''::', false),
+           coalesce(expression ~ 'nextval\(|uuid[_a-z0-9]*\(', false),
+           exists (select from pg_index
+                   where indrelid = attrelid and indisunique and indpred::text ~ (':varattno ' || attnum || ' '))
+    from pg_attribute left join pg_attrdef on adrelid = attrelid and adnum = attnum, pg_get_expr(adbin, adrelid) expression
+    where attrelid = $1 and attnum > 0 and not attisdropped";
 
 /// A table that cannot be read gives evidence of that failure. Only a lost connection is an error.
 pub async fn sample(sql: &Sql, table: &Table, rules: &[IdentifyRule]) -> Result<TableEvidence> {
@@ -42,9 +55,12 @@ pub async fn sample(sql: &Sql, table: &Table, rules: &[IdentifyRule]) -> Result<
     }))
 }
 
-/// Whether its values can say more than its type does. A card number fits the larger numbers.
+/// Whether its values can say more than its type does. A card number fits the larger numbers, and UUIDs show joins.
 fn can_tell(column: &TableColumn) -> bool {
-    matches!(column.data_type.kind(), Kind::Text | Kind::Json | Kind::Other | Kind::BigInt | Kind::Numeric)
+    matches!(
+        column.data_type.kind(),
+        Kind::Text | Kind::Json | Kind::Other | Kind::Uuid | Kind::BigInt | Kind::Numeric
+    )
 }
 
 struct Sampler<'a> {
@@ -62,6 +78,7 @@ impl Sampler<'_> {
     }
 
     async fn run(&self) -> Result<TableEvidence> {
+        SearchPaths::read(self.sql, &[self.table]).await?.apply(self.sql, self.table).await?;
         // The planner's estimate would be stale, or missing in a table that was never analysed.
         let size =
             "select coalesce(sum(pg_relation_size(leaf)), 0)::float8 / current_setting('block_size')::int
@@ -73,6 +90,16 @@ impl Sampler<'_> {
             evidence = self.read(100.0 * pages / all_pages.max(pages)).await?;
             if all_pages <= pages || evidence.rows >= Some(ENOUGH_ROWS) {
                 break;
+            }
+        }
+        for row in self.sql.query(DOING, DECLARED, &[&self.table.oid]).await? {
+            if let Some(index) = self.table.columns.iter().position(|it| it.name == row.get::<_, &str>(0)) {
+                evidence.columns[index].declared = Declared {
+                    listed: row.get(1),
+                    default_word: row.get(2),
+                    generated: row.get(3),
+                    in_unique_condition: row.get(4),
+                };
             }
         }
         Ok(evidence)

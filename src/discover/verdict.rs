@@ -1,55 +1,56 @@
-//! Judges each column of a table by itself, before keys have their say.
-
-use std::collections::BTreeMap;
+//! Judges each column of a table by itself, before joins have their say.
 
 use walmask_sdk::{ColumnType, Kind};
 
+use super::case::Case;
 use super::category::Category;
-use super::document::Spot;
-use super::evidence::{ColumnEvidence, TableEvidence, Values};
-use super::finding::{Case, Certainty, Finding, Remedy};
+use super::content::Form;
+use super::document::Leaf;
+use super::evidence::{ColumnEvidence, Declared, TableEvidence, Values};
+use super::finding::{Certainty, Finding, Verdict};
 use super::identify::IdentifyRule;
+use super::joins::is_unique;
 use super::names::{self, Hint, Subject};
+use super::role::Role;
 use crate::event::{Table, TableColumn};
 
 /// More paths than this are no longer a thing that a person can review.
 const MOST_PATHS: usize = 64;
 
-pub enum Verdict {
-    /// With the reason.
-    Keep(String),
-    Hide(Finding),
-    /// Places in a JSON column, by path.
-    HideParts(BTreeMap<String, Finding>),
-}
-
 /// The verdicts are parallel to the table's columns.
-pub fn judge(table: &Table, evidence: &TableEvidence, rules: &[IdentifyRule]) -> Vec<Verdict> {
+pub fn judge(table: &Table, evidence: &TableEvidence, role: Role, rules: &[IdentifyRule]) -> Vec<Verdict> {
     let rules = rules.iter().enumerate().filter(|(_, rule)| rule.covers(table)).collect();
-    let judge = Judge { subject: subject(table, evidence), unseen: evidence.failure.is_some(), rules };
-    table.columns.iter().zip(&evidence.columns).map(|(column, seen)| judge.column(column, seen)).collect()
-}
+    let mut columns = table.columns.iter().zip(&evidence.columns);
+    let holds_secrets = columns
+        .any(|(column, seen)| seen.values.tally.names_a_secret && is_unique(table, column))
+        || names::hint(&table.name.name, Subject::Unknown) == Hint::Sure(Category::Secret);
+    let judge = Judge { table, role, holds_secrets, unseen: evidence.failure.is_some(), rules };
+    let mut verdicts: Vec<_> = table
+        .columns
+        .iter()
+        .zip(&evidence.columns)
+        .map(|(column, seen)| judge.column(column, seen))
+        .collect();
 
-/// A table whose name says nothing is about people if it has what only people have.
-fn subject(table: &Table, evidence: &TableEvidence) -> Subject {
-    use Category::{BirthDate, Email, FirstName, LastName, Phone, Ssn};
-    let marks_a_person = |(column, seen): (&TableColumn, &ColumnEvidence)| {
-        matches!(seen.values.tally.dominant(), Some((Email | Phone | Ssn, _)))
-            || matches!(
-                names::hint(&column.name, Subject::Unknown),
-                Hint::Sure(Email | Phone | Ssn | BirthDate | FirstName | LastName)
-            )
-    };
-    match Subject::of(&table.name.name) {
-        Subject::Unknown if table.columns.iter().zip(&evidence.columns).any(marks_a_person) => {
-            Subject::People
+    // A search vector repeats the text of its row.
+    let is_vector = |column: &TableColumn| column.data_type.scalar.name == "tsvector";
+    let hides_more =
+        table.columns.iter().zip(&verdicts).any(|(column, it)| !it.keeps() && !is_vector(column));
+    for (column, verdict) in table.columns.iter().zip(&mut verdicts) {
+        let is_precaution =
+            matches!(verdict, Verdict::Hide(found) if found.certainty == Certainty::Precaution);
+        if is_vector(column) && is_precaution && role.subject.is_impersonal() && !hides_more {
+            *verdict = Verdict::Keep("the words of a row that is kept whole".to_owned());
         }
-        subject => subject,
     }
+    verdicts
 }
 
 struct Judge<'a> {
-    subject: Subject,
+    table: &'a Table,
+    role: Role,
+    /// Whether it is named for secrets, or has a row that is.
+    holds_secrets: bool,
     unseen: bool,
     /// The user's rules for this table, with their indexes among all.
     rules: Vec<(usize, &'a IdentifyRule)>,
@@ -64,111 +65,161 @@ impl Judge<'_> {
         if let Some(verdict) = self.told(&column.name, &seen.values) {
             return verdict;
         }
-        let hint = names::hint(&column.name, self.subject);
+        let is_foreign = self.table.foreign_keys.iter().any(|key| key.columns.contains(&column.name));
+        let own = match names::hint(&column.name, self.role.subject) {
+            Hint::Business if seen.values.tally.values == 0 && self.is_meant_for_prose(column) => {
+                Hint::Nothing
+            }
+            Hint::Nothing | Hint::Description if self.holds_secrets && !is_unique(self.table, column) => {
+                Hint::Payload
+            }
+            hint => hint,
+        };
+        let topic = self.role.topic.filter(|&topic| !is_foreign && self.holds_topic(column, own, topic));
+        let hint = topic.map_or(own, Hint::Unsure);
         if column.data_type.kind() == Kind::Json {
             return self.documents(column, hint, seen);
         }
-        let (column_type, tally) = (&column.data_type.scalar, &seen.values.tally);
-        let unseen = self.unseen || seen.unread > 0 && tally.values == 0;
-        let whole = Case { hint, subject: self.subject, column_type, tally, unseen }.judge();
-        let needs_closer_look =
-            whole.as_ref().is_none_or(|found| found.remedy == Remedy::For(Category::FreeText));
-        // `paths` are for JSON columns only, so a document in a text column goes whole.
-        if needs_closer_look && seen.documents > 0 && self.parts(column, seen).values().any(is_beyond_scrub) {
-            let reason = "it holds JSON with personal data, and as text it cannot be masked in part";
-            return Verdict::Hide(Finding::new(Certainty::Unsure, Category::Narrative, reason));
+        let case = Case {
+            hint,
+            subject: self.role.subject,
+            column_type: &column.data_type.scalar,
+            tally: &seen.values.tally,
+            declared: seen.declared,
+            is_key: is_foreign || self.table.key().contains(&column.name),
+            unseen: self.unseen || seen.unread > 0,
+        };
+        match case.judge() {
+            Verdict::Keep(_) if seen.documents > 0 && column.data_type.kind() == Kind::Text => {
+                let reason = "it holds JSON, which as text cannot leave in part";
+                Verdict::Hide(Finding::new(Certainty::Unsure, Category::FreeText, reason))
+            }
+            Verdict::Hide(found) if topic.is_some() && found.certainty == Certainty::Unsure => {
+                Verdict::Hide(Finding {
+                    reason: found.reason.replace("the name", "the table's name"),
+                    ..found
+                })
+            }
+            verdict => verdict,
         }
-        whole.map(Verdict::Hide).unwrap_or_else(|| {
-            Verdict::Keep(match (tally.values, hint) {
-                (0, _) => format!("{}; its name suggests nothing personal", column.data_type),
-                (_, Hint::Business) => "business data, by its name and sampled values".to_owned(),
-                _ => "nothing personal in its name or sampled values".to_owned(),
-            })
+    }
+
+    /// A table that has both types keeps its short strings in `varchar`.
+    fn is_meant_for_prose(&self, column: &TableColumn) -> bool {
+        let is = |column: &TableColumn, name: &str| column.data_type.scalar.name == name;
+        is(column, "text")
+            && !names::is_classifier(&column.name)
+            && self.table.columns.iter().any(|other| is(other, "varchar"))
+    }
+
+    /// Whether this is the column that a table such as `api_keys` or `salaries` is named for.
+    fn holds_topic(&self, column: &TableColumn, hint: Hint, topic: Category) -> bool {
+        let (kind, words) = (column.data_type.kind(), names::split(&column.name));
+        let referent = names::referent(&column.name);
+        let is_bare = referent.as_ref().is_some_and(Vec::is_empty);
+        let is_id = referent.is_some() && hint != Hint::Code || column.is_serial && kind != Kind::Uuid;
+        let is_generic = hint == Hint::Payload || is_bare && hint == Hint::Code;
+        let is_fraction = kind == Kind::Money || kind.is_number() && !kind.is_integer();
+        let has_word = |any_of: &[&str]| words.iter().any(|word| any_of.contains(&word.as_str()));
+        topic.can_be_held_in(&column.data_type.scalar)
+            && match (topic, hint) {
+                (Category::FileName, Hint::Sure(Category::FirstName)) => has_word(&["fname"]),
+                (_, Hint::Sure(_) | Hint::Unsure(_)) => false,
+                (Category::FileName, _) => {
+                    kind == Kind::Text
+                        && (hint == Hint::Description || words == ["name"] || hint == Hint::SomeName)
+                }
+                // With no other secret in the row, its id is the secret.
+                (Category::Secret, _) => {
+                    is_generic || has_word(&["url"]) || is_bare && !self.has_named_secret()
+                }
+                (Category::Pay, _) => {
+                    !is_id
+                        && (is_fraction
+                            || is_generic
+                            || hint == Hint::Nothing
+                                && kind != Kind::SmallInt
+                                && !self.table.key().contains(&column.name)
+                            || has_word(&["amount", "rate", "gross", "net", "cents", "total"]))
+                }
+                (Category::Sensitive, _) => {
+                    !is_id && (is_fraction || is_generic || matches!(kind, Kind::Text | Kind::Enum))
+                }
+                (Category::Coordinates | Category::City, _) => is_generic || has_word(&["x", "y"]),
+                _ => is_generic && kind != Kind::Json || topic == Category::Street && has_word(&["line"]),
+            }
+    }
+
+    fn has_named_secret(&self) -> bool {
+        self.table.columns.iter().any(|column| {
+            let is_secret = matches!(
+                names::hint(&column.name, self.role.subject),
+                Hint::Sure(Category::Secret) | Hint::Unsure(Category::Secret) | Hint::Code
+            );
+            is_secret && Category::Secret.can_be_held_in(&column.data_type.scalar) || column.name == "value"
         })
     }
 
     fn documents(&self, column: &TableColumn, hint: Hint, seen: &ColumnEvidence) -> Verdict {
-        let whole =
-            |certainty, reason: &str| Verdict::Hide(Finding::new(certainty, Category::Narrative, reason));
-        match hint {
-            Hint::Sure(category @ (Category::Secret | Category::Sensitive | Category::Picture)) => {
-                let reason = format!("the name suggests {}", category.noun());
-                return Verdict::Hide(Finding::new(Certainty::Sure, category, reason));
-            }
-            _ if self.unseen || seen.unread > 0 => {
-                return whole(Certainty::Unsure, "some of its documents could not be sampled");
-            }
-            _ => {}
+        if let Hint::Sure(category @ (Category::Secret | Category::Sensitive | Category::Picture)) = hint {
+            let reason = format!("the name suggests {}", category.noun());
+            return Verdict::Hide(Finding::new(Certainty::Sure, category, reason));
         }
-        if let Some(category) = seen.shape.personal_keys() {
-            return whole(
-                Certainty::Unsure,
-                &format!("its keys hold {}, which no path can mask", category.noun()),
-            );
+        if seen.documents == 0 {
+            let reason = match self.unseen || seen.unread > 0 {
+                true => "its documents could not be sampled",
+                false => "JSON with no documents to judge it by",
+            };
+            return Verdict::Hide(Finding::new(Certainty::Precaution, Category::FreeText, reason));
         }
-        let parts = self.parts(column, seen);
-        match parts.len() {
-            0 if seen.shape.spots().is_empty()
-                && (!self.subject.is_impersonal() || matches!(hint, Hint::Sure(_))) =>
-            {
-                whole(Certainty::Precaution, "JSON with no values to judge it by")
-            }
-            0 => Verdict::Keep("nothing personal in the keys or values of its sampled documents".to_owned()),
-            1..=MOST_PATHS => Verdict::HideParts(parts),
-            _ => whole(Certainty::Unsure, "it has personal data in too many places to list"),
-        }
+        let leaves = seen.shape.leaves(self.role.subject.is_impersonal());
+        let judged = leaves.iter().map(|leaf| (leaf.path.clone(), self.leaf(column, hint, leaf)));
+        Verdict::InParts(judged.take(MOST_PATHS).collect())
     }
 
-    fn parts(&self, column: &TableColumn, seen: &ColumnEvidence) -> BTreeMap<String, Finding> {
-        let mut parts: BTreeMap<String, Finding> = BTreeMap::new();
-        for spot in seen.shape.spots() {
-            let Some(mut found) = self.spot(&column.name, &spot) else { continue };
-            if spot.path.ends_with('*') {
-                found.certainty = found.certainty.max(Certainty::Unsure);
-                found.reason += ", under a key that may itself be data";
-                // The `*` covers the key's neighbours too, and `scrub` spares those that are harmless.
-                if spot.values.tally.dominant().is_some_and(|(category, _)| category.is_scrubbed()) {
-                    found.remedy = Remedy::For(Category::FreeText);
-                }
-            }
-            // Of several findings for one path, the one that leaves least wins.
-            let leaves_text = |found: &Finding| found.remedy == Remedy::For(Category::FreeText);
-            if parts.get(&spot.path).is_none_or(|known| leaves_text(known) && !leaves_text(&found)) {
-                parts.insert(spot.path, found);
-            }
+    fn leaf(&self, column: &TableColumn, mut hint: Hint, leaf: &Leaf<'_>) -> Verdict {
+        use Category::{Secret, Sensitive};
+        if let Some(verdict) = leaf.keys.iter().rev().find_map(|key| self.told(key, leaf.values)) {
+            return verdict;
         }
-        parts
-    }
-
-    fn spot(&self, column: &str, spot: &Spot<'_>) -> Option<Finding> {
-        match self.told(spot.keys.last().unwrap_or(&column), spot.values) {
-            Some(Verdict::Hide(finding)) => return Some(finding),
-            Some(_) => return None,
-            None => {}
-        }
-        let (mut subject, mut hint) = (self.subject, Hint::Nothing);
-        let mut names = std::iter::once(&column).chain(&spot.keys).peekable();
-        while let Some(name) = names.next() {
+        // A document is about whatever was put in it, so a `name` in that of an event may be anyone's.
+        let mut subject = match self.role.subject {
+            subject @ (Subject::People | Subject::Things | Subject::Sites) => subject,
+            _ => Subject::Unknown,
+        };
+        for (outer, key) in std::iter::once(&column.name.as_str()).chain(&leaf.keys).zip(&leaf.keys) {
+            subject = match Subject::of(outer) {
+                Subject::People => Subject::People,
+                Subject::Things | Subject::Sites if !subject.is_impersonal() => Subject::Records,
+                _ if subject == Subject::Records => Subject::Unknown,
+                _ => subject,
+            };
             // What is under `address` is part of an address, unless its own key says better.
-            hint = match (names::hint(name, subject), hint) {
-                (Hint::Nothing | Hint::SomeName, outer @ (Hint::Sure(_) | Hint::Unsure(_))) => outer,
+            hint = match (names::hint(key, subject), hint) {
+                (_, Hint::Sure(Secret | Sensitive) | Hint::Unsure(Secret | Sensitive)) => hint,
+                (own @ (Hint::Sure(_) | Hint::Unsure(_) | Hint::Business), _) => own,
+                (_, Hint::Sure(_) | Hint::Unsure(_)) => hint,
+                (Hint::SomeName, _) => Hint::Someone,
                 (own, _) => own,
             };
-            if names.peek().is_some() {
-                subject = Subject::of(name).or(subject);
-            }
         }
+        // A number in a document has no type to vouch for it, and may be a phone number or a PIN.
+        let tally = &leaf.values.tally;
+        let is_plain = match hint {
+            Hint::Sure(_) | Hint::Unsure(_) | Hint::Payload | Hint::ExternalId => leaf.type_name == "bool",
+            Hint::Nothing => !tally.many(&[Form::LongNumber]),
+            _ => true,
+        };
+        let column_type = &ColumnType::named(if is_plain { leaf.type_name } else { "text" });
         Case {
             hint,
             subject,
-            column_type: &ColumnType::named("text"),
-            tally: &spot.values.tally,
+            column_type,
+            tally,
+            declared: Declared::default(),
+            is_key: false,
             unseen: false,
         }
         .judge()
     }
-}
-
-fn is_beyond_scrub(finding: &Finding) -> bool {
-    !matches!(finding.remedy, Remedy::For(category) if category.is_scrubbed() || category == Category::FreeText)
 }

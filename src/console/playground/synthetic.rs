@@ -55,7 +55,7 @@ fn by_category(category: Category) -> Option<Examples> {
         Category::Postcode => ["10115", "SW1Y 4JH", "94105"],
         Category::City => ["Berlin", "London", "San Francisco"],
         Category::BirthDate => return by_kind(Kind::Date),
-        Category::Narrative | Category::FreeText => [
+        Category::FreeText => [
             "Call Ada on +1 202 555 0147 before noon.",
             "Send the invoice to alan.turing@example.net.",
             "Nothing to add.",

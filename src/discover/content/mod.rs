@@ -1,19 +1,26 @@
 //! What sampled values say about a column. Values are counted and dropped, so none can reach the output.
 
 mod checksum;
+mod form;
 mod patterns;
 mod people;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hasher};
 
+pub use form::Form;
 use patterns::Found;
+pub use people::is_name;
 
 use super::category::Category;
+use super::names::{self, Hint, Subject};
 
-/// From this many words on, a value is prose.
-const PROSE_WORDS: usize = 6;
+const MOST_DIGESTS: usize = 1000;
+/// A closed set has at most this many values, and the sample shows each so many times on average.
+const LARGEST_SET: usize = 24;
+const REPEATS: usize = 3;
 
 #[derive(Default)]
 pub struct Tally {
@@ -26,7 +33,16 @@ pub struct Tally {
     /// Long numbers of no known kind. Among many of those, some pass for a card or a national id by chance.
     other_long_numbers: usize,
     shaped_like_names: usize,
-    prose: usize,
+    shaped_like_any_names: usize,
+    embedding_names: usize,
+    /// Values that are made of the words that schemas are made of.
+    familiar: usize,
+    partly_familiar: usize,
+    /// Whether a value is the name of a secret, as `smtp_password` is.
+    pub names_a_secret: bool,
+    forms: BTreeMap<Form, usize>,
+    /// Of the distinct values, in lower case, to count them and to find them in other columns.
+    pub digests: BTreeSet<u64>,
 }
 
 impl Tally {
@@ -36,8 +52,29 @@ impl Tally {
             return;
         }
         self.values += 1;
-        self.prose += usize::from(value.split_whitespace().nth(PROSE_WORDS - 1).is_some());
+        let form = Form::of(value);
+        *self.forms.entry(form).or_default() += 1;
+        if form != Form::Prose && self.digests.len() < MOST_DIGESTS {
+            let mut hasher = DefaultHasher::new();
+            hasher.write(value.to_lowercase().as_bytes());
+            self.digests.insert(hasher.finish());
+        }
+        if form == Form::Uuid {
+            return;
+        }
+        if matches!(form, Form::Word | Form::Phrase | Form::Other) {
+            self.embedding_names += usize::from(people::embeds_name(value));
+            let lower = value.to_lowercase();
+            self.names_a_secret |=
+                ["passw", "secret", "token", "key"].iter().any(|word| lower.contains(word))
+                    && names::hint(value, Subject::Unknown) == Hint::Sure(Category::Secret);
+            let words = || value.split([' ', '_', '-']);
+            self.familiar += usize::from(words().all(names::is_known_word));
+            self.partly_familiar +=
+                usize::from(words().any(|word| word.len() > 3 && names::is_known_word(word)));
+        }
         self.shaped_like_names += usize::from(people::has_shape_of_name(value));
+        self.shaped_like_any_names += usize::from(people::has_shape_of_any_name(value));
         let mut inside = match patterns::find(value) {
             Found::Whole(category) => return *self.whole.entry(category).or_default() += 1,
             Found::Inside(inside) => inside,
@@ -87,7 +124,46 @@ impl Tally {
         self.shaped_like_names * 2 > self.values
     }
 
-    pub fn is_prose(&self) -> bool {
-        self.prose * 4 > self.values
+    /// Only the commoner given names are known, so each stands for others.
+    pub fn embeds_names(&self) -> bool {
+        self.embedding_names * 5 > self.values
+    }
+
+    fn count(&self, forms: &[Form]) -> usize {
+        forms.iter().filter_map(|form| self.forms.get(form)).sum()
+    }
+
+    /// Whether there are values, and each has one of these forms.
+    pub fn all(&self, forms: &[Form]) -> bool {
+        self.values > 0 && self.count(forms) == self.values
+    }
+
+    /// Whether more than a quarter of the values have one of these forms.
+    pub fn many(&self, forms: &[Form]) -> bool {
+        self.count(forms) * 4 > self.values
+    }
+
+    /// Whether nine in ten of its distinct values were seen in `other` too.
+    pub fn is_mostly_in(&self, other: &Self) -> bool {
+        !self.many(&[Form::Prose])
+            && self.digests.intersection(&other.digests).count() * 10 >= self.digests.len() * 9
+    }
+
+    pub fn is_familiar(&self) -> bool {
+        self.values > 0 && self.familiar == self.values
+    }
+
+    /// People's names are all written alike and have few common nouns in them, which is seldom true of labels.
+    pub fn may_be_names(&self) -> bool {
+        self.shaped_like_any_names * 4 > self.values * 3 && self.partly_familiar * 3 <= self.values
+    }
+
+    /// Whether a few words recur, as those of a status do. A lone word or capitalised ones may be names, unless
+    /// they are familiar.
+    pub fn is_closed_set(&self) -> bool {
+        let distinct = self.digests.len();
+        (distinct > 1 && self.all(&[Form::Word, Form::Number, Form::Technical]) || self.is_familiar())
+            && distinct <= LARGEST_SET
+            && distinct * REPEATS <= self.values
     }
 }

@@ -23,9 +23,19 @@ const SOURCES: &[(Category, &str, Confirm)] = &[
         Category::Secret,
         r"\$(2[abxy]|argon2i?d?|scrypt|pbkdf2[-a-z0-9]*|[156y])\$[!-~]{16,} | \b(pbkdf2_sha\d+|SCRAM-SHA-256)\$[!-~]{16,}
         | \beyJ[-_A-Za-z0-9]{8,}\.[-_A-Za-z0-9]{8,}\.[-_A-Za-z0-9]* | -----BEGIN[\ A-Z]*\ PRIVATE\ KEY
-        | \b([sr]k_(live|test)_|gh[pousr]_|xox[abp]-|AKIA)[-A-Za-z0-9]{16,} | \b[a-z]+://[^\s:/@]+:[^\s/@]+@\S+",
+        | \b([sr]k_(live|test)_|gh[pousr]_|xox[abp]-|AKIA)[-A-Za-z0-9]{16,} | \b[a-z]+://[^\s:/@]+:[^\s/@]+@\S+
+        | [?&;][a-z_]*(?i-u:token|key|secret|password|signature|sig)=[!-~]{6,} | \bBearer\ [!-~]{16,}",
         |_| true,
     ),
+    (
+        Category::Coordinates,
+        r"^(?i-u:010[1-7]0000[028ace]0 | 00[028ace]000000[1-7] | e6100000)[0-9A-Fa-f]{32,}$  # WKB, and SQL Server's
+        | (SRID=\d+;)?\b(MULTI)?(POINT|LINESTRING|POLYGON)\ ?[ZM]*\ ?\([-\d.,\ ()]+\)
+        | \(?-?\b\d{1,3}\.\d{3,},\ ?-?\d{1,3}\.\d{3,}\)?",
+        |_| true,
+    ),
+    (Category::File, r"\bdata:[a-z]+/[-+.a-z0-9]+(;[-=a-zA-Z0-9]+)*,\S*", |_| true),
+    (Category::File, r"^(\\x)?[-_A-Za-z0-9+/\r\n]{12,}={0,2}$", is_encoded_file),
     (Category::Email, r"[^\s@<>()\[\]{},;:=/\x22]+@([^\x00-,./:-@\[-`{-\x7f]+\.)+\p{L}{2,}", |found| {
         ![".png", ".jpg", ".webp", ".svg"].iter().any(|picture| found.ends_with(picture))
     }),
@@ -45,6 +55,13 @@ const SOURCES: &[(Category, &str, Confirm)] = &[
         | [A-Z]{2}\ \d\d\ \d\d\ \d\d\ [A-D]                        # United Kingdom
         | [0-9A-Fa-f]{2}(:[0-9A-Fa-f]{2}){5}                       # a network card
         )\b",
+        |_| true,
+    ),
+    // An account's name inside an id: Matrix, LDAP, a home folder, a Windows login.
+    (
+        Category::Identifier,
+        r"\B@[^\s:@]+:[-.A-Za-z0-9]+(:\d+)? | \b(?i-u:cn|uid)=[^,]+(,\ ?(?i-u:ou|dc|o)=[^,]+)+
+        | ^(/home/|/Users/|[A-Z]:\\Users\\).+ | ^[-A-Za-z]+\\[a-z][-.a-z0-9]+$ | ^@[._A-Za-z0-9]{3,}$",
         |_| true,
     ),
     (Category::Ip, r"\b\d{1,3}(\.\d{1,3}){3,}\b | \b[0-9a-fA-F]{4}(:[0-9a-fA-F]{0,4}){2,7}\b", |found| {
@@ -80,6 +97,15 @@ static PATTERNS: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
     };
     SOURCES.iter().map(compile).collect()
 });
+
+fn is_encoded_file(text: &str) -> bool {
+    /// Longer than any digest or id.
+    const SHORTEST_UNKNOWN: usize = 160;
+    /// How PDF, PNG, JPEG, GIF, ZIP, RIFF, gzip, Office and XML files begin in base64, and `bytea` in hex.
+    const STARTS: &[&str] =
+        &["JVBER", "iVBOR", "/9j/", "R0lGOD", "UEsDB", "UklGR", "H4sI", "0M8R4", "PD94b", "\\x"];
+    text.len() >= SHORTEST_UNKNOWN || STARTS.iter().any(|start| text.starts_with(start))
+}
 
 pub enum Found {
     /// The value is one, and nothing else.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use crate::discover::category::Category;
-use crate::discover::names::{is_unspaced, push_folded};
+use crate::discover::names::{is_known_word, is_unspaced, push_folded};
 
 static GIVEN_NAMES: LazyLock<HashSet<&str>> =
     LazyLock::new(|| include_str!("given_names.txt").split_whitespace().collect());
@@ -32,6 +32,11 @@ pub fn has_shape_of_name(value: &str) -> bool {
     is_short_unspaced || (2..=4).contains(&words().count()) && words().all(is_capitalised)
 }
 
+/// Whether a value is written the way that a name is, or a part of one.
+pub fn has_shape_of_any_name(value: &str) -> bool {
+    has_shape_of_name(value) || is_capitalised(value)
+}
+
 pub fn name_in_whole(value: &str) -> Option<Category> {
     if value.starts_with(is_unspaced) {
         let is_name = has_shape_of_name(value) && value.chars().count() < 4;
@@ -55,4 +60,17 @@ pub fn mentions_name(text: &str) -> bool {
             && (TITLES.contains(&first.trim_end_matches('.'))
                 || !first.ends_with(['.', ',']) && is_given_name(first))
     })
+}
+
+/// Whether an id, a slug or a path has a given name beside a word that may be a family name.
+pub fn embeds_name(value: &str) -> bool {
+    let words = || value.split(|c: char| !c.is_alphabetic()).filter(|word| word.len() > 2);
+    words().zip(words().skip(1)).any(|(first, second)| {
+        (is_given_name(first) || is_given_name(second)) && !is_known_word(first) && !is_known_word(second)
+    })
+}
+
+/// Whether a JSON key may be someone's name.
+pub fn is_name(key: &str) -> bool {
+    is_given_name(key) || embeds_name(key) || has_shape_of_name(key)
 }

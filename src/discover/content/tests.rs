@@ -23,6 +23,9 @@ fn whole_values_are_recognised() {
         (Iban, "DE89370400440532013000|GB82 WEST 1234 5698 7654 32"),
         (Ssn, "078-05-1120"),
         (Identifier, "11010519491231002X|900101-1234567|123.456.789-09|RSSMRA85T10A562S|00:1b:44:11:3a:b7"),
+        (Identifier, r"@ada.king:chat.test|cn=Ada King,dc=example|/home/aking/notes|CORP\aking"),
+        (Coordinates, "0101000020E6100000AE8BFC28BCE4474067A89189898A5EC0|POINT(13.4 52.5)|52.5200, 13.4050"),
+        (File, "data:image/png;base64,iVBORw0KGgo=|JVBERi0xLjcKJeLjz9MK"),
         (Ip, "192.0.2.17|2001:db8::8a2e:370:7334"),
         (
             Secret,
@@ -76,6 +79,30 @@ fn serial_numbers_that_pass_luhn_by_chance_are_not_cards() {
 fn a_column_of_mixed_contacts_takes_its_commonest_kind() {
     let contacts = tally(["a@example.test", "b@example.test", "+14155550100", "n/a", "none", ""]);
     assert_eq!((contacts.values, contacts.dominant()), (5, Some((Email, 2))));
+}
+
+#[test]
+fn values_have_a_form() {
+    for (form, values) in [
+        (
+            Form::Technical,
+            "2024-01-31 10:00:00+00|v1.2.3|#ff8800|image/png|en_GB|Europe/Paris|c4/c4ca4238a0b923820dcc",
+        ),
+        (Form::Serial, "INV-2024-17|user_84|u1234"),
+        (Form::Random, "c4ca4238a0b923820dcc509a6f75849b|cjld2cjxh0000qzrmn831i7rn|V1StGXR8_Z5jdHi6B-myT"),
+        (Form::Word, "in_progress|EUR|A4"),
+        (Form::Phrase, "Walnut Desk|ApplicationFormStatus"),
+        (Form::Other, "jsmith84|ada.king"),
+    ] {
+        values.split('|').for_each(|value| assert_eq!(Form::of(value), form, "{value}"));
+    }
+}
+
+#[test]
+fn a_closed_set_is_a_few_words_that_recur() {
+    let repeated = |values: &str, times| tally(values.split('|').cycle().take(times)).is_closed_set();
+    assert!(repeated("open|on_hold", 6) && repeated("Product|Service", 6));
+    assert!(!repeated("open|on_hold", 5) && !repeated("Okonkwo|Adichie", 9) && !repeated("jsmith", 9));
 }
 
 proptest! {

@@ -1,5 +1,7 @@
 //! What a column's name, or a JSON key, says about its values.
 
+mod head;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -7,160 +9,151 @@ mod words;
 
 use std::ops::Range;
 
-use vocabulary::{Meaning, meanings};
-pub use words::{is_unspaced, push_folded};
+use head::Owner;
+pub use subject::{Subject, is_catalogue, may_be_people, may_name_a_party, topic};
+use vocabulary::{Meaning, Strength, meanings, means};
+pub use words::{is_unspaced, push_folded, split};
 
 use super::category::Category;
 
 /// The most words in a term, as in `date_of_birth`.
 const LONGEST_TERM: usize = 4;
 
-/// What a table's rows, or a JSON object, describe.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Subject {
-    People,
-    Things,
-    /// Places that are nobody's home.
-    Sites,
-    Unknown,
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hint {
     Sure(Category),
     Unsure(Category),
-    /// It may be a person's name, but only the values can tell.
+    /// It may be a person's name, but only the values or the table's role can tell.
     SomeName,
-    /// A status, a code, a thing's name or the like.
+    /// A person, by name or by id: `author`, `created_by`.
+    Someone,
+    /// The id of a person, which may be made of their name.
+    PersonId,
+    /// What a person is known by elsewhere: `users.external_id`, `member_number`.
+    ExternalId,
+    /// The id of anything else.
+    Id,
+    /// A code or number of something, which is a secret if it is random.
+    Code,
+    /// What a thing is called, in whatever form.
+    Label,
+    /// A status, a type, an amount or the like.
     Business,
+    /// A title, description or link, which is as personal as what it describes.
+    Description,
+    /// `value`, `data` and the like, which may hold anything.
+    Payload,
     Nothing,
 }
 
-impl Subject {
-    /// The last noun decides: `user_roles` holds roles, `product_owners` people, and `event_signups` who knows.
-    pub fn of(name: &str) -> Self {
-        let words = words::split(name);
-        let is_noun = |word: &&String| !matches!(meanings(word), [Meaning::Filler | Meaning::Attribute]);
-        Self::among(words.iter().rfind(is_noun).into_iter())
-    }
-
-    fn among<'a>(words: impl DoubleEndedIterator<Item = &'a String>) -> Self {
-        let subject = words.rev().flat_map(|word| meanings(word)).find_map(|meaning| match meaning {
-            Meaning::Person => Some(Self::People),
-            Meaning::Thing => Some(Self::Things),
-            Meaning::Site => Some(Self::Sites),
-            _ => None,
-        });
-        subject.unwrap_or(Self::Unknown)
-    }
-
-    pub fn or(self, outer: Self) -> Self {
-        if self == Self::Unknown { outer } else { self }
-    }
-
-    pub fn is_impersonal(self) -> bool {
-        matches!(self, Self::Things | Self::Sites)
-    }
+pub fn is_known_word(word: &str) -> bool {
+    !meanings(&word.to_lowercase()).is_empty()
 }
 
 /// Whether every word is one that schemas are made of, so that the name is unlikely to be someone's data.
 pub fn is_vocabulary(name: &str) -> bool {
     let words = words::split(name);
-    let is_known = |term: &String| !meanings(term).is_empty();
-    is_known(&words.concat()) || !words.is_empty() && words.iter().all(is_known)
+    is_known_word(&words.concat()) || !words.is_empty() && words.iter().all(|word| is_known_word(word))
+}
+
+/// Whether an unknown word ends as those for someone who does something do.
+fn is_agent_noun(word: &str) -> bool {
+    let singular = word.strip_suffix('s').unwrap_or(word);
+    singular.len() > 5
+        && meanings(word).is_empty()
+        && ["er", "or", "ee", "ant", "ist", "ian", "eur", "man"]
+            .iter()
+            .any(|ending| singular.ends_with(ending))
+}
+
+/// For a name such as `billing_plan_id` or `plan_code`, the words that say what it refers to.
+pub fn referent(name: &str) -> Option<Vec<String>> {
+    let mut words = words::split(name);
+    let head = head::position(&words).filter(|&head| means(&words[head], &[Meaning::Id, Meaning::Code]))?;
+    words.remove(head);
+    Some(words)
+}
+
+/// Whether its head is a word such as `status` or `tier`, which no one takes for a place to write in.
+pub fn is_classifier(name: &str) -> bool {
+    let words = words::split(name);
+    head::position(&words).is_some_and(|head| means(&words[head], &[Meaning::Attribute, Meaning::Classifier]))
 }
 
 pub fn hint(name: &str, subject: Subject) -> Hint {
     let words = words::split(name);
-    let Some((term, meaning)) = main_term(&words) else { return by_last_word(&words) };
-    let (before, after) = (&words[..term.start], &words[term.end..]);
-    let any_means = |words: &[String], wanted| words.iter().any(|word| meanings(word).contains(&wanted));
-    // English puts the attribute last, and the Romance languages first: email_type, tipo_email.
-    let leads_with_attribute =
-        before.first().is_some_and(|word| ["tipo", "type", "тип"].contains(&word.as_str()));
-    if any_means(after, Meaning::Attribute) || leads_with_attribute {
-        return Hint::Business;
-    }
-    let named_owner = Subject::among(before.iter().chain(after));
-    let owner = named_owner.or(subject);
-    match meaning {
-        Meaning::Personal { category, ambiguous } => {
-            let encoded =
-                any_means(&words, Meaning::Encoded) && !matches!(category, Category::Secret | Category::Pin);
-            personal(if encoded { Category::Identifier } else { category }, ambiguous, owner)
-        }
-        Meaning::Name if any_means(before, Meaning::Attribute) && named_owner == Subject::Unknown => {
-            Hint::Business
-        }
-        Meaning::Name if owner.is_impersonal() => Hint::Business,
-        // In `users.pet_name` the word that is not known may be the owner.
-        Meaning::Name
-            if named_owner == Subject::People || owner == Subject::People && words.len() == term.len() =>
-        {
-            Hint::Sure(Category::FullName)
-        }
-        Meaning::Name if owner == Subject::People => Hint::Unsure(Category::FullName),
-        Meaning::Name => Hint::SomeName,
-        _ if owner == Subject::People => Hint::Unsure(Category::Picture),
-        _ => Hint::Nothing,
-    }
+    by_personal_term(&words, subject).unwrap_or_else(|| match words.first().map(String::as_str) {
+        Some("is" | "has" | "can") => Hint::Business,
+        Some("encrypted") => Hint::Unsure(Category::Secret),
+        _ => head::hint(&words, subject),
+    })
 }
 
 /// What a column is likely to hold, going by its own name and its table's.
 pub fn category_by_name(table: &str, column: &str) -> Option<Category> {
     match hint(column, Subject::of(table)) {
         Hint::Sure(category) | Hint::Unsure(category) => Some(category),
-        Hint::SomeName => Some(Category::FullName),
-        Hint::Business | Hint::Nothing => None,
-    }
-}
-
-fn by_last_word(words: &[String]) -> Hint {
-    let Some(last) = words.last() else { return Hint::Nothing };
-    if last == "by" {
-        return Hint::Unsure(Category::Username);
-    }
-    let hint = meanings(last).iter().find_map(|meaning| match meaning {
-        Meaning::Attribute | Meaning::Thing | Meaning::Site => Some(Hint::Business),
-        Meaning::Person => Some(Hint::SomeName),
+        Hint::SomeName | Hint::Someone => Some(Category::FullName),
         _ => None,
-    });
-    hint.unwrap_or(Hint::Nothing)
-}
-
-fn personal(category: Category, ambiguous: bool, owner: Subject) -> Hint {
-    match category {
-        Category::Street if owner == Subject::Sites => Hint::Unsure(category),
-        _ if category.is_place() && owner == Subject::Sites => Hint::Business,
-        Category::FreeText if owner.is_impersonal() => Hint::Nothing,
-        Category::FreeText => Hint::Unsure(category),
-        _ if ambiguous && owner.is_impersonal() && category != Category::Secret => Hint::Nothing,
-        _ if ambiguous => Hint::Unsure(category),
-        _ => Hint::Sure(category),
     }
 }
 
-/// The words that say what the column holds: the last term, and of those that end there the longest.
-/// A vague term gives way to a specific one, so `password_text` is a password.
-fn main_term(words: &[String]) -> Option<(Range<usize>, Meaning)> {
-    let specificity = |meaning: &Meaning| match meaning {
-        Meaning::Personal { category: Category::FreeText, .. } | Meaning::Name | Meaning::OfAPerson => {
-            Some(1)
+fn by_personal_term(words: &[String], subject: Subject) -> Option<Hint> {
+    use Category::{Demographic, Email, FileName, FirstName, Identifier, Pay, Pin, Secret, Sensitive};
+    let of_a_person = subject == Subject::People || words.iter().any(|word| means(word, &[Meaning::Person]));
+    let (term, category, strength) = personal_term(words, of_a_person)?;
+    let (before, after) = (&words[..term.start], &words[term.end..]);
+    let any_means = |words: &[String], any_of: &[Meaning]| words.iter().any(|word| means(word, any_of));
+    let is_trait = matches!(category, Sensitive | Demographic);
+
+    // `email_status` is a fact about an address, and `email_subject` is no address. But `hiv_status` tells all.
+    let is_about_it = any_means(after, &[Meaning::Id])
+        || !is_trait && any_means(after, &[Meaning::Attribute])
+        || before
+            .first()
+            .is_some_and(|word| !is_trait && ["tipo", "type", "тип", "has"].contains(&word.as_str()))
+        || category == Email && any_means(after, &[Meaning::FreeText, Meaning::Description, Meaning::Title])
+        || (category.is_place() || category == Category::Phone) && after.iter().any(|word| word == "country");
+    let owner = Owner::among(before.iter().chain(after));
+    let is_reference_data = subject.is_impersonal() && owner != Owner::Person;
+    Some(match category {
+        _ if is_about_it => return None,
+        // A file's name where it is stored, and not a first name.
+        FirstName if words[term.start] == "fname" && owner == Owner::Thing => Hint::Label,
+        _ if category.is_place() && is_reference_data && subject == Subject::Sites => Hint::Label,
+        Category::Phone if is_reference_data && after == ["code"] => return None,
+        FileName | Pay | Sensitive | Demographic if is_reference_data => return None,
+        // Most cards are not for paying: `card_layout`.
+        Category::Card
+            if strength == Strength::Ambiguous
+                && !after.is_empty()
+                && !any_means(after, &[Meaning::Code]) =>
+        {
+            return None;
         }
-        Meaning::Personal { .. } => Some(2),
-        _ => None,
-    };
+        Secret if strength == Strength::Ambiguous => Hint::Unsure(category),
+        _ if strength != Strength::Plain && (is_reference_data || owner == Owner::Thing && !is_trait) => {
+            return None;
+        }
+        _ if strength == Strength::OfAPerson && Owner::among(before.iter()) == Owner::Thing => return None,
+        _ if strength != Strength::Plain => Hint::Unsure(category),
+        Secret | Pin => Hint::Sure(category),
+        _ if any_means(words, &[Meaning::Encoded]) => Hint::Sure(Identifier),
+        _ => Hint::Sure(category),
+    })
+}
+
+/// The words that name personal data: the last term, and of those that end there the longest.
+/// One that is personal only of a person gives way to any other, so `family_name` is a name.
+fn personal_term(words: &[String], of_a_person: bool) -> Option<(Range<usize>, Category, Strength)> {
     let runs = (1..=words.len())
         .flat_map(|end| (end.saturating_sub(LONGEST_TERM)..end).map(move |start| start..end));
     let terms = runs.flat_map(|run| {
-        meanings(&words[run.clone()].concat()).iter().map(move |meaning| (run.clone(), *meaning))
+        meanings(&words[run.clone()].concat()).iter().filter_map(move |meaning| match *meaning {
+            Meaning::Personal(_, Strength::OfAPerson) if !of_a_person => None,
+            Meaning::Personal(category, strength) => Some((run.clone(), category, strength)),
+            _ => None,
+        })
     });
-    let terms: Vec<_> = terms.filter(|(_, meaning)| specificity(meaning).is_some()).collect();
-    // Mail is the exception: `email_body` and `email_subject` are no addresses.
-    let about_mail = terms
-        .iter()
-        .any(|(_, meaning)| matches!(meaning, Meaning::Personal { category: Category::Email, .. }));
-    terms
-        .into_iter()
-        .max_by_key(|(run, meaning)| (specificity(meaning).filter(|_| !about_mail), run.end, run.len()))
+    terms.max_by_key(|(run, _, strength)| (*strength != Strength::OfAPerson, run.end, run.len()))
 }

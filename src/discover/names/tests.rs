@@ -1,15 +1,16 @@
 //! The expected results are model-labelled.
 
-use super::Hint::{Business, Nothing, SomeName, Sure, Unsure};
+use super::Hint::*;
 use super::*;
 use crate::discover::category::Category::*;
 
 /// Each of `columns` is `table.column`, or a column of a table that says nothing.
 fn assert_hints(expected: Hint, columns: &str) {
-    for column in columns.split_whitespace() {
+    let hints = columns.split_whitespace().map(|column| {
         let (table, name) = column.split_once('.').unwrap_or(("t", column));
-        assert_eq!(hint(name, Subject::of(table)), expected, "{column}");
-    }
+        (column, hint(name, Subject::of(table)))
+    });
+    assert_eq!(Vec::from_iter(hints.filter(|(_, found)| *found != expected)), [], "{expected:?}");
 }
 
 #[test]
@@ -52,30 +53,49 @@ fn whose_name_it_is_depends_on_the_table_and_the_other_words() {
         "customers.name Kunden.Name product_owners.name products.contact_name nombre_cliente 고객.이름",
     );
     assert_hints(
-        Business,
-        "products.name user_roles.name users.company_name filename productos.nombre users.status_name",
+        Label,
+        "products.name user_roles.name users.company_name productos.nombre users.status_name contacttype.name
+         notifications.name store_fname name_of_school",
     );
-    assert_hints(SomeName, "widgets.name event_signups.name books.author");
+    assert_hints(SomeName, "gizmos.name event_gizmos.name");
+    assert_hints(Someone, "books.author created_by ship_to products.inspector_name");
     assert_hints(Unsure(FullName), "users.pet_name");
 }
 
 #[test]
 fn facts_about_personal_data_are_not_personal() {
+    assert_hints(Business, "email_status phone_type tipo_telefono token_count card_brand address_country");
+    assert_hints(Label, "warehouses.city stores.latitude warehouses.address");
+    assert_hints(Nothing, "headphones automobile ipod products.image products.gender");
+}
+
+#[test]
+fn the_head_noun_says_what_a_column_holds() {
     assert_hints(
         Business,
-        "email_status address_id phone_type tipo_telefono token_count card_brand address_country",
+        "created_at kind_of_customer comment_type tax_rate users.discount_rate users.plan_tier",
     );
-    assert_hints(Business, "warehouses.city stores.latitude");
-    assert_hints(
-        Nothing,
-        "headphones automobile ipod created_at products.description products.image products.gender",
-    );
+    assert_hints(Id, "id address_id order_ids");
+    assert_hints(PersonId, "users.id customer_id id_cliente");
+    assert_hints(ExternalId, "users.external_id users.uid member_no orders.roll_number");
+    assert_hints(Code, "key sort_key users.country_code invoice_number");
+    assert_hints(Description, "title_nl tickets.body email_subject page_url");
+    assert_hints(Payload, "value products.option_value");
 }
 
 #[test]
 fn ambiguous_names_are_unsure() {
-    assert_hints(Unsure(FreeText), "tickets.body users.notes email_subject");
-    assert_hints(Unsure(Street), "warehouses.address");
+    assert_hints(Unsure(FreeText), "users.notes products.remarks notes_for_driver");
+    assert_hints(Unsure(Secret), "zork_key services.client_key encrypted_blob");
     assert_hints(Unsure(Picture), "employees.photo");
+    assert_hints(Unsure(Pay), "employees.rate");
     assert_hints(Unsure(Pin), "pin");
+}
+
+#[test]
+fn a_table_may_be_named_for_personal_data() {
+    let tables =
+        ["api_keys", "sessions", "employeepayhistory", "medical_records", "user_uploads", "phone_numbers"];
+    assert_eq!(tables.map(topic), [Secret, Secret, Pay, Sensitive, FileName, Phone].map(Some));
+    assert_eq!(["email_templates", "address_types", "cities", "exchange_rates"].map(topic), [None; 4]);
 }

@@ -5,17 +5,42 @@ use std::sync::LazyLock;
 
 use crate::discover::category::Category;
 
+/// vocabulary.txt says what each is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Meaning {
-    Personal { category: Category, ambiguous: bool },
+    Personal(Category, Strength),
+    FreeText,
+    Description,
+    Title,
+    Payload,
+    Link,
     Name,
-    OfAPerson,
     Person,
     Thing,
+    Record,
+    Goods,
+    Dealing,
+    File,
+    Grant,
     Site,
+    Id,
+    Code,
     Attribute,
+    Classifier,
+    Business,
+    Verdict,
+    Checksum,
     Encoded,
+    State,
     Filler,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Strength {
+    Plain,
+    Ambiguous,
+    /// Personal only where it is said of a person, as `weight` is.
+    OfAPerson,
 }
 
 static TERMS: LazyLock<HashMap<&str, Vec<Meaning>>> = LazyLock::new(|| {
@@ -27,15 +52,22 @@ static TERMS: LazyLock<HashMap<&str, Vec<Meaning>>> = LazyLock::new(|| {
             continue;
         }
         for term in line.split_whitespace() {
-            let meaning = section_meaning(section, term.ends_with('?'));
-            terms.entry(term.trim_end_matches('?')).or_default().extend(meaning);
+            let strength = match term.chars().next_back() {
+                Some('?') => Strength::Ambiguous,
+                Some('+') => Strength::OfAPerson,
+                _ => Strength::Plain,
+            };
+            terms
+                .entry(term.trim_end_matches(['?', '+']))
+                .or_default()
+                .extend(section_meaning(section, strength));
         }
     }
     terms
 });
 
-fn section_meaning(section: &str, ambiguous: bool) -> Option<Meaning> {
-    let personal = |category| Meaning::Personal { category, ambiguous };
+fn section_meaning(section: &str, strength: Strength) -> Option<Meaning> {
+    let personal = |category| Meaning::Personal(category, strength);
     Some(match section {
         "secret" => personal(Category::Secret),
         "pin" => personal(Category::Pin),
@@ -59,14 +91,30 @@ fn section_meaning(section: &str, ambiguous: bool) -> Option<Meaning> {
         "sensitive" => personal(Category::Sensitive),
         "demographic" => personal(Category::Demographic),
         "picture" => personal(Category::Picture),
-        "free text" => personal(Category::FreeText),
+        "file name" => personal(Category::FileName),
+        "free text" => Meaning::FreeText,
+        "description" => Meaning::Description,
+        "title" => Meaning::Title,
+        "payload" => Meaning::Payload,
+        "link" => Meaning::Link,
         "name" => Meaning::Name,
-        "of a person" => Meaning::OfAPerson,
         "person" => Meaning::Person,
         "thing" => Meaning::Thing,
+        "record" => Meaning::Record,
+        "goods" => Meaning::Goods,
+        "dealing" => Meaning::Dealing,
+        "verdict" => Meaning::Verdict,
+        "file" => Meaning::File,
+        "grant" => Meaning::Grant,
         "site" => Meaning::Site,
+        "id" => Meaning::Id,
+        "code" => Meaning::Code,
         "attribute" => Meaning::Attribute,
+        "classifier" => Meaning::Classifier,
+        "business" => Meaning::Business,
+        "checksum" => Meaning::Checksum,
         "encoded" => Meaning::Encoded,
+        "state" => Meaning::State,
         "filler" => Meaning::Filler,
         _ => return None,
     })
@@ -75,8 +123,14 @@ fn section_meaning(section: &str, ambiguous: bool) -> Option<Meaning> {
 /// The meanings of a term or of its plural.
 pub fn meanings(term: &str) -> &'static [Meaning] {
     let singular = |suffix| term.strip_suffix(suffix).filter(|stem: &&str| stem.len() > 2 || *stem == "ip");
-    let spellings = [Some(term), singular("s"), singular("es").filter(|stem| stem.ends_with(['s', 'x']))];
+    let with_y = singular("ies").map(|stem| format!("{stem}y"));
+    let without_es = singular("es").filter(|stem| stem.ends_with(['s', 'x', 'h']));
+    let spellings = [Some(term), singular("s"), without_es, with_y.as_deref()];
     spellings.into_iter().flatten().find_map(|term| TERMS.get(term)).map_or(&[], Vec::as_slice)
+}
+
+pub fn means(term: &str, any_of: &[Meaning]) -> bool {
+    meanings(term).iter().any(|meaning| any_of.contains(meaning))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Splits a name into words, however it is written.
 
-use super::vocabulary::{Meaning, meanings};
+use super::vocabulary::{Meaning, Strength, meanings};
 
 /// Postgres's names are shorter; a JSON key need not be.
 const LONGEST_NAME: usize = 64;
@@ -56,7 +56,13 @@ fn unglue(word: &str) -> Vec<&str> {
     if word.starts_with(is_unspaced) {
         return longest_terms_first(word);
     }
-    known_terms_only(word).or_else(|| distinctive_term_at_an_end(word)).unwrap_or_else(|| vec![word])
+    let parts = known_terms_only(word).or_else(|| distinctive_term_at_an_end(word));
+    parts.or_else(|| common_head_at_the_end(word)).unwrap_or_else(|| vec![word])
+}
+
+fn common_head_at_the_end(word: &str) -> Option<Vec<&str>> {
+    const HEADS: &[&str] = &["type", "status", "category", "format", "reason", "method", "name", "number"];
+    HEADS.iter().find_map(|head| word.strip_suffix(head)).map(|start| vec![start, &word[start.len()..]])
 }
 
 fn cuts(word: &str) -> impl DoubleEndedIterator<Item = usize> {
@@ -93,7 +99,9 @@ fn known_terms_only(word: &str) -> Option<Vec<&str>> {
 fn distinctive_term_at_an_end(word: &str) -> Option<Vec<&str>> {
     let is_distinctive = |term: &str| {
         term.chars().count() >= DISTINCTIVE_LENGTH
-            && meanings(term).iter().any(|meaning| matches!(meaning, Meaning::Personal { .. }))
+            && meanings(term)
+                .iter()
+                .any(|meaning| matches!(meaning, Meaning::Personal(_, Strength::Plain | Strength::Ambiguous)))
     };
     let cut = cuts(word)
         .find(|&cut| is_distinctive(&word[cut..]))

@@ -1,4 +1,4 @@
--- A shop with awkward corners. Every personal value is made up, and has a canary that discovery.rs looks for.
+-- A shop with awkward corners. Every personal value is made up, and has a canary that mod.rs looks for.
 create type mood as enum ('calm', 'anxious');
 create type postal as (line text, town text);
 create domain mailbox as varchar(120);

@@ -1,10 +1,15 @@
 //! `init`: from an unknown database to a config that passes `check`, leaks nothing and keeps business data.
 
+mod business;
+mod documents;
+mod joins;
+mod leaks;
+
 use serde_json::json;
 
 use crate::harness::{Lab, Outcome};
 
-const SHOP: &str = include_str!("discovery.sql");
+const SHOP: &str = include_str!("shop.sql");
 const CANARIES: &[&str] = &[
     "canary",
     "Canary",
@@ -35,6 +40,26 @@ fn adopt(lab: &Lab, proposal: Outcome) -> Proposal {
 
 fn init(lab: &Lab) -> Proposal {
     adopt(lab, try_init(lab, &[]))
+}
+
+/// Asserts that each `table.column` arrives as it is in the source's first row.
+#[track_caller]
+fn assert_kept(lab: &Lab, columns: &str) {
+    for (table, column) in columns.split_whitespace().filter_map(|name| name.split_once('.')) {
+        let raw = lab.value(&format!("select {column}::text from {table} limit 1"));
+        let delivered = lab.events_of(table)[0].after(column).clone();
+        assert_eq!(
+            delivered.as_str().map_or_else(|| delivered.to_string(), str::to_owned),
+            raw,
+            "{table}.{column}"
+        );
+    }
+}
+
+fn add_postgres_sink(lab: &Lab, target: &Lab) {
+    let config = std::fs::read_to_string(lab.path("config.toml")).unwrap();
+    let sink = format!("[[sinks]]\nname = 'replica'\ntype = 'postgres'\nurl = '{}'\n", target.url());
+    lab.write("config.toml", config + &sink);
 }
 
 struct Proposal(String);
@@ -86,7 +111,6 @@ fn business_data_is_kept() {
         ("customers", "email_verified", json!(true)),
         ("customers", "tier", json!("gold")),
         ("customers", "tokens", json!(7)),
-        ("customers", "notes", json!("Wants the oak finish, reach at [EMAIL]")),
         ("orders", "total", json!("19.99")),
         ("orders", "customer_id", json!(1)),
         ("imports", "c9", json!("blue")),
@@ -110,45 +134,14 @@ fn each_choice_has_its_reason_and_doubts_are_flagged() {
     );
     proposal.assert_line("public.customers", "password_hash", &["# the name suggests secrets"]);
     proposal.assert_line("public.customers", "profile", &["$.reach[*].via", "\"email\""]);
-    proposal.assert_line("public.customers", "notes", &["\"scrub\"", "# REVIEW: "]);
+    proposal.assert_line("public.customers", "notes", &["\"redact\"", "# REVIEW: "]);
     proposal.assert_line("public.customers", "search", &["generated"]);
     proposal.assert_line("public.imports", "c1", &["\"email\"", "# 20 of 20 sampled values look like email"]);
     proposal.assert_line("public.imports", "c3", &["\"credit_card\""]);
-    proposal.assert_line("public.imports", "c10", &["\"redact\"", "REVIEW: its keys hold email addresses"]);
+    proposal.assert_line("public.imports", "c10", &["\"redact\"", "REVIEW: JSON with nothing in it"]);
     proposal.assert_line("public.sessions", "token", &["\"hash\"", "a key cannot be omitted"]);
     proposal.assert_line("public.feedback", "author", &["\"full_name\"", "REVIEW"]);
     assert_eq!(init(&lab).0, proposal.0, "a second scan proposes the same");
-}
-
-#[test]
-fn a_chain_of_foreign_keys_gets_one_mask_that_fits_every_end() {
-    let lab = Lab::start(
-        "create table accounts (email text primary key);
-         create table cards (holder_ref varchar(22) primary key references accounts);
-         create table swipes (id int primary key, ref text references cards);
-         insert into accounts values ('a@mail.test'), ('b@mail.test');
-         insert into cards values ('b@mail.test'); insert into swipes values (1, 'b@mail.test')",
-    );
-    init(&lab).assert_line("public.swipes", "ref", &["must match public.accounts.email"]);
-    lab.walmask(&["check"]).succeeded().never_says("warning[");
-    lab.catch_up();
-    let masked = lab.events_of("accounts")[1].after("email").clone();
-    assert_eq!(*lab.events_of("cards")[0].after("holder_ref"), masked);
-    assert_eq!(*lab.events_of("swipes")[0].after("ref"), masked);
-    lab.assert_nowhere("b@mail.test");
-}
-
-#[test]
-fn an_inherited_column_is_masked_once() {
-    let lab = Lab::start(
-        "create table people (id int primary key, contact text);
-         create table staff (primary key (id)) inherits (people);
-         create table letters (id int primary key, email text);
-         insert into staff values (1, 'a@mail.test'); insert into letters values (1, 'a@mail.test')",
-    );
-    init(&lab).assert_line("public.people", "contact", &["\"email\"", "must match public.staff.contact"]);
-    lab.catch_up();
-    assert_eq!(lab.events_of("staff")[0].after("contact"), lab.events_of("letters")[0].after("email"));
 }
 
 #[test]
@@ -190,33 +183,18 @@ fn awkward_names_stay_text() {
     let lab = Lab::start(
         "create schema \"a.b\";
          create table \"a.b\".\"x\"\"\n[[sinks]] ${HOME}*\" (
-             id int primary key, \"*\" text, \"${file:x} 'e'\\\" text, \"/e/\" text, \" a\nb \" text, ref text, \"REF\" text);
+             id int primary key, \"*\" text, \"${file:x} 'e'\\\" text, \"/e/\" text, \" a\nb \" text, v text, \"V\" text);
          insert into \"a.b\".\"x\"\"\n[[sinks]] ${HOME}*\"
-             values (1, 'canary@a.test', 'canary@b.test', 'one', 'two', 'canary@c.test', 'three');
+             values (1, 'canary@a.test', 'canary@b.test', '1.0.1', '1.0.2', 'canary@c.test', '1.0.3');
          create table t (id int primary key, v text); insert into t values (1, 'canary@d.test');
-         create table \"T\" (id int primary key, v text); insert into \"T\" values (1, 'four')",
+         create table \"T\" (id int primary key, v text); insert into \"T\" values (1, '1.0.4')",
     );
     init(&lab);
     lab.walmask(&["check"]).succeeded().never_says("warning[");
     lab.catch_up();
     let odd = lab.events_of("x\"\n[[sinks]] ${HOME}*").remove(0);
-    assert_eq!(["/e/", " a\nb ", "REF"].map(|column| odd.after(column).clone()), ["one", "two", "three"]);
-    assert_eq!(*lab.events_of("T")[0].after("v"), "four");
-    lab.assert_nowhere("canary");
-}
-
-#[test]
-fn a_json_key_that_may_be_data_is_not_printed() {
-    let lab = Lab::start(
-        "create table boards (id int primary key, seats jsonb);
-         insert into boards select n, jsonb_build_object(
-             'members', jsonb_build_object('zqcanary' || n, '{\"email\": \"a@mail.test\"}'::jsonb),
-             'admins', '{\"xcanary\": {\"tel\": \"5551\"}, \"ycanary\": {\"tel\": \"5552\"}}'::jsonb)
-         from generate_series(1, 30) n",
-    );
-    let proposal = init(&lab);
-    proposal.assert_line("public.boards", "seats", &["$.members.*.email"]);
-    proposal.assert_line("public.boards", "seats", &["$.admins.*.tel"]);
+    assert_eq!(["/e/", " a\nb ", "V"].map(|column| odd.after(column).clone()), ["1.0.1", "1.0.2", "1.0.3"]);
+    assert_eq!(*lab.events_of("T")[0].after("v"), "1.0.4");
     lab.assert_nowhere("canary");
 }
 
@@ -228,18 +206,9 @@ fn the_sample_spans_a_large_table_and_reads_little_of_it() {
          from generate_series(1, 100000) n",
     );
     let rows_read = "select seq_tup_read from pg_stat_user_tables where relname = 'big'";
-    init(&lab).assert_line("public.big", "ref", &["\"scrub\"", "email addresses"]);
+    init(&lab).assert_line("public.big", "ref", &["\"redact\"", "email addresses"]);
     lab.wait_for_sql(&format!("select ({rows_read}) > 0"));
     assert!(lab.value(rows_read).parse::<u32>().unwrap() < 10_000);
-}
-
-#[test]
-fn a_document_too_large_to_sample_is_masked_whole() {
-    let lab = Lab::start(
-        "create table products (id int primary key, doc jsonb);
-         insert into products values (1, jsonb_build_object('pad', repeat('x', 5000000), 'owner', 'a@mail.test'))",
-    );
-    init(&lab).assert_line("public.products", "doc", &["\"redact\"", "REVIEW", "could not be sampled"]);
 }
 
 #[test]

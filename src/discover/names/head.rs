@@ -1,0 +1,144 @@
+//! Reads a name by its head noun, which says what the values are, and by the other words, which say whose.
+
+use super::vocabulary::{Meaning, meanings, means};
+use super::{Hint, Subject, is_agent_noun};
+use crate::discover::category::Category;
+
+/// Heads that come first, as the Romance languages have them: `id_cliente`, `tipo_pago`.
+const LEADING: &[&str] = &[
+    "id", "fk", "tipo", "type", "cod", "codigo", "code", "nom", "nombre", "nome", "name", "тип", "код", "имя",
+];
+const OPEN: &[Meaning] =
+    &[Meaning::FreeText, Meaning::Description, Meaning::Title, Meaning::Payload, Meaning::Name];
+const FACTS: &[Meaning] = &[Meaning::Attribute, Meaning::Classifier, Meaning::Business];
+
+/// Whom the words beside the head are about.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Person,
+    /// A word that is not known, and ends as `inspector` does.
+    MaybePerson,
+    Thing,
+    Record,
+    Unknown,
+    /// There are no such words.
+    Unsaid,
+}
+
+impl Owner {
+    /// The last noun decides.
+    pub fn among<'a>(words: impl DoubleEndedIterator<Item = &'a String>) -> Self {
+        let mut owner = Self::Unsaid;
+        for word in words.rev() {
+            return match Subject::of_noun(word) {
+                Subject::People => Self::Person,
+                Subject::Things | Subject::Sites => Self::Thing,
+                _ if means(word, FACTS) => Self::Thing,
+                Subject::Records => Self::Record,
+                _ if is_agent_noun(word) => Self::MaybePerson,
+                _ if means(word, &[Meaning::Filler]) => continue,
+                _ => {
+                    owner = Self::Unknown;
+                    continue;
+                }
+            };
+        }
+        owner
+    }
+}
+
+/// The index of the head: the last word, but `reason` in `reason_for_leaving` and `title` in `title_en`.
+pub fn position(words: &[String]) -> Option<usize> {
+    let is_known = |word: &String| !meanings(word).is_empty();
+    let is_preposition = |word: &String| ["of", "for", "per", "de"].contains(&word.as_str());
+    let cut = words.windows(3).position(|run| is_known(&run[0]) && is_preposition(&run[1]));
+    let phrase = &words[..cut.map_or(words.len(), |head| head + 1)];
+    let last = phrase.iter().rposition(|word| meanings(word) != [Meaning::Filler])?;
+    let is_noun = !is_known(&phrase[last])
+        || means(&phrase[last], &[Meaning::Person, Meaning::Thing, Meaning::Site, Meaning::Record]);
+    if is_noun && LEADING.contains(&phrase[0].as_str()) {
+        return Some(0);
+    }
+    // An unknown last word must not hide that the column is open text.
+    let open = || phrase.iter().rposition(|word| means(word, OPEN)).filter(|_| !is_known(&phrase[last]));
+    Some(open().unwrap_or(last))
+}
+
+pub fn hint(words: &[String], subject: Subject) -> Hint {
+    let is_party = |word: &String| ["to", "from", "cc", "bcc"].contains(&word.as_str());
+    match words {
+        [.., last] if last == "by" => return Hint::Someone,
+        [only] if is_party(only) => return Hint::Someone,
+        [.., verb, last] if is_party(last) && verb.ends_with("ed") => return Hint::Someone,
+        _ => {}
+    }
+    let Some(position) = position(words) else { return Hint::Nothing };
+    let (head, others) =
+        (words[position].as_str(), || words[..position].iter().chain(&words[position + 1..]));
+    let owner = Owner::among(others());
+    let is = |meaning| means(head, &[meaning]);
+    match owner {
+        _ if is(Meaning::Name) => name(owner, subject),
+        _ if is(Meaning::Id) => id(head, owner, subject),
+        // Most keys that are not a table's own open something.
+        Owner::Unsaid if head == "key" && words.len() == 1 && subject != Subject::People => Hint::Code,
+        _ if head.trim_end_matches('s') == "key" => match words[..position].last() {
+            Some(word) if means(word, &[Meaning::Classifier, Meaning::Business, Meaning::Verdict]) => {
+                Hint::Code
+            }
+            // The other half of a key and value table: `setting_key`.
+            Some(word) if means(word, &[Meaning::Payload]) => Hint::Code,
+            Some(word) if means(word, &[Meaning::Attribute]) => Hint::Nothing,
+            _ => Hint::Unsure(Category::Secret),
+        },
+        _ if is(Meaning::Code) => code(head, owner, subject),
+        _ if is(Meaning::FreeText) => Hint::Unsure(Category::FreeText),
+        _ if is(Meaning::Payload) => Hint::Payload,
+        Owner::Thing if is(Meaning::Title) || is(Meaning::Link) => Hint::Label,
+        _ if is(Meaning::Title) || is(Meaning::Description) || is(Meaning::Link) => Hint::Description,
+        _ if is(Meaning::Checksum) => Hint::Label,
+        _ if means(head, FACTS) || is(Meaning::Thing) || is(Meaning::Site) => Hint::Business,
+        _ if is(Meaning::Person) || is_agent_noun(head) => Hint::Someone,
+        _ => Hint::Nothing,
+    }
+}
+
+fn name(owner: Owner, subject: Subject) -> Hint {
+    match (owner, subject) {
+        (Owner::Person, _) | (Owner::Unsaid, Subject::People | Subject::Dealings) => {
+            Hint::Sure(Category::FullName)
+        }
+        (Owner::Thing, _) | (Owner::Unsaid, Subject::Records) => Hint::Label,
+        // In `users.pet_name` the word that is not known may be the owner.
+        (_, Subject::People) => Hint::Unsure(Category::FullName),
+        (Owner::MaybePerson, _) => Hint::Someone,
+        _ if subject.is_impersonal() => Hint::Label,
+        _ => Hint::SomeName,
+    }
+}
+
+fn id(head: &str, owner: Owner, subject: Subject) -> Hint {
+    match (owner, subject) {
+        (Owner::Person | Owner::MaybePerson, _) => Hint::PersonId,
+        _ if head == "uid" && !subject.is_impersonal() => Hint::ExternalId,
+        (Owner::Thing, _) => Hint::Label,
+        (Owner::Unsaid, Subject::People) => Hint::PersonId,
+        (Owner::Unknown, Subject::People) => Hint::ExternalId,
+        _ if subject.is_impersonal() => Hint::Label,
+        _ => Hint::Id,
+    }
+}
+
+fn code(head: &str, owner: Owner, subject: Subject) -> Hint {
+    match (owner, subject) {
+        (Owner::Thing, _) => Hint::Code,
+        (Owner::Person, _) | (_, Subject::People) => Hint::ExternalId,
+        _ if ["identifier", "sub"].contains(&head) && !subject.is_impersonal() => Hint::ExternalId,
+        (Owner::Unknown | Owner::MaybePerson, Subject::Dealings | Subject::Records | Subject::Unknown)
+            if ["number", "num", "no", "nr"].contains(&head) =>
+        {
+            Hint::ExternalId
+        }
+        _ => Hint::Code,
+    }
+}

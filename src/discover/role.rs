@@ -1,0 +1,109 @@
+//! What each table is for, going by its name, its columns and the references between tables.
+
+use super::category::Category;
+use super::evidence::TableEvidence;
+use super::joins::{References, is_unique};
+use super::names::{self, Hint, Subject};
+use crate::event::Table;
+
+#[derive(Clone, Copy)]
+pub struct Role {
+    pub subject: Subject,
+    /// The personal data that the whole table is named for.
+    pub topic: Option<Category>,
+}
+
+/// Parallel to the tables.
+pub fn roles(tables: &[Table], samples: &[TableEvidence]) -> Vec<Role> {
+    let subjects: Vec<_> = tables.iter().zip(samples).map(|(table, seen)| subject(table, seen)).collect();
+    let references = References::new(tables);
+    let mut referrers = vec![Vec::new(); tables.len()];
+    let mut owned = vec![false; tables.len()];
+    for (index, table) in tables.iter().enumerate() {
+        for column in table.columns.iter().filter(|column| !is_audit(&column.name)) {
+            match references.target(table, column) {
+                Some(target) if target != index => referrers[target].push(index),
+                Some(_) => {}
+                None => owned[index] |= is_persons_id(&column.name),
+            }
+        }
+    }
+    // Rows belong to people if they refer to people, or to records that do.
+    let passes_on = |index: usize, owned: bool| match subjects[index] {
+        Subject::People | Subject::Dealings => true,
+        subject => owned && !subject.is_impersonal(),
+    };
+    let mut pending: Vec<_> = (0..tables.len()).filter(|&index| passes_on(index, owned[index])).collect();
+    while let Some(target) = pending.pop() {
+        for &index in &referrers[target] {
+            if !std::mem::replace(&mut owned[index], true) && passes_on(index, true) {
+                pending.push(index);
+            }
+        }
+    }
+    let role = |(index, table): (usize, &Table)| {
+        let topic = names::topic(&table.name.name);
+        let subject = match subjects[index] {
+            Subject::Things if names::is_catalogue(&table.name.name) => Subject::Things,
+            Subject::Things if owned[index] || topic.is_some() => Subject::Records,
+            Subject::Records if names::may_name_a_party(&table.name.name) => Subject::Unknown,
+            Subject::Unknown
+                if !owned[index] && topic.is_none() && is_lookup(table, !referrers[index].is_empty()) =>
+            {
+                Subject::Lookup
+            }
+            subject => subject,
+        };
+        Role { subject, topic }
+    };
+    tables.iter().enumerate().map(role).collect()
+}
+
+/// A table is about people if it has what only people have, whatever it is called.
+fn subject(table: &Table, evidence: &TableEvidence) -> Subject {
+    use Category::{BirthDate, Email, FirstName, LastName, Phone, Ssn, Username};
+    let named = Subject::of(&table.name.name);
+    let (mut has_person, mut has_contact) = (false, false);
+    for (column, seen) in table.columns.iter().zip(&evidence.columns) {
+        let found = match names::hint(&column.name, Subject::Unknown) {
+            Hint::Sure(category) if category.can_be_held_in(&column.data_type.scalar) => Some(category),
+            _ => seen.values.tally.dominant().map(|(category, _)| category).filter(|it| !it.is_name()),
+        };
+        // In `contact_last_name` the person is someone else, and `fname` may be a file's.
+        let is_own = || {
+            !names::split(&column.name)
+                .iter()
+                .any(|word| Subject::of(word) == Subject::People || word == "fname")
+        };
+        has_person |= matches!(found, Some(BirthDate | FirstName | LastName | Ssn)) && is_own();
+        has_contact |= matches!(found, Some(BirthDate | LastName | Email | Phone | Username));
+    }
+    match named {
+        Subject::Sites => named,
+        _ if has_person => Subject::People,
+        Subject::Unknown if has_contact => Subject::People,
+        Subject::Records if has_contact => Subject::Dealings,
+        _ => named,
+    }
+}
+
+/// Who made or changed a row is not whom it is about.
+fn is_audit(column: &str) -> bool {
+    const VERBS: &[&str] = &["by", "create", "created", "write", "update", "updated", "modified"];
+    names::split(column).iter().any(|word| VERBS.contains(&word.as_str()))
+}
+
+/// `parent_id` is most often a row of the same table.
+fn is_persons_id(column: &str) -> bool {
+    names::hint(column, Subject::Unknown) == Hint::PersonId && !column.to_lowercase().starts_with("parent")
+}
+
+/// Reference data has names or codes, and they are unique or other tables refer to it.
+fn is_lookup(table: &Table, is_referred_to: bool) -> bool {
+    let hints = || table.columns.iter().map(|column| (column, names::hint(&column.name, Subject::Unknown)));
+    !names::may_be_people(&table.name.name)
+        && !hints().any(|(_, hint)| matches!(hint, Hint::Sure(_)))
+        && hints().any(|(column, hint)| {
+            matches!(hint, Hint::SomeName | Hint::Code) && (is_referred_to || is_unique(table, column))
+        })
+}
