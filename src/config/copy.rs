@@ -22,9 +22,11 @@ pub struct Incremental {
     pub table: TablePattern,
     pub column: ColumnPattern,
     pub overlap: Option<Overlap>,
+    /// Whether Postgres loses the rows that are deleted or leave `where`. `None` leaves that to whose table it is.
+    pub deletes: Option<bool>,
 }
 
-/// How far below the high mark a later copy still looks.
+/// How far below the high mark the rows of a large table are remembered.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Overlap {
     Amount(f64),
@@ -48,12 +50,13 @@ impl CopySettings {
 fn incremental_of(copy: &Section<'_>, table: &str, setting: Setting<'_>) -> Option<Incremental> {
     let place = setting.place.clone();
     let table = TablePattern::parse(table, &place).map_err(|problem| copy.report(problem.at(&place))).ok()?;
-    let (column, overlap) = if setting.is_table() {
+    let (column, overlap, deletes) = if setting.is_table() {
         let mut section = setting.section();
         let overlap = section.get("overlap");
-        (section.require("column", "\"updated_at\"")?, overlap)
+        let deletes = section.get("deletes").and_then(|it| it.flag());
+        (section.require("column", "\"updated_at\"")?, overlap, deletes)
     } else {
-        (setting, None)
+        (setting, None, None)
     };
     let overlap = overlap.and_then(|overlap| {
         let parsed = overlap.try_scalar().and_then(|text| {
@@ -63,7 +66,12 @@ fn incremental_of(copy: &Section<'_>, table: &str, setting: Setting<'_>) -> Opti
         });
         parsed.map_err(|problem| copy.report(problem.at(&overlap.place))).ok()
     });
-    Some(Incremental { table, column: column.parse(|name| ColumnPattern::parse(name, &place))?, overlap })
+    Some(Incremental {
+        table,
+        column: column.parse(|name| ColumnPattern::parse(name, &place))?,
+        overlap,
+        deletes,
+    })
 }
 
 fn parse_overlap(text: &str) -> Option<Overlap> {

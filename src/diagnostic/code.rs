@@ -101,7 +101,6 @@ codes! {
 
     // `copy`
     IncrementalUnfit = "incremental-unfit",
-    IncrementalNull = "incremental-null",
     ShardFailed = "shard-failed",
     CopyStopped = "copy-stopped",
 

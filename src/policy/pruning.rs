@@ -4,6 +4,7 @@ use super::json_path::Rest;
 use super::{JsonPath, PlanColumn, Step, TableRules};
 use crate::diagnostic::Place;
 
+#[derive(Clone)]
 pub struct Pruning {
     pub column: usize,
     /// Those of its masks, whatever their `when` says.

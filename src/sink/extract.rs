@@ -67,6 +67,11 @@ pub trait Extract: Send {
         BTreeMap::new()
     }
 
+    /// Only Postgres can delete rows.
+    fn postgres(&mut self) -> Option<&mut PostgresExtract> {
+        None
+    }
+
     /// Never for a shard.
     fn commit(&mut self, ledger: &Ledger) -> Result<()>;
 }

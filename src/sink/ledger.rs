@@ -26,14 +26,19 @@ pub struct Bookmark {
     pub column: String,
     /// The type that the column is compared as.
     pub family: String,
-    /// The least value that the next copy looks at, encrypted.
+    /// The least value of the rows in `seen`, encrypted.
     pub floor: String,
-    /// In Base64, an eight-byte keyed digest of each row from the floor up.
+    /// In Base64, an eight-byte keyed digest of each row from the floor up, or of all if `coverage` says so.
     pub seen: String,
-    /// How many rows with NULL in the column were copied.
-    pub nulls: u64,
-    /// The first copy's `pg_snapshot`, which tells those rows from later ones. `None` once the table is another.
+    /// Which rows the last copy saw. It is encrypted, since it counts those that `where` left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<String>,
+    /// The first copy's `pg_snapshot`, in a bookmark without `coverage`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub first_snapshot: Option<String>,
+    /// How many rows a Postgres table has, if they are the source's and no others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirrored: Option<u64>,
     pub basis: Basis,
 }
 

@@ -1,17 +1,16 @@
 //! Selects a table's rows by the column that an incremental copy goes by.
 
+mod census;
+
+pub use census::{Census, Changes, Horizon};
+use tokio_postgres::Row;
 use walmask_sdk::Kind;
 
 use super::snapshot::{Snapshot, from_clause};
-use crate::config::Overlap;
+use crate::config::{Incremental, Overlap};
 use crate::diagnostic::Result;
 use crate::event::{Table, TableColumn, quote_identifier};
 use crate::postgres::{Sql, quote_literal};
-
-/// A standby does not list the transactions under way, so there all from the oldest on count as later.
-const SNAPSHOT: &str =
-    "case when pg_is_in_recovery() then format('%1$s:%1$s:', pg_snapshot_xmin(pg_current_snapshot()))
-                             else pg_current_snapshot()::text end";
 
 #[derive(Debug)]
 pub struct Increment {
@@ -19,25 +18,14 @@ pub struct Increment {
     /// The widest type of its kind, so that a floor outlasts a widening.
     pub family: &'static str,
     overlap: Option<Overlap>,
-}
-
-/// What a snapshot shows of the column.
-pub struct Measure {
-    /// The greatest finite value less the overlap, which is raw. `None` stands below every value.
-    pub floor: Option<String>,
-    pub nulls: u64,
-    /// Those of the `nulls` that were written after the first copy, as far as that can be told.
-    pub later_nulls: u64,
-    /// As a `pg_snapshot`.
-    pub snapshot: String,
-    /// Whether rows that are still to come would lie below the floor, since it is above every row or in the future.
-    pub is_floor_ahead: bool,
+    /// As in [`Incremental`].
+    pub deletes: Option<bool>,
 }
 
 impl Increment {
     /// # Errors
     /// With why the column does not suit, and the remedy.
-    pub fn new(column: &TableColumn, overlap: Option<Overlap>) -> Result<Self, (&'static str, &'static str)> {
+    pub fn new(column: &TableColumn, entry: &Incremental) -> Result<Self, (&'static str, &'static str)> {
         let (family, is_time) = match Some(column.data_type.kind()).filter(|_| !column.data_type.is_array()) {
             Some(Kind::SmallInt | Kind::Integer | Kind::BigInt) => ("int8", false),
             Some(Kind::Numeric) => ("numeric", false),
@@ -52,6 +40,7 @@ impl Increment {
                 ));
             }
         };
+        let Incremental { overlap, deletes, .. } = *entry;
         match overlap {
             Some(Overlap::Amount(_)) if is_time => {
                 Err(("its `overlap` has no unit", "write it as a time, such as \"10 minutes\""))
@@ -59,7 +48,7 @@ impl Increment {
             Some(Overlap::Seconds(_)) if !is_time => {
                 Err(("its `overlap` is a time", "write it as a plain number"))
             }
-            _ => Ok(Self { column: column.name.clone(), family, overlap }),
+            _ => Ok(Self { column: column.name.clone(), family, overlap, deletes }),
         }
     }
 
@@ -68,40 +57,24 @@ impl Increment {
     }
 
     pub fn at_least(&self, floor: Option<&str>) -> String {
-        floor.map_or_else(|| format!("not ({})", self.is_null()), |floor| self.compare(">=", floor))
+        let any = || format!("{} is not null", quote_identifier(&self.column));
+        floor.map_or_else(any, |floor| self.compare(">=", floor))
     }
 
-    pub fn below(&self, floor: Option<&str>) -> String {
-        floor.map_or_else(|| "false".to_owned(), |floor| self.compare("<", floor))
-    }
-
-    pub fn is_null(&self) -> String {
-        format!("{} is null", quote_identifier(&self.column))
-    }
-}
-
-impl Snapshot {
-    /// The floor never sinks below `earlier`, since nothing is remembered of the rows under that.
-    pub async fn measure(
-        &self,
-        table: &Table,
-        increment: &Increment,
-        earlier: Option<&str>,
-        first_snapshot: Option<&str>,
-    ) -> Result<Measure> {
-        let (column, family, from) =
-            (quote_identifier(&increment.column), increment.family, from_clause(table));
-        // A row at infinity or NaN would otherwise hide all later ones.
-        let finite = match family {
+    /// A row at infinity or NaN does not move the mark.
+    fn is_finite(&self) -> String {
+        match self.family {
             "int8" => "true".to_owned(),
-            _ => {
-                format!("{} and {}", increment.compare(">", "-infinity"), increment.compare("<", "infinity"))
-            }
-        };
-        let floor = match increment.overlap {
+            _ => format!("{} and {}", self.compare(">", "-infinity"), self.compare("<", "infinity")),
+        }
+    }
+
+    /// The column `high` less the overlap, as text.
+    fn floor_of_high(&self) -> String {
+        let floor = match self.overlap {
             None => "high".to_owned(),
             Some(Overlap::Seconds(seconds)) => format!("high - make_interval(secs => {seconds})"),
-            Some(Overlap::Amount(amount)) if family == "int8" => {
+            Some(Overlap::Amount(amount)) if self.family == "int8" => {
                 format!(
                     "case when high is not null then greatest(high - {amount}::numeric, {}) end",
                     i64::MIN
@@ -109,58 +82,83 @@ impl Snapshot {
             }
             Some(Overlap::Amount(amount)) => format!("high - {amount}"),
         };
-        // Without a zone, a time may rightly be up to 14 hours ahead.
-        let is_future = match family {
-            "timestamptz" => "floor > now() + '1 hour'",
-            "timestamp" | "date" => "floor > now() + '1 day'",
-            _ => "false",
-        };
-        let query = format!(
-            "with highest(high) as materialized (select max({column}) from {from} where {finite})
-             select floor::text, (select count(*) from {from} where {}), {SNAPSHOT},
-                    coalesce(high < floor or {is_future}, false), has_column_privilege($2::oid, 'xmin', 'select')
-             from highest, lateral (select greatest($1::text::{family}, ({floor})::{family})) lowest(floor)",
-            increment.is_null()
-        );
-        let row = self.scan(table, self.sql.client.query_one(&query, &[&earlier, &table.oid])).await?;
-        let nulls = row.get::<_, i64>(1).unsigned_abs();
-        let later_nulls = match first_snapshot.filter(|_| nulls > 0 && row.get(4)) {
-            Some(first) => self.count_written_since(table, &increment.is_null(), first).await?,
-            None => 0,
-        };
-        Ok(Measure {
-            floor: row.get(0),
-            nulls,
-            later_nulls,
-            snapshot: row.get(2),
-            is_floor_ahead: row.get(3),
-        })
+        format!("({floor})::{}::text", self.family)
     }
 
-    /// A row's `xmin` lacks its epoch, and is taken for the latest such id. Those below 3 are no transaction's.
-    async fn count_written_since(&self, table: &Table, condition: &str, snapshot: &str) -> Result<u64> {
-        let next = "(select pg_snapshot_xmax(pg_current_snapshot())::text::int8)";
-        let writer = format!("greatest({next} - (({next} - xmin::text::int8) & 4294967295), 3)::text::xid8");
+    /// Whether `floor` is in the future, or further above the values from `lowest` to `most` than they are apart.
+    fn is_stranded(&self) -> &'static str {
+        match self.family {
+            "timestamptz" => "floor > now() + '1 hour'",
+            // Without a zone, a time may rightly be up to 14 hours ahead.
+            "timestamp" | "date" => "floor > now() + '1 day'",
+            _ => "floor::numeric - most::numeric > most::numeric - lowest::numeric",
+        }
+    }
+}
+
+impl Snapshot {
+    /// The greatest finite value less the overlap, which is raw. `None` stands below every value.
+    pub async fn floor(&self, table: &Table, increment: &Increment) -> Result<Option<String>> {
         let query = format!(
-            "select count(*) from {} where {condition} and xmin::text::int8 > 2
-             and not pg_visible_in_snapshot({writer}, $1::text::pg_snapshot)",
-            from_clause(table)
+            "with highest(high) as materialized (select max({}) from {} where {}) select {} from highest",
+            quote_identifier(&increment.column),
+            from_clause(table),
+            increment.is_finite(),
+            increment.floor_of_high()
         );
-        let row = self.scan(table, self.sql.client.query_one(&query, &[&snapshot])).await?;
-        Ok(row.get::<_, i64>(0).unsigned_abs())
+        Ok(self.scan(table, &query).await?.pop().and_then(|row| row.get(0)))
+    }
+
+    /// For a mark that has no census: a condition for the rows under `floor` that the sinks are known to lack.
+    ///
+    /// No copy took a row that was written after the first one with NULL, or below that one's floor. And a stranded
+    /// floor has hidden the rows that were written after the one that set it.
+    pub async fn passed_over(
+        &self,
+        (table, increment): (&Table, &Increment),
+        horizon: &Horizon,
+        floor: Option<&str>,
+        first_snapshot: Option<&str>,
+    ) -> Result<String> {
+        let since = first_snapshot.and_then(|first| horizon.written_since(first));
+        let (column, edge) = (quote_identifier(&increment.column), increment.at_least(floor));
+        let query = format!(
+            "select {}, setter, coalesce({}, false)
+             from (select max({column}) filter (where not {}), min({}) filter (where {edge}),
+                          min({column}) filter (where not {edge}), max({column}) filter (where not {edge}), {}::{}
+                   from {} where {}) found(high, setter, lowest, most, floor)",
+            increment.floor_of_high(),
+            increment.is_stranded(),
+            since.as_deref().unwrap_or("true"),
+            horizon.writer(),
+            floor.map_or("null".to_owned(), quote_literal),
+            increment.family,
+            from_clause(table),
+            increment.is_finite()
+        );
+        let mut missed = Vec::new();
+        for row in self.scan(table, &query).await? {
+            missed.extend(since.as_ref().map(|_| format!("{column} is null")));
+            missed.extend(row.get::<_, Option<_>>(0).map(|first_floor| increment.compare("<", first_floor)));
+            let after = |setter: i64| horizon.written_by(setter + 1, []);
+            let hidden = row.get::<_, Option<_>>(1).map_or("true".to_owned(), after);
+            missed.extend(row.get::<_, bool>(2).then_some(hidden));
+        }
+        if missed.is_empty() {
+            return Ok("false".to_owned());
+        }
+        Ok(format!("({} and ({}))", since.as_deref().unwrap_or("true"), missed.join(" or ")))
     }
 
     pub async fn has_more_rows(&self, table: &Table, condition: &str, most: usize) -> Result<bool> {
         let query = format!("select from {} where {condition} offset {most} limit 1", from_clause(table));
-        Ok(!self.scan(table, self.sql.client.query(&query, &[])).await?.is_empty())
+        Ok(!self.scan(table, &query).await?.is_empty())
     }
 
-    /// Without an index this reads the whole table, so no stall limit applies.
-    async fn scan<T>(
-        &self,
-        table: &Table,
-        query: impl Future<Output = Result<T, tokio_postgres::Error>>,
-    ) -> Result<T> {
-        query.await.map_err(|error| Sql::diagnose(&format!("find the high mark of {}", table.name), &error))
+    /// This may read the whole table, so no stall limit applies.
+    async fn scan(&self, table: &Table, query: &str) -> Result<Vec<Row>> {
+        self.use_search_path(table).await?;
+        let rows = self.sql.client.query(query, &[]).await;
+        rows.map_err(|error| Sql::diagnose(&format!("find the new rows of {}", table.name), &error))
     }
 }

@@ -1,7 +1,4 @@
-//! What an incremental copy remembers: a floor, and a digest of each row from there up.
-//!
-//! The next copy reads those rows again and drops the ones that it knows. So a row that ties with the high mark or
-//! comes late within the overlap is delivered once, and again if it changes.
+//! What an incremental copy remembers, and how it knows a row that it has delivered.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,6 +8,7 @@ use serde_json::json;
 use walmask_sdk::Key;
 
 use super::plan::PlannedTable;
+use super::selection::Coverage;
 use crate::config::SinkSettings;
 use crate::diagnostic::Result;
 use crate::event::{Batch, Change, Image, display_identifier};
@@ -22,6 +20,8 @@ use crate::source::increment::Increment;
 
 /// Their digests are in memory, and in every sink's ledger.
 pub const MOST_SEEN: usize = 1_000_000;
+/// No column has this name.
+const COVERAGE: &str = "\0coverage";
 
 /// A bookmark, opened.
 #[derive(Clone, PartialEq)]
@@ -29,7 +29,7 @@ pub struct Reached {
     pub floor: Option<String>,
     /// In order.
     pub seen: Vec<u64>,
-    pub nulls: u64,
+    pub coverage: Option<Coverage>,
     pub first_snapshot: Option<String>,
 }
 
@@ -104,34 +104,51 @@ impl Reached {
         let seen = BASE64_STANDARD.decode(&bookmark.seen).map_err(|_| unreadable)?;
         let seen = seen.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect();
         let is_same_table = (&bookmark.basis.database, bookmark.basis.table) == (&now.database, now.table);
+        let open = |sealed| serde_json::from_str::<Coverage>(&keyring.open(sealed, COVERAGE)?).ok();
+        let mut coverage = bookmark.coverage.as_deref().map(|it| open(it).ok_or(unreadable)).transpose()?;
+        if let Some(coverage) = coverage.as_mut().filter(|_| !is_same_table) {
+            coverage.census = None;
+        }
         Ok(Self {
             floor: Some(floor).filter(|floor| !floor.is_empty()),
             seen,
-            nulls: bookmark.nulls,
+            coverage,
             first_snapshot: bookmark.first_snapshot.clone().filter(|_| is_same_table),
         })
     }
 
     pub fn seal(mut self, increment: &Increment, basis: Basis, keyring: &Keyring) -> Result<Bookmark> {
         self.seen.sort_unstable();
-        let floor = keyring.seal(self.floor.as_deref().unwrap_or_default(), &increment.column);
+        let seal = |value: &str, context| {
+            keyring.seal(value, context).ok_or_else(|| internal("cannot encrypt a high mark"))
+        };
         Ok(Bookmark {
             column: increment.column.clone(),
             family: increment.family.to_owned(),
-            floor: floor.ok_or_else(|| internal("cannot encrypt a high mark"))?,
+            floor: seal(self.floor.as_deref().unwrap_or_default(), &increment.column)?,
             seen: BASE64_STANDARD
                 .encode(self.seen.into_iter().flat_map(u64::to_be_bytes).collect::<Vec<_>>()),
-            nulls: self.nulls,
+            coverage: self.coverage.map(|it| seal(&json!(it).to_string(), COVERAGE)).transpose()?,
+            mirrored: None,
             first_snapshot: self.first_snapshot,
             basis,
         })
     }
 }
 
+/// The columns that tell one version of a row from another.
+pub fn telling(plan: &Plan, increment: Option<&Increment>) -> BTreeSet<usize> {
+    (0..plan.columns.len())
+        .filter(|&column| plan.fates[column].leaves())
+        .chain(plan.steps.iter().flat_map(Step::read))
+        .chain(plan.filters.iter().flat_map(|filter| &filter.reads).flatten().copied())
+        .chain(increment.and_then(|increment| plan.position(&increment.column)))
+        .collect()
+}
+
 /// Drops the rows that an earlier copy delivered.
 pub struct Sieve<'a> {
     key: Key,
-    /// The columns that tell one version of a row from another.
     telling: BTreeSet<usize>,
     earlier: &'a [u64],
     /// For the first place of each digest in `earlier`, how many rows have had it. A table may have equal rows.
@@ -141,12 +158,7 @@ pub struct Sieve<'a> {
 
 impl<'a> Sieve<'a> {
     pub fn new(keyring: &Keyring, plan: &Plan, increment: Option<&Increment>, earlier: &'a [u64]) -> Self {
-        let telling = (0..plan.columns.len())
-            .filter(|&column| plan.fates[column].leaves())
-            .chain(plan.steps.iter().flat_map(Step::read))
-            .chain(plan.filters.iter().flat_map(|filter| &filter.reads).flatten().copied())
-            .chain(increment.and_then(|increment| plan.position(&increment.column)))
-            .collect();
+        let telling = telling(plan, increment);
         // No config can name this label, since its strings hold no NUL.
         Self { key: keyring.labelled("\0bookmark"), telling, earlier, met: HashMap::new(), seen: Vec::new() }
     }

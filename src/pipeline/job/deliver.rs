@@ -1,6 +1,7 @@
 //! One attempt at a copy: plan, read, seal every sink, and only then commit each.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 
 use serde_json::json;
 use tokio::time::sleep;
@@ -9,6 +10,7 @@ use super::Job;
 use super::lent::Lent;
 use super::passes::{self, Pass};
 use super::plan::{Plan, PlannedTable};
+use super::removal::{self, Mirror};
 use super::rendezvous::{Call, POLL};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::event::{Lsn, Position};
@@ -30,14 +32,20 @@ impl Job<'_> {
             self.receipt.get_or_insert_default();
             return Ok(());
         };
-        let (tables, mut passes) = (std::mem::take(&mut plan.tables), Vec::new());
-        for planned in &tables {
-            passes.extend(
-                unless_stopped(&stop, async { Ok(passes::plan(planned, &snapshot, role).await?) }).await?,
-            );
+        let tables = std::mem::take(&mut plan.tables);
+        let mut passes =
+            unless_stopped(&stop, async { Ok(passes::plan(&tables, &snapshot, role).await?) }).await?;
+        let mut mirrors =
+            unless_stopped(&stop, async { Ok(removal::plan(self.config, &plan, &mut passes).await?) })
+                .await?;
+        self.warn(passes.iter().filter_map(Pass::warning));
+        let sinks = self.open_sinks(&source, &mut plan, (&tables, &mirrors), (&snapshot, &call)).await?;
+        for mirror in &mut mirrors {
+            let Some(sink) = &sinks[mirror.sink] else { continue };
+            let removed = async { Ok(mirror.remove(sink, &snapshot, &self.library).await?) };
+            let warning = unless_stopped(&stop, removed).await?;
+            self.warn(warning);
         }
-        self.warn(passes.iter().flat_map(Pass::warnings));
-        let sinks = self.open_sinks(&source, &mut plan, &tables, (&snapshot, &call)).await?;
         let accepted = CopyHistory { origin: plan.origin, history: plan.review.history };
         // From here on rows may be out, so a column that comes later is a new one.
         if plan.is_first && !matches!(role, Role::Shard(_)) {
@@ -55,6 +63,10 @@ impl Job<'_> {
         drop(snapshot);
         for sink in sinks.iter().flatten() {
             unless_stopped(&stop, async { Ok(sink.call(|extract| extract.seal()).await?) }).await?;
+        }
+        for (index, (sink, ledger)) in sinks.iter().zip(&mut ledgers).enumerate() {
+            let sent = sink.as_ref().map(Lent::rows).unwrap_or_default();
+            mirrors.iter().filter(|it| it.sink == index).for_each(|mirror| mirror.note_rows(&sent, ledger));
         }
         if let Role::Shard(shard) = role {
             failpoint::reach(Point::Committing);
@@ -140,7 +152,7 @@ impl Job<'_> {
         &self,
         source: &Source<'_>,
         plan: &mut Plan,
-        tables: &[PlannedTable],
+        (tables, mirrors): (&[PlannedTable], &[Mirror<'_>]),
         (snapshot, call): (&Snapshot, &Call),
     ) -> Result<Vec<Option<Lent>>> {
         let (mut sinks, role) = (Vec::new(), self.options.role);
@@ -148,9 +160,12 @@ impl Job<'_> {
             // What an earlier attempt sent cannot be taken back, but it can be declared void.
             let may_have_rows =
                 self.receipt.is_some() && settings.file().is_none() && settings.postgres().is_none();
+            let replaced: HashSet<_> =
+                mirrors.iter().filter(|it| it.sink == index).filter_map(Mirror::replaced).collect();
             let ordered = tables.iter().filter_map(|planned| {
                 let treatment = planned.needs[index].as_ref()?.treatment;
-                let is_void = may_have_rows && treatment == Treatment::Fill;
+                let is_void =
+                    may_have_rows && treatment == Treatment::Fill || replaced.contains(&planned.table.name);
                 Some((planned.masker.output.clone(), if is_void { Treatment::Replace } else { treatment }))
             });
             let order = Order { job: call.job(), role, origin: snapshot.origin, tables: ordered.collect() };

@@ -3,18 +3,12 @@
 use super::plan::PlannedTable;
 use crate::config::{Config, Incremental};
 use crate::diagnostic::{Code, Diagnostic, Result, Severity, suggest};
-use crate::event::Table;
-use crate::sink::postgres::Replica;
+use crate::event::{Table, display_identifier, quote_identifier};
 use crate::source::Survey;
 use crate::source::increment::Increment;
 
 /// An entry that names a table beats a pattern, which takes only the tables that have its column.
-pub fn assign(
-    config: &Config,
-    survey: &Survey,
-    replicas: &[Option<Replica>],
-    tables: &mut [PlannedTable],
-) -> Vec<Diagnostic> {
+pub fn assign(config: &Config, survey: &Survey, tables: &mut [PlannedTable]) -> Vec<Diagnostic> {
     let entries = &config.copy.incremental;
     let mut problems: Vec<_> = entries.iter().filter_map(|entry| unmatched(entry, survey)).collect();
     for table in &survey.tables {
@@ -26,34 +20,47 @@ pub fn assign(
             continue;
         };
         planned.increment = increment.ok();
-        problems.extend(filter_warning(planned));
-        problems.extend(replicas.iter().flatten().filter_map(|replica| key_warning(planned, replica)));
+        let Some(column) = changing_filter(planned) else { continue };
+        for sink in config.sinks.iter().filter(|sink| sink.postgres().is_none()) {
+            let message = format!(
+                "sink {} cannot delete a row that {} later takes out of `where`",
+                sink.name,
+                table.name.column(column)
+            );
+            let remedy = format!(
+                "use `run`, or take the table out of `incremental`; to have such rows stay, set {}",
+                entry_with_deletes(planned, false)
+            );
+            let problem = Diagnostic::error(Code::IncrementalUnfit, message, remedy);
+            problems.push(problem.in_column(&table.name, column).at(&entry.table.place));
+        }
     }
     problems
 }
 
-fn key_warning(planned: &PlannedTable, replica: &Replica) -> Option<Diagnostic> {
-    let (name, own_key) = (&planned.table.name, planned.table.key());
-    let leaves =
-        |key: &[String]| !key.is_empty() && key.iter().all(|it| planned.masker.output.position(it).is_some());
-    let has_key =
-        replica.keys.get(name).map_or_else(|| leaves(own_key), |keys| keys.iter().any(|key| leaves(key)));
-    let message = format!("{name} has no key in the target, so a row that changes is there twice");
-    let remedy = "unless its rows never change, give it a primary key that leaves";
-    (!has_key).then(|| Diagnostic::warning(Code::IncrementalUnfit, message, remedy).in_table(name))
+/// A column whose update can take a row out of `where` or a publication's filter, unless such rows are to stay.
+/// A row whose key changes is another row.
+pub fn changing_filter(planned: &PlannedTable) -> Option<&str> {
+    planned.increment.as_ref().filter(|increment| increment.deletes != Some(false))?;
+    let PlannedTable { table, masker, row_filter, .. } = planned;
+    let reads = masker.plan.filters.iter().flat_map(|filter| &filter.reads).flatten();
+    let is_published_by = |name: &&str| {
+        let is_word =
+            |text: &str| text.split(|it: char| !it.is_alphanumeric() && it != '_').any(|it| it == *name);
+        row_filter.as_ref().is_some_and(|filter| filter.contains(&quote_identifier(name)) || is_word(filter))
+    };
+    let published_by = table.columns.iter().map(|column| &*column.name).filter(is_published_by);
+    let mut columns = reads.map(|&column| masker.plan.name(column)).chain(published_by);
+    columns.find(|column| !table.key().iter().any(|it| it == column))
 }
 
-/// To take such a row back, a copy would have to send the keys of rows that may not leave.
-fn filter_warning(planned: &PlannedTable) -> Option<Diagnostic> {
-    let (name, plan, key) = (&planned.table.name, &planned.masker.plan, planned.table.key());
-    let reads = plan.filters.iter().flat_map(|filter| &filter.reads).flatten();
-    let column = reads.map(|&column| plan.name(column)).find(|column| !key.iter().any(|it| it == column))?;
-    let message = format!(
-        "a row that was copied stays in the sinks if {} later takes it out of `where`",
-        name.column(column)
-    );
-    let remedy = "if that can happen, use `run`, or copy the table whole with mode = \"replace\"";
-    Some(Diagnostic::warning(Code::IncrementalUnfit, message, remedy).in_column(name, column))
+/// For a remedy.
+pub fn entry_with_deletes(planned: &PlannedTable, deletes: bool) -> String {
+    let column = planned.increment.as_ref().map_or("", |increment| &increment.column);
+    format!(
+        "{{ column = {:?}, deletes = {deletes} }} for it under [copy.incremental]",
+        display_identifier(column).to_string()
+    )
 }
 
 fn takes(entry: &Incremental, table: &Table) -> bool {
@@ -84,7 +91,7 @@ fn increment(entry: &Incremental, table: &Table) -> Result<Increment> {
         let remedy = suggest(wanted, names, "name one column, in double quotes for an exact name");
         return Err(Diagnostic::error(Code::UnknownColumn, message, remedy).in_table(name));
     };
-    Increment::new(column, entry.overlap).map_err(|(why, remedy)| {
+    Increment::new(column, entry).map_err(|(why, remedy)| {
         let message = format!("{} is {}, and {why}", name.column(&column.name), column.data_type);
         Diagnostic::error(Code::IncrementalUnfit, message, remedy).in_column(name, &column.name)
     })

@@ -36,10 +36,10 @@ impl Lent {
     }
 
     /// For a step that blocks.
-    pub async fn call(
+    pub async fn call<T: Send + 'static>(
         &self,
-        step: impl FnOnce(&mut dyn Extract) -> Result<()> + Send + 'static,
-    ) -> Result<()> {
+        step: impl FnOnce(&mut dyn Extract) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let lent = self.clone();
         let done = tokio::task::spawn_blocking(move || step(&mut *lent.lock().extract)).await;
         done.map_err(|_| internal("a sink crashed"))?

@@ -3,11 +3,14 @@
 mod bookmark;
 mod deliver;
 mod increments;
+mod keys;
 mod lent;
 mod needs;
 mod passes;
 mod plan;
+mod removal;
 mod rendezvous;
+mod selection;
 
 use std::collections::HashSet;
 use std::fs::File;

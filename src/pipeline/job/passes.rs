@@ -1,15 +1,15 @@
 //! Reads a table once for each group of sinks that need the same rows of it.
 
-use super::bookmark::{MOST_SEEN, Reached, Sieve};
+use super::bookmark::{Reached, Sieve};
 use super::plan::PlannedTable;
-use crate::diagnostic::{Code, Diagnostic, Printable, Result, counted};
+use super::selection::{Selection, Stretch};
+use crate::diagnostic::{Diagnostic, Printable, Result, counted};
 use crate::failpoint::{self, Point};
 use crate::mask::Keyring;
 use crate::observe::{Metrics, TableProgress};
 use crate::pipeline::Halt;
 use crate::pipeline::stages::{Item, Stages};
 use crate::sink::{Bookmark, Role};
-use crate::source::increment::Measure;
 use crate::source::snapshot::Snapshot;
 
 /// Keeps the shards' row numbers apart, and so their events' ids.
@@ -19,95 +19,52 @@ pub struct Pass<'a> {
     pub planned: &'a PlannedTable,
     /// For each sink, whether it is for that one.
     pub sinks: Vec<bool>,
-    earlier: Option<&'a Reached>,
     /// `None` unless the table is incremental.
-    measure: Option<Measure>,
+    pub selection: Option<Selection<'a>>,
+    /// Whether shards share it. They have no part in an increment, which the leader reads.
+    is_first: bool,
 }
 
-/// Some of a table's rows.
-struct Stretch {
-    condition: String,
-    /// Whether the next copy will read it again.
-    is_edge: bool,
-}
-
-/// A shard has no part in an increment, which the leader reads.
-pub async fn plan<'a>(planned: &'a PlannedTable, snapshot: &Snapshot, role: Role) -> Result<Vec<Pass<'a>>> {
-    let mut passes: Vec<Pass<'a>> = Vec::new();
-    for earlier in planned.needs.iter().flatten().map(|need| need.reached.as_ref()) {
-        if passes.iter().any(|pass| pass.earlier == earlier)
-            || earlier.is_some() && matches!(role, Role::Shard(_))
-        {
-            continue;
-        }
-        let sinks =
-            planned.needs.iter().map(|need| need.as_ref().is_some_and(|it| it.reached.as_ref() == earlier));
-        let mut pass = Pass { planned, sinks: sinks.collect(), earlier, measure: None };
-        if let Some(increment) = &planned.increment {
-            let (table, floor) = (&planned.table, earlier.and_then(|earlier| earlier.floor.as_deref()));
-            let first = earlier.and_then(|earlier| earlier.first_snapshot.as_deref());
-            let measure = pass.measure.insert(snapshot.measure(table, increment, floor, first).await?);
-            if snapshot.has_more_rows(table, &increment.at_least(measure.floor.as_deref()), MOST_SEEN).await?
-            {
-                let column = table.name.column(&increment.column);
-                let message = format!(
-                    "more than {MOST_SEEN} rows tie with the greatest {column}, or lie in its overlap"
-                );
-                let remedy = "shorten the `overlap`, go by a finer column, or wait for a newer row";
-                return Err(Diagnostic::error(Code::IncrementalUnfit, message, remedy).in_table(&table.name));
+pub async fn plan<'a>(tables: &'a [PlannedTable], snapshot: &Snapshot, role: Role) -> Result<Vec<Pass<'a>>> {
+    let (mut passes, incremental) = (Vec::new(), tables.iter().filter(|it| it.increment.is_some()).count());
+    for planned in tables {
+        let mut done: Vec<Option<&Reached>> = Vec::new();
+        for earlier in planned.needs.iter().flatten().map(|need| need.reached.as_ref()) {
+            if done.contains(&earlier) || earlier.is_some() && matches!(role, Role::Shard(_)) {
+                continue;
             }
+            done.push(earlier);
+            let needs = planned.needs.iter();
+            let sinks =
+                needs.map(|need| need.as_ref().is_some_and(|it| it.reached.as_ref() == earlier)).collect();
+            let selection = Selection::make(planned, earlier, (snapshot, role), incremental).await?;
+            passes.push(Pass { planned, sinks, selection, is_first: earlier.is_none() });
         }
-        passes.push(pass);
     }
     Ok(passes)
 }
 
 impl Pass<'_> {
-    pub fn warnings(&self) -> impl Iterator<Item = Diagnostic> {
-        self.null_warning().into_iter().chain(self.mark_warning())
+    pub fn warning(&self) -> Option<Diagnostic> {
+        self.selection.as_ref().filter(|_| self.sinks.contains(&true))?.warning(self.planned)
     }
 
-    fn mark_warning(&self) -> Option<Diagnostic> {
-        let (table, increment) = (&self.planned.table.name, self.planned.increment.as_ref()?);
-        self.measure.as_ref().filter(|measure| measure.is_floor_ahead)?;
-        let message = format!(
-            "the high mark of {} is in the future or above every row, and new rows below it are not copied",
-            table.column(&increment.column)
-        );
-        let remedy = "if a wrong value or a restarted count caused that, mend it, then copy afresh with mode = \"replace\" and --full";
-        Some(Diagnostic::warning(Code::IncrementalUnfit, message, remedy).in_column(table, &increment.column))
-    }
-
-    fn null_warning(&self) -> Option<Diagnostic> {
-        let (table, increment) = (&self.planned.table.name, self.planned.increment.as_ref()?);
-        let measure = self.measure.as_ref()?;
-        let more = measure.nulls.saturating_sub(self.earlier?.nulls);
-        let missed = Some(more.max(measure.later_nulls)).filter(|missed| *missed > 0)?;
-        let rows = if missed == 1 { "1 row is".to_owned() } else { format!("{missed} rows are") };
-        let message = format!("{rows} not copied, for having NULL in {}", table.column(&increment.column));
-        let remedy = "give them a value there, or copy afresh with mode = \"replace\" and --full";
-        Some(Diagnostic::warning(Code::IncrementalNull, message, remedy).in_column(table, &increment.column))
+    /// Hands one of its sinks to a pass that takes every row.
+    pub fn split_off(&mut self, sink: usize) -> Self {
+        self.sinks[sink] = false;
+        let sinks = (0..self.sinks.len()).map(|index| index == sink).collect();
+        Self { sinks, selection: self.selection.as_ref().map(Selection::of_all), ..*self }
     }
 
     fn stretches(&self, role: Role) -> Vec<Stretch> {
-        let is_leader = matches!(role, Role::Leader { .. });
-        let Some((increment, measure)) = self.planned.increment.as_ref().zip(self.measure.as_ref()) else {
-            return Vec::from_iter(
-                (!is_leader).then(|| Stretch { condition: "true".to_owned(), is_edge: false }),
-            );
-        };
-        let floor = measure.floor.as_deref();
-        let bulk = match self.earlier {
-            Some(earlier) => Some(format!(
-                "{} and {}",
-                increment.at_least(earlier.floor.as_deref()),
-                increment.below(floor)
-            )),
-            None => (!is_leader).then(|| format!("{} or {}", increment.below(floor), increment.is_null())),
-        };
-        let edge = (!matches!(role, Role::Shard(_))).then(|| increment.at_least(floor));
-        let both = [(bulk, false), (edge, true)].into_iter();
-        both.filter_map(|(condition, is_edge)| Some(Stretch { condition: condition?, is_edge })).collect()
+        let all = || vec![Stretch { condition: "true".to_owned(), is_sent: true, is_remembered: false }];
+        let mut stretches = self.selection.as_ref().map_or_else(all, Selection::stretches);
+        stretches.retain(|stretch| match role {
+            Role::Alone => true,
+            Role::Leader { .. } => stretch.is_remembered || !self.is_first,
+            Role::Shard(_) => !stretch.is_remembered,
+        });
+        stretches
     }
 
     /// Sends its rows to the sinks, and gives for each sink the bookmark that goes with them, if there are any.
@@ -120,7 +77,7 @@ impl Pass<'_> {
     ) -> Result<Vec<Option<Bookmark>>, Halt> {
         let PlannedTable { table, masker, row_filter, increment, needs } = self.planned;
         let stretches = self.stretches(role);
-        if stretches.is_empty() {
+        if !self.sinks.contains(&true) || stretches.is_empty() && self.is_first {
             return Ok(Vec::new());
         }
         let copies = self.sinks.iter().map(|is_for| is_for.then_some(1)).collect();
@@ -129,21 +86,21 @@ impl Pass<'_> {
             Role::Shard(shard) => {
                 (ROWS_OF_A_SHARD * u64::from(shard.index + 1), Some(u64::from(shard.count)))
             }
-            Role::Alone => (0, self.earlier.is_none().then_some(1)),
+            Role::Alone => (0, self.is_first.then_some(1)),
             Role::Leader { .. } => (0, None),
         };
         let estimate = snapshot.estimate_rows(table).await?.zip(parts).map(|(rows, parts)| rows / parts);
         let progress = TableProgress::start(metrics, &table.name, estimate);
-        let seen = self.earlier.map_or(&[][..], |earlier| &earlier.seen);
-        let mut sieve = Sieve::new(keyring, &masker.plan, increment.as_ref(), seen);
-        for Stretch { condition, is_edge } in stretches {
+        let known = self.selection.as_ref().map_or(&[][..], Selection::known);
+        let mut sieve = Sieve::new(keyring, &masker.plan, increment.as_ref(), known);
+        for Stretch { condition, is_sent, is_remembered } in stretches {
             let filter = format!("({}) and ({condition})", row_filter.as_deref().unwrap_or("true"));
             let mut reader = snapshot.read(table, &masker.input, Some(&filter), None).await?.after(ordinal);
             while let Some(batch) = reader.next_batch().await? {
                 ordinal += batch.changes.len() as u64;
-                let batch = sieve.sift(batch, is_edge);
-                progress.advance(batch.changes.len());
-                if !batch.changes.is_empty() {
+                let batch = sieve.sift(batch, is_remembered);
+                if is_sent && !batch.changes.is_empty() {
+                    progress.advance(batch.changes.len());
                     stages.send(Item::Rows { batches: vec![(masker.clone(), batch)], through: None }).await?;
                 }
             }
@@ -156,14 +113,10 @@ impl Pass<'_> {
         );
         stages.send(Item::Copied { table: table.name.to_string(), at: snapshot.origin.position.lsn }).await?;
 
-        let Some((increment, measure)) = increment.as_ref().zip(self.measure.as_ref()) else {
+        let Some((increment, selection)) = increment.as_ref().zip(self.selection.as_ref()) else {
             return Ok(Vec::new());
         };
-        let (nulls, first_snapshot) = match self.earlier {
-            Some(earlier) => (earlier.nulls.min(measure.nulls), earlier.first_snapshot.clone()),
-            None => (measure.nulls, Some(measure.snapshot.clone())),
-        };
-        let reached = Reached { floor: measure.floor.clone(), seen: sieve.seen, nulls, first_snapshot };
+        let reached = selection.reached(sieve.seen);
         let bookmarks = needs.iter().zip(&self.sinks).map(|(need, is_for)| {
             let need = need.as_ref().filter(|_| *is_for);
             need.map(|need| reached.clone().seal(increment, need.basis.clone(), keyring)).transpose()

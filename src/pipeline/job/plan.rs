@@ -92,7 +92,7 @@ impl Source<'_> {
         };
 
         let mut tables = planned_tables(&survey, &review);
-        problems.extend(increments::assign(config, &survey, &replicas, &mut tables));
+        problems.extend(increments::assign(config, &survey, &mut tables));
         let names: Vec<_> = tables.iter().map(|planned| planned.table.name.clone()).collect();
         let mut ledgers = Vec::new();
         for settings in &config.sinks {

@@ -23,6 +23,8 @@ pub struct PostgresExtract {
     /// The table of the last rows.
     current: Option<TableName>,
     shard_rows: BTreeMap<String, u64>,
+    /// The deletes that wait for the new rows.
+    pub(super) postponed: Vec<String>,
 }
 
 pub async fn holdings(settings: &PostgresSettings, feed: Feed<'_>, tables: &[TableName]) -> Result<Holdings> {
@@ -61,13 +63,20 @@ impl PostgresExtract {
         let key = book::key(&settings.name, feed);
         let staging =
             (order.role != Role::Alone).then(|| Staging::open(settings, &key, &order)).transpose()?;
-        let extract =
-            Self { sink, staging, order, is_prepared: false, current: None, shard_rows: BTreeMap::new() };
+        let extract = Self {
+            sink,
+            staging,
+            order,
+            is_prepared: false,
+            current: None,
+            shard_rows: BTreeMap::new(),
+            postponed: Vec::new(),
+        };
         Ok((extract, ledger.unwrap_or_default()))
     }
 
     /// Begins the transaction, by making or emptying the tables whose rows do not stay.
-    fn prepared(&mut self) -> Result<&mut PostgresSink> {
+    pub(super) fn prepared(&mut self) -> Result<&mut PostgresSink> {
         let unopened = || Diagnostic::error(Code::Internal, "a shard cannot commit", "report this");
         let sink = self.sink.as_mut().ok_or_else(unopened)?;
         if !std::mem::replace(&mut self.is_prepared, true) {
@@ -107,6 +116,7 @@ impl Extract for PostgresExtract {
             return Ok(());
         }
         let prefix = self.staging.as_ref().map(|staging| staging.prefix.clone());
+        let postponed = std::mem::take(&mut self.postponed);
         let (tables, role, mut shard_rows) = (self.order.tables.clone(), self.order.role, BTreeMap::new());
         self.prepared()?.run(async |writer| {
             writer.end_copy().await?;
@@ -119,6 +129,7 @@ impl Extract for PostgresExtract {
                     shard_rows.insert(relation.name.to_string(), rows);
                 }
             }
+            writer.delete_postponed(&postponed).await?;
             writer.index_loaded().await?;
             writer.refuse_breaches(&tables).await?;
             writer.link_loaded().await?;
@@ -131,6 +142,10 @@ impl Extract for PostgresExtract {
 
     fn rows_of_shards(&self) -> BTreeMap<String, u64> {
         self.shard_rows.clone()
+    }
+
+    fn postgres(&mut self) -> Option<&mut PostgresExtract> {
+        Some(self)
     }
 
     fn commit(&mut self, ledger: &Ledger) -> Result<()> {

@@ -1,5 +1,7 @@
 //! A copy's rows beside those that stay in the target.
 
+mod removal;
+
 use std::sync::Arc;
 
 use super::Writer;
@@ -55,7 +57,7 @@ impl Writer {
         call(&doing, self.session.sql.client.execute_raw(&delete, values)).await.map(drop)
     }
 
-    /// An increment meets rows that the source has since deleted or changed, and no setting mends that.
+    /// An increment may meet rows that the source has since deleted or changed.
     pub fn advise(&self, table: &TableName, problem: Diagnostic) -> Diagnostic {
         if problem.code != Code::TargetRejected || !self.upserted.contains(table) {
             return problem;

@@ -5,14 +5,14 @@ use std::fs;
 use toml::Table;
 
 use super::{assert_both_have_users, copied, copy, users};
-use crate::harness::{Dice, Lab, Replica, hash};
+use crate::harness::{Lab, Replica, hash};
 
-fn go_by(lab: &Lab, entries: &str) {
+pub fn go_by(lab: &Lab, entries: &str) {
     lab.set("copy.incremental", entries.parse::<Table>().unwrap());
 }
 
 /// `logs (id, at)`, copied by `at` to files and to Postgres.
-fn logs(data_type: &str, rows: &str) -> Lab {
+pub fn logs(data_type: &str, rows: &str) -> Lab {
     let lab = Lab::start(&format!(
         "create table logs (id int primary key, at {data_type}); insert into logs values {rows}"
     ));
@@ -21,13 +21,13 @@ fn logs(data_type: &str, rows: &str) -> Lab {
 }
 
 #[track_caller]
-fn assert_copies(lab: &Lab, rows: u64) {
+pub fn assert_copies(lab: &Lab, rows: u64) {
     let counts = copied(lab, "logs");
     assert!(counts.values().all(|count| *count == rows), "not {rows} rows each: {counts:?}");
 }
 
 #[track_caller]
-fn assert_each_row_once(lab: &Lab, replica: &Replica<'_>) {
+pub fn assert_each_row_once(lab: &Lab, replica: &Replica<'_>) {
     replica.assert_equal("logs");
     let mut ids: Vec<_> = lab.events().iter().map(|event| event.after("id").to_string()).collect();
     ids.sort();
@@ -74,53 +74,6 @@ fn a_row_at_infinity_hides_no_later_one() {
     assert_copies(&lab, 1);
     lab.sql("insert into logs values (3, '2024-01-02')");
     assert_copies(&lab, 1);
-}
-
-#[test]
-fn nulls_come_with_the_first_copy_and_later_ones_are_counted() {
-    let lab = logs("int", "(1, null), (2, 5)");
-    copy(&lab).says("Copied 2 rows").never_says("incremental-null");
-    copy(&lab).says("Copied 0 rows").never_says("incremental-null");
-
-    lab.sql("insert into logs values (3, null), (4, null), (5, 6)");
-    copy(&lab).says("Copied 1 row").says("warning[incremental-null]").says("2 rows are not copied");
-
-    lab.set("copy.mode", "replace");
-    lab.walmask(&["copy", "--full"]).succeeded().says("Copied 5 rows");
-    copy(&lab).never_says("incremental-null");
-}
-
-#[test]
-fn an_overlap_catches_late_rows_and_a_changed_row_replaces_its_earlier_version() {
-    let lab = logs("timestamp", "(1, '2024-01-01 11:00'), (2, '2024-01-01 11:55'), (3, '2024-01-01 12:00')");
-    go_by(&lab, "'public.logs' = { column = 'at', overlap = '10 minutes' }");
-    let replica = lab.replica("");
-    assert_copies(&lab, 3);
-
-    lab.sql(
-        "insert into logs values (4, '2024-01-01 11:50'), (5, '2024-01-01 11:49');
-         update logs set at = '2024-01-01 12:01' where id = 1;
-         update logs set at = '2024-01-01 11:56' where id = 2",
-    );
-    assert_copies(&lab, 3);
-    replica.assert_rows("table logs", "select * from logs where id <> 5");
-}
-
-#[test]
-fn random_late_rows_within_the_overlap_arrive_once() {
-    let lab = logs("int", "(0, 0)");
-    go_by(&lab, "'public.logs' = { column = 'at', overlap = 5 }");
-    let (replica, mut dice) = (lab.add_replica("staging", ""), Dice(9));
-    for _ in 0..8 {
-        copy(&lab);
-        let high: usize = lab.value("select max(at) + 5 from logs").parse().unwrap();
-        for _ in 0..dice.below(12) {
-            let at = high + dice.below(9);
-            lab.sql(&format!("insert into logs select max(id) + 1, {at} - 10 from logs"));
-        }
-    }
-    copy(&lab);
-    assert_each_row_once(&lab, &replica);
 }
 
 #[test]
@@ -236,19 +189,6 @@ fn changed_rules_are_noticed_without_the_state() {
 }
 
 #[test]
-fn a_mark_that_hides_new_rows_gets_a_warning() {
-    let lab = logs("date", "(1, '2024-01-01')");
-    copy(&lab).never_says("high mark");
-    lab.sql("insert into logs values (2, '2999-01-01')");
-    copy(&lab).says("the high mark of public.logs.at is in the future");
-
-    let lab = logs("int", "(1, 100)");
-    copy(&lab);
-    lab.sql("truncate logs; insert into logs values (1, 1)");
-    copy(&lab).says("above every row");
-}
-
-#[test]
 fn a_change_that_only_a_condition_sees_is_a_change() {
     let lab = Lab::start(
         "create table logs (id int primary key, at int, live bool, private bool, note text);
@@ -260,20 +200,11 @@ fn a_change_that_only_a_condition_sees_is_a_change() {
          mask = [{ columns = ['note'], with = 'null', when = 'private' }]",
     );
     let replica = lab.replica("");
-    copy(&lab).says("Copied 1 row").says("if public.logs.live later takes it out of `where`");
+    copy(&lab).says("Copied 1 row");
 
     lab.sql("update logs set live = true, private = id = 2");
     assert_copies(&lab, 2);
     replica.assert_rows("table logs", "values (1, 'a'), (2, null)");
-}
-
-#[test]
-fn new_nulls_are_counted_although_as_many_old_ones_got_a_value() {
-    let lab = logs("int", "(1, null), (2, null), (3, null), (4, 5)");
-    copy(&lab);
-    lab.sql("update logs set at = 6 where id < 3; insert into logs values (5, null), (6, null)");
-    copy(&lab).says("2 rows are not copied");
-    copy(&lab).says("2 rows are not copied");
 }
 
 #[test]
@@ -286,7 +217,7 @@ fn a_changed_row_replaces_its_earlier_version_under_a_deferrable_key() {
     let replica = lab.replica("");
     copy(&lab);
     lab.sql("update logs set at = 2, name = 'c' where id = 1");
-    copy(&lab).never_says("twice");
+    copy(&lab);
     replica.assert_equal("logs");
 
     lab.sql("update logs set at = 3, name = 'd' where id = 2");
@@ -297,26 +228,18 @@ fn a_changed_row_replaces_its_earlier_version_under_a_deferrable_key() {
 }
 
 #[test]
-fn a_target_without_a_key_gets_a_warning() {
-    let lab = logs("int", "(1, 1)");
-    let _replica = lab.replica("create table logs (id int, at int)");
-    copy(&lab).says("a row that changes is there twice");
-}
-
-#[test]
 fn rows_that_break_a_constraint_together_with_earlier_ones_fail_the_copy_and_name_the_remedy() {
-    for (tables, change) in [
-        ("logs", "delete from logs; delete from owners"),
-        ("logs", "delete from logs; insert into logs values (2, 1, 'a', null)"),
-        ("logs", "delete from logs; insert into logs values (2, 1, null, 'a')"),
-        ("*", "insert into owners values (0); insert into logs values (2, 0)"),
+    for change in [
+        "delete from logs; delete from owners",
+        "delete from logs; insert into logs values (2, 1, 'a', null)",
+        "delete from logs; insert into logs values (2, 1, null, 'a')",
     ] {
         let lab = Lab::start(
             "create table owners (id int primary key); insert into owners values (1);
              create table logs (id int primary key, owner int references owners, name text unique, code text unique deferrable);
              insert into logs values (1, 1, 'a', 'a')",
         );
-        go_by(&lab, &format!("'public.{tables}' = 'id'"));
+        go_by(&lab, "'public.logs' = { column = 'id', deletes = false }");
         lab.set("copy.mode", "replace");
         let replica = lab.replica("");
         copy(&lab);

@@ -1,8 +1,10 @@
 //! `walmask copy`, and shards.
 
 mod incremental;
+mod late_rows;
 mod leaks;
 mod modes;
+mod removed_rows;
 mod shards;
 mod sources;
 mod streaming_shards;

@@ -169,24 +169,3 @@ fn a_guarantee_holds_from_one_copy_to_the_next_and_a_lost_store_is_refused() {
     std::fs::remove_dir_all(lab.path("state")).unwrap();
     lab.walmask(&["copy"]).refused("mappings-unusable");
 }
-
-#[test]
-fn a_standby_counts_a_null_row_that_was_under_way_during_the_first_copy() {
-    let lab = Lab::alone(
-        Options { settings: &[], hba: &[] },
-        "create table logs (id int primary key, at int); insert into logs values (1, null), (2, 5)",
-    );
-    let standby = lab.standby(&[]);
-    lab.env("SOURCE_URL", &standby.url(&lab.name));
-    lab.set("copy.incremental", "'public.logs' = 'at'".parse::<toml::Table>().unwrap());
-    let slow = lab.connect();
-    slow.query("begin; insert into logs values (3, null)").unwrap();
-    lab.sql("insert into logs values (4, 6)");
-    lab.wait_for_replay(&standby);
-    copy(&lab);
-
-    slow.query("commit").unwrap();
-    lab.sql("update logs set at = 7 where id = 1");
-    lab.wait_for_replay(&standby);
-    copy(&lab).says("1 row is not copied");
-}

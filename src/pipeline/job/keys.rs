@@ -1,0 +1,71 @@
+//! Masks only the columns by which a target finds a table's rows.
+
+use std::collections::BTreeSet;
+
+use super::plan::PlannedTable;
+use crate::diagnostic::Result;
+use crate::mask::{Library, Masker};
+use crate::pipeline::internal;
+use crate::policy::{Fate, Plan, PlannedCondition, Pruning, Step};
+use crate::sink::postgres::Replica;
+
+/// The plan's columns of a key in the target that a row has alike in every copy.
+pub fn target_key(planned: &PlannedTable, replica: &Replica) -> Option<Vec<usize>> {
+    let Masker { plan, outcomes, .. } = &*planned.masker;
+    let is_stable = |column: &usize| plan.fates[*column].leaves() && outcomes[*column].deterministic;
+    let columns = |key: &[String]| {
+        let columns: Option<Vec<_>> = key.iter().map(|name| plan.position(name).filter(is_stable)).collect();
+        columns.filter(|columns| !columns.is_empty())
+    };
+    match replica.keys.get(&planned.table.name) {
+        Some(keys) => keys.iter().find_map(|key| columns(key)),
+        None => columns(planned.table.key()),
+    }
+}
+
+/// It drops the same rows as the table's own masker, and takes only the columns that it needs.
+pub fn key_masker(planned: &PlannedTable, key: &[usize], library: &Library) -> Result<Masker> {
+    let plan = &planned.masker.plan;
+    let (mut needed, mut steps): (BTreeSet<_>, _) = (key.iter().copied().collect(), Vec::new());
+    let mut places = Vec::new();
+    // A mask reads what earlier ones have made of its inputs.
+    for (index, step) in plan.steps.iter().enumerate().rev() {
+        if step.written().any(|column| needed.contains(&column)) {
+            needed.extend(step.read().chain(step.written()));
+            steps.push(step);
+            places.push(index);
+        }
+    }
+    let prunings: Vec<_> = plan.prunings.iter().filter(|it| needed.contains(&it.column)).collect();
+    needed.extend(plan.filters.iter().flat_map(|filter| &filter.reads).flatten());
+
+    let renumber = |columns: &[Option<usize>]| {
+        columns.iter().map(|column| column.map(|column| needed.range(..column).count())).collect()
+    };
+    let condition = |it: &PlannedCondition| PlannedCondition {
+        placed: it.placed.clone(),
+        reads: renumber(&it.reads),
+        types: it.types.clone(),
+    };
+    let step = |it: &Step| Step {
+        rule: it.rule.clone(),
+        inputs: renumber(&it.inputs),
+        outputs: renumber(&it.outputs),
+        when: it.when.as_ref().map(condition),
+    };
+    let pruning = |it: &Pruning| Pruning {
+        column: needed.range(..it.column).count(),
+        before: places.iter().filter(|place| **place < it.before).count(),
+        ..it.clone()
+    };
+    let narrow = Plan {
+        table: plan.table.clone(),
+        columns: needed.iter().map(|&column| plan.columns[column].clone()).collect(),
+        fates: needed.iter().map(|it| if key.contains(it) { plan.fates[*it] } else { Fate::Omit }).collect(),
+        steps: steps.into_iter().rev().map(step).collect(),
+        prunings: prunings.into_iter().map(pruning).collect(),
+        filters: plan.filters.iter().map(condition).collect(),
+    };
+    Masker::bind(planned.table.oid, narrow, library)
+        .map_err(|mut problems| problems.pop().unwrap_or_else(|| internal("cannot mask a key")))
+}
