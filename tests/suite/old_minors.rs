@@ -39,7 +39,8 @@ fn a_table_that_joins_walmask_s_publication_during_a_transaction_gets_its_later_
         lab.unset("source.except");
         let running = lab.spawn();
         lab.wait_for_sql("select count(*) = 2 from pg_publication_tables");
-        lab.sql("set lock_timeout = '1ms'; insert into late values (2)");
+        // Writes are not blocked. One that committed would show the walsender the table in time.
+        lab.sql("begin; set local lock_timeout = '1ms'; insert into late values (2); rollback");
         writer.query("insert into late values (3); commit").unwrap();
         lab.sql("insert into late values (4)");
         running.wait_for_log("streaming from");

@@ -1,8 +1,9 @@
 //! Which tables, rows and columns the source publishes.
 
+use regex::Regex;
 use serde_json::json;
 
-use crate::harness::{Lab, hash, ops};
+use crate::harness::{Lab, Options, hash, ops};
 
 fn published(lab: &Lab) -> Vec<String> {
     lab.values("select schemaname || '.' || tablename from pg_publication_tables order by 1")
@@ -134,4 +135,28 @@ fn a_child_with_no_identity_is_refused_and_once_excepted_is_not_published_with_i
 
     assert_eq!(published(&lab), ["public.people"]);
     assert_eq!(lab.value("delete from archive.people returning id"), "1");
+}
+
+#[test]
+fn a_schema_that_left_the_publication_unseen_is_copied_afresh_and_one_that_stayed_is_not() {
+    let lab = Lab::at_least(
+        15,
+        Options::default(),
+        "create table a (id int primary key); create publication walmask for tables in schema public",
+    );
+    lab.catch_up();
+    // As the first release stored a table that is published with its schema.
+    let stored = std::fs::read_to_string(lab.path("state/tables.json")).unwrap();
+    let membership = Regex::new(r#""membership": *\d+"#).unwrap();
+    assert!(membership.is_match(&stored));
+    std::fs::write(lab.path("state/tables.json"), &*membership.replace(&stored, r#""membership": 0"#))
+        .unwrap();
+    lab.sql("insert into a values (1)");
+    assert_eq!(ops(&lab.new_events()), "c");
+
+    lab.sql("alter publication walmask drop tables in schema public");
+    lab.sql("insert into a values (2)");
+    lab.sql("alter publication walmask add tables in schema public");
+
+    assert_eq!(ops(&lab.new_events()), "trr");
 }

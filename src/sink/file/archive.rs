@@ -21,7 +21,7 @@ pub struct Archive {
     store: Box<dyn Store>,
     path: PathBuf,
     /// That of the files which it is to commit.
-    pub format: FormatSettings,
+    format: FormatSettings,
 }
 
 impl Archive {

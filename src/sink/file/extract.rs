@@ -14,7 +14,6 @@ use crate::config::FileSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::durable::Stored;
 use crate::event::TableName;
-use crate::sink::format_settings::FormatSettings;
 use crate::sink::{Command, Extract, Feed, Holdings, Ledger, Order, Portion, Role, Treatment};
 
 pub struct FileExtract {
@@ -31,8 +30,6 @@ pub struct FileExtract {
 struct ShardList {
     files: Vec<Spooled>,
     rows: BTreeMap<String, u64>,
-    #[serde(default)]
-    format: FormatSettings,
 }
 
 impl Stored for ShardList {
@@ -102,11 +99,6 @@ impl FileExtract {
                 Diagnostic::error(Code::ShardFailed, message, "give all shards one shared folder, or S3")
             })?;
             self.staged.extend(list.files);
-            if let Some(setting) = list.format.conflict_with(&self.archive.format) {
-                let message =
-                    format!("shard {index}/{shards} wrote its files with {setting}, unlike its leader");
-                return Err(Diagnostic::error(Code::ShardFailed, message, "give it the leader's config"));
-            }
             list.rows
                 .into_iter()
                 .for_each(|(table, rows)| *self.shard_rows.entry(table).or_default() += rows);
@@ -145,11 +137,7 @@ impl Extract for FileExtract {
         self.stage_ended()?;
         match self.order.role {
             Role::Shard(shard) => {
-                let list = ShardList {
-                    files: take(&mut self.staged),
-                    rows: take(&mut self.shard_rows),
-                    format: self.archive.format.clone(),
-                };
+                let list = ShardList { files: take(&mut self.staged), rows: take(&mut self.shard_rows) };
                 return self.archive.save(&layout::shard_list(&self.order.job, shard.index), &list);
             }
             Role::Leader { shards } => self.gather(shards)?,

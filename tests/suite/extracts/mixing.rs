@@ -114,3 +114,10 @@ fn where_the_manifest_has_no_format_the_files_tell() {
         lab.walmask(command).succeeded();
     }
 }
+
+#[test]
+fn a_shard_of_run_is_refused_the_folder_of_a_copy_too() {
+    let lab = lab_with_items("json", 3);
+    copy(&lab);
+    lab.walmask(&["run", "--until-caught-up", "--shard", "0/2"]).refused("sink-in-use");
+}
