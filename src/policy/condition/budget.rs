@@ -1,11 +1,11 @@
 //! Bounds the work of one evaluation. CEL's interpreter has no limit, and loops multiply.
 //!
 //! A step is one element, or 64 bytes of text. Outside loops the work is linear in the row, so only these are paid
-//! for: what a loop goes through, what it reads on each turn, and what `replace` can grow.
+//! for: what a loop goes through, what it reads on each turn, and what `replace` and `join` can grow.
 
 use std::cell::Cell;
 
-use cel::common::ast::{Expr, LiteralValue, operators as op};
+use cel::common::ast::{CallExpr, Expr, LiteralValue, operators as op};
 use cel::common::types::{CelBytes, CelInt, CelList, CelMap, CelString, DYN_TYPE};
 use cel::common::value::{CowVal, Val};
 use cel::{DeclarationError, Env, ExecutionError, IdedExpr};
@@ -60,15 +60,26 @@ pub fn meter(node: &mut IdedExpr, in_loop: bool) {
             for operand in call.target.as_deref_mut().into_iter().chain(&mut call.args) {
                 if is_free { meter_inside_read(operand, in_loop) } else { meter(operand, in_loop) }
             }
-            if let ("replace", Some(text)) = (call.func_name.as_str(), &mut call.target) {
-                charge(
-                    text,
-                    call.args.get(1).and_then(string_literal).map_or(BYTES_PER_STEP, str::len).max(1),
-                );
-            }
+            meter_growth(call);
         }
         other => children_mut(other).into_iter().for_each(|child| meter(child, in_loop)),
     }
+}
+
+/// `replace` repeats a text for up to each byte of its receiver, and `join` for each element.
+fn meter_growth(call: &mut CallExpr) {
+    let (repeated, bytes_per_charge) = match call.func_name.as_str() {
+        "replace" => (call.args.get_mut(1), 1),
+        "join" => (call.args.first_mut(), BYTES_PER_STEP),
+        _ => return,
+    };
+    let Some((receiver, repeated)) = call.target.as_deref_mut().zip(repeated) else { return };
+    if let Some(text) = string_literal(repeated) {
+        return charge(receiver, text.len().div_ceil(bytes_per_charge).max(1));
+    }
+    // Its length is not known yet, so it pays too, or such calls inside one another would grow for free.
+    charge(receiver, BYTES_PER_STEP / bytes_per_charge);
+    charge(repeated, BYTES_PER_STEP);
 }
 
 /// A variable, or a member or an element of something. A macro's accumulator, `@result`, is none.

@@ -163,6 +163,11 @@ fn loops_that_would_spin_are_refused() {
         (format!("active && {}", nested(&hundred, 4)), "more than 100000 steps"),
         (format!("[1]{}.size() == 1", ".map(x, [x, x, x, x])".repeat(20)), "more than 100000 steps"),
         (format!("'a'{} == ''", ".replace('a', 'aaaaaaaaaaaaaaaa')".repeat(20)), "more than 100000 steps"),
+        (format!("'aa'{} == ''", ".split('').join('aaaaaaaaaaaaaaaa')".repeat(10)), "more than 100000 steps"),
+        (
+            format!("{}'a'{} == ''", "'aaaaaaaaaaaaaaaa'.replace('a', ".repeat(10), ")".repeat(10)),
+            "more than 100000 steps",
+        ),
     ] {
         let message = decide(&source).unwrap_err();
         assert!(message.contains(expected), "{source}: {message}");
