@@ -10,7 +10,7 @@ mod key;
 mod lineage;
 mod messages;
 mod names;
-mod null_comparisons;
+pub mod null_comparisons;
 mod records;
 mod sharing;
 mod stale;

@@ -7,6 +7,7 @@ use crate::config::{CopyMode, SinkKind, SinkSettings};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::TableName;
 use crate::mask::Keyring;
+use crate::preflight::null_comparisons::{UNDO, changed_meanings};
 use crate::sink::{Basis, Bookmark, Holdings, Treatment};
 use crate::source::increment::Increment;
 
@@ -85,7 +86,8 @@ impl Chooser<'_> {
             let remedy = "undo that change, empty the sink, or copy afresh with mode = \"replace\"";
             (why.to_owned(), remedy.to_owned())
         })?;
-        let why = outdated(&bookmark.basis, basis, &planned.masker, self.keyring);
+        let why = outdated(&bookmark.basis, basis, &planned.masker, self.keyring)
+            .or_else(|| compared_null_as_a_value(bookmark, planned));
         why.filter(|_| !self.options.accept_change).map_or(Ok(reached), Err)
     }
 
@@ -104,4 +106,13 @@ impl Chooser<'_> {
             "have consumers act on truncate events, or use new topics",
         )
     }
+}
+
+/// Like [`outdated`], for a mark of 0.1.0, which has no coverage. The state tells the same, but a copy may keep none.
+fn compared_null_as_a_value(bookmark: &Bookmark, planned: &PlannedTable) -> Option<(String, String)> {
+    let (what, _) = changed_meanings(&planned.masker.plan).pop().filter(|_| bookmark.coverage.is_none())?;
+    Some((
+        format!("was set before the upgrade, since which a comparison with NULL is unknown, so {what}"),
+        format!("copy afresh with mode = \"replace\"; or {UNDO}"),
+    ))
 }

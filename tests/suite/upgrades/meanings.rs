@@ -1,6 +1,8 @@
 //! A pipeline whose rules mean something else than when it began is refused, with the steps that let it go on.
 
-use serde_json::json;
+use std::fs;
+
+use serde_json::{Value, json};
 
 use super::fixture::{read, restore, source};
 use crate::harness::{Lab, ops};
@@ -68,6 +70,36 @@ fn a_condition_on_columns_that_are_never_null_means_the_same() {
     let [insert] = lab.deliver();
 
     assert_eq!(insert.after("buyer"), "Ada");
+}
+
+#[test]
+fn an_incremental_copy_that_keeps_no_state_is_refused_by_its_mark() {
+    const MANIFEST: &str = "out/.walmask/manifest.json";
+    let lab = source();
+    lab.set("source.tables", vec!["public.orders"]);
+    lab.set("copy.incremental", "'public.orders' = 'id'".parse::<toml::Table>().unwrap());
+    lab.mask_with("orders.buyer", "with = 'redact', when = \"region == 'EU'\"");
+    let copy = || {
+        let outcome = lab.walmask(&["copy"]);
+        fs::remove_dir_all(lab.path("state")).unwrap();
+        outcome
+    };
+    copy().succeeded();
+    copy().succeeded();
+    let mut manifest: Value = serde_json::from_slice(&fs::read(lab.path(MANIFEST)).unwrap()).unwrap();
+    let mark = manifest.pointer_mut("/ledger/bookmarks/public.orders").unwrap();
+    mark.as_object_mut().unwrap().remove("coverage").expect("only 0.1.0 wrote marks without it");
+    lab.write(MANIFEST, manifest.to_string());
+    lab.sql(ANOTHER_ORDER);
+
+    copy().refused("incremental-unfit").says("the `when` of public.orders.buyer masks");
+    assert_eq!(lab.events().len(), 1);
+
+    lab.set("copy.mode", "replace");
+    copy().succeeded();
+    lab.set("copy.mode", "fail");
+    copy().succeeded();
+    assert_eq!(lab.replay("orders", "id").len(), 2);
 }
 
 #[test]
