@@ -6,7 +6,6 @@ use super::rows::Rows;
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::array::{self, Token};
 use crate::event::{Cell, Column};
-use crate::policy::json_path::prune;
 use crate::policy::{Plan, Pruning};
 
 /// A column that is not JSON. If it has `paths`, their mask says so.
@@ -33,7 +32,7 @@ pub fn run(pruning: &Pruning, rows: &mut Rows<'_>) {
         };
         out.clear();
         match delimiter {
-            None => prune(text, pruning.named(), pruning.rest, &mut out),
+            None => pruning.apply(text, &mut out),
             Some(delimiter) => prune_array(pruning, text, delimiter, &mut out),
         }
         pruned.push(Cell::Text(&out));
@@ -46,7 +45,7 @@ fn prune_array(pruning: &Pruning, text: &str, delimiter: u8, out: &mut String) {
     let scanned = array::scan(text, delimiter, |token| {
         let Token::Element(document) = token else { return array::write(&token, delimiter, out) };
         element.clear();
-        prune(&document, pruning.named(), pruning.rest, &mut element);
+        pruning.apply(&document, &mut element);
         array::write(&Token::Element(element.as_str().into()), delimiter, out);
     });
     if scanned.is_err() {

@@ -1,6 +1,6 @@
 //! What leaves of a JSON column, by all of its rules together.
 
-use super::json_path::Rest;
+use super::json_path::{Rest, prune};
 use super::{JsonPath, PlanColumn, Step, TableRules};
 use crate::diagnostic::Place;
 
@@ -52,7 +52,8 @@ impl Pruning {
         Some(Self { column, paths, keep_paths, rest, before, place: place.clone() })
     }
 
-    pub fn named(&self) -> impl Iterator<Item = &JsonPath> {
-        self.paths.iter().chain(&self.keep_paths)
+    /// Appends what may leave of a document.
+    pub fn apply(&self, document: &str, out: &mut String) {
+        prune(document, &self.paths, &self.keep_paths, self.rest, out);
     }
 }

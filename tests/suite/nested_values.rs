@@ -135,6 +135,22 @@ fn nothing_leaves_of_a_document_but_what_a_path_names() {
 }
 
 #[test]
+fn a_key_that_is_data_does_not_leave_from_beneath_a_masked_place() {
+    let lab = Lab::start(
+        r#"create table t (id int primary key, doc jsonb);
+           insert into t values (1, '{"emails": {"canary@example.test": true, "work": "a"}, "sizes": {"42": "a"}}')"#,
+    );
+    lab.mask_with("t.doc", "with = 'hash', paths = ['$.emails', '$.sizes'], keep_paths = ['$.sizes']");
+    lab.catch_up();
+
+    assert_eq!(
+        documents(&lab.events()),
+        json!([{"emails": {"work": hash("a")}, "sizes": {"42": hash("a")}}])
+    );
+    lab.assert_nowhere("canary");
+}
+
+#[test]
 fn all_entries_on_a_column_say_together_what_leaves_of_it() {
     let document = r#"'{"plan": {"name": "pro", "owner": "a"}, "n": 7, "card": {"last4": "canary"}, "canary@x.test": 1}'"#;
     let lab = Lab::start(&format!(

@@ -13,7 +13,7 @@ use super::step::BoundStep;
 use super::{Keyring, Masker};
 use crate::event::array::{self, Token};
 use crate::event::{Cell, Column, DataType};
-use crate::policy::json_path::{JsonValue, find_leaves, prune};
+use crate::policy::json_path::{JsonValue, find_leaves};
 use crate::policy::{Plan, Rest, Step};
 
 /// A value for each of a plan's columns.
@@ -31,7 +31,7 @@ impl Masker {
         let keyring = Keyring::new(TEST_KEY.to_owned()).ok()?;
         for pruning in self.plan.prunings.iter().filter(|it| it.rest != Rest::Keep) {
             for document in rows.iter_mut().filter_map(|row| row[pruning.column].as_mut()) {
-                prune(&std::mem::take(document), pruning.named(), pruning.rest, document);
+                pruning.apply(&std::mem::take(document), document);
             }
         }
         let steps = self.plan.steps.iter().zip(&self.steps);

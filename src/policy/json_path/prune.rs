@@ -3,7 +3,7 @@
 //! Here a match lets data out, so it is strict: `[*]` and `[0]` name only the elements of an array.
 
 use super::cursor::{Container, Cursor, Edge, Stop};
-use super::{JsonPath, Remaining, Selector, follow, has_arrived};
+use super::{JsonPath, Remaining, Selector, Step, follow, has_arrived};
 
 /// What `redact` makes of text.
 const MARKER: &str = "\"***MASKED***\"";
@@ -30,15 +30,16 @@ impl Rest {
     }
 }
 
-/// Appends what may leave of a document, spaced as Postgres prints `jsonb`. Every path matches in the result what it
-/// matched in the document, so masks can follow.
-pub fn prune<'p>(document: &str, paths: impl Iterator<Item = &'p JsonPath>, rest: Rest, out: &mut String) {
+/// Appends what may leave of a document, spaced as Postgres prints `jsonb`. What stays is in its old place, so masks
+/// can follow.
+pub fn prune(document: &str, masked: &[JsonPath], kept: &[JsonPath], rest: Rest, out: &mut String) {
     if rest == Rest::Keep {
         return out.push_str(document);
     }
     let (mut cursor, start) = (Cursor::new(document), out.len());
-    let paths = paths.map(|path| path.steps.as_slice()).collect();
-    let visited = Pruner { redacts: rest == Rest::Redact, out }.visit(&mut cursor, &paths, true);
+    let paths = masked.iter().chain(kept).map(|path| path.steps.as_slice()).collect();
+    let others = if rest == Rest::Redact { Others::Redacted } else { Others::Omitted };
+    let visited = Pruner { others, kept, out }.visit(&mut cursor, &paths, true);
     if visited.is_err() || !cursor.is_at_end() {
         out.truncate(start);
         out.push_str("null");
@@ -48,13 +49,24 @@ pub fn prune<'p>(document: &str, paths: impl Iterator<Item = &'p JsonPath>, rest
 impl JsonPath {
     /// Whether it would keep a value of this document.
     pub fn names_any_of(&self, document: &str) -> bool {
-        let mut pruner = Pruner { redacts: false, out: &mut String::new() };
+        let kept = std::slice::from_ref(self);
+        let mut pruner = Pruner { others: Others::Omitted, kept, out: &mut String::new() };
         pruner.visit(&mut Cursor::new(document), &vec![&self.steps[..]], true).unwrap_or(false)
     }
 }
 
+/// What becomes of the values that no path leads to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Others {
+    Omitted,
+    Redacted,
+    /// They lie beneath a masked place, and stay for its mask.
+    Masked,
+}
+
 struct Pruner<'a> {
-    redacts: bool,
+    others: Others,
+    kept: &'a [JsonPath],
     out: &'a mut String,
 }
 
@@ -62,15 +74,16 @@ impl Pruner<'_> {
     /// Writes a value for the next one, and tells whether a path names it or anything in it.
     fn visit(&mut self, cursor: &mut Cursor<'_>, paths: &Remaining, is_on_path: bool) -> Result<bool, Stop> {
         if has_arrived(paths) {
-            self.out.push_str(cursor.value()?);
-            return Ok(true);
+            return self.named(cursor, paths).map(|()| true);
         }
         let (start, written) = (*cursor, self.out.len());
         let Some(container) = cursor.container() else {
-            self.out.push_str(match cursor.value()?.as_bytes().first() {
-                Some(b'"') if self.redacts => MARKER,
-                Some(b't' | b'f') if self.redacts => "false",
-                Some(b'-' | b'0'..=b'9') if self.redacts => "0",
+            let text = cursor.value()?;
+            self.out.push_str(match (self.others, text.as_bytes().first()) {
+                (Others::Masked, _) => text,
+                (Others::Redacted, Some(b'"')) => MARKER,
+                (Others::Redacted, Some(b't' | b'f')) => "false",
+                (Others::Redacted, Some(b'-' | b'0'..=b'9')) => "0",
                 _ => "null",
             });
             return Ok(false);
@@ -88,6 +101,23 @@ impl Pruner<'_> {
         }
     }
 
+    /// Writes a value that a path names. No mask changes a key, so beneath a masked place only field names stay.
+    fn named(&mut self, cursor: &mut Cursor<'_>, paths: &Remaining) -> Result<(), Stop> {
+        // What remains of a path is a slice of it, so its address tells which path has arrived.
+        let is_kept = |steps: &&[Step]| {
+            steps.is_empty() && self.kept.iter().any(|path| path.steps.as_ptr_range().end == steps.as_ptr())
+        };
+        if cursor.container().is_none() || paths.iter().any(is_kept) {
+            self.out.push_str(cursor.value()?);
+            return Ok(());
+        }
+        let deeper = paths.iter().copied().filter(|steps| !steps.is_empty()).collect();
+        let others = std::mem::replace(&mut self.others, Others::Masked);
+        let visited = self.visit(cursor, &deeper, true);
+        self.others = others;
+        visited.map(drop)
+    }
+
     fn container(
         &mut self,
         cursor: &mut Cursor<'_>,
@@ -99,13 +129,14 @@ impl Pruner<'_> {
         let first = self.out.len();
         // Where the last value that stays ends. The `null`s that hold places in an array stay only before one.
         let (mut end, mut has_named) = (first, false);
+        let keeps_shape = self.others != Others::Omitted;
         cursor.each(container, |cursor, edge| {
             let inner = follow(paths, &edge, Selector::takes);
             let is_on_the_way = !inner.is_empty() && cursor.container().is_some();
             // A key that only `*` or `..` passes through may be data, so it needs something named beneath it.
             let stays = match &edge {
-                Edge::Index(_) => self.redacts || is_on_the_way,
-                Edge::Key { name, .. } if self.redacts => spells(paths, name) || is_field_name(name),
+                Edge::Index(_) => keeps_shape || is_on_the_way,
+                Edge::Key { name, .. } if keeps_shape => spells(paths, name) || is_field_name(name),
                 Edge::Key { name, .. } => is_on_the_way && spells(paths, name),
             };
             let is_dropped = inner.is_empty() && !stays;

@@ -23,7 +23,7 @@ fn found(document: &str, paths: &[&str]) -> String {
 
 fn pruned(document: &str, paths: &[impl AsRef<str>], rest: Rest) -> String {
     let mut out = String::new();
-    prune(document, parsed(paths).iter(), rest, &mut out);
+    prune(document, &[], &parsed(paths), rest, &mut out);
     out
 }
 
@@ -116,6 +116,25 @@ fn a_redacted_rest_keeps_its_shape_but_no_key_that_looks_like_data() {
         r#"{"a b": 1, "line2": ["x", -2, true, null, {"ada@example.test": 1, "5550100": 2, "Ada L": 3}]}"#;
     let expected = r#"{"a b": 1, "line2": ["***MASKED***", 0, false, null, {}]}"#;
     assert_eq!(pruned(document, &["$['a b']"], Rest::Redact), expected);
+}
+
+#[test]
+fn beneath_a_masked_place_a_key_that_looks_like_data_stays_only_if_a_path_asks_for_it() {
+    let document =
+        r#"{"a": {"x": [1, {"ada@example.test": 2, "y": "z"}], "a b": 3, "m": {"17": 4}}, "b": 5}"#;
+    let pruned = |document: &str, masked: &[&str], kept: &[&str]| {
+        let mut out = String::new();
+        prune(document, &parsed(masked), &parsed(kept), Rest::Omit, &mut out);
+        out
+    };
+    assert_eq!(pruned(document, &["$.a"], &[]), r#"{"a": {"x": [1, {"y": "z"}], "m": {}}}"#);
+    assert_eq!(
+        pruned(document, &["$.a", "$.a['a b']"], &["$.a.m"]),
+        r#"{"a": {"x": [1, {"y": "z"}], "a b": 3, "m": {"17": 4}}}"#
+    );
+    assert_eq!(pruned(document, &["$.a"], &["$.a", "$.b"]), document);
+    let deep = format!(r#"{{"a": {{"b": {}, "c": 1}}}}"#, nested(1000));
+    assert_eq!(pruned(&deep, &["$.a.b", "$.a.c"], &[]), r#"{"a": {"b": [], "c": 1}}"#);
 }
 
 #[test]
