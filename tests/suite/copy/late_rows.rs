@@ -97,6 +97,31 @@ fn a_large_partitioned_table_on_a_standby_loses_and_repeats_nothing() {
 }
 
 #[test]
+fn a_large_table_that_shards_copied_goes_on_in_another_database() {
+    let lab = logs("int", "(0, null)");
+    lab.sql("insert into logs select n, n from generate_series(1, 100000) n");
+    lab.set("sinks.0.format", "csv");
+    let replica = lab.add_replica("staging", "");
+    let shard = lab.launch(&mut lab.command(&["copy", "--shard", "0/1"]));
+    lab.walmask(&["copy", "--shards", "1"]).succeeded().says("Copied 100001 rows to lake");
+    shard.wait().succeeded();
+
+    // The marks are now those of a server that this one was restored from.
+    let system = lab.value("select system_identifier from pg_control_system()");
+    let manifest = fs::read_to_string(lab.path("out/.walmask/manifest.json")).unwrap();
+    lab.write("out/.walmask/manifest.json", manifest.replace(&system, "1"));
+    replica.sql(&format!("update walmask.sinks set tables = replace(tables::text, '{system}', '1')::jsonb"));
+    lab.sql(
+        "update logs set at = at; update logs set at = 100001 where id = 1; delete from logs where id = 2",
+    );
+    copy(&lab)
+        .says("from the high mark up")
+        .says("Copied 1 row to lake")
+        .says("Copied 100000 rows to staging");
+    replica.assert_equal("logs");
+}
+
+#[test]
 fn a_role_with_grants_on_columns_gets_late_rows_or_is_told_what_it_lacks() {
     let lab = logs("int", "(1, 1), (3, 3)");
     let reader = format!("{}_reader", lab.name);
