@@ -47,6 +47,15 @@ impl Source<'_> {
         accept_change: bool,
     ) -> Result<Inspection> {
         let (config, server) = (self.config, &self.server);
+        // A source that has turned into a standby under a run is in the middle of a failover.
+        if !starting && server.standby && server.major_version < 16 {
+            let message = "the source has become a standby, which cannot decode changes before Postgres 16";
+            return Err(Diagnostic::error(
+                Code::SourceUnreachable,
+                message,
+                "promote it, or point the URL at the primary",
+            ));
+        }
         let state = StateDir::new(&config.state_dir);
         let resyncs = Resync::pending(&state)?;
         let (anchor, mut accepted) = state.load_pipeline()?;

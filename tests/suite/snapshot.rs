@@ -186,7 +186,13 @@ fn a_table_whose_index_calls_functions_without_their_schema_is_read_by_every_com
     assert_eq!(replica.value("select count(*) from pg_indexes where indexdef ~ 'll_to_earth'"), "1");
     lab.walmask(&["verify"]).succeeded();
     lab.walmask(&["preview", "names"]).succeeded().says("Zoë");
-    assert_delivered(&["copy"]);
+    lab.walmask(&["init", "--url", &lab.url()]).succeeded().never_says("SQLSTATE");
+
+    lab.set("copy.incremental", "'public.places' = 'id'".parse::<toml::Table>().unwrap());
+    let replica = assert_delivered(&["copy"]);
+    lab.sql("drop table names, parts; insert into places values (2, 48, 11)");
+    lab.walmask(&["copy"]).succeeded();
+    replica.assert_equal("places");
 }
 
 #[test]

@@ -164,7 +164,7 @@ fn an_existing_table_is_refused_for_just_the_constraints_that_masked_values_may_
         ("add check ((login is null) = (day is null))", "day", "'null'", false),
         ("add zip int generated always as (email::int) stored", "email", "'hash'", false),
         ("add check (doc ? 'plan')", "doc", "'email', paths = ['$.email']", false),
-        ("add check (doc ? 'plan')", "doc", "'email', paths = ['$.email'], keep_paths = ['$.plan']", true),
+        ("add check (doc ? 'plan')", "doc", "'hash', paths = ['$.plan']", true),
         ("add check (doc ->> 'email' like '%@%')", "doc", "'hash', paths = ['$.email']", false),
         ("drop mood, add mood mood", "mood", "'choice'", false),
         ("drop mood, add mood mood", "mood", "'redact'", true),

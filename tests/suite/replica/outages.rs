@@ -1,7 +1,7 @@
 //! A server that takes no connections for a while is waited for, and the right one is blamed.
 
-use super::{assert_users, users};
-use crate::harness::Lab;
+use super::{USERS, assert_users, users};
+use crate::harness::{Lab, Options};
 
 fn allow_connections(database: &Lab, allowed: bool) {
     let name = &database.name;
@@ -30,6 +30,30 @@ fn a_database_that_allows_no_connections_is_waited_for_at_either_end() {
     }
     running.stop().never_says("source-failed");
     assert_users(&replica);
+}
+
+#[test]
+fn a_server_that_is_a_standby_for_a_while_is_waited_for_at_either_end() {
+    let lab = Lab::alone(Options::default(), USERS);
+    let replica = lab.replica_in(Lab::alone(Options::default(), ""));
+    let running = replica.follow();
+
+    for (id, database) in (1..).zip([&lab, &replica]) {
+        let signal = format!("{}/standby.signal", database.value("show data_directory"));
+        database.cluster.write(&signal, "").unwrap();
+        let logged = running.log().len();
+        database.cluster.restart().unwrap();
+        running.wait_until("a try at the standby", || {
+            // From Postgres 16 on, a standby is a source like any other.
+            let log = running.log();
+            log[logged..].contains("a standby") || id == 1 && log[logged..].contains("streaming from")
+        });
+        database.cluster.promote().unwrap();
+        database.reconnect();
+        lab.sql(&format!("insert into users values ({id})"));
+        running.wait_until("the row", || replica.sql("table users").len() == id);
+    }
+    running.stop();
 }
 
 #[test]
