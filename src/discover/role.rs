@@ -63,7 +63,7 @@ pub fn roles(tables: &[Table], samples: &[TableEvidence]) -> Vec<Role> {
 fn subject(table: &Table, evidence: &TableEvidence) -> Subject {
     use Category::{BirthDate, Email, FirstName, LastName, Phone, Ssn, Username};
     let named = Subject::of(&table.name.name);
-    let (mut has_person, mut has_contact) = (false, false);
+    let (mut has_person, mut has_contact, mut has_identifier) = (false, false, false);
     for (column, seen) in table.columns.iter().zip(&evidence.columns) {
         let found = match names::hint(&column.name, Subject::Unknown) {
             Hint::Sure(category) if category.can_be_held_in(&column.data_type.scalar) => Some(category),
@@ -77,12 +77,14 @@ fn subject(table: &Table, evidence: &TableEvidence) -> Subject {
         };
         has_person |= matches!(found, Some(BirthDate | FirstName | LastName | Ssn)) && is_own();
         has_contact |= matches!(found, Some(BirthDate | LastName | Email | Phone | Username));
+        has_identifier |= matches!(found, Some(Category::Identifier | Ssn));
     }
     match named {
         Subject::Sites => named,
         _ if has_person => Subject::People,
         Subject::Unknown if has_contact => Subject::People,
         Subject::Records if has_contact => Subject::Dealings,
+        Subject::Things if has_identifier => Subject::Records,
         _ => named,
     }
 }

@@ -117,7 +117,7 @@ pub fn find(value: &str) -> Found {
     /// An address goes on after its street, with a flat, a postcode and a town.
     const LONGEST_ADDRESS: usize = 100;
     let mut inside = Vec::new();
-    if !value.contains(|c: char| c.is_ascii_digit() || "@$_-:.".contains(c)) {
+    if !value.contains(|c: char| c.is_ascii_digit() || r"@$_-:.=/\".contains(c)) {
         return Found::Inside(inside);
     }
     for Pattern { category, regex, confirm } in PATTERNS.iter() {

@@ -29,7 +29,8 @@ impl Owner {
     /// The last noun decides.
     pub fn among<'a>(words: impl DoubleEndedIterator<Item = &'a String>) -> Self {
         let mut owner = Self::Unsaid;
-        for word in words.rev() {
+        // `verified` in `verified_name` says how it is, and not whose.
+        for word in words.rev().filter(|word| !(word.ends_with("ed") && means(word, FACTS))) {
             return match Subject::of_noun(word) {
                 Subject::People => Self::Person,
                 Subject::Things | Subject::Sites => Self::Thing,
@@ -54,8 +55,8 @@ pub fn position(words: &[String]) -> Option<usize> {
     let cut = words.windows(3).position(|run| is_known(&run[0]) && is_preposition(&run[1]));
     let phrase = &words[..cut.map_or(words.len(), |head| head + 1)];
     let last = phrase.iter().rposition(|word| meanings(word) != [Meaning::Filler])?;
-    let is_noun = !is_known(&phrase[last])
-        || means(&phrase[last], &[Meaning::Person, Meaning::Thing, Meaning::Site, Meaning::Record]);
+    let is_noun =
+        !means(&phrase[last], OPEN) && !means(&phrase[last], &[Meaning::Id, Meaning::Code, Meaning::Link]);
     if is_noun && LEADING.contains(&phrase[0].as_str()) {
         return Some(0);
     }
@@ -79,6 +80,7 @@ pub fn hint(words: &[String], subject: Subject) -> Hint {
     let is = |meaning| means(head, &[meaning]);
     match owner {
         _ if is(Meaning::Name) => name(owner, subject),
+        Owner::Unsaid if is(Meaning::Id) && words[0] == "external" => id(head, Owner::Unknown, subject),
         _ if is(Meaning::Id) => id(head, owner, subject),
         // Most keys that are not a table's own open something.
         Owner::Unsaid if head == "key" && words.len() == 1 && subject != Subject::People => Hint::Code,
@@ -120,7 +122,7 @@ fn name(owner: Owner, subject: Subject) -> Hint {
 fn id(head: &str, owner: Owner, subject: Subject) -> Hint {
     match (owner, subject) {
         (Owner::Person | Owner::MaybePerson, _) => Hint::PersonId,
-        _ if head == "uid" && !subject.is_impersonal() => Hint::ExternalId,
+        _ if ["uid", "oid"].contains(&head) && !subject.is_impersonal() => Hint::ExternalId,
         (Owner::Thing, _) => Hint::Label,
         (Owner::Unsaid, Subject::People) => Hint::PersonId,
         (Owner::Unknown, Subject::People) => Hint::ExternalId,

@@ -24,7 +24,14 @@ pub enum Subject {
 impl Subject {
     /// The last noun decides: `user_roles` holds roles, `product_owners` people, and `event_widgetry` who knows.
     pub fn of(name: &str) -> Self {
-        nouns(name).last().map_or(Self::Unknown, |noun| Self::of_noun(noun))
+        match &nouns(name)[..] {
+            [] => Self::Unknown,
+            // These are programs.
+            [.., kind, noun] if ["api", "oauth"].contains(&kind.as_str()) && noun.starts_with("client") => {
+                Self::Records
+            }
+            [.., noun] => Self::of_noun(noun),
+        }
     }
 
     pub(super) fn of_noun(noun: &str) -> Self {

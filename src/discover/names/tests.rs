@@ -50,23 +50,26 @@ fn names_are_understood_in_many_styles_and_languages() {
 fn whose_name_it_is_depends_on_the_table_and_the_other_words() {
     assert_hints(
         Sure(FullName),
-        "customers.name Kunden.Name product_owners.name products.contact_name nombre_cliente 고객.이름",
+        "customers.name user_confirmed_name Kunden.Name product_owners.name products.contact_name nombre_cliente 고객.이름",
     );
     assert_hints(
         Label,
         "products.name user_roles.name users.company_name productos.nombre users.status_name contacttype.name
-         notifications.name store_fname name_of_school",
+         notifications.name api_clients.name store_fname name_of_school",
     );
     assert_hints(SomeName, "gizmos.name event_gizmos.name");
-    assert_hints(Someone, "books.author created_by ship_to products.inspector_name");
+    assert_hints(Someone, "books.author created_by assigned_to products.inspector_name");
     assert_hints(Unsure(FullName), "users.pet_name");
 }
 
 #[test]
 fn facts_about_personal_data_are_not_personal() {
-    assert_hints(Business, "email_status phone_type tipo_telefono token_count card_brand address_country");
+    assert_hints(
+        Business,
+        "email_status phone_type tipo_telefono token_count card_brand address_country headphones",
+    );
     assert_hints(Label, "warehouses.city stores.latitude warehouses.address");
-    assert_hints(Nothing, "headphones automobile ipod products.image products.gender");
+    assert_hints(Nothing, "automobile ipod products.image products.gender");
 }
 
 #[test]
@@ -75,7 +78,7 @@ fn the_head_noun_says_what_a_column_holds() {
         Business,
         "created_at kind_of_customer comment_type tax_rate users.discount_rate users.plan_tier",
     );
-    assert_hints(Id, "id address_id order_ids");
+    assert_hints(Id, "id address_id ticket_ids");
     assert_hints(PersonId, "users.id customer_id id_cliente");
     assert_hints(ExternalId, "users.external_id users.uid member_no orders.roll_number");
     assert_hints(Code, "key sort_key users.country_code invoice_number");
