@@ -75,9 +75,9 @@ def read_table(schema: Schema, table: str, head: str, body: str) -> None:
     if key_type == "false" or "primary_key: [" in head:
         schema.statements.append(f"alter table {name(table)} replica identity full")
     else:
-        default = "default gen_random_uuid()" if key_type == "uuid" else ""
+        generator = "default gen_random_uuid()" if key_type == "uuid" else ""
         key = option(head, "primary_key") or "id"
-        schema.add_column(table, key, TYPES.get(key_type, key_type), f"primary key {default}")
+        schema.add_column(table, key, TYPES.get(key_type, key_type), f"primary key {generator}")
     for kind, column, rest in re.findall(r't\.(\w+) "(\w+)"(.*)', body):
         if kind in ("index", "virtual") or kind.endswith("_constraint"):
             continue

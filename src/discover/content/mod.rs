@@ -59,19 +59,8 @@ impl Tally {
             hasher.write(value.to_lowercase().as_bytes());
             self.digests.insert(hasher.finish());
         }
-        if form == Form::Uuid {
+        if matches!(form, Form::Number | Form::Uuid) {
             return;
-        }
-        if matches!(form, Form::Word | Form::Phrase | Form::Other) {
-            self.embedding_names += usize::from(people::embeds_name(value));
-            let lower = value.to_lowercase();
-            self.names_a_secret |=
-                ["passw", "secret", "token", "key"].iter().any(|word| lower.contains(word))
-                    && names::hint(value, Subject::Unknown) == Hint::Sure(Category::Secret);
-            let words = || value.split([' ', '_', '-']);
-            self.familiar += usize::from(words().all(names::is_known_word));
-            self.partly_familiar +=
-                usize::from(words().any(|word| word.len() > 3 && names::is_known_word(word)));
         }
         self.shaped_like_names += usize::from(people::has_shape_of_name(value));
         self.shaped_like_any_names += usize::from(people::has_shape_of_any_name(value));
@@ -79,6 +68,9 @@ impl Tally {
             Found::Whole(category) => return *self.whole.entry(category).or_default() += 1,
             Found::Inside(inside) => inside,
         };
+        if matches!(form, Form::Word | Form::Phrase | Form::Other) {
+            self.add_words(value);
+        }
         if let Some(name) = people::name_in_whole(value) {
             return *self.whole.entry(name).or_default() += 1;
         }
@@ -86,6 +78,16 @@ impl Tally {
         inside.into_iter().for_each(|category| *self.inside.entry(category).or_default() += 1);
         self.other_long_numbers +=
             usize::from(value.len() >= 14 && value.bytes().all(|byte| byte.is_ascii_digit()));
+    }
+
+    fn add_words(&mut self, value: &str) {
+        self.embedding_names += usize::from(people::embeds_name(value));
+        let lower = value.to_lowercase();
+        self.names_a_secret |= ["passw", "secret", "token", "key"].iter().any(|word| lower.contains(word))
+            && names::hint(value, Subject::Unknown) == Hint::Sure(Category::Secret);
+        let words = || value.split([' ', '_', '-']);
+        self.familiar += usize::from(words().all(names::is_known_word));
+        self.partly_familiar += usize::from(words().any(|word| word.len() > 3 && names::is_known_word(word)));
     }
 
     fn whole(&self) -> impl Iterator<Item = (Category, usize)> {
