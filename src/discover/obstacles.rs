@@ -39,6 +39,9 @@ pub fn left_out(table: &Table, role: &str) -> Option<LeftOut> {
 fn identity_fault(table: &Table) -> Option<&'static str> {
     let is_generated = |name: &String| table.column(name).is_some_and(|column| column.generated);
     Some(match &table.identity {
+        Identity::None if table.unique_keys.iter().any(|key| key.primary) => {
+            "its primary key is deferrable, or is not set as its replica identity"
+        }
         Identity::None => "it has no primary key or other replica identity",
         Identity::Key(key) if key.iter().any(is_generated) => {
             "its key has a generated column, which never leaves"
