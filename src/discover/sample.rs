@@ -4,7 +4,7 @@ use walmask_sdk::Kind;
 
 use super::evidence::{ColumnEvidence, Declared, TableEvidence};
 use super::identify::IdentifyRule;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Result};
 use crate::event::{Table, TableColumn, quote_identifier};
 use crate::postgres::{SearchPaths, Sql};
 
@@ -50,7 +50,11 @@ pub async fn sample(sql: &Sql, table: &Table, rules: &[IdentifyRule]) -> Result<
     let evidence = sampler.run().await;
     sql.execute(&format!("sample {}", table.name), "rollback").await?;
     Ok(evidence.unwrap_or_else(|problem| TableEvidence {
-        failure: Some(problem.message.clone()),
+        failure: Some(match problem.code {
+            // Another try would fail alike.
+            Code::SourceFailed => format!("{}; {}", problem.message, problem.remedy),
+            _ => problem.message.clone(),
+        }),
         ..sampler.no_evidence()
     }))
 }

@@ -152,11 +152,14 @@ impl Snapshot {
         let columns: Vec<_> = relation.fields.iter().map(|field| quote_identifier(&field.name)).collect();
         self.use_search_path(table).await?;
         // This form is not planned, and so needs no path. It reads only a whole, plain table.
-        if self.paths.is_cut_short(table) && !table.partitioned && row_filter.is_none() && limit.is_none() {
+        if self.paths.is_cut_short(table)
+            && row_filter.is_none()
+            && let Some(leaves) = self.plain_leaves(table).await?
+        {
             let is_own = self.shard.is_none_or(|shard| !stripes(table, shard, None).is_empty());
-            let whole =
-                is_own.then(|| format!("copy {} ({}) to stdout", table.name.sql(), columns.join(", ")));
-            return Ok(TableReader::new(&self.sql, Vec::new(), Vec::from_iter(whole), relation, self.origin));
+            let copies = leaves.iter().map(|leaf| format!("copy {leaf} ({}) to stdout", columns.join(", ")));
+            let copies = if is_own { copies.collect() } else { Vec::new() };
+            return Ok(TableReader::new(&self.sql, Vec::new(), copies, relation, self.origin).up_to(limit));
         }
         let select = format!(
             "select {} from {} where {}",
@@ -184,6 +187,21 @@ impl Snapshot {
         };
         let statements = endings.iter().map(|ending| format!("copy ({select} {ending}) to stdout")).collect();
         Ok(TableReader::new(&self.sql, helpers, statements, relation, self.origin))
+    }
+
+    /// The quoted names of the tables that hold a table's rows, if a plain `COPY` can read each of them.
+    async fn plain_leaves(&self, table: &Table) -> Result<Option<Vec<String>>> {
+        if !table.partitioned {
+            return Ok(Some(vec![table.name.sql()]));
+        }
+        let leaves = "
+            select array_agg(format('%I.%I', nspname, relname))
+            from pg_partition_tree($1::oid) join pg_class c on c.oid = relid join pg_namespace n on n.oid = relnamespace
+            where isleaf
+            having bool_and(relkind = 'r' and has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select')
+                            and not row_security_active(c.oid))";
+        let rows = self.sql.query(&format!("copy {}", table.name), leaves, &[&table.oid]).await?;
+        Ok(rows.first().map(|row| row.get(0)))
     }
 }
 

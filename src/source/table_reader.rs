@@ -27,6 +27,8 @@ pub struct TableReader<'a> {
     copies: Copies,
     builder: BatchBuilder,
     origin: Origin,
+    /// The number of the last row to read.
+    last: u64,
 }
 
 /// The statements that are running, each with its connection.
@@ -63,7 +65,13 @@ impl<'a> TableReader<'a> {
             copies: Copies::default(),
             builder: BatchBuilder::new(relation.clone()),
             origin,
+            last: u64::MAX,
         }
+    }
+
+    /// Has it stop after this many rows, for statements that cannot. The connection is then of no further use.
+    pub(super) fn up_to(self, rows: Option<u64>) -> Self {
+        Self { last: rows.map_or(u64::MAX, |rows| self.origin.position.ordinal.saturating_add(rows)), ..self }
     }
 
     /// Has it number its rows from after this one.
@@ -75,7 +83,11 @@ impl<'a> TableReader<'a> {
     pub async fn next_batch(&mut self) -> Result<Option<Batch>> {
         let mut bytes = 0;
         self.keep_busy().await?;
-        while self.builder.rows() < BATCH_ROWS && bytes < BATCH_BYTES && !self.copies.0.is_empty() {
+        while self.builder.rows() < BATCH_ROWS
+            && bytes < BATCH_BYTES
+            && self.origin.position.ordinal < self.last
+            && !self.copies.0.is_empty()
+        {
             // Most rows are waiting already, and need no timer.
             let line = match self.copies.poll(&mut Context::from_waker(Waker::noop())) {
                 Poll::Ready(line) => line,

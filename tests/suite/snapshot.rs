@@ -202,13 +202,23 @@ fn a_schema_that_a_stranger_can_write_to_never_joins_the_search_path() {
     lab.sql(&format!(
         "create role {stranger} login; grant create on schema public to {stranger};
          create function tidy(varchar) returns text immutable language sql as 'select lower($1) || lower(''A''::varchar)';
-         create index on names (tidy(name)); set role {stranger};
+         create index on names (tidy(name));
+         create table parts (id int primary key, name text) partition by list (id); create index on parts (plain(name));
+         create table one partition of parts for values in (1); create table \"Two\" (name text, id int not null);
+         alter table parts attach partition \"Two\" default; insert into parts values (1, 'Zoë'), (2, 'Noël');
+         set role {stranger};
          create function lower(varchar) returns text immutable language plpgsql as 'begin raise ''hijacked''; end'; reset role"
     ));
     lab.catch_up();
-    assert_eq!(lab.events().len(), 2);
+    assert_eq!(lab.events().len(), 4);
+    lab.walmask(&["preview", "parts"]).succeeded().says("Zoë").says("Noël");
+    lab.walmask(&["init", "--url", &lab.url()]).succeeded().says("ALTER FUNCTION");
 
-    lab.walmask(&["preview", "places"]).says("ALTER FUNCTION");
+    lab.sql("drop table names, parts");
+    lab.set("copy.incremental", "'public.places' = 'id'".parse::<toml::Table>().unwrap());
+    let replica = lab.replica("");
+    lab.walmask(&["copy"]).says("ALTER FUNCTION");
     lab.sql("alter function ll_to_earth set search_path = public");
-    lab.walmask(&["preview", "places"]).succeeded();
+    lab.walmask(&["copy"]).succeeded();
+    replica.assert_equal("places");
 }
