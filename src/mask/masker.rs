@@ -182,6 +182,25 @@ impl Masker {
         self.outcomes[column].collision_free
             || self.plan.steps.iter().any(|step| step.outputs.contains(&Some(column)) && is_whole(step))
     }
+
+    /// Whether, in a unique key, a column's result may equal a value that `when` left alone in another row.
+    pub fn may_meet_kept(&self, column: usize, key: &[String]) -> bool {
+        // Rows that agree in the rest of the key are then masked either all or not at all.
+        let is_rest_of_key = |it: &usize| *it != column && key.iter().any(|name| name == self.plan.name(*it));
+        let is_partial = |step: &Step| {
+            step.when.as_ref().is_some_and(|when| !when.reads.iter().flatten().all(is_rest_of_key))
+        };
+        let looks_real = |step: &Step, bound: &BoundStep| match &step.rule.mask {
+            mask if mask.plugin.is_some() => bound.binding.keeps_type(),
+            mask => !["hash", "email", "uuid", "null"].contains(&&*mask.name),
+        };
+        let mut steps = self.plan.steps.iter().zip(&self.steps);
+        // There are too many UUIDs for two to meet.
+        self.outcomes[column].data_type.kind() != Kind::Uuid
+            && steps.any(|(step, bound)| {
+                step.outputs.contains(&Some(column)) && is_partial(step) && looks_real(step, bound)
+            })
+    }
 }
 
 impl Outcome {

@@ -15,10 +15,19 @@ use crate::policy::{Fate, Plan, Step};
 const SHORTEST_TOASTED: u32 = 500;
 
 /// What every sink depends on is an error. What only a database minds is one with a Postgres sink, and else a warning.
-pub fn problems(inputs: Inputs<'_>, table: &Table, masker: &Masker, fates: &[Fate]) -> Vec<Diagnostic> {
+pub fn problems(
+    inputs: Inputs<'_>,
+    table: &Table,
+    masker: &Masker,
+    fates: &[Fate],
+    is_delivered: bool,
+) -> Vec<Diagnostic> {
     let for_database = if inputs.config.has_postgres_sink() { Severity::Error } else { Severity::Warning };
     let for_key = if inputs.config.allows_key_collisions() { Severity::Warning } else { Severity::Error };
-    let checker = Checker { table, masker, for_database, for_key, is_copy: inputs.is_copy };
+    // A Postgres sink holds its own indexes against the masks. A table that is flowing is not stopped over a chance.
+    let for_kept_key = inputs.config.sinks.iter().any(|sink| sink.postgres().is_none());
+    let for_kept_key = for_kept_key.then_some(if is_delivered { Severity::Warning } else { for_key });
+    let checker = Checker { table, masker, for_database, for_key, for_kept_key, is_copy: inputs.is_copy };
     let mut problems = Vec::new();
     for (column, fate) in table.columns.iter().zip(fates) {
         let found = match masker.plan.position(&column.name) {
@@ -69,6 +78,8 @@ struct Checker<'a> {
     masker: &'a Masker,
     for_database: Severity,
     for_key: Severity,
+    /// For a key that `when` masks in only some rows.
+    for_kept_key: Option<Severity>,
     is_copy: bool,
 }
 
@@ -131,6 +142,14 @@ impl Checker<'_> {
                 Diagnostic::error(Code::UniqueCollision, message, self.collision_remedy(index))
                     .with_severity(severity),
             );
+        } else if let Some(severity) = self.for_kept_key
+            && table.key().contains(&column.name)
+            && self.masker.may_meet_kept(index, table.key())
+        {
+            let message =
+                format!("{name} is a key, but a result of {mask} may equal a value that `when` leaves alone");
+            let remedy = "use `hash` or `email`, or mask it in every row";
+            problems.push(Diagnostic::error(Code::UniqueCollision, message, remedy).with_severity(severity));
         }
         let (own, result) = (&column.data_type.scalar, &outcome.data_type.scalar);
         if own.kind() != Kind::Text && result.kind() == Kind::Text {

@@ -99,7 +99,9 @@ impl<'a> Candidate<'a> {
             self.problems.extend(access::unfollowed_partition_warning(self.table));
         }
         if let Some(masker) = &self.masker {
-            let problems = constraints::problems(inputs, self.table, masker, &self.fates).into_iter();
+            let problems =
+                constraints::problems(inputs, self.table, masker, &self.fates, self.record.is_active())
+                    .into_iter();
             let problems = problems.chain(messages::problems(inputs, self.table, masker));
             self.problems.extend(problems.map(|it| access::without_harmful_advice(self.table, it)));
         }

@@ -147,10 +147,10 @@ impl Inspector<'_> {
         let trial = Trial { sql: &self.target, blueprint, masker };
         let mut hazards = Vec::new();
         for part in &blueprint.parts {
-            let what =
-                display_identifier(trial.generated(part).map_or(&part.name, |it| &it.name)).to_string();
-            hazards.extend(trial.hazard_to(part, delivered.table).await?.map(|hazard| (what, hazard)));
+            let hazard = trial.hazard_to(part, delivered.table).await?;
+            hazards.extend(hazard.map(|hazard| (trial.name_of(part), hazard)));
         }
+        hazards.extend(trial.partition_hazards(existing.oid, delivered.table).await?);
         let fails = |column: &str| Hazard { column: column.to_owned(), kind: HazardKind::Fails };
         for field in &masker.output.fields {
             let Some(column) = existing.column(&field.name) else { continue };

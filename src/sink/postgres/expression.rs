@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use regex_syntax::hir::{Class, Hir, HirKind};
 
 /// Functions whose numbers are a position, a length or a number of digits.
 const MEASURING: [&str; 10] =
@@ -71,6 +72,28 @@ pub fn literals(expression: &str) -> Vec<String> {
         _ => None,
     };
     tokens(expression).into_iter().filter_map(literal).collect()
+}
+
+/// A text that a regular expression matches, if it has a short one.
+pub fn matching_text(pattern: &str) -> Option<String> {
+    const LONGEST: usize = 1000;
+    fn text_of(hir: &Hir) -> Option<String> {
+        let text = match hir.kind() {
+            HirKind::Empty | HirKind::Look(_) => String::new(),
+            HirKind::Literal(literal) => String::from_utf8(literal.0.to_vec()).ok()?,
+            HirKind::Class(Class::Unicode(class)) => {
+                let has = |it: &char| class.iter().any(|range| (range.start()..=range.end()).contains(it));
+                ['a', 'A', '7'].into_iter().chain(' '..='~').find(has)?.into()
+            }
+            HirKind::Class(Class::Bytes(_)) => return None,
+            HirKind::Repetition(it) => text_of(&it.sub)?.repeat((it.min as usize).clamp(1, LONGEST + 1)),
+            HirKind::Capture(it) => text_of(&it.sub)?,
+            HirKind::Concat(parts) => parts.iter().map(text_of).collect::<Option<_>>()?,
+            HirKind::Alternation(choices) => choices.iter().find_map(text_of)?,
+        };
+        (text.len() <= LONGEST).then_some(text)
+    }
+    text_of(&regex_syntax::parse(pattern).ok()?)
 }
 
 /// Whether it is the column, at most trimmed or in one letter case. With `may_coalesce`, NULL may become a literal.

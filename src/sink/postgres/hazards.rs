@@ -1,15 +1,17 @@
 //! Finds the constraints, indexes and generated columns of a table that masked values may break.
 
+use std::collections::HashSet;
+
 use walmask_sdk::Kind;
 
-use super::blueprint::{Part, PartKind, SourceColumn};
+use super::blueprint::{Blueprint, Part, PartKind, SourceColumn};
 use super::expression::{mentions, only_folds};
 use super::trial::{Condition, Trial, evaluates};
 use crate::diagnostic::Result;
-use crate::event::{Collation, Oid, Table, quote_identifier};
+use crate::event::{Collation, Oid, Table, display_identifier};
 use crate::policy::Step;
 
-/// Their results look like their originals, and so may equal a value that was left as it is.
+/// Their results look like their originals, and so may differ only in what a collation ignores.
 const PERMUTING: [&str; 6] = ["fpe", "phone", "ssn", "credit_card", "iban", "ip"];
 
 const DOMAIN_CHECKS: &str = "
@@ -22,6 +24,8 @@ const DOMAIN_CHECKS: &str = "
 const PARTITION_BOUNDS: &str = "
     select case when count(bound) = count(*) then string_agg(bound, ' OR ') end
     from (select relid from pg_partition_tree($1::oid) where isleaf) leaf, pg_get_partition_constraintdef(relid) bound";
+
+const PARTITIONS: &str = "select relid::oid, pg_get_partition_constraintdef(relid) from pg_partition_tree($1::oid) where level > 0";
 
 pub struct Hazard {
     /// The masked column.
@@ -46,7 +50,9 @@ impl Trial<'_> {
         if let Some(check) = &part.check {
             return Ok(self.breaker(Condition::Check(check)).await?.map(hazard(HazardKind::Fails)));
         }
-        if matches!(part.kind, PartKind::Key | PartKind::Exclusion | PartKind::Index { unique: true }) {
+        let excludes =
+            matches!(part.kind, PartKind::Key | PartKind::Exclusion | PartKind::Index { unique: true });
+        if excludes {
             if let Some(collision) = self.collision(part, table) {
                 return Ok(Some(collision));
             }
@@ -63,8 +69,9 @@ impl Trial<'_> {
             let mut masked = self.masked_in(expression);
             masked.any(|(name, _)| !only_folds(expression, name, true))
         };
-        let mut computed: Vec<_> =
-            part.keys.iter().chain(&part.predicate).filter(is_computed).cloned().collect();
+        // The trial above would have shown an error too.
+        let untried = part.predicate.iter().filter(|_| !excludes);
+        let mut computed: Vec<_> = part.keys.iter().chain(untried).filter(is_computed).cloned().collect();
         if let Some(column) = self.generated(part).filter(|_| is_computed(&&part.definition)) {
             computed.push(format!("({})::{}", part.definition, column.base.text));
         }
@@ -87,6 +94,47 @@ impl Trial<'_> {
         let bounds = self.sql.query_one("read the partitions", PARTITION_BOUNDS, &[&table]).await?;
         let Some(bounds) = bounds.get(0) else { return Ok(None) };
         self.breaker(Condition::Check(bounds)).await
+    }
+
+    /// The hazards to what only some partitions have, each with its part's name.
+    pub async fn partition_hazards(&self, target: Oid, table: &Table) -> Result<Vec<(String, Hazard)>> {
+        let partitions = self.sql.query("read the partitions", PARTITIONS, &[&target]).await?;
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let oids: Vec<Oid> = partitions.iter().map(|row| row.get(0)).collect();
+        let blueprints = Blueprint::read(self.sql, &oids).await?;
+        let sameness = |part: &Part| (part.kind == PartKind::Index { unique: true }, part.definition.clone());
+        let mut tried: HashSet<_> = self.blueprint.parts.iter().map(sameness).collect();
+        let mut hazards = Vec::new();
+        for partition in &partitions {
+            let Some(blueprint) = blueprints.get(&partition.get::<_, Oid>(0)) else { continue };
+            let trial = Trial { blueprint, ..*self };
+            for part in &blueprint.parts {
+                if !tried.insert(sameness(part)) {
+                    continue;
+                }
+                let Some(hazard) = trial.hazard_to(part, table).await? else { continue };
+                // A check binds only the rows that come here, and often just repeats the bounds.
+                if let Some((check, bounds)) = part.check.as_ref().zip(partition.get::<_, Option<&str>>(1))
+                    && trial.is_implied(check, bounds).await?
+                {
+                    tried.remove(&sameness(part));
+                    continue;
+                }
+                hazards.push((trial.name_of(part), hazard));
+            }
+        }
+        Ok(hazards)
+    }
+
+    async fn is_implied(&self, check: &str, bounds: &str) -> Result<bool> {
+        let condition = format!("({bounds}) is false or ({check})");
+        Ok(self.breaker(Condition::Check(&condition)).await?.is_none())
+    }
+
+    pub fn name_of(&self, part: &Part) -> String {
+        display_identifier(self.generated(part).map_or(&part.name, |it| &it.name)).to_string()
     }
 
     /// Whether a part reads a masked column that is no text.
@@ -125,10 +173,11 @@ impl Trial<'_> {
                 step.rule.mask.plugin.is_none() && names.contains(&&*step.rule.mask.name)
             };
             let is_nulled = steps().next_back().is_some_and(|step| is(step, &["null"]));
-            let is_equality = |name: &str| part.definition.contains(&format!("{name} WITH ="));
-            let permutes_some = |step: &Step| {
-                is(step, &PERMUTING) && (step.when.is_some() || source.collation == Collation::IgnoresMore)
-            };
+            // A key is printed with fewer brackets on its own than in the definition.
+            let bare = |text: &str| text.replace(['(', ')'], "");
+            let is_equality = |key: &str| bare(&part.definition).contains(&format!("{} WITH =", bare(key)));
+            let loses_accents =
+                source.collation == Collation::IgnoresMore && steps().any(|step| is(step, &PERMUTING));
             let why = if !is_nulled && !self.masker.keeps_apart(place, &names) {
                 return Some(Hazard { column: name.to_owned(), kind: HazardKind::Collides });
             } else if !only_folds(key, name, !outcome.makes_null) {
@@ -137,10 +186,7 @@ impl Trial<'_> {
                 "the mask gives many rows NULL"
             } else if is_nulled {
                 return None;
-            } else if part.kind == PartKind::Exclusion
-                && !is_equality(key)
-                && !is_equality(&quote_identifier(name))
-            {
+            } else if part.kind == PartKind::Exclusion && !is_equality(key) {
                 "the mask's results may overlap"
             } else if !source.not_null
                 && !nulls_meet
@@ -148,7 +194,7 @@ impl Trial<'_> {
                 && steps().any(|it| it.rule.mask_nulls)
             {
                 "the mask gives every NULL one result"
-            } else if steps().any(permutes_some) {
+            } else if loses_accents || self.masker.may_meet_kept(place, &names) {
                 "a result may equal another row's value"
             } else {
                 return None;

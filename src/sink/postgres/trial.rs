@@ -7,7 +7,7 @@ use tokio_postgres::SimpleQueryMessage;
 use walmask_sdk::{ColumnType, Kind};
 
 use super::blueprint::{Blueprint, SourceColumn};
-use super::expression::{literals, mentions};
+use super::expression::{literals, matching_text, mentions};
 use crate::diagnostic::Result;
 use crate::event::quote_identifier;
 use crate::mask::{Masker, TrialRow, specimens};
@@ -19,13 +19,15 @@ const MOST_RAW_ROWS: usize = 500;
 const ROUNDS: std::ops::RangeInclusive<usize> = 2..=32;
 const MASKED_ROWS: usize = 256;
 
-/// A row on which the condition raises an error fails, and the others are still tried.
+/// A row on which the condition raises an error fails, and the others are still tried. Each ends in an error anyway,
+/// to undo what a function may do even in a read-only transaction, such as `NOTIFY` and `SET`.
 const EVALUATE: &str = "
     do $$ declare given jsonb; holds bool; verdicts text := ''; begin
         for given in select jsonb_array_elements(current_setting('walmask.rows')::jsonb) loop
             begin
                 execute current_setting('walmask.query') into holds using given;
-            exception when others then holds := false;
+                raise sqlstate 'WM000';
+            exception when sqlstate 'WM000' then null; when others then holds := false;
             end;
             verdicts := verdicts || case when holds is false then 'f' else 't' end;
         end loop;
@@ -91,12 +93,19 @@ impl Trial<'_> {
         });
         let query = format!("select {text} from (select {}) given", values.collect::<Vec<_>>().join(", "));
 
-        let raw = self.raw_rows(&inputs, &hints);
-        let verdicts = self.evaluate(&query, &inputs, &raw).await?;
+        let has_values = |row: &&TrialRow| masked.iter().all(|&place| row[place].is_some());
+        let mut raw = self.raw_rows(&inputs, &hints);
+        let mut verdicts = self.evaluate(&query, &inputs, &raw).await?;
+        if !raw.iter().zip(&verdicts).any(|(row, &holds)| holds && has_values(&row)) {
+            // The check may ask for a form of the application's own.
+            let matching: Vec<_> = hints.iter().filter_map(|hint| matching_text(hint)).collect();
+            let more = self.raw_rows(&inputs, &matching);
+            verdicts.extend(self.evaluate(&query, &inputs, &more).await?);
+            raw.extend(more);
+        }
         let mut rows: Vec<_> =
             raw.iter().zip(verdicts).filter_map(|(row, holds)| holds.then_some(row)).collect();
         // With no example of a good value, only a mask that makes any value good can be trusted.
-        let has_values = |row: &&TrialRow| masked.iter().all(|&place| row[place].is_some());
         if !matches!(condition, Condition::Preserved(_)) && !rows.iter().any(has_values) {
             rows.extend(raw.iter().filter(has_values));
         }

@@ -150,6 +150,8 @@ fn an_existing_table_is_refused_for_just_the_constraints_that_masked_values_may_
         ("add check (email <> '')", "email", "'redact'", true),
         ("add check (email ~ '^[0-9]{3}-[0-9]{2}-[0-9]{4}$')", "email", "'ssn'", true),
         ("add check (email ~ '^X[0-9]Y$') not valid", "email", "'fpe'", false),
+        ("add check (email ~ '^[A-Z]{3}-\\d{4}(/[a-z]+)?$')", "email", "'fpe'", true),
+        ("add check (email ~ '^[A-F]{3}-\\d{4}$')", "email", "'fpe'", false),
         ("add check (email in ('a', 'b'))", "email", "'choice', options = { values = ['a', 'b'] }", true),
         (
             "add check (email in ('a', 'b'))",
@@ -177,6 +179,14 @@ fn an_existing_table_is_refused_for_just_the_constraints_that_masked_values_may_
         ("(lower(email))", "email", "'fpe'", true),
         ("(email)", "email", "'null'", true),
         ("(age)", "age", "'fpe', when = 'id > 5'", false),
+        ("(login, age)", "age", "'fpe', when = 'login == \"a\"'", true),
+        ("(email)", "email", "'full_name', guarantee = 'consistent', when = 'id > 5'", false),
+    ];
+    let exclusions = [
+        ("add exclude (email with =)", "email", "'hash'", true),
+        ("add exclude (lower(email::varchar) with =)", "email", "'hash'", true),
+        ("add exclude (email with =)", "email", "'redact'", false),
+        ("add exclude (login with =) where (day is null)", "day", "'null'", false),
     ];
     let assert_refuses = |code, statement: &str, cases: &[(&str, &str, &str, bool)]| {
         let lab = Lab::start("create type mood as enum ('calm', 'cross')");
@@ -195,6 +205,7 @@ fn an_existing_table_is_refused_for_just_the_constraints_that_masked_values_may_
     };
     assert_refuses("target-mismatch", "alter table", &checks);
     assert_refuses("unique-collision", "create unique index on", &indexes);
+    assert_refuses("unique-collision", "alter table", &exclusions);
 }
 
 #[test]
@@ -210,6 +221,50 @@ fn a_masked_value_must_find_a_partition_of_an_existing_table() {
     lab.mask("t.day", "date_shift");
     lab.assert_refused("target-mismatch").says("partitions");
 
-    replica.sql("create table others partition of t default");
+    replica.sql(
+        "create table others partition of t default;
+         alter table january add constraint as_bounds check (day >= '2020-01-01' and day < '2020-02-01');
+         alter table others add constraint firsts check (extract(day from day) = 1); create unique index once on january (day)",
+    );
+    lab.walmask(&["check"]).says("breaks firsts").says("unique by once").never_says("as_bounds");
+
+    replica.sql("alter table others drop constraint firsts; drop index once");
     after_each(&lab, &[], || replica.assert_rows("select id from t", "select id from t"));
+}
+
+#[test]
+fn a_key_whose_results_may_equal_the_values_that_when_leaves_alone_is_refused() {
+    let lab = Lab::start(
+        "create table t (id int primary key); create table tokens (id uuid primary key);
+         create table regional (region text, id int, primary key (region, id))",
+    );
+    let mask_with = |entry: &str| {
+        lab.rules(KEEP_ALL);
+        lab.mask_with("t.id", entry);
+        lab.mask_with("tokens.id", "with = 'fpe', when = \"id > '8'\"");
+        lab.mask_with("regional.id", "with = 'fpe', when = \"region == 'EU'\"");
+    };
+    mask_with("with = 'fpe', when = 'id > 50'");
+    assert_eq!(refused_tables(&lab, "unique-collision"), ["t"]);
+    mask_with("with = 'hash', when = 'id > 50'");
+    lab.walmask(&["check"]).succeeded();
+
+    let _replica = lab.replica("");
+    mask_with("with = 'fpe', when = 'id > 50'");
+    assert_eq!(refused_tables(&lab, "unique-collision"), ["t"]);
+    lab.walmask(&["check"]).says("is a key in sink");
+}
+
+#[test]
+fn trying_a_check_leaves_no_trace_of_what_its_function_does() {
+    let lab = Lab::start("create table t (id int primary key, email text)");
+    lab.mask("t.email", "email");
+    // It holds only in a session that no earlier call has marked.
+    let _replica = lab.replica(
+        "create function first_call(text) returns bool language plpgsql as $$ begin
+             return current_setting('app.mark', true) is distinct from 'set' and set_config('app.mark', 'set', false) = 'set';
+         end $$;
+         create table t (id int primary key, email text check (first_call(email)))",
+    );
+    lab.walmask(&["check"]).succeeded();
 }
