@@ -47,7 +47,8 @@ impl Archive {
         if archive.manifest.next_file == 0 {
             // New files must sort after any that were written under a manifest that has since been deleted.
             archive.manifest.next_file = 1;
-            for folder in archive.with_store(|store| store.folders())?.iter().filter(|it| it.contains('.')) {
+            for folder in archive.with_store(|store| store.folders(""))?.iter().filter(|it| it.contains('.'))
+            {
                 archive.number_after(folder)?;
             }
         }
@@ -130,11 +131,15 @@ impl Archive {
         })
     }
 
+    pub fn folders_in(&mut self, parent: &str) -> Result<Vec<String>> {
+        self.with_store(|store| store.folders(parent))
+    }
+
     /// Each table's folder that has finished files, with the name of the last.
     pub fn last_files(&mut self) -> Result<Vec<(String, String)>> {
         self.with_store(|store| {
             let mut found = Vec::new();
-            for folder in store.folders()?.into_iter().filter(|it| it.contains('.')) {
+            for folder in store.folders("")?.into_iter().filter(|it| it.contains('.')) {
                 let names = store.list(&folder)?.into_iter();
                 let last = names.filter_map(|name| Some((layout::number_of(&name)?, name))).max();
                 found.extend(last.map(|(_, name)| (folder, name)));

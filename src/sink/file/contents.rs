@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::archive::Archive;
 use super::layout;
+use super::manifest::Manifest;
 use crate::config::FileSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::sink::Command;
@@ -27,18 +28,17 @@ pub fn refuse_mixing(
     is_replaced: impl Fn(&str) -> bool,
 ) -> Result<()> {
     let wanted = FormatSettings::of_files(settings);
-    let (recorded, mut writer) = (archive.manifest.format.clone(), archive.manifest.command());
+    let (recorded, writer) = (archive.manifest.format.clone(), archive.manifest.command());
     if writer == Some(command) && recorded.as_ref() == Some(&wanted) {
         return Ok(());
-    }
-    // A shard has a manifest of its own, in a folder under that of a `copy`.
-    if let (None, Some((parent, _))) = (writer, settings.hidden_folder.split_once('/')) {
-        let unsharded = FileSettings { hidden_folder: parent.to_owned(), ..settings.clone() };
-        writer = Archive::read(&unsharded)?.manifest.command();
     }
     let last_files = archive.last_files()?;
     let Some((folder, name)) = last_files.iter().max_by_key(|(_, name)| layout::number_of(name)) else {
         return Ok(());
+    };
+    let (writer, recorded) = match writer {
+        Some(_) => (writer, recorded),
+        None => other_manifest(archive, settings)?.map_or((None, None), |it| (it.command(), it.format)),
     };
     let found = match recorded {
         Some(format) => Contents { command: None, format },
@@ -58,6 +58,22 @@ pub fn refuse_mixing(
     let message = format!("{path}/{folder} has files with {setting}, and this sink's would differ from them");
     let remedy = "set that again, or set `path` to an empty folder, into which the tables are copied afresh";
     Err(Diagnostic::error(Code::TargetMismatch, message, remedy))
+}
+
+/// One with a commit. Each shard of `run` has its own, in a folder under that of an unsharded command.
+fn other_manifest(archive: &mut Archive, settings: &FileSettings) -> Result<Option<Manifest>> {
+    let unsharded = settings.hidden_folder.split('/').next().unwrap_or_default();
+    let shards = archive
+        .folders_in(unsharded)?
+        .into_iter()
+        .filter(|name| name.starts_with("shard-") && !name.contains('.'));
+    for hidden_folder in shards.map(|name| format!("{unsharded}/{name}")).chain([unsharded.to_owned()]) {
+        let manifest = Archive::read(&FileSettings { hidden_folder, ..settings.clone() })?.manifest;
+        if manifest.command().is_some() {
+            return Ok(Some(manifest));
+        }
+    }
+    Ok(None)
 }
 
 /// What a file's name and start tell, where no manifest records the format.

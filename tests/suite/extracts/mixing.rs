@@ -121,3 +121,20 @@ fn a_shard_of_run_is_refused_the_folder_of_a_copy_too() {
     copy(&lab);
     lab.walmask(&["run", "--until-caught-up", "--shard", "0/2"]).refused("sink-in-use");
 }
+
+#[test]
+fn a_copy_is_refused_the_folder_of_a_sharded_run_too() {
+    for is_in_s3 in [false, true] {
+        let lab = lab_with_items("json", 3);
+        if is_in_s3 {
+            lab.use_s3();
+        }
+        for shard in ["0/2", "1/2"] {
+            lab.walmask(&["run", "--until-caught-up", "--shard", shard]).succeeded();
+        }
+        for mode in ["append", "replace"] {
+            lab.set("copy.mode", mode);
+            lab.walmask(COPY).refused("sink-in-use").says("files of `walmask run`");
+        }
+    }
+}

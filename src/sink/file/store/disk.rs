@@ -86,8 +86,8 @@ impl Store for Disk {
         durable::sync_each(&folders, |folder| File::open(folder)?.sync_all())
     }
 
-    fn folders(&self) -> io::Result<Vec<String>> {
-        names_in(&self.root)
+    fn folders(&self, parent: &str) -> io::Result<Vec<String>> {
+        self.list(parent)
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {

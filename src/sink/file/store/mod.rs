@@ -44,7 +44,8 @@ pub trait Store: Send {
     /// Moves the files into place, each folder's in order. One that is no longer hidden was moved before.
     fn publish(&self, moves: &[Move]) -> io::Result<()>;
 
-    fn folders(&self) -> io::Result<Vec<String>>;
+    /// Those in a folder, or with `""` at the top. Files may be among them.
+    fn folders(&self, parent: &str) -> io::Result<Vec<String>>;
 
     /// A folder that does not exist is empty.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;

@@ -183,8 +183,8 @@ impl Store for Bucket {
         self.client.run(stream::iter(folders).buffer_unordered(FOLDERS_AT_ONCE).try_collect())
     }
 
-    fn folders(&self) -> io::Result<Vec<String>> {
-        let root = self.key(&[])?;
+    fn folders(&self, parent: &str) -> io::Result<Vec<String>> {
+        let root = self.key(&[parent])?;
         let found = self.client.run(async { Ok(self.client.s3.list_with_delimiter(Some(&root)).await?) })?;
         Ok(found.common_prefixes.iter().filter_map(Key::filename).map(str::to_owned).collect())
     }
