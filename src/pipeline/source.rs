@@ -33,7 +33,10 @@ impl<'a> Source<'a> {
     /// Takes out of walmask's publication the tables that have lost their replica identity. No other problem may
     /// delay that, since the application cannot update them meanwhile.
     pub(super) async fn unpublish_broken(&self, survey: &Survey) -> Result<()> {
-        let Some(publication) = survey.publication.as_ref().filter(|it| it.managed) else { return Ok(()) };
+        let Some(publication) = survey.publication.as_ref().filter(|it| it.managed || it.is_shared_charge())
+        else {
+            return Ok(());
+        };
         let published = survey.tables.iter().filter(|table| publication.members.contains_key(&table.oid));
         let broken = published.filter(|table| preflight::breaks_writes(table)).map(|table| &table.name);
         match publication::alter_statement(&self.config.source.publication, "DROP", broken) {

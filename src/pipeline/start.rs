@@ -47,7 +47,10 @@ impl Pipeline<'_> {
             return Err(Halt::Restart);
         }
         self.show_review(source, &survey, &review);
-        if review.problems.iter().any(Diagnostic::is_error) {
+        // Otherwise the publication's changes below see to it.
+        if review.problems.iter().any(Diagnostic::is_error)
+            || survey.publication.as_ref().is_some_and(Publication::is_shared_charge)
+        {
             source.unpublish_broken(&survey).await?;
         }
         self.warn(Failure::check(std::mem::take(&mut review.problems))?);

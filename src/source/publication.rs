@@ -11,6 +11,8 @@ pub struct Publication {
     pub managed: bool,
     /// `None` for an administrator's.
     pub owner: Option<Owner>,
+    /// Whether this role could alter it.
+    may_alter: bool,
     pub via_root: bool,
     /// From Postgres 18 on, a table whose replica identity has a generated column takes no update unless it does.
     pub has_generated_columns: bool,
@@ -77,7 +79,8 @@ impl Publication {
             select oid, obj_description(oid, 'pg_publication'), pubviaroot,
                    array_remove(array[case when not pubinsert then 'inserts' end, case when not pubupdate then 'updates' end,
                        case when not pubdelete then 'deletes' end, case when not pubtruncate then 'truncates' end], null),
-                   coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false)
+                   coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false),
+                   pg_has_role(pubowner, 'usage')
             from pg_publication p where pubname = $1";
         let Some(row) = sql.query(doing, query, &[&name]).await?.pop() else {
             return Ok(None);
@@ -119,6 +122,7 @@ impl Publication {
             oid,
             managed: owner.as_ref().is_some_and(|owner| owner.slot == slot),
             owner,
+            may_alter: row.get::<_, bool>(5) && !server.standby,
             via_root: row.get(2),
             skips: row.get(3),
             has_generated_columns: row.get(4),
@@ -127,8 +131,18 @@ impl Publication {
     }
 
     /// The slots whose pipelines would get a gap if it lost a table or were dropped.
-    pub fn other_readers(&self) -> &[String] {
+    fn other_readers(&self) -> &[String] {
         self.owner.as_ref().map_or(&[], |owner| &owner.other_readers)
+    }
+
+    /// Whether this pipeline answers for it, and yet may take out only the tables whose writes it would break. That
+    /// is so for its own while others may read it, and for a shared one whose owner was torn down.
+    pub fn is_shared_charge(&self) -> bool {
+        let is_orphaned = |owner: &Owner| !owner.is_exclusive && !owner.other_readers.contains(&owner.slot);
+        match self.managed {
+            true => !self.other_readers().is_empty(),
+            false => self.may_alter && self.owner.as_ref().is_some_and(is_orphaned),
+        }
     }
 
     /// The tables that joined it so lately that the slot may still have to decode a transaction that was open then.

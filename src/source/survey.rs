@@ -49,7 +49,7 @@ impl Survey {
             .map(|record| (record.oid, record))
             .collect();
         let publication = Publication::read(sql, server, &source.publication, &source.slot).await?;
-        let shared = publication.as_ref().filter(|it| it.managed && !it.other_readers().is_empty());
+        let shared = publication.as_ref().filter(|it| it.is_shared_charge());
         let is_wanted = |table: &&Listed| {
             admitted.contains_key(&table.oid)
                 || shared.is_some_and(|it| it.members.contains_key(&table.oid))

@@ -103,8 +103,8 @@ fn a_second_pipeline_is_refused_the_first_s_publication_and_outlives_it_with_its
     assert_eq!(first.publications(), [own]);
 }
 
-#[test]
-fn a_publication_that_two_pipelines_already_share_keeps_its_tables_and_goes_with_the_last() {
+/// Two pipelines with the first's publication, which has `items` and `others`.
+fn sharing_pipelines() -> (Lab, Lab) {
     let first = Lab::start(&format!("{ITEMS}; create table others (id int primary key)"));
     let second = second_pipeline(&first);
     first.catch_up();
@@ -112,7 +112,31 @@ fn a_publication_that_two_pipelines_already_share_keeps_its_tables_and_goes_with
     second.catch_up();
     // As the first release marked it.
     first.sql(&format!("comment on publication walmask is 'Managed by walmask for slot {}'", first.name));
+    (first, second)
+}
 
+#[test]
+fn a_shared_publication_loses_a_table_without_an_identity_also_once_its_owner_is_gone() {
+    let (first, second) = sharing_pipelines();
+    first.set("source.except", vec!["public.others"]);
+    first.sql("insert into others values (1); alter table others drop constraint others_pkey");
+    first.catch_up();
+    first.sql("update others set id = 2");
+
+    first.walmask(&["teardown"]).succeeded();
+    second.set("source.except", vec!["public.others"]);
+    second.set("source.rescan_seconds", 0.1);
+    let running = second.spawn();
+    running.wait_for_log("streaming from");
+    first.sql("alter table items drop constraint items_pkey");
+    first.wait_for_sql("select not exists (select from pg_publication_rel)");
+    first.sql("update items set id = id + 2");
+    running.stop();
+}
+
+#[test]
+fn a_publication_that_two_pipelines_already_share_keeps_its_tables_and_goes_with_the_last() {
+    let (first, second) = sharing_pipelines();
     first.set("source.except", vec!["public.others"]);
     first.catch_up();
     first.sql("insert into others values (1)");
