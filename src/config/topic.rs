@@ -79,6 +79,11 @@ impl TopicTemplate {
         self.fill(table, |column, out| *out += &format!("{{column.{column}}}"))
     }
 
+    /// The label for a table that stands for any.
+    pub fn pattern(&self) -> String {
+        self.label(&TableName::new("SCHEMA", "TABLE"))
+    }
+
     fn fill(&self, table: &TableName, mut column: impl FnMut(&str, &mut String)) -> String {
         let mut out = String::new();
         for piece in &self.0 {

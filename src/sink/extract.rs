@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::postgres::{self, PostgresExtract, Replica};
-use super::saved_ledger::SavedLedger;
 use super::sent::SentExtract;
 use super::{Feed, Ledger, Portion, aside, file, kafka, stdout};
 use crate::config::{SinkKind, SinkSettings};
@@ -84,17 +83,18 @@ pub async fn finish_commit(settings: &SinkSettings, feed: Feed<'_>) -> Result<()
 
 /// Changes nothing. Kafka and standard output are taken to hold what was sent to them.
 pub async fn holdings(settings: &SinkSettings, feed: Feed<'_>, tables: &[TableName]) -> Result<Holdings> {
+    let sent = |ledger: Ledger| {
+        let filled = tables.iter().filter(|table| ledger.tables.contains_key(&table.to_string()));
+        Holdings { filled: filled.cloned().collect(), ledger }
+    };
     match &settings.kind {
         SinkKind::File(file) => {
             let (file, tables) = (file.clone(), tables.to_vec());
             aside(feed, move |feed| file::holdings(&file, feed, &tables)).await
         }
         SinkKind::Postgres(target) => postgres::holdings(target, feed, tables).await,
-        SinkKind::StandardOutput(_) | SinkKind::Kafka(_) => {
-            let ledger = SavedLedger::of(&settings.name, feed.state_dir).load()?;
-            let filled = tables.iter().filter(|table| ledger.tables.contains_key(&table.to_string()));
-            Ok(Holdings { filled: filled.cloned().collect(), ledger })
-        }
+        SinkKind::StandardOutput(_) => stdout::saved_ledger(&settings.name, feed).load().map(sent),
+        SinkKind::Kafka(kafka) => kafka::saved_ledger(kafka, feed).await?.load().map(sent),
     }
 }
 
@@ -120,11 +120,13 @@ pub async fn open_extract(
         }
         SinkKind::StandardOutput(options) => {
             let sink = stdout::StandardOutput::new(&name, options, feed).unrecorded();
-            aside(feed, move |feed| SentExtract::open(Box::new(sink), &name, feed, &order).map(boxed)).await
+            let saved = stdout::saved_ledger(&name, feed);
+            aside(feed, move |_| SentExtract::open(Box::new(sink), saved, &order).map(boxed)).await
         }
         SinkKind::Kafka(kafka) => {
-            let sink = kafka::KafkaSink::open(kafka, feed).await?.unrecorded(order.role)?;
-            aside(feed, move |feed| SentExtract::open(Box::new(sink), &name, feed, &order).map(boxed)).await
+            let (sink, saved) = kafka::KafkaSink::open(kafka, feed).await?;
+            let sink = sink.unrecorded(order.role)?;
+            aside(feed, move |_| SentExtract::open(Box::new(sink), saved, &order).map(boxed)).await
         }
     }
 }

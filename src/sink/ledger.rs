@@ -2,7 +2,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::durable::Stored;
 use crate::event::{Lsn, Oid, Position, TableName};
 use crate::policy::TableRecord;
 
@@ -62,10 +61,6 @@ pub struct Mark {
     pub copy: u64,
     /// The copy holds what committed before this place. `None` until the copy is whole.
     pub copied_at: Option<Lsn>,
-}
-
-impl Stored for Ledger {
-    const FORMAT_VERSION: u32 = 1;
 }
 
 impl Ledger {

@@ -135,23 +135,26 @@ pub async fn open(
 ) -> Result<(Box<dyn Sink>, Ledger)> {
     let unopened =
         || Diagnostic::error(Code::Internal, format!("sink {} did not open", settings.name), "run it again");
-    let sink: Box<dyn Sink> = match &settings.kind {
+    match &settings.kind {
         SinkKind::File(file) => {
             let file = file.clone();
             let (sink, ledger) = aside(feed, move |feed| file::FileSink::open(&file, feed)).await?;
-            return Ok((Box::new(sink), ledger));
+            Ok((Box::new(sink), ledger))
         }
         SinkKind::StandardOutput(options) => {
-            Box::new(stdout::StandardOutput::new(&settings.name, options, feed))
+            let sink = stdout::StandardOutput::new(&settings.name, options, feed);
+            Ok((Box::new(sink), stdout::saved_ledger(&settings.name, feed).take_over()?))
         }
-        SinkKind::Kafka(kafka) => Box::new(kafka::KafkaSink::open(kafka, feed).await?),
+        SinkKind::Kafka(kafka) => {
+            let (sink, saved) = kafka::KafkaSink::open(kafka, feed).await?;
+            Ok((Box::new(sink), saved.take_over()?))
+        }
         SinkKind::Postgres(_) => {
             let replica = replica.ok_or_else(unopened)?;
             let (sink, ledger) = aside(feed, |_| postgres::PostgresSink::open(replica)).await?;
-            return Ok((Box::new(sink), ledger));
+            Ok((Box::new(sink), ledger))
         }
-    };
-    Ok((sink, read_ledger(settings, feed).await?))
+    }
 }
 
 /// What a sink holds, without opening it.
@@ -162,7 +165,7 @@ pub async fn read_ledger(settings: &SinkSettings, feed: Feed<'_>) -> Result<Ledg
             aside(feed, move |_| Ok(file::Archive::read(&file)?.manifest.ledger)).await
         }
         SinkKind::StandardOutput(_) | SinkKind::Kafka(_) => {
-            saved_ledger::SavedLedger::of(&settings.name, feed.state_dir).load()
+            saved_ledger::SavedLedger::read(&settings.name, feed.state_dir)
         }
         SinkKind::Postgres(target) => {
             postgres::read_ledger(&postgres::connect(target).await?, &settings.name, feed).await
@@ -179,14 +182,14 @@ pub async fn check(
     mode: CopyMode,
 ) -> Result<Ledger> {
     match &settings.kind {
-        SinkKind::Kafka(kafka) => kafka::check(kafka, feed).await?,
+        SinkKind::Kafka(kafka) => kafka::check(kafka, feed).await,
         SinkKind::File(file) => {
             let (file, may_replace) = (file.clone(), command == Command::Copy && mode == CopyMode::Replace);
-            return aside(feed, move |feed| file::check(&file, feed, command, may_replace)).await;
+            aside(feed, move |feed| file::check(&file, feed, command, may_replace)).await
         }
-        SinkKind::StandardOutput(_) | SinkKind::Postgres(_) => {}
+        SinkKind::StandardOutput(_) => stdout::saved_ledger(&settings.name, feed).load(),
+        SinkKind::Postgres(_) => read_ledger(settings, feed).await,
     }
-    read_ledger(settings, feed).await
 }
 
 /// Keeps work that blocks off the runtime's thread.

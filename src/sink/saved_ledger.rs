@@ -3,25 +3,118 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Ledger;
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::durable;
+use serde::{Deserialize, Serialize};
 
-pub struct SavedLedger(PathBuf);
+use super::{Ledger, Mark};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::durable::{self, Stored};
+
+/// Where a sink's messages go. What a ledger says was sent holds only there.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Destination {
+    StandardOutput,
+    Kafka {
+        /// The cluster's id, if its brokers give one.
+        cluster: Option<String>,
+        /// The template, filled in for a table that stands for any.
+        topic: String,
+    },
+}
+
+impl Destination {
+    fn differs_from(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Kafka { cluster, topic }, Self::Kafka { cluster: its_cluster, topic: its_topic }) => {
+                topic != its_topic || cluster.as_ref().zip(its_cluster.as_ref()).is_some_and(|(a, b)| a != b)
+            }
+            _ => self != other,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    #[serde(flatten)]
+    ledger: Ledger,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    destination: Option<Destination>,
+}
+
+impl Stored for Saved {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+#[derive(Clone)]
+pub struct SavedLedger {
+    sink: String,
+    path: PathBuf,
+    destination: Destination,
+    /// Whether a ledger that names no destination is known to be of another.
+    is_unnamed_elsewhere: bool,
+}
+
+fn path(sink: &str, state_dir: &Path) -> PathBuf {
+    state_dir.join(format!("sink-{sink}.json"))
+}
+
+fn read(path: &Path) -> Result<Option<Saved>> {
+    durable::load(path).map_err(|error| Diagnostic::io(Code::StateUnusable, "read", path, &error))
+}
 
 impl SavedLedger {
-    pub fn of(sink: &str, state_dir: &Path) -> Self {
-        Self(state_dir.join(format!("sink-{sink}.json")))
+    /// What was last saved, for whatever destination.
+    pub fn read(sink: &str, state_dir: &Path) -> Result<Ledger> {
+        Ok(read(&path(sink, state_dir))?.map(|saved| saved.ledger).unwrap_or_default())
     }
 
+    pub fn of(sink: &str, state_dir: &Path, destination: Destination) -> Self {
+        Self { sink: sink.to_owned(), path: path(sink, state_dir), destination, is_unnamed_elsewhere: false }
+    }
+
+    /// Has `is_elsewhere` judge a ledger that names no destination.
+    pub fn judging_unnamed(self, is_elsewhere: impl FnOnce(&Ledger) -> bool) -> Result<Self> {
+        let unnamed = read(&self.path)?.filter(|saved| saved.destination.is_none());
+        Ok(Self { is_unnamed_elsewhere: unnamed.is_some_and(|saved| is_elsewhere(&saved.ledger)), ..self })
+    }
+
+    /// What the destination holds.
     pub fn load(&self) -> Result<Ledger> {
-        let ledger = durable::load(&self.0)
-            .map_err(|error| Diagnostic::io(Code::StateUnusable, "read", &self.0, &error));
-        Ok(ledger?.unwrap_or_default())
+        Ok(read(&self.path)?.map(|saved| self.held(saved)).unwrap_or_default())
+    }
+
+    /// Loads it, and records the destination before anything is sent there.
+    pub fn take_over(&self) -> Result<Ledger> {
+        let Some(saved) = read(&self.path)? else { return Ok(Ledger::default()) };
+        if self.has_moved(&saved) {
+            tracing::info!("sink {} has a new destination, which holds none of its copies", self.sink);
+        }
+        let is_recorded = saved.destination.as_ref() == Some(&self.destination);
+        let ledger = self.held(saved);
+        if is_recorded { Ok(ledger) } else { self.save(&ledger).map(|()| ledger) }
     }
 
     pub fn save(&self, ledger: &Ledger) -> Result<()> {
-        durable::save(&self.0, ledger)
-            .map_err(|error| Diagnostic::io(Code::StateUnusable, "write", &self.0, &error))
+        let saved = Saved { ledger: ledger.clone(), destination: Some(self.destination.clone()) };
+        durable::save(&self.path, &saved)
+            .map_err(|error| Diagnostic::io(Code::StateUnusable, "write", &self.path, &error))
+    }
+
+    fn has_moved(&self, saved: &Saved) -> bool {
+        let earlier = saved.destination.as_ref();
+        earlier.map_or(self.is_unnamed_elsewhere, |earlier| earlier.differs_from(&self.destination))
+    }
+
+    fn held(&self, saved: Saved) -> Ledger {
+        let (has_moved, mut ledger) = (self.has_moved(&saved), saved.ledger);
+        if has_moved {
+            ledger.bookmarks.clear();
+            if ledger.is_of_a_copy() {
+                ledger.tables.clear();
+            }
+            // Void marks call for the changes up to the fresh copy, as a resync does: the topics may be mirrors.
+            ledger.tables.values_mut().for_each(|mark| *mark = Mark::default());
+        }
+        ledger
     }
 }

@@ -1,7 +1,7 @@
 //! `copy` to a sink that cannot take rows back: Kafka or standard output.
 
 use super::saved_ledger::SavedLedger;
-use super::{Extract, Feed, Ledger, Order, Portion, Role, Sink, Treatment};
+use super::{Extract, Ledger, Order, Portion, Role, Sink, Treatment};
 use crate::diagnostic::Result;
 
 pub struct SentExtract {
@@ -12,13 +12,7 @@ pub struct SentExtract {
 }
 
 impl SentExtract {
-    pub fn open(
-        mut sink: Box<dyn Sink>,
-        name: &str,
-        feed: Feed<'_>,
-        order: &Order,
-    ) -> Result<(Self, Ledger)> {
-        let saved = SavedLedger::of(name, feed.state_dir);
+    pub fn open(mut sink: Box<dyn Sink>, saved: SavedLedger, order: &Order) -> Result<(Self, Ledger)> {
         let ledger = saved.load()?;
         sink.expect_copies(&order.tables.iter().map(|(relation, _)| relation.clone()).collect::<Vec<_>>())?;
         if !matches!(order.role, Role::Shard(_)) {

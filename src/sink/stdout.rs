@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::saved_ledger::SavedLedger;
+use super::saved_ledger::{Destination, SavedLedger};
 use super::{Feed, Ledger, Portion, Sink, compose_in_order};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Origin, Relation};
@@ -34,11 +34,15 @@ impl Outlet for Unprinted {
     }
 }
 
+pub fn saved_ledger(name: &str, feed: Feed<'_>) -> SavedLedger {
+    SavedLedger::of(name, feed.state_dir, Destination::StandardOutput)
+}
+
 impl StandardOutput {
     pub fn new(name: &str, options: &MessageOptions, feed: Feed<'_>) -> Self {
         Self {
             composer: Composer::new(feed.database, options),
-            ledger: Some(SavedLedger::of(name, feed.state_dir)),
+            ledger: Some(saved_ledger(name, feed)),
             unprinted: Unprinted::default(),
         }
     }

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use crate::config::KafkaSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::durable::{self, Stored};
-use crate::event::TableName;
 use crate::sink::format_settings::FormatSettings;
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -34,7 +33,7 @@ impl FormatRecord {
         let saved: Option<Saved> = durable::load(&path)
             .map_err(|error| Diagnostic::io(Code::StateUnusable, "read", &path, &error))?;
         let wanted = Saved {
-            topic: settings.topic.label(&TableName::new("SCHEMA", "TABLE")),
+            topic: settings.topic.pattern(),
             format: FormatSettings::of_messages(&settings.messages.format),
         };
         let earlier = saved.as_ref().filter(|saved| saved.topic == wanted.topic);
@@ -43,8 +42,8 @@ impl FormatRecord {
                 "the topics of sink {} have messages with {setting}, and new ones would differ from them",
                 settings.name
             );
-            let remedy = "set that again, or give the sink another `name` and another `topic`, \
-                          to which the tables are copied afresh";
+            let remedy =
+                "set that again, or give the sink another `topic`, to which the tables are copied afresh";
             return Err(Diagnostic::error(Code::TargetMismatch, message, remedy).at(&settings.place));
         }
         Ok(Self { path, unsaved: Some(wanted).filter(|wanted| saved.as_ref() != Some(wanted)) })

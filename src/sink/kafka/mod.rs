@@ -32,16 +32,29 @@ pub struct KafkaSink {
     format: FormatRecord,
 }
 
-/// Finds what would keep the sink from opening, and changes nothing.
-pub async fn check(settings: &KafkaSettings, feed: Feed<'_>) -> Result<()> {
+/// Finds what would keep the sink from opening, changes nothing, and gives what it holds.
+pub async fn check(settings: &KafkaSettings, feed: Feed<'_>) -> Result<Ledger> {
     FormatRecord::check(settings, feed.state_dir)?;
-    connect(settings, drop).await
+    saved_ledger(settings, feed).await?.load()
+}
+
+pub async fn saved_ledger(settings: &KafkaSettings, feed: Feed<'_>) -> Result<SavedLedger> {
+    Ok(connect(settings, feed, drop).await?.1)
 }
 
 /// librdkafka blocks, also as a client is dropped.
-async fn connect<T: Send + 'static>(settings: &KafkaSettings, then: fn(Publisher) -> T) -> Result<T> {
-    let own = settings.clone();
-    let connected = tokio::task::spawn_blocking(move || Publisher::connect(own).map(then)).await;
+async fn connect<T: Send + 'static>(
+    settings: &KafkaSettings,
+    feed: Feed<'_>,
+    then: fn(Publisher) -> T,
+) -> Result<(T, SavedLedger)> {
+    let (own, state_dir) = (settings.clone(), feed.state_dir.to_owned());
+    let connected = tokio::task::spawn_blocking(move || -> Result<_> {
+        let publisher = Publisher::connect(own)?;
+        let saved = publisher.saved_ledger(&state_dir)?;
+        Ok((then(publisher), saved))
+    })
+    .await;
     let crashed = |_| Diagnostic::error(Code::Internal, "it did not open", "run it again");
     connected
         .map_err(crashed)
@@ -55,14 +68,17 @@ fn of_sink(name: &str, problem: Diagnostic) -> Diagnostic {
 }
 
 impl KafkaSink {
-    pub async fn open(settings: &KafkaSettings, feed: Feed<'_>) -> Result<Self> {
-        Ok(Self {
+    pub async fn open(settings: &KafkaSettings, feed: Feed<'_>) -> Result<(Self, SavedLedger)> {
+        let format = FormatRecord::check(settings, feed.state_dir)?;
+        let (publisher, saved) = connect(settings, feed, |publisher| publisher).await?;
+        let sink = Self {
             name: settings.name.clone(),
-            format: FormatRecord::check(settings, feed.state_dir)?,
+            format,
             composer: Composer::new(feed.database, &settings.messages),
-            publisher: connect(settings, |publisher| publisher).await?,
-            ledger: Some(SavedLedger::of(&settings.name, feed.state_dir)),
-        })
+            publisher,
+            ledger: Some(saved.clone()),
+        };
+        Ok((sink, saved))
     }
 
     /// For `copy`, which saves a ledger only at its end.

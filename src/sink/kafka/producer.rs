@@ -141,6 +141,11 @@ impl Producer {
         }
     }
 
+    /// It comes with the first metadata.
+    pub fn cluster_id(&self) -> Option<String> {
+        self.inner.client().fetch_cluster_id(FIRST_METADATA_WAIT).filter(|id| !id.is_empty())
+    }
+
     /// Waits while the queue is full. The inner error is why librdkafka refuses this very message.
     pub fn send(&mut self, mut record: Record<'_>) -> Result<Result<(), Error>> {
         let mut was_empty = false;

@@ -1,6 +1,7 @@
 //! Gives each message its topic, its schemas' ids and its headers.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use rdkafka::message::{Header, OwnedHeaders};
@@ -11,8 +12,10 @@ use super::registry::Registry;
 use super::topics::Topics;
 use crate::config::KafkaSettings;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::event::{Relation, TableName};
+use crate::event::{Lsn, Relation, TableName};
 use crate::format::message::{Codec, Message, Outlet, ROUTE_SEPARATOR};
+use crate::sink::Ledger;
+use crate::sink::saved_ledger::{self, SavedLedger};
 
 const ID_HEADER: &str = "walmask.id";
 /// Routing by a column with a value for each row would otherwise flood the cluster with topics.
@@ -47,6 +50,26 @@ impl Publisher {
         let topics = Topics::list(&producer, config, settings.new_topics.clone())?;
         registry.as_mut().map_or(Ok(()), Registry::greet)?;
         Ok(Self { settings, producer, topics, registry, routes: HashMap::new(), framed: <_>::default() })
+    }
+
+    pub fn saved_ledger(&self, state_dir: &Path) -> Result<SavedLedger> {
+        let (cluster, topic) = (self.producer.cluster_id(), self.settings.topic.pattern());
+        SavedLedger::of(&self.settings.name, state_dir, saved_ledger::Destination::Kafka { cluster, topic })
+            .judging_unnamed(|ledger| self.lacks_every_topic(ledger))
+    }
+
+    /// A copy creates its table's topic, so a cluster that has none of those did not get the ledger's copies.
+    fn lacks_every_topic(&self, ledger: &Ledger) -> bool {
+        let copied = ledger.tables.iter().filter(|(_, mark)| mark.copied_at > Some(Lsn::default()));
+        let topics = copied.filter_map(|(shown, _)| {
+            let (schema, name) = shown.split_once('.')?;
+            let table = TableName::new(schema.trim_matches('"'), name.trim_matches('"'));
+            self.topic(&table, "").ok().filter(|_| table.to_string() == *shown)
+        });
+        let topics: Vec<_> = topics.collect();
+        self.settings.messages.route_columns.is_empty()
+            && !topics.is_empty()
+            && !topics.iter().any(|topic| self.topics.exists(topic))
     }
 
     /// So that consumers find a table's topic even while it has no rows.

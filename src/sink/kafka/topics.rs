@@ -46,6 +46,10 @@ impl Topics {
         Ok(Self { config, settings, admin: None, known: usable.map(|it| it.name().to_owned()).collect() })
     }
 
+    pub fn exists(&self, name: &str) -> bool {
+        self.known.contains(name)
+    }
+
     pub fn ensure(
         &mut self,
         producer: &Producer,

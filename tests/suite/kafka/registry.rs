@@ -35,7 +35,8 @@ fn an_incompatible_change_stops_the_run_with_the_registrys_reason() {
         assert_eq!(broker.messages().len(), 1);
         lab.set("sinks.0.topic", "second.{table}");
         lab.catch_up();
-        assert_eq!(broker.messages().len(), 2);
+        // The insert, and then a copy of both rows.
+        assert_eq!(broker.messages().len(), 4);
     }
 }
 

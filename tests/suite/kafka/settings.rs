@@ -1,4 +1,8 @@
-//! Settings that are refused before anything is sent.
+//! Settings that are refused before anything is sent, and those that change where it goes.
+
+use std::fs;
+
+use serde_json::Value;
 
 use crate::harness::Lab;
 use crate::harness::kafka::Broker;
@@ -57,9 +61,59 @@ fn a_changed_format_is_refused_until_the_sink_has_topics_of_its_own() {
     lab.set("sinks.0.format", "debezium");
     lab.try_catch_up().refused("target-mismatch").says("format = \"json\"");
 
-    lab.set("sinks.0.name", "second");
     lab.set("sinks.0.topic", "second.{table}");
     lab.catch_up();
     assert_eq!(broker.topics().into_keys().collect::<Vec<_>>(), ["second.t", "walmask.public.t"]);
     assert_eq!(broker.messages().len(), 2);
+}
+
+/// Leaves the sink's ledger as the first release wrote it.
+fn forget_destination(lab: &Lab) {
+    let mut ledger: Value =
+        serde_json::from_slice(&fs::read(lab.path("state/sink-bus.json")).unwrap()).unwrap();
+    ledger.as_object_mut().unwrap().remove("destination");
+    lab.write("state/sink-bus.json", ledger.to_string());
+}
+
+#[test]
+fn another_topic_or_cluster_gets_the_earlier_rows_and_another_broker_of_the_same_does_not() {
+    for command in [&["run", "--until-caught-up"][..], &["copy"]] {
+        let lab = Lab::start("create table t (id int primary key); insert into t values (1), (2)");
+        let (first, second) = (Broker::mock(2), Broker::mock(1));
+        let deliver = |broker: &Broker| {
+            lab.walmask(command).succeeded();
+            broker.messages().iter().filter(|message| message.json()["op"] == "r").count()
+        };
+        lab.send_to(&first, "");
+        lab.set("copy.incremental", "'public.t' = 'id'".parse::<toml::Table>().unwrap());
+        assert_eq!(deliver(&first), 2);
+
+        lab.set("sinks.0.brokers", first.address.rsplit(',').next().unwrap());
+        assert_eq!(deliver(&first), 2);
+        lab.set("sinks.0.topic", "other.{table}");
+        assert_eq!(deliver(&first), 4);
+        lab.set("sinks.0.brokers", &*second.address);
+        assert_eq!([deliver(&second), deliver(&second)], [2, 2]);
+
+        forget_destination(&lab);
+        assert_eq!(deliver(&second), 2);
+        forget_destination(&lab);
+        lab.set("sinks.0.topic", "third.{table}");
+        assert_eq!(deliver(&second), 4);
+    }
+}
+
+#[test]
+fn kafka_in_the_place_of_standard_output_gets_the_earlier_rows() {
+    let lab = Lab::start("create table t (id int primary key); insert into t values (1)");
+    lab.set("sinks.0.name", "bus");
+    lab.set("sinks.0.path", "-");
+    lab.unset("sinks.0.roll_seconds");
+    lab.catch_up();
+
+    let broker = Broker::mock(1);
+    broker.faults().create_topic("walmask.public.t");
+    lab.send_to(&broker, "");
+    lab.catch_up();
+    assert_eq!(broker.messages().last().unwrap().json()["after"]["id"], 1);
 }
