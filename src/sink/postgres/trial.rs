@@ -19,19 +19,24 @@ const MOST_RAW_ROWS: usize = 500;
 const ROUNDS: std::ops::RangeInclusive<usize> = 2..=32;
 const MASKED_ROWS: usize = 256;
 
-/// A row on which the condition raises an error fails, and the others are still tried. Each ends in an error anyway,
-/// to undo what a function may do even in a read-only transaction, such as `NOTIFY` and `SET`.
+/// Tries all rows at once. If the condition raises an error, it tries each alone, and those that raise it fail. Every
+/// try ends in an error anyway, to undo what a function may do even in a read-only transaction, such as `NOTIFY`.
 const EVALUATE: &str = "
-    do $$ declare given jsonb; holds bool; verdicts text := ''; begin
-        for given in select jsonb_array_elements(current_setting('walmask.rows')::jsonb) loop
-            begin
-                execute current_setting('walmask.query') into holds using given;
-                raise sqlstate 'WM000';
-            exception when sqlstate 'WM000' then null; when others then holds := false;
-            end;
-            verdicts := verdicts || case when holds is false then 'f' else 't' end;
-        end loop;
-        perform set_config('walmask.verdicts', verdicts, true);
+    do $$ declare given jsonb := current_setting('walmask.rows'); one jsonb; verdict text; verdicts text := ''; begin
+        begin
+            execute current_setting('walmask.query') into verdicts using given;
+            raise sqlstate 'WM000';
+        exception when sqlstate 'WM000' then null; when others then
+            for one in select jsonb_array_elements(given) loop
+                begin
+                    execute current_setting('walmask.query') into verdict using jsonb_build_array(one);
+                    raise sqlstate 'WM000';
+                exception when sqlstate 'WM000' then null; when others then verdict := 'f';
+                end;
+                verdicts := verdicts || verdict;
+            end loop;
+        end;
+        perform set_config('walmask.verdicts', coalesce(verdicts, ''), true);
     end $$;
     select current_setting('walmask.verdicts')";
 
@@ -89,9 +94,13 @@ impl Trial<'_> {
         let values = inputs.iter().enumerate().map(|(index, Input { column, .. })| {
             let sql_type =
                 if matches!(condition, Condition::Type { .. }) { &column.declared } else { &column.base };
-            format!("($1 ->> {index})::{} as {}", sql_type.text, quote_identifier(&column.name))
+            format!("(made_up.fields ->> {index})::{} as {}", sql_type.text, quote_identifier(&column.name))
         });
-        let query = format!("select {text} from (select {}) given", values.collect::<Vec<_>>().join(", "));
+        let query = format!(
+            "select string_agg(case when (select {text} from (select {}) given) is false then 'f' else 't' end, '' order by place)
+             from jsonb_array_elements($1) with ordinality made_up(fields, place)",
+            values.collect::<Vec<_>>().join(", ")
+        );
 
         let has_values = |row: &&TrialRow| masked.iter().all(|&place| row[place].is_some());
         let mut raw = self.raw_rows(&inputs, &hints);

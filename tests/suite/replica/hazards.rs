@@ -259,12 +259,11 @@ fn a_key_whose_results_may_equal_the_values_that_when_leaves_alone_is_refused() 
 fn trying_a_check_leaves_no_trace_of_what_its_function_does() {
     let lab = Lab::start("create table t (id int primary key, email text)");
     lab.mask("t.email", "email");
-    // It holds only in a session that no earlier call has marked.
+    // The second check holds only in a session that the first has not marked.
     let _replica = lab.replica(
-        "create function first_call(text) returns bool language plpgsql as $$ begin
-             return current_setting('app.mark', true) is distinct from 'set' and set_config('app.mark', 'set', false) = 'set';
-         end $$;
-         create table t (id int primary key, email text check (first_call(email)))",
+        "create function mark(text) returns bool language sql as $$ select set_config('app.mark', 'set', false) = 'set' $$;
+         create table t (id int primary key, email text, constraint first check (mark(email)),
+                         constraint second check (email is not null and current_setting('app.mark', true) is distinct from 'set'))",
     );
     lab.walmask(&["check"]).succeeded();
 }
