@@ -49,6 +49,12 @@ impl Case<'_> {
         if matches!(self.hint, Hint::Sure(it) | Hint::Unsure(it) if !it.can_be_held_in(self.column_type)) {
             self.hint = Hint::Id;
         }
+        // A file that is stored under its digest has lost the name that it came with.
+        if matches!(self.hint, Hint::Sure(Category::FileName) | Hint::Unsure(Category::FileName))
+            && self.tally.all(&[Form::Technical])
+        {
+            self.hint = Hint::Label;
+        }
         match self.by_name_and_whole_values().or_else(|| self.by_traces()) {
             Some(finding) => Verdict::Hide(finding),
             None if self.column_type.kind() == Kind::Text => self.text(),
@@ -147,6 +153,12 @@ impl Case<'_> {
         let (certainty, category) = match self.column_type.kind() {
             Kind::Inet => (Certainty::Sure, Category::Ip),
             Kind::Cidr => (Certainty::Unsure, Category::Ip),
+            Kind::Uuid if self.hint == Hint::ExternalId && !self.is_key => {
+                return precaution(
+                    Category::Identifier,
+                    "it may be a secret, or what a person is known by elsewhere",
+                );
+            }
             Kind::Uuid if is_id || self.is_key && self.hint != Hint::Code => return keep("a generated id"),
             Kind::Uuid => {
                 return precaution(Category::Identifier, "a UUID that is not an id may be a secret");

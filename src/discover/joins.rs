@@ -90,8 +90,11 @@ pub fn undeclared(
     let candidates: Vec<_> = tables.iter().zip(samples).enumerate().map(of_table).collect();
     let all: Vec<_> = candidates.iter().flatten().copied().collect();
     let to_named_table = all.iter().filter_map(|from| {
-        let keys = &candidates[references.named(from.table, from.column)?];
-        Some([from.id, key_for(from, keys)?.id])
+        let target = references.named(from.table, from.column)?;
+        // `accounts.provider_account_id` is this account's id elsewhere, and not that of another row.
+        let is_own = target == from.id.0
+            && matches!(names::hint(&from.column.name, Subject::People), Hint::Sure(_) | Hint::Unsure(_));
+        Some([from.id, key_for(from, &candidates[target]).filter(|_| !is_own)?.id])
     });
     to_named_table
         .chain(by_same_name(&all))

@@ -3,7 +3,7 @@
 use super::category::Category;
 use super::evidence::TableEvidence;
 use super::joins::{References, is_unique};
-use super::names::{self, Hint, Subject};
+use super::names::{self, Hint, Party, Subject};
 use crate::event::Table;
 
 #[derive(Clone, Copy)]
@@ -11,6 +11,9 @@ pub struct Role {
     pub subject: Subject,
     /// The personal data that the whole table is named for.
     pub topic: Option<Category>,
+    /// Whether its rows are people, or belong to them.
+    pub of_people: bool,
+    pub of_patients: bool,
 }
 
 /// Parallel to the tables.
@@ -42,7 +45,10 @@ pub fn roles(tables: &[Table], samples: &[TableEvidence]) -> Vec<Role> {
         }
     }
     let role = |(index, table): (usize, &Table)| {
-        let topic = names::topic(&table.name.name);
+        let is_pay = names::is_terms_of_work(&table.name.name)
+            && concerns(table, Party::Staff)
+            && !concerns(table, Party::Private);
+        let topic = names::topic(&table.name.name).or(is_pay.then_some(Category::Pay));
         let subject = match subjects[index] {
             Subject::Things if names::is_catalogue(&table.name.name) => Subject::Things,
             Subject::Things if owned[index] || topic.is_some() => Subject::Records,
@@ -54,7 +60,13 @@ pub fn roles(tables: &[Table], samples: &[TableEvidence]) -> Vec<Role> {
             }
             subject => subject,
         };
-        Role { subject, topic }
+        let of_people = !subject.is_impersonal() && passes_on(index, owned[index]);
+        Role {
+            subject,
+            topic,
+            of_people,
+            of_patients: !subject.is_impersonal() && concerns(table, Party::Patient),
+        }
     };
     tables.iter().enumerate().map(role).collect()
 }
@@ -62,7 +74,10 @@ pub fn roles(tables: &[Table], samples: &[TableEvidence]) -> Vec<Role> {
 /// A table is about people if it has what only people have, whatever it is called.
 fn subject(table: &Table, evidence: &TableEvidence) -> Subject {
     use Category::{BirthDate, Email, FirstName, LastName, Phone, Ssn, Username};
-    let named = Subject::of(&table.name.name);
+    let named = match Subject::of(&table.name.name) {
+        Subject::Sites if concerns(table, Party::Private) => Subject::Records,
+        named => named,
+    };
     let (mut has_person, mut has_contact, mut has_identifier) = (false, false, false);
     for (column, seen) in table.columns.iter().zip(&evidence.columns) {
         let found = match names::hint(&column.name, Subject::Unknown) {
@@ -87,6 +102,12 @@ fn subject(table: &Table, evidence: &TableEvidence) -> Subject {
         Subject::Things if has_identifier => Subject::Records,
         _ => named,
     }
+}
+
+/// Whether it is named for such people, or has the id of one.
+fn concerns(table: &Table, party: Party) -> bool {
+    let is_their_id = |name: &str| names::mentions(name, party) && is_persons_id(name) && !is_audit(name);
+    names::mentions(&table.name.name, party) || table.columns.iter().any(|column| is_their_id(&column.name))
 }
 
 /// Who made or changed a row is not whom it is about.

@@ -59,11 +59,19 @@ pub async fn sample(sql: &Sql, table: &Table, rules: &[IdentifyRule]) -> Result<
     }))
 }
 
-/// Whether its values can say more than its type does. A card number fits the larger numbers, and UUIDs show joins.
+/// Whether its values can say more than its type does. A card number fits the larger numbers, fractions may be
+/// degrees, and UUIDs show joins.
 fn can_tell(column: &TableColumn) -> bool {
     matches!(
         column.data_type.kind(),
-        Kind::Text | Kind::Json | Kind::Other | Kind::Uuid | Kind::BigInt | Kind::Numeric
+        Kind::Text
+            | Kind::Json
+            | Kind::Other
+            | Kind::Uuid
+            | Kind::BigInt
+            | Kind::Numeric
+            | Kind::Real
+            | Kind::Double
     )
 }
 

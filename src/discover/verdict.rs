@@ -21,10 +21,12 @@ const MOST_PATHS: usize = 64;
 pub fn judge(table: &Table, evidence: &TableEvidence, role: Role, rules: &[IdentifyRule]) -> Vec<Verdict> {
     let rules = rules.iter().enumerate().filter(|(_, rule)| rule.covers(table)).collect();
     let mut columns = table.columns.iter().zip(&evidence.columns);
-    let holds_secrets = columns
-        .any(|(column, seen)| seen.values.tally.names_a_secret && is_unique(table, column))
-        || names::hint(&table.name.name, Subject::Unknown) == Hint::Sure(Category::Secret);
-    let judge = Judge { table, role, holds_secrets, unseen: evidence.failure.is_some(), rules };
+    let holds_secrets = columns.any(|(column, seen)| {
+        let tally = &seen.values.tally;
+        tally.names_a_secret && (tally.digests.len() == tally.values || is_in_a_key(table, column))
+    }) || names::hint(&table.name.name, Subject::Unknown) == Hint::Sure(Category::Secret);
+    let with_degrees = evidence.columns.iter().filter(|seen| seen.values.tally.may_be_degrees()).count();
+    let judge = Judge { table, role, holds_secrets, with_degrees, unseen: evidence.failure.is_some(), rules };
     let mut verdicts: Vec<_> = table
         .columns
         .iter()
@@ -46,11 +48,21 @@ pub fn judge(table: &Table, evidence: &TableEvidence, role: Role, rules: &[Ident
     verdicts
 }
 
+fn is_in_a_key(table: &Table, column: &TableColumn) -> bool {
+    table.unique_keys.iter().any(|key| key.columns.contains(&column.name))
+}
+
+fn is_fraction(kind: Kind) -> bool {
+    kind == Kind::Money || kind.is_number() && !kind.is_integer()
+}
+
 struct Judge<'a> {
     table: &'a Table,
     role: Role,
     /// Whether it is named for secrets, or has a row that is.
     holds_secrets: bool,
+    /// How many of its columns have numbers that may be degrees.
+    with_degrees: usize,
     unseen: bool,
     /// The user's rules for this table, with their indexes among all.
     rules: Vec<(usize, &'a IdentifyRule)>,
@@ -73,9 +85,35 @@ impl Judge<'_> {
             Hint::Nothing | Hint::Description if self.holds_secrets && !is_unique(self.table, column) => {
                 Hint::Payload
             }
+            Hint::Nothing
+                if seen.values.tally.values == 0
+                    && !seen.declared.default_word
+                    && self.is_cryptic(column) =>
+            {
+                Hint::Payload
+            }
+            // The key of a key and value table: `setting`, `param`.
+            Hint::Payload
+                if is_in_a_key(self.table, column) && Subject::of(&column.name) == Subject::Records =>
+            {
+                Hint::Code
+            }
+            // The reference of a payment is whatever the payer typed.
+            Hint::Code
+                if seen.values.tally.many(&[Form::Word, Form::Phrase])
+                    && names::split(&column.name).last().is_some_and(|word| word == "reference") =>
+            {
+                Hint::Description
+            }
             hint => hint,
         };
-        let topic = self.role.topic.filter(|&topic| !is_foreign && self.holds_topic(column, own, topic));
+        let topic = match self.role.topic {
+            Some(Category::Secret) if own == Hint::Code && column.data_type.kind().is_number() => {
+                Some(Category::Pin)
+            }
+            topic => topic,
+        };
+        let topic = topic.filter(|&topic| !is_foreign && self.holds_topic(column, own, topic));
         let hint = topic.map_or(own, Hint::Unsure);
         if column.data_type.kind() == Kind::Json {
             return self.documents(column, hint, seen);
@@ -89,6 +127,7 @@ impl Judge<'_> {
             is_key: is_foreign || self.table.key().contains(&column.name),
             unseen: self.unseen || seen.unread > 0,
         };
+        let may_be_anything = !case.is_key && !seen.declared.listed;
         match case.judge() {
             Verdict::Keep(_) if seen.documents > 0 && column.data_type.kind() == Kind::Text => {
                 let reason = "it holds JSON, which as text cannot leave in part";
@@ -100,8 +139,40 @@ impl Judge<'_> {
                     ..found
                 })
             }
+            kept @ Verdict::Keep(_) if may_be_anything => {
+                self.unexplained(column, hint, seen).map_or(kept, Verdict::Hide)
+            }
             verdict => verdict,
         }
+    }
+
+    /// The type of a number or a date is no evidence where it may describe a person and its name does not say how.
+    fn unexplained(&self, column: &TableColumn, hint: Hint, seen: &ColumnEvidence) -> Option<Finding> {
+        let Role { subject, of_people, of_patients, .. } = self.role;
+        let kind = column.data_type.kind();
+        let is_axis = || names::split(&column.name).iter().any(|word| word == "x" || word == "y");
+        let is_position = seen.values.tally.may_be_degrees()
+            && (self.with_degrees > 1 || column.data_type.is_array())
+            && (of_people || subject != Subject::Sites && is_axis());
+        let (category, reason) = match subject {
+            _ if is_position => (Category::Coordinates, "its values may be degrees of latitude or longitude"),
+            _ if hint != Hint::Nothing => return None,
+            _ if of_patients && kind.is_number() => (Category::Sensitive, "it may be a measure of a patient"),
+            Subject::People if is_fraction(kind) => {
+                (Category::Pay, "it may be a person's pay, or a measure of them")
+            }
+            Subject::People if kind == Kind::Date => (Category::BirthDate, "it may be a date of birth"),
+            _ => return None,
+        };
+        (!names::is_explained(&column.name)).then(|| Finding::new(Certainty::Precaution, category, reason))
+    }
+
+    /// A thing's `ha1` or `psk` does not describe it.
+    fn is_cryptic(&self, column: &TableColumn) -> bool {
+        const LONGEST_ABBREVIATION: usize = 4;
+        self.role.subject == Subject::Things
+            && column.name.len() <= LONGEST_ABBREVIATION
+            && !is_unique(self.table, column)
     }
 
     /// A table that has both types keeps its short strings in `varchar`.
@@ -119,7 +190,7 @@ impl Judge<'_> {
         let is_bare = referent.as_ref().is_some_and(Vec::is_empty);
         let is_id = referent.is_some() && hint != Hint::Code || column.is_serial && kind != Kind::Uuid;
         let is_generic = hint == Hint::Payload || is_bare && hint == Hint::Code;
-        let is_fraction = kind == Kind::Money || kind.is_number() && !kind.is_integer();
+        let is_fraction = is_fraction(kind);
         let has_word = |any_of: &[&str]| words.iter().any(|word| any_of.contains(&word.as_str()));
         topic.can_be_held_in(&column.data_type.scalar)
             && match (topic, hint) {
@@ -127,7 +198,10 @@ impl Judge<'_> {
                 (_, Hint::Sure(_) | Hint::Unsure(_)) => false,
                 (Category::FileName, _) => {
                     kind == Kind::Text
-                        && (hint == Hint::Description || words == ["name"] || hint == Hint::SomeName)
+                        && (hint == Hint::Description
+                            || words == ["name"]
+                            || hint == Hint::SomeName
+                            || has_word(&["path"]))
                 }
                 // With no other secret in the row, its id is the secret.
                 (Category::Secret, _) => {
@@ -205,6 +279,12 @@ impl Judge<'_> {
         }
         // A number in a document has no type to vouch for it, and may be a phone number or a PIN.
         let tally = &leaf.values.tally;
+        if tally.may_be_degrees()
+            && !subject.is_impersonal()
+            && !leaf.keys.last().is_some_and(|key| names::is_explained(key))
+        {
+            hint = Hint::Unsure(Category::Coordinates);
+        }
         let is_plain = match hint {
             Hint::Sure(_) | Hint::Unsure(_) | Hint::Payload | Hint::ExternalId => leaf.type_name == "bool",
             Hint::Nothing => !tally.many(&[Form::LongNumber]),

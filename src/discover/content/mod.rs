@@ -32,17 +32,27 @@ pub struct Tally {
     inside: BTreeMap<Category, usize>,
     /// Long numbers of no known kind. Among many of those, some pass for a card or a national id by chance.
     other_long_numbers: usize,
+    degrees: usize,
     shaped_like_names: usize,
     shaped_like_any_names: usize,
     embedding_names: usize,
     /// Values that are made of the words that schemas are made of.
     familiar: usize,
     partly_familiar: usize,
-    /// Whether a value is the name of a secret, as `smtp_password` is.
+    /// Whether a value is the name of a secret, as `smtp_password` is and `secret-garden` is not.
     pub names_a_secret: bool,
     forms: BTreeMap<Form, usize>,
     /// Of the distinct values, in lower case, to count them and to find them in other columns.
     pub digests: BTreeSet<u64>,
+}
+
+/// Whether it is as precise as a position, and in the range of one. Shares and probabilities are below 1.
+fn is_degrees(number: &str) -> bool {
+    const FEWEST_DECIMALS: usize = 4;
+    number.split_once('.').is_some_and(|(whole, decimals)| {
+        decimals.trim_end_matches('0').len() >= FEWEST_DECIMALS
+            && whole.trim_start_matches('-').parse().is_ok_and(|whole: u8| (1..180).contains(&whole))
+    })
 }
 
 impl Tally {
@@ -59,11 +69,14 @@ impl Tally {
             hasher.write(value.to_lowercase().as_bytes());
             self.digests.insert(hasher.finish());
         }
+        self.degrees += usize::from(form == Form::Number && is_degrees(value));
         if matches!(form, Form::Number | Form::Uuid) {
             return;
         }
-        self.shaped_like_names += usize::from(people::has_shape_of_name(value));
-        self.shaped_like_any_names += usize::from(people::has_shape_of_any_name(value));
+        if people::has_shape_of_any_name(value) {
+            self.shaped_like_any_names += 1;
+            self.shaped_like_names += usize::from(people::has_shape_of_name(value));
+        }
         let mut inside = match patterns::find(value) {
             Found::Whole(category) => return *self.whole.entry(category).or_default() += 1,
             Found::Inside(inside) => inside,
@@ -83,7 +96,8 @@ impl Tally {
     fn add_words(&mut self, value: &str) {
         self.embedding_names += usize::from(people::embeds_name(value));
         let lower = value.to_lowercase();
-        self.names_a_secret |= ["passw", "secret", "token", "key"].iter().any(|word| lower.contains(word))
+        let has = |word: &&str| lower.ends_with(word) || lower.contains(word) && lower.contains(['_', '.']);
+        self.names_a_secret |= ["password", "passwd", "secret", "token", "key"].iter().any(has)
             && names::hint(value, Subject::Unknown) == Hint::Sure(Category::Secret);
         let words = || value.split([' ', '_', '-']);
         self.familiar += usize::from(words().all(names::is_known_word));
@@ -120,6 +134,10 @@ impl Tally {
         traces.sort();
         traces.dedup();
         traces
+    }
+
+    pub fn may_be_degrees(&self) -> bool {
+        self.degrees * 2 > self.values
     }
 
     pub fn is_shaped_like_names(&self) -> bool {

@@ -24,7 +24,8 @@ const SOURCES: &[(Category, &str, Confirm)] = &[
         r"\$(2[abxy]|argon2i?d?|scrypt|pbkdf2[-a-z0-9]*|[156y])\$[!-~]{16,} | \b(pbkdf2_sha\d+|SCRAM-SHA-256)\$[!-~]{16,}
         | \beyJ[-_A-Za-z0-9]{8,}\.[-_A-Za-z0-9]{8,}\.[-_A-Za-z0-9]* | -----BEGIN[\ A-Z]*\ PRIVATE\ KEY
         | \b([sr]k_(live|test)_|gh[pousr]_|xox[abp]-|AKIA)[-A-Za-z0-9]{16,} | \b[a-z]+://[^\s:/@]+:[^\s/@]+@\S+
-        | [?&;][a-z_]*(?i-u:token|key|secret|password|signature|sig)=[!-~]{6,} | \bBearer\ [!-~]{16,}",
+        | [?&;][a-z_]*(?i-u:token|key|secret|password|signature|sig)=[!-~]{6,} | \bBearer\ [!-~]{16,}
+        | \bhttps?://[!-~]*(hook|/bot\d|/invit|/reset|/share)[!-~]*[A-Za-z0-9]{20}[!-~]*",
         |_| true,
     ),
     (

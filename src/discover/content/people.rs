@@ -28,8 +28,11 @@ fn is_given_name(word: &str) -> bool {
 /// Whether a value is written the way that a full name is. So are many products.
 pub fn has_shape_of_name(value: &str) -> bool {
     let words = || value.split_whitespace().filter(|word| !PARTICLES.contains(word));
-    let is_short_unspaced = (2..=4).contains(&value.chars().count()) && value.chars().all(is_unspaced);
-    is_short_unspaced || (2..=4).contains(&words().count()) && words().all(is_capitalised)
+    let is_short_unspaced = value.chars().all(is_unspaced) && (2..=4).contains(&value.chars().count());
+    is_short_unspaced
+        || value.contains(char::is_whitespace)
+            && words().all(is_capitalised)
+            && (2..=4).contains(&words().count())
 }
 
 /// Whether a value is written the way that a name is, or a part of one.
@@ -53,13 +56,15 @@ pub fn name_in_whole(value: &str) -> Option<Category> {
 pub fn mentions_name(text: &str) -> bool {
     const TITLES: &[&str] = &["Mr", "Mrs", "Ms", "Dr", "Herr", "Frau", "Mme", "Sra"];
     let words = || text.split(|c: char| c.is_whitespace() || "\"()<>=:;!?".contains(c));
-    words().zip(words().skip(1)).any(|(first, second)| {
-        is_capitalised(first)
-            && is_capitalised(second)
-            && second.contains(char::is_lowercase)
-            && (TITLES.contains(&first.trim_end_matches('.'))
-                || !first.ends_with(['.', ',']) && is_given_name(first))
-    })
+    let has_two_capitals = text.matches(char::is_uppercase).nth(1).is_some();
+    has_two_capitals
+        && words().zip(words().skip(1)).any(|(first, second)| {
+            is_capitalised(first)
+                && is_capitalised(second)
+                && second.contains(char::is_lowercase)
+                && (TITLES.contains(&first.trim_end_matches('.'))
+                    || !first.ends_with(['.', ',']) && is_given_name(first))
+        })
 }
 
 /// Whether an id, a slug or a path has a given name beside a word that may be a family name.

@@ -10,7 +10,7 @@ const LEADING: &[&str] = &[
 ];
 const OPEN: &[Meaning] =
     &[Meaning::FreeText, Meaning::Description, Meaning::Title, Meaning::Payload, Meaning::Name];
-const FACTS: &[Meaning] = &[Meaning::Attribute, Meaning::Classifier, Meaning::Business];
+pub const FACTS: &[Meaning] = &[Meaning::Attribute, Meaning::Classifier, Meaning::Business];
 
 /// Whom the words beside the head are about.
 #[derive(Clone, Copy, PartialEq)]
@@ -65,6 +65,10 @@ pub fn position(words: &[String]) -> Option<usize> {
     Some(open().unwrap_or(last))
 }
 
+pub fn is_uuid(word: &str) -> bool {
+    ["uuid", "guid"].contains(&word)
+}
+
 pub fn hint(words: &[String], subject: Subject) -> Hint {
     let is_party = |word: &String| ["to", "from", "cc", "bcc"].contains(&word.as_str());
     match words {
@@ -78,9 +82,17 @@ pub fn hint(words: &[String], subject: Subject) -> Hint {
         (words[position].as_str(), || words[..position].iter().chain(&words[position + 1..]));
     let owner = Owner::among(others());
     let is = |meaning| means(head, &[meaning]);
+    // `entity_name` may be that of a person as well as of a thing.
+    let is_of_any_row = !subject.is_impersonal() && (others().eq(["entity"]) || others().eq(["object"]));
     match owner {
+        _ if is(Meaning::Name) && is_of_any_row => Hint::SomeName,
+        _ if is(Meaning::Id) && is_of_any_row => Hint::Id,
         _ if is(Meaning::Name) => name(owner, subject),
         Owner::Unsaid if is(Meaning::Id) && words[0] == "external" => id(head, Owner::Unknown, subject),
+        // What a link in a mail carries: `reset_uuid`.
+        _ if is_uuid(head) && others().any(|word| means(word, &[Meaning::Grant])) => {
+            Hint::Unsure(Category::Secret)
+        }
         _ if is(Meaning::Id) => id(head, owner, subject),
         // Most keys that are not a table's own open something.
         Owner::Unsaid if head == "key" && words.len() == 1 && subject != Subject::People => Hint::Code,

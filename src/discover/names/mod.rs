@@ -10,7 +10,8 @@ mod words;
 use std::ops::Range;
 
 use head::Owner;
-pub use subject::{Subject, is_catalogue, may_be_people, may_name_a_party, topic};
+pub use subject::{Subject, is_catalogue, is_terms_of_work, may_be_people, may_name_a_party, topic};
+pub use vocabulary::Party;
 use vocabulary::{Meaning, Strength, meanings, means};
 pub use words::{is_unspaced, push_folded, split};
 
@@ -80,6 +81,15 @@ pub fn is_classifier(name: &str) -> bool {
     head::position(&words).is_some_and(|head| means(&words[head], &[Meaning::Attribute, Meaning::Classifier]))
 }
 
+pub fn mentions(name: &str, party: Party) -> bool {
+    words::split(name).iter().any(|word| means(word, &[Meaning::Party(party)]))
+}
+
+/// Whether any word says what a number or a date is for, as in `total_spent` and `joined`.
+pub fn is_explained(name: &str) -> bool {
+    words::split(name).iter().any(|word| means(word, head::FACTS) || word.ends_with("ed"))
+}
+
 pub fn hint(name: &str, subject: Subject) -> Hint {
     let words = words::split(name);
     by_personal_term(&words, subject).unwrap_or_else(|| match words.first().map(String::as_str) {
@@ -117,6 +127,13 @@ fn by_personal_term(words: &[String], subject: Subject) -> Option<Hint> {
     let owner = Owner::among(before.iter().chain(after));
     let is_reference_data = subject.is_impersonal() && owner != Owner::Person;
     Some(match category {
+        // An account elsewhere: `telegram_user_id`.
+        Category::Username
+            if strength == Strength::Plain && of_a_person && any_means(after, &[Meaning::Id]) =>
+        {
+            Hint::Unsure(Identifier)
+        }
+        Secret if after.iter().any(|word| head::is_uuid(word)) => Hint::Unsure(Secret),
         _ if is_about_it => return None,
         // A file's name where it is stored, and not a first name.
         FirstName if words[term.start] == "fname" && owner == Owner::Thing => Hint::Label,

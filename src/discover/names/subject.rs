@@ -79,6 +79,11 @@ pub fn may_name_a_party(table: &str) -> bool {
     nouns(table).last().is_some_and(|noun| means(noun, &[Meaning::Dealing]))
 }
 
+/// Whether a table is named for what its people are hired or paid under, as `contracts` may be.
+pub fn is_terms_of_work(table: &str) -> bool {
+    nouns(table).last().is_some_and(|noun| means(noun, &[Meaning::TermsOfWork]))
+}
+
 /// The personal data that a whole table is named for, as `api_keys`, `pay_history` and `uploads` are.
 pub fn topic(table: &str) -> Option<Category> {
     let mut nouns = nouns(table);

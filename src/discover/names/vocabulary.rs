@@ -16,6 +16,8 @@ pub enum Meaning {
     Link,
     Name,
     Person,
+    Party(Party),
+    TermsOfWork,
     Thing,
     Record,
     Goods,
@@ -33,6 +35,14 @@ pub enum Meaning {
     Encoded,
     State,
     Filler,
+}
+
+/// People whose presence changes what the rest of a row means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Party {
+    Private,
+    Staff,
+    Patient,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,6 +109,10 @@ fn section_meaning(section: &str, strength: Strength) -> Option<Meaning> {
         "link" => Meaning::Link,
         "name" => Meaning::Name,
         "person" => Meaning::Person,
+        "private person" => Meaning::Party(Party::Private),
+        "staff" => Meaning::Party(Party::Staff),
+        "patient" => Meaning::Party(Party::Patient),
+        "terms of work" => Meaning::TermsOfWork,
         "thing" => Meaning::Thing,
         "record" => Meaning::Record,
         "goods" => Meaning::Goods,

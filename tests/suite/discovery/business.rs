@@ -13,6 +13,12 @@ fn a_name_is_seldom_a_persons() {
          create table notifications (id int primary key, user_id int references users, name text unique);
          create table shipmethod (id int primary key, name text);
          create table books (id int primary key, author_id int references users, title text);
+         create table tuning (param text primary key, value text); insert into tuning values ('page_size', 'Canary');
+         create table uploads (id int primary key, file_path text);
+         create table accounts (id int primary key, provider_account_id text);
+         create table customers (id int primary key, total_spent numeric, joined date);
+         insert into uploads values (1, 'c4/' || md5('2')); insert into accounts values (1, '86753091');
+         insert into customers values (1, 19.99, '2020-02-02');
          create table frobs (id int primary key, name text);
          create table zorgvragers (id int primary key, name text);
          insert into users values (1, 'Zed Canary'); insert into zorgvragers values (1, 'Zed Canary');
@@ -26,7 +32,7 @@ fn a_name_is_seldom_a_persons() {
     assert_kept(
         &lab,
         "attachment.store_fname paperformat.name contacttype.name notifications.name shipmethod.name frobs.name
-         books.title",
+         books.title tuning.param uploads.file_path accounts.id customers.total_spent customers.joined",
     );
     lab.assert_nowhere("Canary");
 }

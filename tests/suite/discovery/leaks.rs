@@ -12,6 +12,9 @@ fn text_that_was_innocent_or_missing_in_the_sample_stays_in() {
          create table projects (id int primary key, user_id int references users, title text, description text);
          create table knobs (k text primary key, tuned text);
          insert into knobs select 'knob' || n, 'on' from generate_series(1, 9) n union select 'smtp_password', 'canary';
+         create table modules (id int primary key, name text, content text);
+         insert into modules values (1, 'theme', 'dark'), (2, 'smtp_password', 'canary');
+         create table servers (id int primary key, ha1 text);
          create table inspectors (id int primary key, name text);
          create table bookings (id int primary key, name text, resolution text);
          insert into orders select n, 'none', 'lot ' || n, 'open' from generate_series(1, 20) n;
@@ -24,6 +27,7 @@ fn text_that_was_innocent_or_missing_in_the_sample_stays_in() {
          update products set remarks = 'Returned by Zed Canary';
          insert into users values (1, 'Canary', 'Canary', 'Canary');
          insert into projects values (1, 1, 'Zed Canary''s divorce', 'For Zed Canary');
+         insert into servers values (1, 'canary');
          insert into inspectors values (1, 'Zed Canary');
          insert into bookings values (1, 'Zed Canary', 'Rang Zed Canary')",
     );
@@ -58,6 +62,19 @@ fn secrets_files_places_pay_and_ids_made_of_names_are_hidden() {
         ("salaries", "amount", "int", "86753091"),
         ("uploads", "filename", "text", "'tax return ' || n || '.pdf'"),
         ("attachments", "name", "text", "'biopsy' || n || '.pdf'"),
+        ("documents", "storage_path", "text", "'cv/zcanary' || n"),
+        ("employees", "ctc", "numeric", "6312.57"),
+        ("staff_rates", "amount", "int", "86753092"),
+        ("lohnabrechnung", "brutto", "numeric", "6312.58"),
+        ("patient_visits", "systolic", "int", "1357911"),
+        ("members", "fodselsdato", "date", "'1961-07-23'"),
+        ("users", "telegram_id", "bigint", "86753093"),
+        ("customers", "magic_uuid", "uuid", "md5('f' || n)::uuid"),
+        ("newsletters", "unsubscribe_uuid", "uuid", "md5('g' || n)::uuid"),
+        ("password_resets", "code", "int", "86753094"),
+        ("transfers", "reference", "text", "'alimony'"),
+        ("channels", "url", "text", "'https://hooks.chat.test/services/T0/' || md5('h' || n)"),
+        ("events", "object_id", "text", "'acct:zcanary' || n"),
         ("screenings", "hiv_status", "text", "'seropositive'"),
     ];
     let tables = cases.map(|(table, column, data_type, value)| {
@@ -76,4 +93,23 @@ fn secrets_files_places_pay_and_ids_made_of_names_are_hidden() {
         files.iter().any(|file| std::fs::read_to_string(file).unwrap().contains(raw.trim_matches('"')))
     };
     assert_eq!(Vec::from_iter(cases.iter().filter(leaves_raw).map(|case| case.0)), [""; 0]);
+}
+
+#[test]
+fn places_are_hidden_under_any_name_unless_they_are_nobodys_home() {
+    let lab = Lab::start(
+        r#"create table users (id int primary key);
+           create table areas (id int primary key, user_id int references users, street text, centre point);
+           create table stores (id int primary key, manager_id int references users, street text, number_of_customers int);
+           create table pings (id int primary key, x float8, y float8);
+           create table rides (id int primary key, user_id int references users, fix float8[], extra jsonb, fx_rate numeric);
+           insert into users values (1); insert into areas values (1, 1, 'Canary Row', '(47.78123, 8.54321)');
+           insert into stores values (1, 1, 'Market Row'); insert into pings values (1, 47.78123, 8.54321);
+           insert into rides select n, 1, '{47.78123, 8.54321}', '{"position": [47.78123, 8.54321]}', 1.08765
+           from generate_series(1, 12) n"#,
+    );
+    init(&lab);
+    lab.catch_up();
+    assert_kept(&lab, "stores.street rides.fx_rate");
+    ["Canary", "47.78123", "8.54321"].iter().for_each(|raw| lab.assert_nowhere(raw));
 }
