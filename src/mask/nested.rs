@@ -20,6 +20,8 @@ const CALL_BYTES: usize = 4 << 20;
 const ELEMENT_BYTES: usize = 64;
 /// The digits that `jsonb` allows a number before and after its point.
 const JSONB_DIGITS: (i64, i64) = (131_072, 16_383);
+/// The place of numbers in [`JsonBindings`].
+pub const JSON_NUMBER: usize = 1;
 
 /// A mask bound to each JSON type that it takes: string, number and boolean.
 pub struct JsonBindings([Option<Arc<Binding>>; 3]);
@@ -236,7 +238,7 @@ impl Nested<'_> {
 fn input<'v>(value: &'v JsonValue<'_>) -> Option<(usize, &'v str)> {
     match value {
         JsonValue::String(text) => Some((0, text)),
-        JsonValue::Number(number) => Some((1, number)),
+        JsonValue::Number(number) => Some((JSON_NUMBER, number)),
         JsonValue::Boolean(flag) => Some((2, if *flag { "t" } else { "f" })),
         JsonValue::Unreadable(_) => None,
     }

@@ -6,7 +6,7 @@ use crate::diagnostic::{Code, Result};
 use crate::event::{Cell, Column};
 use crate::mask::binding::{Binding, Fault};
 use crate::mask::mappings::{Access, Entries, Id, unreadable_entry};
-use crate::mask::nested::{Nested, Values};
+use crate::mask::nested::{JSON_NUMBER, Nested, Values};
 use crate::mask::step::Setback;
 use crate::policy::Guarantee;
 
@@ -135,7 +135,7 @@ impl Call<'_> {
 
     /// Takes the first result that nothing else has, beginning with `first`.
     fn claim(&self, value: usize, first: Tuple, entries: &mut Entries<'_>) -> Result<Tuple, Setback> {
-        if self.try_claim(&first, entries)? {
+        if self.is_respelt(value) || self.try_claim(&first, entries)? {
             return Ok(first);
         }
         let mut varies = false;
@@ -154,6 +154,15 @@ impl Call<'_> {
         let remedy = "use a mask or options with many more results than there are values, such as `random`, `hash` \
                       or `email`; none of that batch was delivered, and the source still holds it";
         Err(Setback::Guarantee { code: Code::GuaranteeExhausted, reason, remedy })
+    }
+
+    /// Whether it is a JSON number with an exponent, under a mask that is one to one. `1e0` then shares the result of
+    /// `1`. One of its own would leave too few for the others.
+    fn is_respelt(&self, value: usize) -> bool {
+        self.guarantor.guarantee == Guarantee::Consistent
+            && self.binding.declarations.collision_free
+            && self.values.json_type == JSON_NUMBER
+            && self.values.cells.get(value).text().is_some_and(|it| it.contains(['e', 'E']))
     }
 
     fn try_claim(&self, result: &Tuple, entries: &mut Entries<'_>) -> Result<bool> {

@@ -71,6 +71,20 @@ fn a_mask_with_too_few_results_fails_clearly_and_loses_nothing() {
 }
 
 #[test]
+fn a_json_number_with_an_exponent_shares_the_result_of_its_plain_spelling() {
+    let lab = Lab::start(
+        r#"create table t (id int primary key, doc json);
+           insert into t values (1, '{"n": [0e0, 1E0, 1e999999999, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 90e-1]}')"#,
+    );
+    lab.mask_with("t.doc", "with = 'fpe', guarantee = 'consistent', paths = ['$.n']");
+
+    let [event] = lab.deliver::<1>();
+    let numbers: Vec<f64> = serde_json::from_value(event.after("doc")["n"].clone()).unwrap();
+    assert_eq!([numbers[0], numbers[1], numbers[13]], [numbers[3], numbers[4], numbers[12]]);
+    assert_eq!(distinct(&Vec::from_iter(numbers[3..13].iter().map(f64::to_string))), 10);
+}
+
+#[test]
 fn unique_never_repeats_across_rows_elements_tables_and_restarts() {
     let lab = Lab::start(
         "create table a (id int primary key, code text); create table b (id int primary key, code text[]);
