@@ -26,6 +26,9 @@ pub struct Horizon {
     next: i64,
     /// When the server started. One that was restored gives the same ids again.
     started: String,
+    /// Those that were under way, as far as the snapshot lists them.
+    #[serde(skip)]
+    running: BTreeSet<i64>,
 }
 
 /// What a snapshot showed of a table.
@@ -79,6 +82,12 @@ impl Horizon {
         self.follows(oldest..next).then(|| self.written_by(next, ids))
     }
 
+    /// The same with those, and so with some that it did show.
+    pub fn perhaps_written_since(&self, snapshot: &str) -> Option<String> {
+        let oldest = snapshot.split(':').next()?.parse().ok()?;
+        self.follows(oldest..oldest).then(|| self.written_by(oldest, []))
+    }
+
     fn in_doubt(&self) -> Range<i64> {
         self.oldest..self.next
     }
@@ -99,7 +108,9 @@ fn listed(numbers: impl IntoIterator<Item = u32>) -> String {
 impl Census {
     fn of(horizon: Horizon, groups: &[Group]) -> Self {
         let writers = groups.iter().filter_map(|group| group.writer);
-        let writers: BTreeSet<_> = writers.filter(|id| horizon.in_doubt().contains(id)).collect();
+        // After a wraparound, a frozen row may bear the id of a transaction whose own rows are still to come.
+        let has_ended = |id: &i64| horizon.in_doubt().contains(id) && !horizon.running.contains(id);
+        let writers: BTreeSet<_> = writers.filter(has_ended).collect();
         let mut last = horizon.oldest;
         Self {
             steps: writers.into_iter().map(|id| (id - std::mem::replace(&mut last, id)) as u32).collect(),
@@ -145,13 +156,18 @@ impl Snapshot {
     pub async fn horizon(&self, table: &Table) -> Result<Option<Horizon>> {
         let query = "
             select pg_snapshot_xmin(s)::text::int8, pg_snapshot_xmax(s)::text::int8,
-                   extract(epoch from pg_postmaster_start_time())::text
+                   extract(epoch from pg_postmaster_start_time())::text, array(select pg_snapshot_xip(s)::text::int8)
             from pg_current_snapshot() s
             where true = all (select has_column_privilege($1::oid, name, 'select')
                               from unnest('{xmin,ctid,tableoid}'::text[]) name)
               and not exists (select from pg_partition_tree($1::oid) join pg_foreign_table on ftrelid = relid)";
         let row = self.sql.query("read the running transactions", query, &[&table.oid]).await?.pop();
-        Ok(row.map(|row| Horizon { oldest: row.get(0), next: row.get(1), started: row.get(2) }))
+        Ok(row.map(|row| Horizon {
+            oldest: row.get(0),
+            next: row.get(1),
+            started: row.get(2),
+            running: row.get::<_, Vec<_>>(3).into_iter().collect(),
+        }))
     }
 
     /// Scans the table. The changes are `None` where transaction ids cannot tell them.
@@ -202,7 +218,7 @@ mod tests {
     const EPOCH: i64 = 1 << 32;
 
     fn horizon(ids: Range<i64>) -> Horizon {
-        Horizon { oldest: ids.start, next: ids.end, started: String::new() }
+        Horizon { oldest: ids.start, next: ids.end, started: String::new(), running: BTreeSet::new() }
     }
 
     fn group(writer: Option<i64>, rows: i64) -> Group {
@@ -224,6 +240,16 @@ mod tests {
         assert!(census.changes_up_to(&now, &groups).unwrap().has_lost_rows);
         groups[0].rows += 2;
         assert!(census.changes_up_to(&now, &groups).is_none());
+    }
+
+    #[test]
+    fn a_frozen_row_with_the_id_of_a_running_transaction_does_not_hide_its_rows() {
+        let then = Horizon { running: [EPOCH + 5].into(), ..horizon(EPOCH + 5..EPOCH + 10) };
+        let census = Census::of(then, &[group(None, 5), group(Some(EPOCH + 5), 1)]);
+
+        let groups = [group(None, 4), group(Some(EPOCH + 5), 2)];
+        let changes = census.changes_up_to(&horizon(EPOCH + 20..EPOCH + 20), &groups).unwrap();
+        assert!(changes.has_lost_rows && changes.written.unwrap().contains("'{5}'::xid[]"));
     }
 
     #[test]
