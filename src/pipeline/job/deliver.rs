@@ -6,12 +6,12 @@ use std::collections::HashSet;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::Job;
 use super::lent::Lent;
 use super::passes::{self, Pass};
 use super::plan::{Plan, PlannedTable};
 use super::removal::{self, Mirror};
 use super::rendezvous::{Call, POLL};
+use super::{Job, gaps};
 use crate::diagnostic::{Code, Diagnostic, Failure, Result};
 use crate::event::{Lsn, Position};
 use crate::failpoint::{self, Point};
@@ -35,6 +35,10 @@ impl Job<'_> {
         let tables = std::mem::take(&mut plan.tables);
         let mut passes =
             unless_stopped(&stop, async { Ok(passes::plan(&tables, &snapshot, role).await?) }).await?;
+        let found =
+            async { Ok(gaps::find(self.config, &plan, &mut passes, &snapshot, &self.library).await?) };
+        let warnings = unless_stopped(&stop, found).await?;
+        self.warn(warnings);
         let mut mirrors =
             unless_stopped(&stop, async { Ok(removal::plan(self.config, &plan, &mut passes).await?) })
                 .await?;

@@ -3,24 +3,25 @@
 use std::collections::BTreeSet;
 
 use super::plan::PlannedTable;
+use crate::config::SinkSettings;
 use crate::diagnostic::Result;
 use crate::mask::{Library, Masker};
 use crate::pipeline::internal;
 use crate::policy::{Fate, Plan, PlannedCondition, Pruning, Step};
 use crate::sink::postgres::Replica;
 
-/// The plan's columns of a key in the target that a row has alike in every copy.
-pub fn target_key(planned: &PlannedTable, replica: &Replica) -> Option<Vec<usize>> {
-    let Masker { plan, outcomes, .. } = &*planned.masker;
-    let is_stable = |column: &usize| plan.fates[*column].leaves() && outcomes[*column].deterministic;
-    let columns = |key: &[String]| {
-        let columns: Option<Vec<_>> = key.iter().map(|name| plan.position(name).filter(is_stable)).collect();
-        columns.filter(|columns| !columns.is_empty())
+/// The plan's columns of the key by which the target replaces rows, if it has them as the masks give them in every copy.
+pub fn target_key(planned: &PlannedTable, sink: &SinkSettings, replica: &Replica) -> Option<Vec<usize>> {
+    let (table, Masker { plan, outcomes, .. }) = (&planned.table, &*planned.masker);
+    let leaving = |name: &String| plan.position(name).filter(|&column| plan.fates[column].leaves());
+    let mut keys = replica.keys.get(&table.name)?.iter();
+    let key: Vec<_> = keys.find_map(|key| key.iter().map(leaving).collect())?;
+    let is_stable = |&column: &usize| {
+        let name = plan.name(column);
+        let is_marked = sink.watermark.as_ref().is_some_and(|it| it.marks(&table.name, name));
+        outcomes[column].deterministic && !is_marked && !table.column(name).is_some_and(|it| it.generated)
     };
-    match replica.keys.get(&planned.table.name) {
-        Some(keys) => keys.iter().find_map(|key| columns(key)),
-        None => columns(planned.table.key()),
-    }
+    key.iter().all(is_stable).then_some(key)
 }
 
 /// It drops the same rows as the table's own masker, and takes only the columns that it needs.

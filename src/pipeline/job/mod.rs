@@ -2,6 +2,7 @@
 
 mod bookmark;
 mod deliver;
+mod gaps;
 mod increments;
 mod keys;
 mod lent;

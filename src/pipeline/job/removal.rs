@@ -71,15 +71,18 @@ pub async fn plan<'a>(
                 continue;
             }
 
-            let key = target_key(planned, replica);
+            let key = target_key(planned, &config.sinks[sink], replica);
             let bookmark = plan.ledgers[sink].bookmarks.get(&planned.table.name.to_string());
             let mirrored = bookmark.and_then(|it| mirrored_rows(it, &need.basis, planned, key.as_deref()));
             // Rows under other keys, or rows that earlier copies passed over, are mended by sending all.
             let is_adopted = increment.deletes == Some(true) && mirrored.is_none();
-            let is_unchanged = selection.changes.as_ref().is_some_and(|changes| match key {
-                Some(_) => changes.is_append,
-                None => !changes.has_lost_rows,
-            });
+            // A `where` that was narrowed leaves out rows that nobody has written to.
+            let has_same_filter = bookmark.is_some_and(|it| it.basis.filter == need.basis.filter);
+            let is_unchanged = has_same_filter
+                && selection.changes.as_ref().is_some_and(|changes| match key {
+                    Some(_) => changes.is_append,
+                    None => !changes.has_lost_rows,
+                });
             let resends = is_adopted || selection.has_lost_track && key.is_some();
             let may_keep = config.copy.mode == CopyMode::Append || settings.upsert;
             if is_unchanged && !is_adopted {
@@ -123,6 +126,14 @@ impl Mirror<'_> {
             || !settings.upsert
                 && mirrored.is_some()
                 && mirrored == Some(PostgresExtract::count_rows(settings, name).await?);
+        // A count that could only give a warning is worth no grant.
+        if !is_own
+            && key.is_some()
+            && changing_filter(self.planned).is_none()
+            && !PostgresExtract::may_list_keys(settings).await?
+        {
+            return Ok(());
+        }
         self.work = match key {
             Some(key) if is_own => Work::Delete(key),
             Some(key) => Work::Count(key),

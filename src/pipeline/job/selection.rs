@@ -47,6 +47,8 @@ pub struct Selection<'a> {
     pub changes: Option<Changes>,
     /// Whether the earlier census is of no use, so that rows below the floor may be missed.
     pub has_lost_track: bool,
+    /// For a mark without transaction ids: the condition for the unwanted rows that its copies may have passed over.
+    pub doubtful: Option<String>,
 }
 
 /// The rows that the sinks may lack.
@@ -96,7 +98,7 @@ impl<'a> Selection<'a> {
         let coverage = Coverage { is_whole, columns, census };
         let edge = (!is_whole).then(|| increment.at_least(floor.as_deref()));
 
-        let mut wanted = Wanted::All;
+        let (mut wanted, mut doubtful) = (Wanted::All, None);
         if let Some(Reached { floor, seen: known, first_snapshot, .. }) = earlier {
             let was_whole = before.is_some_and(|it| it.is_whole);
             let digests_hold = before.is_some_and(|it| it.columns == coverage.columns);
@@ -122,19 +124,37 @@ impl<'a> Selection<'a> {
                 (None, Some(horizon)) if !was_whole => {
                     let (floor, first) = (floor.as_deref(), first_snapshot.as_deref());
                     let missed = snapshot.passed_over((table, increment), horizon, floor, first).await?;
-                    Wanted::Sifted { condition: format!("{old_edge} or {missed}"), known, recounted: None }
+                    let condition = format!("{old_edge} or {missed}");
+                    let since = first.and_then(|first| horizon.perhaps_written_since(first));
+                    doubtful = since.map(|since| format!("{since} and ({condition}) is not true"));
+                    Wanted::Sifted { condition, known, recounted: None }
                 }
                 (None, _) => Wanted::Sifted { condition: old_edge, known, recounted: None },
             };
         }
         let has_lost_track = changes.is_none() && before.is_some_and(|it| !it.is_whole);
-        Ok(Some(Self { floor, coverage, edge, wanted, changes, has_lost_track }))
+        Ok(Some(Self { floor, coverage, edge, wanted, changes, has_lost_track, doubtful }))
+    }
+
+    /// Takes the doubtful rows that meet this condition too.
+    pub fn add(&mut self, rows: &str) {
+        if let Wanted::Sifted { condition, .. } = &mut self.wanted {
+            *condition += &format!(" or {rows}");
+        }
     }
 
     /// The same for a sink that is to get every row.
     pub fn of_all(&self) -> Self {
         let (floor, coverage, edge) = (self.floor.clone(), self.coverage.clone(), self.edge.clone());
-        Self { floor, coverage, edge, wanted: Wanted::All, changes: None, has_lost_track: false }
+        Self {
+            floor,
+            coverage,
+            edge,
+            wanted: Wanted::All,
+            changes: None,
+            has_lost_track: false,
+            doubtful: None,
+        }
     }
 
     pub fn warning(&self, planned: &PlannedTable) -> Option<Diagnostic> {

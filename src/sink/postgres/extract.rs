@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::book::{self, Book};
+use super::increment::Unlisted;
 use super::session::{FREE_PLANS, connect, diagnose, query};
 use super::staging::{Staging, staged_table};
 use super::target::TargetTable;
@@ -18,13 +19,13 @@ pub struct PostgresExtract {
     sink: Option<PostgresSink>,
     /// `None` for a copy without shards.
     staging: Option<Staging>,
-    order: Order,
+    pub(super) order: Order,
     is_prepared: bool,
     /// The table of the last rows.
     current: Option<TableName>,
     shard_rows: BTreeMap<String, u64>,
     /// The deletes that wait for the new rows.
-    pub(super) postponed: Vec<String>,
+    pub(super) postponed: Vec<Unlisted>,
 }
 
 pub async fn holdings(settings: &PostgresSettings, feed: Feed<'_>, tables: &[TableName]) -> Result<Holdings> {
@@ -129,7 +130,7 @@ impl Extract for PostgresExtract {
                     shard_rows.insert(relation.name.to_string(), rows);
                 }
             }
-            writer.delete_postponed(&postponed).await?;
+            writer.delete_postponed(&postponed, &tables).await?;
             writer.index_loaded().await?;
             writer.refuse_breaches(&tables).await?;
             writer.link_loaded().await?;

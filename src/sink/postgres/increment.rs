@@ -1,8 +1,12 @@
 //! A copy's rows beside those that stay in the target.
 
+mod lookup;
 mod removal;
 
 use std::sync::Arc;
+
+pub use lookup::KeyLookup;
+pub use removal::Unlisted;
 
 use super::Writer;
 use super::session::{FREE_PLANS, call, diagnose, query};
@@ -14,7 +18,8 @@ use crate::sink::{Portion, Treatment};
 const AFRESH: &str = "copy afresh with mode = \"replace\" and --full";
 
 /// The constraints that only triggers check, on the tables `$1` whose rows stay and between those and the rest of `$2`.
-/// For each its name, its table, and a query for a row that breaks it. Temporal keys, which go by more than equality, are left out.
+/// For each its name, its table, a query for a row that breaks it, and the table that it refers to.
+/// Temporal keys, which go by more than equality, are left out.
 const BREACH_QUERIES: &str = "
     with tables(oid, own_rows) as (select oid, case relkind when 'p' then '' else 'ONLY ' end || oid::regclass
                                    from pg_class where oid = any ($2))
@@ -23,7 +28,8 @@ const BREACH_QUERIES: &str = "
            || case contype
               when 'f' then format(' and not exists (select from %s p where %s) limit 1', parent.own_rows,
                                    string_agg(format('p.%s = c.%I', quote_ident(other.attname), own.attname), ' and '))
-              else format(' group by %s having count(*) > 1 limit 1', string_agg(format('c.%I', own.attname), ', ')) end
+              else format(' group by %s having count(*) > 1 limit 1', string_agg(format('c.%I', own.attname), ', ')) end,
+           nullif(confrelid, 0)::regclass::text
     from pg_constraint cross join unnest(conkey, confkey) ends(own, other)
     join tables child on child.oid = conrelid
     join pg_attribute own on (own.attrelid, own.attnum) = (conrelid, ends.own)
@@ -31,7 +37,14 @@ const BREACH_QUERIES: &str = "
     left join pg_attribute other on (other.attrelid, other.attnum) = (confrelid, ends.other)
     where (contype = 'f' and convalidated and parent.oid is not null or contype in ('p', 'u') and condeferrable)
       and array[conrelid, confrelid] && $1 and to_jsonb(pg_constraint) ->> 'conperiod' is distinct from 'true'
-    group by conname, conrelid, contype, child.own_rows, parent.own_rows";
+    group by conname, conrelid, contype, child.own_rows, parent.own_rows, confrelid";
+
+/// The remedy for rows that refer to one that goes.
+fn afresh_or_keep(parent: &str) -> String {
+    format!(
+        "{AFRESH}; or, if {parent} is incremental and is to keep the rows that others refer to, set deletes = false for it"
+    )
+}
 
 impl Writer {
     /// The fields of the key by which an increment replaces rows, if that is deferrable. No upsert can use such a key.
@@ -81,7 +94,8 @@ impl Writer {
                 let (name, table) = (display_identifier(constraint.get(0)), constraint.get::<_, &str>(1));
                 let message =
                     format!("together with the rows of earlier copies, the new ones break {name} of {table}");
-                return Err(Diagnostic::error(Code::TargetRejected, message, AFRESH));
+                let remedy = constraint.get::<_, Option<&str>>(3).map_or(AFRESH.to_owned(), afresh_or_keep);
+                return Err(Diagnostic::error(Code::TargetRejected, message, remedy));
             }
         }
         Ok(())

@@ -35,6 +35,7 @@ use std::time::Duration;
 use book::Book;
 pub use book::read_ledger;
 pub use extract::{PostgresExtract, holdings};
+pub use increment::KeyLookup;
 pub use inspect::{Delivered, Replica, inspect};
 use load::Load;
 use session::{Session, in_sink};

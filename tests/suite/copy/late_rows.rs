@@ -161,8 +161,8 @@ fn a_row_comes_when_it_is_new_or_changed_whatever_its_value_and_never_unchanged(
     assert_eq!(lab.events().len(), 9);
 }
 
-/// Leaves the file sink's mark as the first release stored it, with `edge` as the one row at the floor.
-fn store_mark_without_coverage(lab: &Lab, (id, floor): (u32, &str), first_snapshot: &str) {
+/// Leaves the file sink's mark as the first release stored it, with one row at the floor, and gives it.
+fn store_mark_without_coverage(lab: &Lab, (id, floor): (u32, &str), first_snapshot: &str) -> Value {
     let (keyring, path) = (Keyring::new(KEY.to_owned()).unwrap(), lab.path("out/.walmask/manifest.json"));
     let digest = keyring.labelled("\0bookmark").digest(format!("id\0{id}\0at\0{floor}\0").as_bytes());
     let mut manifest: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
@@ -171,7 +171,9 @@ fn store_mark_without_coverage(lab: &Lab, (id, floor): (u32, &str), first_snapsh
         "column": "at", "family": mark["family"], "basis": mark["basis"], "nulls": 0, "first_snapshot": first_snapshot,
         "floor": keyring.seal(floor, "at"), "seen": BASE64_STANDARD.encode(&digest[..8]),
     });
+    let mark = mark.clone();
     fs::write(path, manifest.to_string()).unwrap();
+    mark
 }
 
 #[test]
@@ -195,4 +197,24 @@ fn a_mark_of_the_first_release_gives_up_the_rows_that_it_hid() {
         assert_copies(&lab, 0);
         lab.assert_replays("logs", "id", |_| ());
     }
+}
+
+#[test]
+fn a_row_that_was_late_for_a_later_copy_of_the_first_release_is_found_by_its_key() {
+    let lab = logs("int", "(1, 1)");
+    let (replica, slow) = (lab.add_replica("staging", ""), lab.connect());
+    let first_snapshot = lab.value("select pg_current_snapshot()");
+    lab.sql("insert into logs values (2, 2)");
+    slow.query("begin; insert into logs values (3, 3)").unwrap();
+    lab.sql("insert into logs values (4, 4)");
+    assert_copies(&lab, 3);
+    let mark = store_mark_without_coverage(&lab, (4, "4"), &first_snapshot);
+    replica.sql(&format!(
+        "update walmask.sinks set tables = jsonb_set(tables, '{{bookmarks,public.logs}}', '{mark}')"
+    ));
+
+    slow.query("commit").unwrap();
+    assert_copies(&lab, 1);
+    assert_copies(&lab, 0);
+    assert_each_row_once(&lab, &replica);
 }

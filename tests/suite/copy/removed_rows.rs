@@ -141,3 +141,104 @@ fn a_deleted_parent_takes_no_row_along_that_has_moved_to_another() {
     shard.wait().succeeded();
     ["owners", "logs", "notes"].iter().for_each(|table| replica.assert_equal(table));
 }
+
+#[test]
+fn a_key_that_the_target_has_otherwise_than_the_masks_give_it_costs_no_row() {
+    for (code, watermarked) in [("", true), ("generated always as (name) stored", false)] {
+        let lab = Lab::start(&format!(
+            "create table logs (id int, name text, code text not null unique {code});
+             insert into logs select n, 'name ' || n {} from generate_series(1, 3) n",
+            if watermarked { ", 'code ' || n" } else { "" }
+        ));
+        go_by(&lab, "'public.logs' = 'id'");
+        let replica = lab.replica("");
+        if watermarked {
+            let watermark = "recipient = 'acme'\ncolumns = ['public.logs.code']";
+            lab.set("sinks.0.watermark", watermark.parse::<toml::Table>().unwrap());
+        } else {
+            lab.rules(
+                "[[rules]]\ntables = ['public.logs']\nkeep = ['id']
+                 mask = [{ columns = ['name'], with = 'hash' }, { columns = ['code'], with = 'hash', label = 'other' }]",
+            );
+        }
+        copy(&lab);
+        lab.sql("delete from logs where id = 1");
+        copy(&lab);
+        replica.assert_rows("select id from logs", "values (2), (3)");
+    }
+}
+
+#[test]
+fn a_delete_never_cascades_into_rows_that_are_to_stay() {
+    for action in ["cascade", "set null"] {
+        let schema = format!(
+            "create table logs (id int primary key, live bool);
+             create table notes (id int primary key, log int references logs on delete {action})"
+        );
+        let lab = Lab::start(&format!(
+            "{schema}; insert into logs values (1, true), (2, true), (3, true); insert into notes values (1, 1), (2, 2)"
+        ));
+        go_by(&lab, "'public.*' = 'id'");
+        lab.rules(
+            "[[rules]]\ntables = ['public.logs']\nkeep = ['*']\nwhere = 'live'
+             [[rules]]\ntables = ['public.notes']\nkeep = ['*']",
+        );
+        let replica = lab.replica(&schema);
+        let role = replica.without_superuser();
+        replica.sql(&format!("grant all on logs, notes to {role}"));
+        copy(&lab);
+        lab.sql("delete from logs where id = 2");
+        copy(&lab);
+
+        lab.sql("update logs set live = false where id = 1");
+        lab.walmask(&["copy"]).failed("target-rejected").says("would cascade into rows of public.notes");
+        replica.sql("alter table notes drop constraint notes_log_fkey");
+        copy(&lab);
+        replica.assert_equal("notes");
+        replica.assert_rows("table logs", "select * from logs where live");
+    }
+}
+
+#[test]
+fn a_new_row_may_take_the_unique_value_of_a_deleted_one_that_others_referred_to() {
+    let lab = Lab::start(
+        "create table owners (id int primary key, name text unique); insert into owners values (1, 'ada');
+         create table logs (id int primary key, owner int references owners on delete cascade);
+         insert into logs values (1, 1)",
+    );
+    go_by(&lab, "'public.*' = 'id'");
+    let replica = lab.replica("");
+    replica.without_superuser();
+    copy(&lab);
+    lab.sql("delete from owners; insert into owners values (2, 'ada'); alter table logs add note text");
+
+    lab.walmask(&["copy", "--accept-change"]).succeeded();
+    ["owners", "logs"].iter().for_each(|table| replica.assert_equal(table));
+}
+
+#[test]
+fn a_where_that_is_narrowed_takes_its_rows_out_at_once() {
+    let lab = consents();
+    let replica = lab.replica("");
+    copy(&lab);
+    lab.rules(&CONSENTING.replace("'consent'\n", "'consent && id > 1'\n"));
+
+    lab.walmask(&["copy", "--accept-change"]).succeeded();
+    replica.assert_rows("table logs", "values ('bob', 2), ('cy', 3)");
+}
+
+#[test]
+fn a_role_without_temporary_tables_is_asked_for_them_only_to_delete() {
+    let lab = logs("int", "(1, 1), (2, 2)");
+    let replica = lab.replica("");
+    let role = replica.without_superuser();
+    replica.sql(&format!("revoke temporary on database {} from public, {role}", replica.name));
+    copy(&lab);
+    lab.sql("update logs set at = 3 where id = 1");
+    lab.walmask(&["copy"]).refused("missing-privilege").says("TEMPORARY");
+
+    // The first release kept no count, and so its tables are not known to be walmask's own.
+    replica.sql("update walmask.sinks set tables = tables #- '{bookmarks,public.logs,mirrored}'");
+    assert_copies(&lab, 1);
+    replica.assert_equal("logs");
+}

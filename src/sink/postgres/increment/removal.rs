@@ -6,16 +6,48 @@ use std::sync::Arc;
 use futures_util::SinkExt;
 
 use crate::config::PostgresSettings;
-use crate::diagnostic::{Code, Result};
-use crate::event::{Relation, TableName, quote_identifier};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::event::{Oid, Relation, TableName, quote_identifier};
 use crate::format::copy_text;
 use crate::mask::Masked;
+use crate::sink::Treatment;
 use crate::sink::postgres::session::{FREE_PLANS, KEYED_PLANS, call, connect, diagnose, query};
 use crate::sink::postgres::{PostgresExtract, TargetTable, Writer};
+
+/// A table's foreign keys that act on a delete. For each the table `p` that it refers to, and how that joins its own, `c`.
+const CASCADING_KEYS: &str = "
+    select confrelid, confrelid::regclass::text, string_agg(format('p.%I = c.%I', other.attname, own.attname), ' and ')
+    from pg_constraint k cross join unnest(conkey, confkey) ends(own, other)
+    join pg_attribute own on (own.attrelid, own.attnum) = (conrelid, ends.own)
+    join pg_attribute other on (other.attrelid, other.attnum) = (confrelid, ends.other)
+    where conrelid = $1 and confdeltype not in ('a', 'r') group by k.oid, confrelid";
 
 /// Has each field of `keys` as text in a column `n<field>`.
 fn key_list(keys: &Relation) -> String {
     format!("pg_temp.walmask_keys_{}", keys.oid)
+}
+
+/// Joins a row `t` of the target to a row `u` of such a list.
+pub fn same_key(keys: &Relation, target: &TargetTable) -> String {
+    let columns = keys.fields.iter().filter_map(|field| target.column(&field.name));
+    let equal = columns.enumerate().map(|(field, column)| {
+        format!("t.{} = u.n{field}::{}", quote_identifier(&column.name), column.cast_type)
+    });
+    equal.collect::<Vec<_>>().join(" AND ")
+}
+
+/// The rows of a table that are not on its list.
+pub struct Unlisted {
+    oid: Oid,
+    table: String,
+    /// A condition on its row `t`.
+    is_listed: String,
+}
+
+impl Unlisted {
+    fn rows(&self) -> String {
+        format!("{} t WHERE NOT {}", self.table, self.is_listed)
+    }
 }
 
 impl PostgresExtract {
@@ -26,6 +58,11 @@ impl PostgresExtract {
         let count = sql.client.query_one(&format!("select count(*) from {}", target.only()), &[]).await;
         let count = count.map_err(|error| diagnose(&format!("count {}", target.name), &error))?;
         Ok(count.get::<_, i64>(0).unsigned_abs())
+    }
+
+    pub async fn may_list_keys(settings: &PostgresSettings) -> Result<bool> {
+        let granted = "select where has_database_privilege(current_database(), 'temporary')";
+        Ok(!query(&connect(settings).await?, granted, &[]).await?.is_empty())
     }
 
     pub fn begin_keys(&mut self, keys: &Relation) -> Result<()> {
@@ -66,25 +103,26 @@ impl PostgresExtract {
         keys: &Relation,
         deletes: bool,
     ) -> Result<u64> {
-        let (mut count, mut postponed) = (0, None);
+        let (mut count, mut postponed, tables) = (0, None, self.order.tables.clone());
         self.prepared()?.run(async |writer| {
+            // Altering a table runs the deferred checks, which would find the deletes half done.
+            for (other, _) in &tables {
+                writer.table(other).await?;
+            }
             let (table, list) = (writer.table(relation).await?, key_list(keys));
-            let columns = keys.fields.iter().filter_map(|field| table.target.column(&field.name));
-            let equal = columns.enumerate().map(|(field, column)| {
-                format!("t.{} = u.n{field}::{}", quote_identifier(&column.name), column.cast_type)
-            });
-            let equal = equal.collect::<Vec<_>>().join(" AND ");
-            let unlisted = format!("{} t WHERE NOT EXISTS (SELECT FROM {list} u WHERE {equal})", table.target.only());
+            let is_listed = format!("EXISTS (SELECT FROM {list} u WHERE {})", same_key(keys, &table.target));
+            let unlisted = Unlisted { oid: table.target.oid, table: table.target.only(), is_listed };
             writer.session.define(&format!("ANALYZE {list}")).await?;
 
             // A row that refers to one of them may be about to refer to another.
             let referred = "select from pg_constraint
-                            where confrelid = $1 and current_setting('session_replication_role') <> 'replica'";
-            let is_due = deletes && query(&writer.session.sql, referred, &[&table.target.oid]).await?.is_empty();
+                            where confrelid = $1 and not (condeferred and confdeltype = 'a')
+                              and current_setting('session_replication_role') <> 'replica'";
+            let is_due = deletes && query(&writer.session.sql, referred, &[&unlisted.oid]).await?.is_empty();
             let verb = if is_due { "DELETE" } else { "SELECT" };
-            count = writer.scan(&format!("{verb} FROM {unlisted}")).await?;
+            count = writer.scan(&format!("{verb} FROM {}", unlisted.rows())).await?;
             if deletes && !is_due && count > 0 {
-                postponed = Some(format!("DELETE FROM {unlisted}"));
+                postponed = Some(unlisted);
                 return Ok(());
             }
             writer.session.define(&format!("DROP TABLE {list}")).await
@@ -96,11 +134,49 @@ impl PostgresExtract {
 
 impl Writer {
     /// Runs them as one statement, so that no foreign key among the tables sees half of it.
-    pub async fn delete_postponed(&mut self, deletes: &[String]) -> Result<()> {
-        let parts: Vec<_> =
-            deletes.iter().enumerate().map(|(index, it)| format!("d{index} AS ({it})")).collect();
-        if !parts.is_empty() {
-            self.scan(&format!("WITH {} SELECT", parts.join(", "))).await?;
+    pub async fn delete_postponed(
+        &mut self,
+        deletes: &[Unlisted],
+        tables: &[(Arc<Relation>, Treatment)],
+    ) -> Result<()> {
+        if deletes.is_empty() {
+            return Ok(());
+        }
+        for (relation, _) in tables {
+            self.refuse_cascade_into(relation, deletes).await?;
+        }
+        let parts: Vec<_> = deletes
+            .iter()
+            .enumerate()
+            .map(|(index, it)| format!("d{index} AS (DELETE FROM {})", it.rows()))
+            .collect();
+        self.scan(&format!("WITH {} SELECT", parts.join(", "))).await.map(drop)
+    }
+
+    /// No later copy would bring back a row that a foreign key's action deletes or changes.
+    async fn refuse_cascade_into(&mut self, relation: &Arc<Relation>, deletes: &[Unlisted]) -> Result<()> {
+        let child = &self.table(relation).await?.target;
+        let going = |oid| deletes.iter().find(|it| it.oid == oid);
+        for key in query(&self.session.sql, CASCADING_KEYS, &[&child.oid]).await? {
+            let Some(parent) = going(key.get(0)) else { continue };
+            let referring = format!(
+                "SELECT FROM (SELECT * FROM {} t WHERE {}) c JOIN (SELECT * FROM {}) p ON {} LIMIT 1",
+                child.only(),
+                going(child.oid).map_or("true", |it| &it.is_listed),
+                parent.rows(),
+                key.get::<_, &str>(2)
+            );
+            if self.scan(&referring).await? > 0 {
+                let parent = key.get::<_, &str>(1);
+                let message = format!(
+                    "deleting the rows that are gone from {parent} would cascade into rows of {} that are to stay",
+                    child.name
+                );
+                let remedy = format!(
+                    "drop that foreign key in the target, or set deletes = false for {parent} under [copy.incremental]"
+                );
+                return Err(Diagnostic::error(Code::TargetRejected, message, remedy));
+            }
         }
         Ok(())
     }
