@@ -51,7 +51,7 @@ impl Case<'_> {
         }
         // A file that is stored under its digest has lost the name that it came with.
         if matches!(self.hint, Hint::Sure(Category::FileName) | Hint::Unsure(Category::FileName))
-            && self.tally.all(&[Form::Technical])
+            && self.tally.all(&[Form::DigestPath])
         {
             self.hint = Hint::Label;
         }
@@ -213,7 +213,7 @@ impl Case<'_> {
             Hint::SomeName => self.name(),
             Hint::Description => precaution(Category::FreeText, "people may write anything in it"),
             _ if tally.is_closed_set() => keep("a few words recur in it, as in a status"),
-            _ if tally.all(&[Form::Technical])
+            _ if tally.all(&[Form::Technical, Form::DigestPath])
                 || tally.all(&[Form::Number]) && self.subject != Subject::People =>
             {
                 keep("its sampled values are a machine's")

@@ -16,8 +16,10 @@ pub enum Form {
     Number,
     LongNumber,
     Uuid,
-    /// A time, a version, a colour, a media type, a locale, a time zone, or a file's place by its digest.
+    /// A time, a version, a colour, a media type, a locale or a time zone.
     Technical,
+    /// A file's place by its digest: `c4/c4ca4238a0b92382`.
+    DigestPath,
     /// A number after a prefix: `INV-2024-17`.
     Serial,
     /// A token, a digest or a generated id.
@@ -39,8 +41,9 @@ const FORMS: &[(Form, &str)] = &[
         Form::Technical,
         r"\d{4}-\d\d-\d\d[T\ ][\d:.]+(Z|[-+][\d:]+)? | \d\d:\d\d(:\d\d)? | v?\d+(\.\d+){2} | \d+x\d+ | \#[[:xdigit:]]{3,8}
         | (application|audio|font|image|text|video)/[-+.a-z\d]+ | [a-z]{2}[-_][A-Z]{2}
-        | (Africa|America|Asia|Atlantic|Australia|Etc|Europe|Pacific)/[-+/\w]+ | ([[:xdigit:]]{2,3}/)+[[:xdigit:]]{16,}",
+        | (Africa|America|Asia|Atlantic|Australia|Etc|Europe|Pacific)/[-+/\w]+",
     ),
+    (Form::DigestPath, r"([[:xdigit:]]{2,3}/)+[[:xdigit:]]{16,}"),
     (Form::Word, r"[a-z]{1,20}([-_][a-z]{1,20}){0,4} | [A-Z]{1,20}(_[A-Z]{1,20}){0,4} | [[:alnum:]]{1,3}"),
     (Form::Serial, r"[A-Za-z]+[-_/\#]?\d[-/\d]*"),
 ];

@@ -182,7 +182,8 @@ impl Tally {
     /// they are familiar.
     pub fn is_closed_set(&self) -> bool {
         let distinct = self.digests.len();
-        (distinct > 1 && self.all(&[Form::Word, Form::Number, Form::Technical]) || self.is_familiar())
+        (distinct > 1 && self.all(&[Form::Word, Form::Number, Form::Technical, Form::DigestPath])
+            || self.is_familiar())
             && distinct <= LARGEST_SET
             && distinct * REPEATS <= self.values
     }

@@ -84,10 +84,8 @@ fn a_column_of_mixed_contacts_takes_its_commonest_kind() {
 #[test]
 fn values_have_a_form() {
     for (form, values) in [
-        (
-            Form::Technical,
-            "2024-01-31 10:00:00+00|v1.2.3|#ff8800|image/png|en_GB|Europe/Paris|c4/c4ca4238a0b923820dcc",
-        ),
+        (Form::Technical, "2024-01-31 10:00:00+00|v1.2.3|#ff8800|image/png|en_GB|Europe/Paris"),
+        (Form::DigestPath, "c4/c4ca4238a0b923820dcc"),
         (Form::Serial, "INV-2024-17|user_84|u1234"),
         (Form::Random, "c4ca4238a0b923820dcc509a6f75849b|cjld2cjxh0000qzrmn831i7rn|V1StGXR8_Z5jdHi6B-myT"),
         (Form::Word, "in_progress|EUR|A4"),

@@ -15,6 +15,7 @@ fn text_that_was_innocent_or_missing_in_the_sample_stays_in() {
          create table modules (id int primary key, name text, content text);
          insert into modules values (1, 'theme', 'dark'), (2, 'smtp_password', 'canary');
          create table servers (id int primary key, ha1 text);
+         create table uploads (id int primary key, filename text); insert into uploads values (1, 'image/cv.png');
          create table inspectors (id int primary key, name text);
          create table bookings (id int primary key, name text, resolution text);
          insert into orders select n, 'none', 'lot ' || n, 'open' from generate_series(1, 20) n;
@@ -28,6 +29,7 @@ fn text_that_was_innocent_or_missing_in_the_sample_stays_in() {
          insert into users values (1, 'Canary', 'Canary', 'Canary');
          insert into projects values (1, 1, 'Zed Canary''s divorce', 'For Zed Canary');
          insert into servers values (1, 'canary');
+         insert into uploads values (2, 'image/canary.png');
          insert into inspectors values (1, 'Zed Canary');
          insert into bookings values (1, 'Zed Canary', 'Rang Zed Canary')",
     );
