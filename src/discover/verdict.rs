@@ -92,12 +92,7 @@ impl Judge<'_> {
             {
                 Hint::Payload
             }
-            // The key of a key and value table: `setting`, `param`.
-            Hint::Payload
-                if is_in_a_key(self.table, column) && Subject::of(&column.name) == Subject::Records =>
-            {
-                Hint::Code
-            }
+            Hint::Payload if self.names_a_value(column) => Hint::Code,
             // The reference of a payment is whatever the payer typed.
             Hint::Code
                 if seen.values.tally.many(&[Form::Word, Form::Phrase])
@@ -165,6 +160,19 @@ impl Judge<'_> {
             _ => return None,
         };
         (!names::is_explained(&column.name)).then(|| Finding::new(Certainty::Precaution, category, reason))
+    }
+
+    /// Whether it is the key of a key and value table, as `setting` and `param` are. A `request` or a `response`
+    /// is somebody's, also in a key.
+    fn names_a_value(&self, column: &TableColumn) -> bool {
+        let is_value = |other: &TableColumn| {
+            !is_in_a_key(self.table, other)
+                && matches!(names::hint(&other.name, self.role.subject), Hint::Payload | Hint::Description)
+        };
+        is_in_a_key(self.table, column)
+            && Subject::of(&column.name) == Subject::Records
+            && !names::may_name_a_party(&column.name)
+            && self.table.columns.iter().any(is_value)
     }
 
     /// A thing's `ha1` or `psk` does not describe it.

@@ -16,6 +16,8 @@ fn text_that_was_innocent_or_missing_in_the_sample_stays_in() {
          insert into modules values (1, 'theme', 'dark'), (2, 'smtp_password', 'canary');
          create table servers (id int primary key, ha1 text);
          create table uploads (id int primary key, filename text); insert into uploads values (1, 'image/cv.png');
+         create table lookups (request text primary key, response text);
+         create table choices (user_id int, preference text, primary key (user_id, preference));
          create table inspectors (id int primary key, name text);
          create table bookings (id int primary key, name text, resolution text);
          insert into orders select n, 'none', 'lot ' || n, 'open' from generate_series(1, 20) n;
@@ -30,6 +32,8 @@ fn text_that_was_innocent_or_missing_in_the_sample_stays_in() {
          insert into projects values (1, 1, 'Zed Canary''s divorce', 'For Zed Canary');
          insert into servers values (1, 'canary');
          insert into uploads values (2, 'image/canary.png');
+         insert into lookups values ('Zed Canary', 'none');
+         insert into choices values (1, 'Not with Zed Canary');
          insert into inspectors values (1, 'Zed Canary');
          insert into bookings values (1, 'Zed Canary', 'Rang Zed Canary')",
     );
