@@ -25,7 +25,12 @@ pub fn judge(table: &Table, evidence: &TableEvidence, role: Role, rules: &[Ident
         let tally = &seen.values.tally;
         tally.names_a_secret && (tally.digests.len() == tally.values || is_in_a_key(table, column))
     }) || names::hint(&table.name.name, Subject::Unknown) == Hint::Sure(Category::Secret);
-    let with_degrees = evidence.columns.iter().filter(|seen| seen.values.tally.may_be_degrees()).count();
+    let with_degrees = table
+        .columns
+        .iter()
+        .zip(&evidence.columns)
+        .filter(|(column, seen)| seen.values.tally.may_be_degrees() && !names::is_explained(&column.name))
+        .count();
     let judge = Judge { table, role, holds_secrets, with_degrees, unseen: evidence.failure.is_some(), rules };
     let mut verdicts: Vec<_> = table
         .columns
@@ -61,7 +66,7 @@ struct Judge<'a> {
     role: Role,
     /// Whether it is named for secrets, or has a row that is.
     holds_secrets: bool,
-    /// How many of its columns have numbers that may be degrees.
+    /// How many of its columns have numbers that may be degrees, under a name that does not say otherwise.
     with_degrees: usize,
     unseen: bool,
     /// The user's rules for this table, with their indexes among all.

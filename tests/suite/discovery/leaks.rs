@@ -109,13 +109,15 @@ fn places_are_hidden_under_any_name_unless_they_are_nobodys_home() {
            create table stores (id int primary key, manager_id int references users, street text, number_of_customers int);
            create table pings (id int primary key, x float8, y float8);
            create table rides (id int primary key, user_id int references users, fix float8[], extra jsonb, fx_rate numeric);
-           insert into users values (1); insert into areas values (1, 1, 'Canary Row', '(47.78123, 8.54321)');
+           create table orders (id int primary key, user_id int references users, subtotal float8, margin float8);
+           insert into users values (1); insert into orders values (1, 1, 91.66667, 12.34567);
+           insert into areas values (1, 1, 'Canary Row', '(47.78123, 8.54321)');
            insert into stores values (1, 1, 'Market Row'); insert into pings values (1, 47.78123, 8.54321);
            insert into rides select n, 1, '{47.78123, 8.54321}', '{"position": [47.78123, 8.54321]}', 1.08765
            from generate_series(1, 12) n"#,
     );
     init(&lab);
     lab.catch_up();
-    assert_kept(&lab, "stores.street rides.fx_rate");
+    assert_kept(&lab, "stores.street rides.fx_rate orders.margin");
     ["Canary", "47.78123", "8.54321"].iter().for_each(|raw| lab.assert_nowhere(raw));
 }
