@@ -68,6 +68,10 @@ impl Job<'_> {
         for sink in sinks.iter().flatten() {
             unless_stopped(&stop, async { Ok(sink.call(|extract| extract.seal()).await?) }).await?;
         }
+        for mirror in &mirrors {
+            let Some(sink) = &sinks[mirror.sink] else { continue };
+            unless_stopped(&stop, async { Ok(mirror.refuse_loss(sink).await?) }).await?;
+        }
         for (index, (sink, ledger)) in sinks.iter().zip(&mut ledgers).enumerate() {
             let sent = sink.as_ref().map(Lent::rows).unwrap_or_default();
             mirrors.iter().filter(|it| it.sink == index).for_each(|mirror| mirror.note_rows(&sent, ledger));

@@ -8,6 +8,7 @@ use crate::diagnostic::Result;
 use crate::mask::{Library, Masker};
 use crate::pipeline::internal;
 use crate::policy::{Fate, Plan, PlannedCondition, Pruning, Step};
+use crate::sink::Basis;
 use crate::sink::postgres::Replica;
 
 /// The plan's columns of the key by which the target replaces rows, if it has them as the masks give them in every copy.
@@ -22,6 +23,12 @@ pub fn target_key(planned: &PlannedTable, sink: &SinkSettings, replica: &Replica
         outcomes[column].deterministic && !is_marked && !table.column(name).is_some_and(|it| it.generated)
     };
     key.iter().all(is_stable).then_some(key)
+}
+
+/// Whether a row has the key that an earlier copy gave it, despite any change that was accepted.
+pub fn is_masked_alike(planned: &PlannedTable, key: &[usize], then: &Basis, now: &Basis) -> bool {
+    let mut names = key.iter().map(|&column| planned.masker.plan.name(column));
+    names.all(|name| then.columns.get(name) == now.columns.get(name))
 }
 
 /// It drops the same rows as the table's own masker, and takes only the columns that it needs.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::increments::{changing_filter, entry_with_deletes};
-use super::keys::{key_masker, target_key};
+use super::keys::{is_masked_alike, key_masker, target_key};
 use super::lent::Lent;
 use super::passes::Pass;
 use super::plan::{Plan, PlannedTable};
@@ -27,6 +27,10 @@ pub struct Mirror<'a> {
     work: Work,
     /// `None` if it may have other rows than the source's.
     rows: Option<Rows>,
+    /// Whether it gets every row again.
+    is_resent: bool,
+    /// How many rows it must end with, if a delete has taken none that should stay.
+    least_rows: Option<u64>,
 }
 
 enum Work {
@@ -64,7 +68,15 @@ pub async fn plan<'a>(
             else {
                 continue;
             };
-            let mut mirror = Mirror { sink, settings, planned, work: Work::None, rows: None };
+            let mut mirror = Mirror {
+                sink,
+                settings,
+                planned,
+                work: Work::None,
+                rows: None,
+                is_resent: false,
+                least_rows: None,
+            };
             if need.treatment != Treatment::Continue {
                 mirror.rows = (!need.treatment.adds()).then_some(Rows::SentAnd(0));
                 mirrors.push(mirror);
@@ -83,14 +95,16 @@ pub async fn plan<'a>(
                     Some(_) => changes.is_append,
                     None => !changes.has_lost_rows,
                 });
-            let resends = is_adopted || selection.has_lost_track && key.is_some();
+            mirror.is_resent = is_adopted || selection.has_lost_track && key.is_some();
             let may_keep = config.copy.mode == CopyMode::Append || settings.upsert;
             if is_unchanged && !is_adopted {
                 mirror.rows = mirrored.map(Rows::SentAnd);
             } else if increment.deletes.unwrap_or(!may_keep || changing_filter(planned).is_some()) {
                 mirror.choose_work(key, mirrored, increment.deletes.is_some()).await?;
             }
-            if resends || mirror.replaced().is_some() {
+            // One that was widened takes in such rows.
+            mirror.is_resent |= !has_same_filter && matches!(mirror.work, Work::Delete(_));
+            if mirror.is_resent || mirror.replaced().is_some() {
                 all_passes.push(pass.split_off(sink));
             }
             mirrors.push(mirror);
@@ -108,10 +122,11 @@ fn mirrored_rows(
     planned: &PlannedTable,
     key: Option<&[usize]>,
 ) -> Option<u64> {
-    let (then, mut key) =
-        (&bookmark.basis, key.into_iter().flatten().map(|&it| planned.masker.plan.name(it)));
+    let then = &bookmark.basis;
     let is_same_table = then.database != now.database || then.table == now.table;
-    bookmark.mirrored.filter(|_| is_same_table && key.all(|it| then.columns.get(it) == now.columns.get(it)))
+    bookmark
+        .mirrored
+        .filter(|_| is_same_table && is_masked_alike(planned, key.unwrap_or_default(), then, now))
 }
 
 impl Mirror<'_> {
@@ -122,10 +137,11 @@ impl Mirror<'_> {
         is_told: bool,
     ) -> Result<()> {
         let (settings, name) = (self.settings, &self.planned.table.name);
-        let is_own = is_told
-            || !settings.upsert
-                && mirrored.is_some()
-                && mirrored == Some(PostgresExtract::count_rows(settings, name).await?);
+        let is_own = (is_told || !settings.upsert)
+            && mirrored.is_some()
+            && mirrored == Some(PostgresExtract::count_rows(settings, name).await?);
+        self.is_resent |= is_told && !is_own;
+        let is_own = is_own || is_told;
         // A count that could only give a warning is worth no grant.
         if !is_own
             && key.is_some()
@@ -193,6 +209,7 @@ impl Mirror<'_> {
         let unlisted =
             on_target(sink, move |target| target.settle_unlisted(&relation, &keys.output, deletes)).await?;
         self.rows = self.rows.filter(|_| deletes || unlisted == 0).map(|_| Rows::Exactly(staying));
+        self.least_rows = (deletes && unlisted > 0 && !self.is_resent).then_some(staying);
         let rows = counted(unlisted, "row");
         match unlisted {
             0 => Ok(None),
@@ -205,6 +222,26 @@ impl Mirror<'_> {
                 .leftovers(&format!("has {rows} of {} that a fresh copy would not have", table.name))
                 .map(Some),
         }
+    }
+
+    /// Comes after the new rows. A row whose key the target has otherwise looks like one that is gone.
+    pub async fn refuse_loss(&self, sink: &Lent) -> Result<()> {
+        let Some(least) = self.least_rows else { return Ok(()) };
+        let relation = self.planned.masker.output.clone();
+        let rows = on_target(sink, move |target| target.count_uncommitted(&relation)).await?;
+        if rows >= least {
+            return Ok(());
+        }
+        let (sink, name, lost) =
+            (&self.settings.name, &self.planned.table.name, counted(least - rows, "row"));
+        let message = format!(
+            "sink {sink} would lose {lost} of {name} that the source still has, since it has other keys than a fresh copy would"
+        );
+        let remedy = format!(
+            "copy afresh with mode = \"replace\" and --full; if a trigger in the target changes keys, drop it first, or set {}",
+            entry_with_deletes(self.planned, false)
+        );
+        Err(Diagnostic::error(Code::TargetRejected, message, remedy).in_table(name))
     }
 
     /// `sent` has the sink's rows in this copy by table name.

@@ -169,6 +169,33 @@ fn a_key_that_the_target_has_otherwise_than_the_masks_give_it_costs_no_row() {
 }
 
 #[test]
+fn a_row_whose_key_the_target_has_changed_is_not_taken_for_one_that_is_gone() {
+    let lab = logs("int", "(1, 1), (2, 2), (3, 3)");
+    let replica = lab.replica(
+        "create table logs (id int primary key, at int);
+         create function shift() returns trigger language plpgsql as 'begin new.id = -new.id; return new; end';
+         create trigger shift before insert on logs for each row execute function shift();
+         alter table logs enable always trigger shift",
+    );
+    copy(&lab);
+    lab.sql("delete from logs where id = 1");
+    lab.walmask(&["copy"]).failed("target-rejected").says("would lose 2 rows of public.logs");
+    assert_eq!(replica.value("select count(*) from logs"), "3");
+
+    go_by(&lab, "'public.logs' = { column = 'at', deletes = true }");
+    replica.sql("insert into logs values (9, 9)");
+    copy(&lab);
+    replica.assert_rows("table logs", "select -id, at from logs");
+
+    replica.sql("drop trigger shift on logs");
+    lab.set("copy.mode", "replace");
+    lab.walmask(&["copy", "--full"]).succeeded();
+    lab.sql("delete from logs where id = 2");
+    copy(&lab);
+    replica.assert_equal("logs");
+}
+
+#[test]
 fn a_delete_never_cascades_into_rows_that_are_to_stay() {
     for action in ["cascade", "set null"] {
         let schema = format!(
@@ -225,6 +252,10 @@ fn a_where_that_is_narrowed_takes_its_rows_out_at_once() {
 
     lab.walmask(&["copy", "--accept-change"]).succeeded();
     replica.assert_rows("table logs", "values ('bob', 2), ('cy', 3)");
+
+    lab.rules(&CONSENTING.replace("'consent'\n", "'consent && id < 3'\n"));
+    lab.walmask(&["copy", "--accept-change"]).succeeded();
+    replica.assert_rows("table logs", "values ('ada', 1), ('bob', 2)");
 }
 
 #[test]

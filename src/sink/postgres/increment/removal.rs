@@ -10,6 +10,7 @@ use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::event::{Oid, Relation, TableName, quote_identifier};
 use crate::format::copy_text;
 use crate::mask::Masked;
+use crate::postgres::Sql;
 use crate::sink::Treatment;
 use crate::sink::postgres::session::{FREE_PLANS, KEYED_PLANS, call, connect, diagnose, query};
 use crate::sink::postgres::{PostgresExtract, TargetTable, Writer};
@@ -36,6 +37,12 @@ pub fn same_key(keys: &Relation, target: &TargetTable) -> String {
     equal.collect::<Vec<_>>().join(" AND ")
 }
 
+async fn count(sql: &Sql, target: &TargetTable) -> Result<u64> {
+    let count = sql.client.query_one(&format!("select count(*) from {}", target.only()), &[]).await;
+    let count = count.map_err(|error| diagnose(&format!("count {}", target.name), &error))?;
+    Ok(count.get::<_, i64>(0).unsigned_abs())
+}
+
 /// The rows of a table that are not on its list.
 pub struct Unlisted {
     oid: Oid,
@@ -55,9 +62,19 @@ impl PostgresExtract {
     pub async fn count_rows(settings: &PostgresSettings, table: &TableName) -> Result<u64> {
         let sql = connect(settings).await?;
         let Some(target) = TargetTable::read(&sql, &settings.target_name(table)).await? else { return Ok(0) };
-        let count = sql.client.query_one(&format!("select count(*) from {}", target.only()), &[]).await;
-        let count = count.map_err(|error| diagnose(&format!("count {}", target.name), &error))?;
-        Ok(count.get::<_, i64>(0).unsigned_abs())
+        count(&sql, &target).await
+    }
+
+    /// The same as the copy's transaction has left it.
+    pub fn count_uncommitted(&mut self, relation: &Arc<Relation>) -> Result<u64> {
+        let mut rows = 0;
+        self.prepared()?.run(async |writer| {
+            let table = writer.table(relation).await?;
+            writer.session.define(FREE_PLANS).await?;
+            rows = count(&writer.session.sql, &table.target).await?;
+            writer.session.define(KEYED_PLANS).await
+        })?;
+        Ok(rows)
     }
 
     pub async fn may_list_keys(settings: &PostgresSettings) -> Result<bool> {
