@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::increments::entry_with_deletes;
-use super::keys::{key_masker, target_key};
+use super::keys::{is_masked_alike, key_masker, target_key};
 use super::passes::Pass;
 use super::plan::{Plan, PlannedTable};
 use crate::config::{Config, PostgresSettings};
@@ -31,11 +31,13 @@ pub async fn find(
         let Some(selection) = selection else { continue };
         let Some(doubtful) = selection.doubtful.take() else { continue };
         // Other people may have deleted rows from a target that takes upserts.
-        let witness =
-            config.sinks.iter().zip(&plan.replicas).zip(&*sinks).find_map(|((sink, replica), is_for)| {
-                let settings = sink.postgres().filter(|it| *is_for && !it.upsert)?;
-                Some((settings, target_key(planned, sink, replica.as_ref()?)?))
-            });
+        let witness = config.sinks.iter().enumerate().find_map(|(index, sink)| {
+            let settings = sink.postgres().filter(|it| sinks[index] && !it.upsert)?;
+            let key = target_key(planned, sink, plan.replicas[index].as_ref()?)?;
+            let then = &plan.ledgers[index].bookmarks.get(&planned.table.name.to_string())?.basis;
+            let now = &planned.needs[index].as_ref()?.basis;
+            is_masked_alike(planned, &key, then, now).then_some((settings, key))
+        });
         let Some((settings, key)) = witness else { continue };
         let keys = Arc::new(key_masker(planned, &key, library)?);
         let lacking = lacking_rows((planned, &doubtful), &keys, settings, snapshot).await?;

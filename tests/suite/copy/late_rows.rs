@@ -5,10 +5,12 @@ use std::fs;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
+use walmask::failpoint::Point;
 use walmask::mask::Keyring;
 
 use super::copy;
 use super::incremental::{assert_copies, assert_each_row_once, go_by, logs};
+use crate::harness::kafka::Broker;
 use crate::harness::{Dice, KEY, Lab, Options};
 
 #[test]
@@ -161,6 +163,25 @@ fn a_row_comes_when_it_is_new_or_changed_whatever_its_value_and_never_unchanged(
     assert_eq!(lab.events().len(), 9);
 }
 
+#[test]
+fn a_crash_between_commits_leaves_each_sink_to_go_on_from_its_own_mark() {
+    let (lab, broker) = (logs("int", "(1, 1), (2, 5)"), Broker::standard(&["logs"]));
+    lab.also_send_to(&broker, "topic = '{table}'\nformat = 'json'");
+    let (replica, failpoints) = (lab.add_replica("staging", ""), lab.failpoints());
+    assert_copies(&lab, 2);
+    lab.sql("insert into logs values (3, 3)");
+    failpoints
+        .arm(Point::Committed, None, "crash after 1")
+        .wait_for_crash(lab.launch(&mut lab.command(&["copy"])));
+
+    lab.sql("insert into logs values (4, null)");
+    copy(&lab).says("Copied 1 row to lake").says("Copied 2 rows to staging");
+    assert_each_row_once(&lab, &replica);
+    let mut ids: Vec<_> = broker.messages().iter().map(|it| it.json()["after"]["id"].to_string()).collect();
+    ids.sort();
+    assert_eq!(ids, ["1", "2", "3", "4"]);
+}
+
 /// Leaves the file sink's mark as the first release stored it, with one row at the floor, and gives it.
 fn store_mark_without_coverage(lab: &Lab, (id, floor): (u32, &str), first_snapshot: &str) -> Value {
     let (keyring, path) = (Keyring::new(KEY.to_owned()).unwrap(), lab.path("out/.walmask/manifest.json"));
@@ -217,4 +238,20 @@ fn a_row_that_was_late_for_a_later_copy_of_the_first_release_is_found_by_its_key
     assert_copies(&lab, 1);
     assert_copies(&lab, 0);
     assert_each_row_once(&lab, &replica);
+}
+
+#[test]
+fn a_target_whose_keys_were_masked_otherwise_is_not_asked_what_it_lacks() {
+    let lab = logs("int", "(1, 1)");
+    let replica = lab.add_replica("staging", "");
+    let first_snapshot = lab.value("select pg_current_snapshot()");
+    lab.sql("insert into logs values (2, 2), (3, 3)");
+    assert_copies(&lab, 3);
+    let mark = store_mark_without_coverage(&lab, (3, "3"), &first_snapshot);
+    replica.sql(&format!(
+        "update walmask.sinks set tables = jsonb_set(tables, '{{bookmarks,public.logs}}', '{mark}')"
+    ));
+
+    lab.mask("logs.id", "hash");
+    lab.walmask(&["copy", "--accept-change"]).succeeded().says("Copied 0 rows to lake");
 }
