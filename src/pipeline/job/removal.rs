@@ -102,7 +102,7 @@ pub async fn plan<'a>(
             } else if increment.deletes.unwrap_or(!may_keep || changing_filter(planned).is_some()) {
                 mirror.choose_work(key, mirrored, increment.deletes.is_some()).await?;
             }
-            // One that was widened takes in such rows.
+            // A `where` that was widened takes in rows that nobody has written to.
             mirror.is_resent |= !has_same_filter && matches!(mirror.work, Work::Delete(_));
             if mirror.is_resent || mirror.replaced().is_some() {
                 all_passes.push(pass.split_off(sink));
