@@ -161,7 +161,8 @@ fn a_snapshot_that_is_lost_with_its_connection_is_taken_again() {
     }
 }
 
-/// Tables that cannot be planned with only `pg_catalog` on the search path.
+/// Tables that cannot be planned with only `pg_catalog` on the search path. Later versions than 15 mend
+/// `ll_to_earth`, and from 17 such an index cannot be built.
 const UNQUALIFIED: &str = "
     create extension earthdistance cascade; create extension unaccent;
     create function plain(text) returns text immutable language sql as 'select unaccent($1)';
@@ -171,11 +172,14 @@ const UNQUALIFIED: &str = "
 
 #[test]
 fn a_table_whose_index_calls_functions_without_their_schema_is_read_by_every_command() {
-    let lab = Lab::start(&format!(
-        "{UNQUALIFIED}; create table parts (id int primary key, name text) partition by hash (id);
+    let lab = Lab::at_most(
+        15,
+        &format!(
+            "{UNQUALIFIED}; create table parts (id int primary key, name text) partition by hash (id);
          create table part partition of parts for values with (modulus 1, remainder 0);
          create index on part (id) where plain(name) = 'a'; insert into parts values (1, 'a')"
-    ));
+        ),
+    );
     let assert_delivered = |command: &[&str]| {
         let replica = lab.replica("");
         lab.walmask(command).succeeded();
@@ -197,7 +201,7 @@ fn a_table_whose_index_calls_functions_without_their_schema_is_read_by_every_com
 
 #[test]
 fn a_schema_that_a_stranger_can_write_to_never_joins_the_search_path() {
-    let lab = Lab::start(UNQUALIFIED);
+    let lab = Lab::at_most(15, UNQUALIFIED);
     let stranger = format!("{}_stranger", lab.name);
     lab.sql(&format!(
         "create role {stranger} login; grant create on schema public to {stranger};

@@ -8,6 +8,7 @@ use walmask::demo::cluster::{Cluster, Options};
 
 use super::{Lab, wait_until};
 
+const OLDEST: u32 = 14;
 const NEWEST: u32 = 18;
 
 static SUITE_VERSION: LazyLock<u32> = LazyLock::new(|| Lab::start("").major_version());
@@ -29,6 +30,13 @@ impl Lab {
     pub fn at_least(major: u32, options: Options<'_>, schema: &str) -> Self {
         let programs = (*SUITE_VERSION < major).then(|| NEWEST_PROGRAMS.as_path());
         Self::on(Arc::new(Cluster::start_from(programs, options).unwrap()), "", schema)
+    }
+
+    /// Like [`Self::alone`]. If the suite's Postgres is newer than `major`, this one is of the oldest version.
+    #[track_caller]
+    pub fn at_most(major: u32, schema: &str) -> Self {
+        let programs = (*SUITE_VERSION > major).then(|| programs("--major", &OLDEST.to_string()));
+        Self::on(Arc::new(Cluster::start_from(programs.as_deref(), Options::default()).unwrap()), "", schema)
     }
 
     /// Like [`Self::alone`], on exactly this minor version. The Makefile's `test-programs` names it too.

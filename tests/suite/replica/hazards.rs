@@ -1,7 +1,7 @@
 //! Preflight knows which joins and constraints masked values would break, and lets the others be.
 
 use super::after_each;
-use crate::harness::Lab;
+use crate::harness::{Lab, Options};
 
 const KEEP_ALL: &str = "[[rules]]\ntables = ['public.*']\nkeep = ['*']";
 
@@ -46,7 +46,10 @@ fn a_foreign_key_between_values_that_are_spelt_differently_joins_or_is_refused()
         ("numeric(8)", "71", "bigint", "71", "", "'hash'"),
         ("varchar(8)", "ada", "text", "ada", "", "'hash'"),
     ];
-    let lab = Lab::start(
+    // Builds of earlier versions may lack ICU.
+    let lab = Lab::at_least(
+        16,
+        Options::default(),
         "create extension citext;
          create collation caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)",
     );
