@@ -151,6 +151,48 @@ fn a_new_partition_causes_no_backfill_and_a_lost_one_none_in_an_archive() {
 }
 
 #[test]
+fn a_partition_that_one_transaction_creates_fills_and_truncates_leaves_no_row_behind() {
+    // Only the partitions of `keyed` show an index in the stream, which saves counting their rows.
+    let lab = Lab::start(
+        "create table keyed (id int primary key, n int) partition by list (id);
+         create table plain (id int primary key) partition by list (id)",
+    );
+    let replica = lab.add_replica("staging", "");
+    let in_both = |transaction: &str| {
+        lab.sql(&["keyed", "plain"].map(|table| transaction.replace('@', table)).join(";"));
+        let outcome = lab.catch_up();
+        ["keyed", "plain"].iter().for_each(|table| lab.assert_replays(table, "id", |_| ()));
+        outcome
+    };
+    lab.catch_up();
+    in_both(
+        "create table @_1 partition of @ for values in (1, 2, 3); create table @_2 partition of @ for values in (4);
+         insert into @ values (1), (4), (2)",
+    )
+    .never_says("copying");
+    in_both(
+        "create table @_3 partition of @ for values in (5, 6); insert into @ values (5), (6); truncate @_3",
+    )
+    .says("partition public.keyed_3 may have been truncated");
+    in_both(
+        "do $$ begin
+           create table @_4 partition of @ for values in (70, 71, 72); insert into @ values (70), (71);
+           truncate @_4; insert into @ values (72);
+         exception when division_by_zero then end $$",
+    );
+    assert_eq!(lab.replay("keyed", "id").into_keys().collect::<Vec<_>>(), ["1", "2", "4", "72"]);
+
+    lab.sql("create table keyed_5 partition of keyed for values in (9); insert into keyed values (9), (3)");
+    assert_eq!(ops(&lab.new_events()), "cc");
+    lab.sql(
+        "create table keyed_6 partition of keyed default; insert into keyed values (10, 1), (11, 1);
+         truncate keyed_6; insert into keyed values (10, 2)",
+    );
+    lab.catch_up();
+    replica.assert_equal("keyed");
+}
+
+#[test]
 fn rows_that_slip_out_from_under_their_rules_stay_out_until_a_rule_names_them() {
     let lab = Lab::start(
         "create table users (id int primary key, name text) partition by range (id); create table users_1 partition of users default;

@@ -12,6 +12,7 @@ use walmask_postgres::source::{BATCH_BYTES, BATCH_ROWS, row_too_large};
 use walmask_postgres::stall;
 
 use super::lane::Lane;
+use super::new_partitions::AnnouncedPartitions;
 use super::outcome::Ending;
 use super::routes::Routes;
 use super::stages::Priority;
@@ -37,6 +38,7 @@ pub enum Stopped {
 pub struct Batcher<'a> {
     lane: &'a Lane<'a>,
     routes: Routes<'a>,
+    partitions: AnnouncedPartitions,
     ending: EndingAt<'a>,
     stopped: Option<Stopped>,
     /// What the walsender says of the WAL beyond this place is not to be trusted.
@@ -68,6 +70,7 @@ impl<'a> Batcher<'a> {
         Self {
             lane,
             routes: Routes::new(lane.context, lane.id),
+            partitions: AnnouncedPartitions::default(),
             ending,
             limit: limit.map(Position::between_transactions),
             stopped: None,
@@ -150,6 +153,9 @@ impl<'a> Batcher<'a> {
     async fn receive(&mut self, event: StreamEvent<'_>, bytes: usize) -> Result<(), Failure> {
         match event {
             StreamEvent::Row { table, op, old, new, origin } => {
+                if !self.partitions.is_empty() && op == Op::Insert {
+                    self.partitions.count_insert(table);
+                }
                 self.add(table, (op, origin), old, new, bytes).await?;
                 // Twice the limit, so that a transaction of ordinary size ends a batch and is not split by one.
                 if self.is_full(2) {
@@ -161,7 +167,11 @@ impl<'a> Batcher<'a> {
                 self.look_for_stop();
                 self.is_in_transaction = self.stopped.is_none();
             }
-            StreamEvent::Commit { last: Origin { position, transaction, micros, .. }, end } => {
+            StreamEvent::Commit { last, end } => {
+                if !self.partitions.is_empty() {
+                    Box::pin(self.partitions.check(self.lane.context.tracker, last)).await?;
+                }
+                let Origin { position, transaction, micros, .. } = last;
                 self.is_in_transaction = false;
                 self.last_commit =
                     LastCommit { lsn: position.lsn, transaction: transaction.zip(Some(micros)) };
@@ -172,7 +182,9 @@ impl<'a> Batcher<'a> {
                 }
             }
             StreamEvent::Truncate(tables) => self.truncate(&tables).await?,
-            StreamEvent::Relation(announced) => self.routes.announce(announced, self.position),
+            StreamEvent::Relation(announced) => {
+                self.routes.announce(announced, self.position, &mut self.partitions)
+            }
             StreamEvent::Oversized { table, origin } => self.skip_oversized(table, origin).await?,
             StreamEvent::Idle(lsn) => {
                 self.is_latest = true;
@@ -240,6 +252,8 @@ impl<'a> Batcher<'a> {
 
     /// Such a row can be passed over only once no sink needs it, as when a snapshot has overtaken it.
     async fn skip_oversized(&mut self, table: Oid, origin: Origin) -> Result<(), Failure> {
+        // It may be an insert.
+        self.partitions.count_insert(table);
         let route = self.route(table, origin).await?;
         match self.routes.target(route) {
             Some(target) => Err(row_too_large(&target.builder.relation().name).into()),

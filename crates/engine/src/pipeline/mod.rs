@@ -28,6 +28,7 @@ mod junction;
 mod lane;
 mod mappings;
 mod monitor;
+mod new_partitions;
 mod observer;
 mod outcome;
 mod partitions;

@@ -12,6 +12,7 @@ use walmask_postgres::source::pgoutput::RelationMessage;
 use walmask_postgres::source::{BatchBuilder, Visibility};
 
 use super::context::Context;
+use super::new_partitions::AnnouncedPartitions;
 use super::partitions::KeyedPartitions;
 use super::stream_evidence::{self, Finding};
 use super::supervisor::LaneId;
@@ -66,13 +67,19 @@ impl<'a> Routes<'a> {
     }
 
     /// Even a shape that looks the same is planned afresh: a drop, a rename and an add can leave it identical.
-    pub fn announce(&mut self, announced: RelationMessage, at: Position) {
+    pub fn announce(
+        &mut self,
+        announced: RelationMessage,
+        at: Position,
+        partitions: &mut AnnouncedPartitions,
+    ) {
         let schema = self.context.tracker.current();
         let cataloged = schema.catalog.table(announced.oid);
         if let Some(root) = self.announced_root.take() {
             let root = &mut self.routes[root];
             root.leaf = Some(announced.oid);
             if cataloged.is_none() {
+                partitions.announce(root.announced.oid, &announced);
                 root.partitions.note(&root.announced, &announced, at);
             }
         }

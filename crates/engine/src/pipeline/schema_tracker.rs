@@ -141,7 +141,7 @@ impl<'a> SchemaTracker<'a> {
         self.current.subscribe()
     }
 
-    /// For a question that waits for no lock, and leaves no transaction open.
+    /// For a question that waits for no lock, or only briefly, and leaves no transaction open.
     pub async fn ask<T>(&self, question: impl AsyncFnOnce(&Sql) -> Result<T>) -> Result<T> {
         let _turn = self.connection.lock().await;
         question(&self.source.sql).await

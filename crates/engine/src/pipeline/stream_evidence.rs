@@ -18,8 +18,8 @@ fn leaving(masker: &Masker) -> impl Iterator<Item = (usize, &Field)> {
 /// For a change whose columns have other names or types than the table's.
 pub fn of_shape(masker: &Masker, table: &Table) -> impl Iterator<Item = Finding> {
     // A column that the change lacks may be in it all the same, under the name of one that was dropped.
-    let numbers = || masker.input.fields.iter().filter_map(|field| field.source.number);
-    let lacks_one = table.columns.iter().any(|it| !it.generated && Some(it.number) > numbers().max());
+    let last_number = masker.input.fields.iter().filter_map(|field| field.source.number).max();
+    let lacks_one = table.columns.iter().any(|it| !it.generated && Some(it.number) > last_number);
     leaving(masker).filter_map(move |(_, field)| {
         let column = field.source.number.map(|number| table.column_numbered(number));
         let (what, scope) = match column {
@@ -46,7 +46,7 @@ pub fn of_partition(table: &Table, (leaf, transaction): (Oid, u32), seen: &Visib
 }
 
 /// Ids wrap around, so one that is very old may seem later, but not also seen.
-fn is_later(id: u32, than: u32, seen: &Visibility) -> bool {
+pub fn is_later(id: u32, than: u32, seen: &Visibility) -> bool {
     id.wrapping_sub(than) as i32 > 0 && seen.sees(id)
 }
 

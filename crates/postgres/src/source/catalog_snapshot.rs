@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 
 use walmask_core::diagnostic::Result;
 use walmask_core::event::moment::now_micros;
-use walmask_core::event::{Identity, Leaf, Lsn, Oid, Table};
+use walmask_core::event::{Identity, Lsn, Oid, Table};
 use walmask_core::policy::AcceptedSchema;
 
+use super::new_partitions::came_with_rows;
 use super::publication::{Member, Publication};
 use super::unfit::{IdentityFault, NonTable, identity_indexes};
 use super::{Visibility, insert_publication};
@@ -166,37 +167,4 @@ impl CatalogSnapshot {
             .await?;
         Ok(rows.first().is_some_and(|row| row.get::<_, i64>(0) == table.definition))
     }
-}
-
-/// Whether a partition may have a row that is older than its attachment, and so is in no change of its root.
-///
-/// Transaction ids do not show the order of commits, so any row may be, unless one transaction created and attached
-/// it. Then such a row has a command between the two. Whatever sets `xmax` overwrites `cmin`. An update hides a row's
-/// age too, but delivers the row, except for its TOAST values.
-async fn came_with_rows(sql: &Sql, leaf: &Leaf) -> bool {
-    if leaf.is_born_attached {
-        return false;
-    }
-    let has_older_row = format!(
-        "with attachments as (
-            select i.cmin::text::int8 as attached, i.xmax <> '0' as is_unsure,
-                   (select cmin::text::int8 from pg_attribute a
-                    where attrelid = $1::oid and attnum = -1 and a.xmin = i.xmin and a.xmax = '0') as created
-            from pg_partition_ancestors($1::oid) above join pg_inherits i on i.inhrelid = above)
-         select exists (select from only {} r, attachments a
-                        where a.is_unsure or a.created is null or r.xmax <> '0'
-                           or r.cmin::text::int8 between a.created + 1 and a.attached - 1)
-                or coalesce((select pg_relation_size(reltoastrelid) > 0 from pg_class where oid = $1), false)",
-        leaf.name.sql()
-    );
-    let holds = async |query: &str| {
-        let doing = "look into a new partition";
-        let _ = sql
-            .execute(doing, "begin read only; set local lock_timeout = '1s'; set local row_security = off")
-            .await;
-        let answer = sql.query_one(doing, query, &[&leaf.oid]).await;
-        let _ = sql.execute(doing, "rollback").await;
-        answer.ok().and_then(|row| row.get(0)).unwrap_or(true)
-    };
-    holds("select pg_relation_size($1::oid) > 0").await && holds(&has_older_row).await
 }

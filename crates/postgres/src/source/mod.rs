@@ -10,6 +10,7 @@ pub mod guard;
 pub mod increment;
 pub mod insert_publication;
 pub mod key_order;
+pub mod new_partitions;
 mod pacing;
 pub mod pgoutput;
 pub mod publication;
