@@ -152,6 +152,16 @@ impl Diagnostic {
         self.table.as_ref().is_some_and(|own| *own == table.to_string())
     }
 
+    /// Whether it concerns this sink and no other.
+    pub fn is_about_sink(&self, sink: &str) -> bool {
+        self.sink.as_deref() == Some(sink)
+    }
+
+    /// Whether it concerns this sink, alone or with all others.
+    pub fn affects_sink(&self, sink: &str) -> bool {
+        self.sink.is_none() || self.is_about_sink(sink)
+    }
+
     pub fn is_lock_timeout(&self) -> bool {
         self.sqlstate.as_deref() == Some("55P03")
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Printable, Result};
-use walmask_core::policy::AcceptedSchema;
+use walmask_core::policy::{AcceptedSchema, TableRecord};
 use walmask_sink::OldRows;
 
 use super::reporter::Reporter;
@@ -63,11 +63,12 @@ impl Triage<'_> {
         {
             return Ok(Retry::AtOnce);
         }
-        if self.stop_feeding(failure)? {
+        let accepted_schema = self.state.load::<AcceptedSchema>()?.unwrap_or_default();
+        if self.stop_feeding(failure, accepted_schema.last_snapshot_number) {
             return Ok(Retry::AtOnce);
         }
         failure.errors().for_each(|error| self.reporter.metrics.count_error(error));
-        if self.isolate_tables(failure)? {
+        if self.isolate_tables(failure, &accepted_schema.tables)? {
             let faults: Vec<_> = failure.errors().cloned().collect();
             let is_repeated = std::mem::replace(&mut self.recent.of_tables, faults) == self.recent.of_tables;
             return Ok(if is_repeated { Retry::Later } else { Retry::AtOnce });
@@ -89,10 +90,10 @@ impl Triage<'_> {
 
     /// A backfill is the remedy for a change that cannot be delivered, so such a change must not hold it up.
     /// Has the tables that a failure is about go without changes until then, and tells whether there were any.
-    fn stop_feeding(&self, failure: &Failure) -> Result<bool> {
+    fn stop_feeding(&self, failure: &Failure, last_number: u64) -> bool {
         let fed = self.run_state.fed.take();
         let fed_to = |error: &Diagnostic| {
-            let own = fed.iter().filter(|(_, sink)| error.sink.iter().all(|it| it == sink));
+            let own = fed.iter().filter(|(_, sink)| error.affects_sink(sink));
             own.map(|(table, _)| table).collect::<BTreeSet<_>>()
         };
         let tables_of = |error: &Diagnostic| match &error.table {
@@ -105,12 +106,10 @@ impl Triage<'_> {
             _ => Vec::new(),
         };
         if failure.errors().any(|error| tables_of(error).is_empty()) {
-            return Ok(false);
+            return false;
         }
-        let last_number = self.state.load::<AcceptedSchema>()?.unwrap_or_default().last_snapshot_number;
         for error in failure.errors() {
-            let mut sinks =
-                self.config.sinks.iter().filter(|sink| error.sink.iter().all(|it| *it == sink.name));
+            let mut sinks = self.config.sinks.iter().filter(|sink| error.affects_sink(&sink.name));
             let keeps_rows = sinks.any(|sink| sink.capabilities().old_rows.need_deletes());
             self.run_state.given_up.borrow_mut().extend(
                 tables_of(error).into_iter().map(|it| ((it.clone(), error.sink.clone()), last_number)),
@@ -123,13 +122,12 @@ impl Triage<'_> {
                 self.reporter.warn([Diagnostic::warning(Code::Gap, message, remedy).in_table(table)]);
             }
         }
-        Ok(true)
+        true
     }
 
     /// Leaves the faults of single tables to the next review, which withholds a column, asks for a backfill, or suspends
     /// the table. Tells whether that lets the rest go on.
-    fn isolate_tables(&self, failure: &Failure) -> Result<bool> {
-        let records = self.state.load::<AcceptedSchema>()?.unwrap_or_default().tables;
+    fn isolate_tables(&self, failure: &Failure, records: &[TableRecord]) -> Result<bool> {
         let (retried, resyncs) = (self.run_state.retried.borrow(), Resync::pending(self.state)?);
         let mut faults = self.run_state.faults.borrow_mut();
         let is_isolated = |error: &Diagnostic| {
@@ -154,7 +152,7 @@ impl Triage<'_> {
                 _ => error.log(),
             }
             // A backfill gets past a change, but one that fails leaves files and topics with a part of the table.
-            let mut sinks = self.config.sinks.iter().filter(|sink| error.sink.as_ref() == Some(&sink.name));
+            let mut sinks = self.config.sinks.iter().filter(|sink| error.is_about_sink(&sink.name));
             let would_fail_again = error.is_in_snapshot
                 || matches!(error.code, Code::GuaranteeExhausted | Code::GuaranteeUnfit)
                 || sinks.any(|sink| sink.capabilities().old_rows != OldRows::Replaced);
@@ -173,7 +171,7 @@ impl Triage<'_> {
         let (sinks, mut set_aside) = (&self.config.sinks, self.run_state.set_aside.borrow_mut());
         let mut has_new_one = false;
         for error in failure.errors().filter(|it| !it.code.is_transient()) {
-            let sink = sinks.iter().position(|sink| error.sink.as_ref() == Some(&sink.name));
+            let sink = sinks.iter().position(|sink| error.is_about_sink(&sink.name));
             if let Some(sink) = sink.filter(|_| self.run_state.waits_for_a_person(self.config, error)) {
                 self.reporter.sink_down(&sinks[sink].name, error);
                 has_new_one |= set_aside.insert(sink, error.clone()).is_none();
