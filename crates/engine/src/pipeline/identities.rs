@@ -1,6 +1,7 @@
 //! What a run keeps about the tables that have no replica identity, or may lose it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use walmask_core::event::{Lsn, Oid};
 
@@ -15,6 +16,6 @@ pub struct Identities {
     /// From where this attempt's streams name that publication, if it is in use.
     pub inserts_from: Cell<Option<Lsn>>,
     pub witnessed: Witnessed,
-    /// Whether `--until-caught-up` has looked for the unstreamed changes from before its goal.
-    pub has_compared_witnesses: Cell<bool>,
+    /// The tables in which `--until-caught-up` has looked for the unstreamed changes from before its goal.
+    pub compared: RefCell<BTreeSet<Oid>>,
 }

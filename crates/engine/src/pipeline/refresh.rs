@@ -50,8 +50,8 @@ impl Witnessed {
 
 /// Whether `--until-caught-up` knows of every unstreamed change from before its goal.
 pub fn is_settled(context: &Context<'_>) -> bool {
-    context.tracker.identities.has_compared_witnesses.get()
-        || refreshed(&context.tracker.current()).next().is_none()
+    let (schema, compared) = (context.tracker.current(), context.tracker.identities.compared.borrow());
+    refreshed(&schema).all(|(record, _)| compared.contains(&record.oid))
 }
 
 fn refreshed(schema: &Schema) -> impl Iterator<Item = (&TableRecord, &Table)> {
@@ -67,9 +67,8 @@ pub async fn keep_refreshing(context: &Context<'_>) -> Failure {
     let stored = state.load::<Witnesses>().ok().flatten().filter(|it| it.epoch == context.epoch);
     let witnesses = stored.unwrap_or_else(|| Witnesses { epoch: context.epoch.clone(), ..<_>::default() });
     context.tracker.identities.witnessed.0.send_replace(BTreeSet::new());
-    let (began, unreported, compared) = (Instant::now(), None, BTreeSet::new());
-    let mut refresher =
-        Refresher { context, state, witnesses, began, unreported, compared, next_checksums: began };
+    let (began, unreported) = (Instant::now(), None);
+    let mut refresher = Refresher { context, state, witnesses, began, unreported, next_checksums: began };
     let mut backoff = Backoff::default();
     loop {
         let Err(error) = refresher.watch().await;
@@ -87,8 +86,6 @@ struct Refresher<'a> {
     began: Instant,
     /// The sessions that may not have reported their changes from before `began`.
     unreported: Option<Transactions>,
-    /// The tables that `--until-caught-up` has compared.
-    compared: BTreeSet<Oid>,
     next_checksums: Instant,
 }
 
@@ -111,9 +108,9 @@ impl Refresher<'_> {
         loop {
             let has_goal = run_state.goal.get().is_some();
             let round = if has_goal { self.round_for_goal(&sql).await? } else { Round::Compare };
-            let is_whole = self.look(&sql, round).await?;
-            if has_goal && is_whole && round != Round::Admit {
-                tracker.identities.has_compared_witnesses.set(true);
+            let seen = self.look(&sql, round).await?;
+            if has_goal && round != Round::Admit {
+                tracker.identities.compared.borrow_mut().extend(seen);
             }
             let _ = timeout(failpoint::shorten(Timer::Pace, INTERVAL), schemas.changed()).await;
         }
@@ -121,7 +118,7 @@ impl Refresher<'_> {
 
     /// `--until-caught-up` compares once, when all that came before it is counted. So it ends under constant updates.
     async fn round_for_goal(&mut self, sql: &Sql) -> Result<Round> {
-        if self.context.tracker.identities.has_compared_witnesses.get() {
+        if is_settled(self.context) {
             return Ok(Round::Admit);
         }
         let waited = self.began.elapsed();
@@ -144,28 +141,26 @@ impl Refresher<'_> {
         })
     }
 
-    /// Tells whether no lock kept it from a table.
-    async fn look(&mut self, sql: &Sql, round: Round) -> Result<bool> {
+    /// Gives the tables that it looked at. A lock may keep it from some.
+    async fn look(&mut self, sql: &Sql, round: Round) -> Result<Vec<Oid>> {
         let (context, schema) = (self.context, self.context.tracker.current());
         let leaves: Vec<_> = refreshed(&schema).flat_map(|(_, it)| &it.leaves).map(|leaf| leaf.oid).collect();
         let statistics = Statistics::read(sql, &leaves).await?;
         let began = Instant::now();
         let are_checksums_due = self.next_checksums <= began || context.run_state.goal.get().is_some();
-        let (mut taken, mut is_whole) = (HashMap::new(), true);
+        let (mut taken, mut seen) = (HashMap::new(), Vec::new());
         for (record, table) in refreshed(&schema) {
             let earlier =
                 self.witnesses.tables.get(&table.oid).filter(|it| it.admitted_as == record.snapshot_number);
-            if earlier.is_some() && (round == Round::Admit || self.compared.contains(&table.oid)) {
+            let is_compared = context.tracker.identities.compared.borrow().contains(&table.oid);
+            if earlier.is_some() && (round == Round::Admit || is_compared) {
                 continue;
             }
             let mut witness = counted(record, table, &statistics);
             witness.checksum = match earlier {
                 Some(earlier) if !are_checksums_due => earlier.checksum.clone(),
                 _ => match self.checksum(sql, &schema, table, statistics.era.is_some()).await {
-                    Err(error) if error.is_lock_timeout() => {
-                        is_whole = false;
-                        continue;
-                    }
+                    Err(error) if error.is_lock_timeout() => continue,
                     // One that cannot be read equals no other. The backfill then meets the same fault, and explains it.
                     sums => sums.unwrap_or_else(|_| Some(now_micros().to_string())),
                 },
@@ -184,9 +179,7 @@ impl Refresher<'_> {
             if let Some(reason) = change {
                 context.tracker.note_stale(table.oid, (reason.to_owned(), StaleScope::Unstreamed)).await?;
             }
-            if round != Round::Admit && context.run_state.goal.get().is_some() {
-                self.compared.insert(table.oid);
-            }
+            seen.push(table.oid);
             if earlier != Some(&witness) {
                 taken.insert(table.oid, witness);
             }
@@ -204,7 +197,7 @@ impl Refresher<'_> {
         }
         let witnessed = self.witnesses.tables.iter().map(|(&table, it)| (table, it.admitted_as));
         context.tracker.identities.witnessed.0.send_replace(witnessed.collect());
-        Ok(is_whole)
+        Ok(seen)
     }
 
     /// Of the foreign partitions, or of the whole table where nothing is counted.
