@@ -193,6 +193,40 @@ fn a_partition_that_one_transaction_creates_fills_and_truncates_leaves_no_row_be
 }
 
 #[test]
+fn a_rule_that_names_a_table_lifts_neither_its_former_where_nor_its_except() {
+    let lab = Lab::start(
+        "create table staff (id int primary key); create table crew (primary key (id)) inherits (staff);
+         create table audit (id int primary key); insert into crew values (1), (2); insert into audit values (1)",
+    );
+    lab.set("source.except", vec!["public.aud?t"]);
+    let rules = |filter: &str| {
+        lab.rules(&format!(
+            "[[rules]]\ntables = ['public.staff']\nkeep = ['id']\nwhere = 'id > 1'
+             [[rules]]\ntables = ['public.log']\nkeep = ['id']\noptional = true
+             [[rules]]\ntables = ['public.crew']\nkeep = ['id']\n{filter}"
+        ))
+    };
+    rules("");
+    lab.catch_up();
+    lab.sql("alter table crew no inherit staff; alter table audit rename to log");
+    let held = lab.try_catch_up().failed("table-left-out").says("or has `where = \"true\"`");
+    assert_eq!((published(&lab), ops(&lab.events())), (vec!["staff".to_owned()], "r".to_owned()));
+
+    let tables = held.stderr.split_once("set `tables = ").unwrap().1.split_once('`').unwrap().0;
+    lab.set("source.tables", serde_json::from_str::<Vec<String>>(tables).unwrap());
+    rules("where = \"true\"");
+    lab.catch_up();
+    assert_eq!(published(&lab), ["crew", "log", "staff"]);
+    ["crew", "log"].iter().for_each(|table| lab.assert_replays(table, "id", |_| ()));
+
+    for (migration, ids) in [("inherit", &["2"][..]), ("no inherit", &["1", "2"])] {
+        lab.sql(&format!("alter table crew {migration} staff"));
+        lab.catch_up();
+        assert_eq!(lab.replay("crew", "id").into_keys().collect::<Vec<_>>(), ids);
+    }
+}
+
+#[test]
 fn rows_that_slip_out_from_under_their_rules_stay_out_until_a_rule_names_them() {
     let lab = Lab::start(
         "create table users (id int primary key, name text) partition by range (id); create table users_1 partition of users default;

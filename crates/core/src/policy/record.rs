@@ -85,6 +85,9 @@ pub struct TableRecord {
     pub suspended_in: BTreeMap<String, Vec<Diagnostic>>,
     /// A former name whose rules hid more than today's do.
     pub protected_as: Option<TableName>,
+    /// Each former name with the ancestors that it had, for as long as the config has not made up for their rules.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub protecting_lineages: Vec<Vec<TableName>>,
     /// For each sink that has had its rows, the fingerprint of their watermark, if any.
     pub watermarks: BTreeMap<String, Option<String>>,
     /// Whether its rows were delivered under format 1, when a comparison with NULL was true or false.

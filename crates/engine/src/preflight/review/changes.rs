@@ -11,6 +11,7 @@ use walmask_mask::Masker;
 
 use super::candidate::Candidate;
 use super::inputs::Inputs;
+use super::lineage::InheritedRules;
 use super::stale;
 
 /// Stores each column's fate, and reports the columns that have none and the changes that need accepting.
@@ -43,9 +44,14 @@ pub fn record_fates(
         has_other_ancestors: before.ancestors != table.ancestors,
         may_withhold: *was_delivered && !inputs.is_copy && fates.iter().any(|fate| fate.leaves()),
     };
+    let inherited = (changes.has_other_ancestors && !inputs.is_copy)
+        .then(|| InheritedRules::since(inputs, before, rules));
     let mut migrated = Vec::new();
     if changes.masker.is_some() && record.filter != filter {
-        if !inputs.is_copy && changes.has_other_columns && !changes.has_other_ancestors {
+        if inherited
+            .as_ref()
+            .map_or(!inputs.is_copy && changes.has_other_columns, InheritedRules::explain_filter)
+        {
             migrated.push("a migration changed which rows meet its `where`".to_owned());
         } else {
             let what = format!("the `where` of {}, or the key, changed", table.name);
@@ -59,8 +65,16 @@ pub fn record_fates(
         let (name, old) = (&current.name, column.fate);
         is_rekeyed |= is_key(current) && column.fingerprint != fingerprint;
         let differs = old.is_some_and(|old| (old, &column.fingerprint) != (fate, &fingerprint));
+        let is_inherited = inherited
+            .as_ref()
+            .zip(old)
+            .is_some_and(|(rules, old)| rules.explain_column(column.rule_name().unwrap_or(name), old, fate));
         let problem = match changes.masker.filter(|_| differs) {
             _ if fate.is_undecided() => Some(changes.undecided(column, name, fate)),
+            Some(_) if is_inherited => {
+                migrated.push(format!("column {} is under another rule", display_identifier(name)));
+                None
+            }
             Some(masker) if changes.is_migrated(masker, column, name, fate) => {
                 let what = if old.is_some_and(Fate::leaves) { "is under another rule" } else { "now leaves" };
                 migrated.extend(fate.leaves().then(|| format!("column {} {what}", display_identifier(name))));

@@ -51,12 +51,23 @@ pub fn take_records(
             same_name.iter().flat_map(|record| record.live_columns()).filter(|column| column.covered);
         let replaces = same_name.is_some_and(|record| record.snapshot_number > 0);
         let renamed_from = latest(&|record| record.oid == table.oid);
+        let was_delivered =
+            replaces || own.iter().chain(renamed_from).any(|record| record.snapshot_number > 0);
+        let mut record = own.unwrap_or_else(|| new_record(table, renamed_from));
+        // Under its last name it may have been left out, and `renamed_from` is then an older one.
+        let last_name = accepted_schema.lineages.get(&table.oid).and_then(|lineage| lineage.first());
+        if last_name != Some(&table.name)
+            && let Some(last) =
+                latest(&|it| it.oid == table.oid && Some(&it.name) == last_name).or(renamed_from)
+        {
+            record.protected_as.clone_from(&last.protected_as);
+            record.protecting_lineages.clone_from(&last.protecting_lineages);
+        }
         PriorRecord {
-            was_delivered: replaces
-                || own.iter().chain(renamed_from).any(|record| record.snapshot_number > 0),
+            was_delivered,
             inherited: covered.filter_map(|column| column.name.clone()).collect(),
             replaces,
-            record: own.unwrap_or_else(|| new_record(table, renamed_from)),
+            record,
             newly_selected: !earlier.includes(table.lineage()),
         }
     });
@@ -84,7 +95,6 @@ fn new_record(table: &Table, renamed_from: Option<&TableRecord>) -> TableRecord 
     TableRecord {
         oid: table.oid,
         name: table.name.clone(),
-        protected_as: renamed_from.and_then(|record| record.protected_as.clone()),
         files: renamed_from.map(|record| record.files.clone()).unwrap_or_default(),
         watermarks: renamed_from.map(|record| record.watermarks.clone()).unwrap_or_default(),
         columns: renamed_from.iter().flat_map(|record| &record.columns).map(carry).collect(),

@@ -43,7 +43,7 @@ pub fn follow_sinks(inputs: Inputs<'_>, record: &mut TableRecord, accepted_schem
     let (sinks, name) = (&inputs.config.sinks, record.name.clone());
     record.suspended_in.retain(|suspended, _| sinks.iter().any(|sink| sink.name == *suspended));
     for sink in sinks.iter().map(|sink| &sink.name) {
-        let faults = inputs.faults_of(&name).filter(|fault| fault.sink.as_ref() == Some(sink));
+        let faults = inputs.faults_of(&name).filter(|fault| fault.is_about_sink(sink));
         let (stale, causes): (Vec<_>, Vec<_>) = faults.cloned().partition(|it| it.code == Code::TargetStale);
         let is_retried =
             inputs.retried.contains(&name) || inputs.resyncs.iter().any(|it| it.covers(&name, sink));
@@ -62,9 +62,13 @@ pub fn warnings(record: &TableRecord) -> Vec<Diagnostic> {
     let table = &record.name;
     let warning = |place: String, causes: &[Diagnostic]| {
         let cause = causes.first().map_or("", |cause| &cause.message);
-        let remedy = format!(
-            "remove the cause, and it is backfilled by itself; `walmask resync {table}` tries at once"
-        );
+        let remedy = if record.awaits_word() {
+            format!("make its rules say what may leave, then run `walmask resync {table}`")
+        } else {
+            format!(
+                "remove the cause, and it is backfilled by itself; `walmask resync {table}` tries at once"
+            )
+        };
         Diagnostic::warning(Code::TableSuspended, format!("{table} is suspended{place}: {cause}"), remedy)
             .in_table(table)
     };

@@ -7,6 +7,7 @@
 //! | `NAME TYPE ATTRIBUTE...` | A column. Types go by their names in `pg_type`, with `(N)` for a length and `[]` for an array. |
 //! | `-` | A dropped column. Columns are numbered by their place, so another name in a place is a rename. |
 //! | `+identity full`, `+identity none`, `+identity COLUMN` | The replica identity, if it is not the primary key. |
+//! | `+inherits NAME` | Its parent, whose columns it must list too. |
 //! | `+unowned` | The role does not own it. |
 //! | `+partition NAME [full]` | A partition, whose identity is the primary key unless it is `full`. |
 //! | `+unlogged`, `+unreadable` | The table is unlogged, or the role may not select from it. |
@@ -80,7 +81,7 @@ impl Catalog {
             listed.push(Listed {
                 oid: table.oid,
                 name: table.name.clone(),
-                ancestors: Vec::new(),
+                ancestors: table.ancestors.clone(),
                 is_partition: false,
             });
             listed.extend(table.leaves.iter().filter(|_| table.partitioned).map(|leaf| Listed {
@@ -159,6 +160,10 @@ impl Catalog {
                         identity,
                     });
                     table.partitioned = true;
+                }
+                ("+inherits", parent) => {
+                    let (oid, name, items) = &self.tables[self.position(parent)?];
+                    table.ancestors.extend(self.table(*oid, name, items)?.lineage().cloned());
                 }
                 ("+unowned", "") => table.owned = false,
                 ("+unlogged", "") => table.logged = false,
