@@ -1,5 +1,7 @@
 //! Tables and partitions that come, go and change their names.
 
+use serde_json::json;
+
 use crate::harness::{Lab, hash, ops};
 
 const USERS: &str =
@@ -190,6 +192,31 @@ fn a_partition_that_one_transaction_creates_fills_and_truncates_leaves_no_row_be
     );
     lab.catch_up();
     replica.assert_equal("keyed");
+}
+
+#[test]
+fn a_detached_partition_keeps_and_hides_what_its_root_did() {
+    let lab = Lab::start(
+        "create table t (id int primary key, ssn text, note text) partition by list (id);
+         create table t_1 partition of t for values in (1); create table t_2 partition of t for values in (2);
+         insert into t values (1, 'canary', 'n'), (2, 'canary', 'n')",
+    );
+    lab.rules(
+        "[[rules]]\ntables = ['public.*']\nkeep = ['*', 'memo']\noptional = true
+         mask = [{ columns = ['ssn'], with = 'hash' }]",
+    );
+    lab.catch_up();
+    lab.sql("alter table t rename ssn to memo");
+    lab.catch_up();
+    lab.sql("alter table t detach partition t_1");
+    lab.catch_up();
+    assert_eq!(lab.replay("t_1", "id")["1"], json!({"id": 1, "memo": hash("canary"), "note": "n"}));
+
+    lab.sql(
+        "alter table t detach partition t_2; alter table t_2 drop note; alter table t_2 rename memo to note",
+    );
+    lab.try_catch_up().failed("unlisted-column").says("public.t_2.note has no rule");
+    lab.assert_nowhere("canary");
 }
 
 #[test]

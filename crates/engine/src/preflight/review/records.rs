@@ -9,7 +9,7 @@ use walmask_core::policy::{
 };
 
 use super::inputs::Inputs;
-use super::lineage;
+use super::{columns, lineage};
 
 /// A table's record as the last review left it, or a new one.
 pub struct PriorRecord {
@@ -53,7 +53,10 @@ pub fn take_records(
         let renamed_from = latest(&|record| record.oid == table.oid);
         let was_delivered =
             replaces || own.iter().chain(renamed_from).any(|record| record.snapshot_number > 0);
-        let mut record = own.unwrap_or_else(|| new_record(table, renamed_from));
+        let mut record = own.unwrap_or_else(|| match renamed_from {
+            None => detached_record(inputs, table).unwrap_or_else(|| new_record(table, None)),
+            Some(_) => new_record(table, renamed_from),
+        });
         // Under its last name it may have been left out, and `renamed_from` is then an older one.
         let last_name = accepted_schema.lineages.get(&table.oid).and_then(|lineage| lineage.first());
         if last_name != Some(&table.name)
@@ -100,6 +103,29 @@ fn new_record(table: &Table, renamed_from: Option<&TableRecord>) -> TableRecord 
         columns: renamed_from.iter().flat_map(|record| &record.columns).map(carry).collect(),
         ..TableRecord::default()
     }
+}
+
+/// A partition that was detached takes over what was hidden in its root, and what a `keep` pattern covered there.
+fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
+    let had_it =
+        |root: &&TableRecord| table.leaves.iter().any(|leaf| root.attachments.contains_key(&leaf.oid));
+    let root = inputs.accepted?.tables.iter().filter(had_it).max_by_key(|root| root.snapshot_number)?;
+    let mut record = new_record(table, None);
+    columns::follow_catalog(&mut record, table, inputs.catalog.lsn);
+    // It numbers its columns by itself, so only their order shows that no name has passed to another since.
+    let is_unaltered = root.live_columns().count() == table.columns.len()
+        && root.live_columns().zip(record.live_columns()).all(|(former, own)| {
+            former.name == own.name && (former.number == own.number || table.dropped_columns.is_empty())
+        });
+    for column in &mut record.columns {
+        let Some(former) = root.live_columns().find(|it| it.name == column.name) else { continue };
+        column.covered = former.covered && is_unaltered;
+        (column.hidden_as, column.ruled_as) = (former.hidden_as.clone(), former.ruled_as.clone());
+        (column.was_hidden_whole, column.repeats_hidden) = (former.was_hidden_whole, former.repeats_hidden);
+        // It may have been rewritten since. The review prolongs this.
+        column.watched_until = former.watched_until.or(column.covered.then_some(inputs.catalog.taken_at));
+    }
+    Some(record)
 }
 
 fn retire(inputs: Inputs<'_>, record: &mut TableRecord, name_now: Option<&TableName>) -> Option<Diagnostic> {
