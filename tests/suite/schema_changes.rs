@@ -225,7 +225,10 @@ fn a_table_that_keeps_going_stale_waits_for_its_next_backfill() {
     running.wait_until("a stale table that waits", || {
         rewrites += 1;
         lab.sql(&format!("alter table t alter note type text using '{rewrites}' || ''"));
-        running.metrics().sum("walmask_tables", &[("state", "stale")]) == Some(1.0) && backfills() >= 1.0
+        running.metrics().sum("walmask_tables", &[("state", "stale")]) == Some(1.0)
+            && backfills() >= 1.0
+            && running.log().matches("is stale, and is backfilled").count() >= 3
+            && lab.walmask(&["status", "--json"]).json()["tables"][0]["state"] == "stale"
     });
     let last = rewrites.to_string();
     running.wait_until("the last one", || rows(&lab).iter().any(|row| row["note"] == last));
@@ -290,6 +293,14 @@ fn changes_made_under_too_small_an_identity_are_never_skipped_quietly() {
     lab.sql("alter table t replica identity default; delete from t; alter table t replica identity full");
     lab.catch_up().says("error[identity-reads]");
     assert!(rows(&lab).is_empty());
+
+    lab.set("masking.on_error", "stop");
+    lab.sql("alter table t replica identity default; insert into t values (2, 'EU'), (3, 'US')");
+    lab.sql("update t set region = 'EU'; alter table t replica identity full");
+    lab.try_catch_up().failed("identity-reads").says("run `walmask resync public.t`");
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    lab.catch_up();
+    lab.assert_replays("t", "id", |_| ());
 }
 
 #[test]
