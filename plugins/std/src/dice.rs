@@ -21,6 +21,13 @@ impl Dice {
         Self { seed: std::array::from_fn(|at| u64::from_le_bytes(words[at])), rolls: 0 }
     }
 
+    /// Dice for a part of a value, which fall the same in whatever value it is.
+    pub fn for_part(purpose: &str, part: &str, key: &Key) -> Self {
+        // As in the messages of `Seed`, the separator is no part of UTF-8.
+        let message = [purpose.as_bytes(), &[0xff], part.as_bytes()].concat();
+        Self::new(&key.digest_all(&message, &[message.len() as u32])[0])
+    }
+
     /// Dice for one named choice, which fall the same whatever was rolled before.
     pub fn named(&self, name: &str) -> Self {
         let salt = name.bytes().fold(0, |salt, byte| mix(salt ^ u64::from(byte)));

@@ -18,10 +18,12 @@ mod pattern;
 mod permuted;
 mod random;
 mod redact;
+mod skeleton;
 
 pub use date::calendar::Date;
 #[cfg(not(target_family = "wasm"))]
 pub use permuted::fpe::unmask_fpe;
+pub use skeleton::is_field_name;
 use walmask_sdk::Definition;
 
 /// The version that every standard mask declares.
@@ -62,6 +64,7 @@ pub const MASKS: &[Definition] = masks! {
     "noise", "Changes a number by up to some percent", number::noise::bind;
     "regex", "Replaces the matches of a regular expression", pattern::bind_regex;
     "scrub", "Replaces email addresses, long numbers and IPs in free text", pattern::bind_scrub;
+    "skeleton", "Keeps the structure of JSON, HTML or a path, and replaces what it says", skeleton::bind;
     "choice", "One of a list of values", choice::bind;
     "random", "A fresh random value of the column's type", random::bind;
 };

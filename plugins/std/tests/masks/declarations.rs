@@ -109,7 +109,7 @@ fn no_word_of_any_script_passes_through() {
 #[test]
 fn a_megabyte_is_masked() {
     let value = "Ab1 я@:".repeat(1 << 17);
-    for mask in ["fpe", "phone", "ip", "email", "lorem"] {
+    for mask in ["fpe", "phone", "ip", "email", "lorem", "skeleton"] {
         assert!(!Bound::new(mask, "{}", "text").one(&value).contains(&value[..24]), "{mask}");
     }
     assert_eq!(Bound::new("scrub", "{}", "text").one(&"1 ".repeat(1 << 19)), "[CARD] ");

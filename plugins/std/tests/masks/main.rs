@@ -4,6 +4,7 @@ mod golden;
 mod permuted;
 mod quantities;
 mod refusals;
+mod skeleton;
 mod text;
 mod values;
 
