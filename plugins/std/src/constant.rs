@@ -10,8 +10,14 @@ use crate::redact::zero;
 
 pub fn bind(setup: &mut Setup) -> Result<Mask> {
     let value: Option<Value> = setup.option("value")?;
+    let must_fit = setup.option("must_fit")?.unwrap_or(false);
     let column = setup.output()?;
-    let mask = fixed(literal("value", &required(setup, "value", value)?, &column)?);
+    let value = literal("value", &required(setup, "value", value)?, &column)?;
+    let length = value.chars().count();
+    if must_fit && column.length.is_some_and(|room| length > room as usize) {
+        return Err(Error::new(format!("option `value` has {length} characters, and does not fit {column}")));
+    }
+    let mask = fixed(value);
     Ok(if column.kind() == Kind::Text { mask } else { mask.keeps_type() })
 }
 
