@@ -106,6 +106,7 @@ impl Classifier<'_> {
             {
                 Hint::Payload
             }
+            Hint::Sure(Category::FullName) if self.is_a_things_full_name(column, seen) => Hint::Label,
             Hint::Payload if self.names_a_value(column) => Hint::Code,
             // The reference of a payment is whatever the payer typed.
             Hint::Code
@@ -144,7 +145,7 @@ impl Classifier<'_> {
             }
             Classification::Hide(found) if topic.is_some() && found.certainty == Certainty::Unsure => {
                 Classification::Hide(Finding {
-                    reason: found.reason.replace("the name", "the table's name"),
+                    reason: found.reason.replace("the name suggests", "the table's name suggests"),
                     ..found
                 })
             }
@@ -187,6 +188,18 @@ impl Classifier<'_> {
             && Entity::of(&column.name) == Entity::Records
             && !names::may_name_a_party(&column.name)
             && self.table.columns.iter().any(is_value)
+    }
+
+    /// An industry has a `full_name` too, but only its values can show that it is not a person's.
+    fn is_a_things_full_name(&self, column: &TableColumn, seen: &ColumnEvidence) -> bool {
+        const ENOUGH_VALUES: usize = 5;
+        let tally = &seen.values.tally;
+        self.role.entity.is_impersonal()
+            && names::split(&column.name).concat() == "fullname"
+            && tally.values >= ENOUGH_VALUES
+            && tally.traces().is_empty()
+            && !tally.may_be_names()
+            && !tally.embeds_names()
     }
 
     /// A thing's `ha1` or `psk` does not describe it.

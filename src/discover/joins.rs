@@ -147,7 +147,14 @@ fn key_for<'a>(from: &Candidate<'_>, columns: &'a [Candidate<'a>]) -> Option<&'a
 /// `session_id` wherever it is, and `username` if one table has it as a key. `id` and `external_id` say too little.
 fn by_same_name(all: &[Candidate<'_>]) -> Vec<[ColumnId; 2]> {
     let mut namesakes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    all.iter().for_each(|it| namesakes.entry((letters(&it.column.name), it.key_type)).or_default().push(it));
+    for it in all {
+        let name = letters(&it.column.name);
+        // One table may keep as text what another keeps as a UUID.
+        if it.key_type == KeyType::Text && it.tally.all(&[Form::Uuid]) {
+            namesakes.entry((name.clone(), KeyType::Uuid)).or_default().push(it);
+        }
+        namesakes.entry((name, it.key_type)).or_default().push(it);
+    }
     let joins = |columns: &&Vec<&Candidate<'_>>| {
         let name = &columns[0].column.name;
         let has_key = columns.iter().any(|it| is_unique(it.table, it.column));

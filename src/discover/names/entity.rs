@@ -5,6 +5,9 @@ use super::vocabulary::{Meaning, Strength, meanings, means};
 use super::words;
 use crate::discover::category::Category;
 
+/// A client of one of these kinds is a program.
+const PROGRAMS: &[&str] = &["api", "oauth", "oidc", "openid", "sso", "http", "act", "action"];
+
 /// What a table's rows, or a JSON object, describe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Entity {
@@ -27,10 +30,10 @@ impl Entity {
     pub fn of(name: &str) -> Self {
         match &nouns(name)[..] {
             [] => Self::Unknown,
-            // These are programs.
-            [.., kind, noun] if ["api", "oauth"].contains(&kind.as_str()) && noun.starts_with("client") => {
+            [.., kind, noun] if PROGRAMS.contains(&kind.as_str()) && noun.starts_with("client") => {
                 Self::Records
             }
+            [.., kind, noun] if kind == "country" && noun.starts_with("state") => Self::Sites,
             [.., noun] => Self::of_noun(noun),
         }
     }

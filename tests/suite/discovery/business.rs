@@ -80,3 +80,21 @@ fn the_proposal_fills_a_table_that_has_partial_unique_indexes() {
     lab.catch_up();
     assert_eq!(target.value("select count(*) from users where users::text !~ 'canary'"), "3");
 }
+
+#[test]
+fn programs_places_and_industries_have_names_too() {
+    let lab = Lab::start(
+        "create table actions (id int primary key, name text); create table act_client () inherits (actions);
+         create table country_state (id int primary key, name text);
+         create table industry (id int primary key, full_name text);
+         create table team (id int primary key, full_name text);
+         insert into actions values (1, 'Open Settings'); insert into act_client values (2, 'Reload');
+         insert into country_state values (1, 'Victoria Falls'), (2, 'Bavaria'), (3, 'Kent'), (4, 'Ohio'), (5, 'Texas');
+         insert into industry select n, 'Mining, quarrying and class ' || n from generate_series(1, 5) n;
+         insert into team select n, 'Zed Canary' from generate_series(1, 5) n",
+    );
+    init(&lab);
+    lab.catch_up();
+    assert_kept(&lab, "actions.name act_client.name country_state.name industry.full_name");
+    lab.assert_nowhere("Canary");
+}

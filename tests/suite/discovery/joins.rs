@@ -100,3 +100,20 @@ fn a_join_holds_in_a_replica_across_letter_case_and_padding() {
     );
     assert_eq!(target.value("select count(*) from members where email ~ 'canary'"), "0");
 }
+
+#[test]
+fn an_id_that_no_table_owns_gets_one_mask_in_text_and_in_uuids() {
+    let lab = Lab::start(
+        "create table views (id int primary key, session_id uuid not null);
+         create table clicks (id int primary key, session_id uuid);
+         create table replays (id int primary key, \"sessionId\" varchar(36));
+         create table errors (id int primary key, session_id text);
+         create table carts (session_id text primary key);
+         insert into views values (1, md5('1')::uuid); insert into replays values (1, md5('2')::uuid)",
+    );
+    let proposal = init(&lab);
+    for table in ["views", "clicks", "errors", "carts"] {
+        proposal.assert_line(&format!("public.{table}"), "session_id", &["with = \"fpe\""]);
+    }
+    proposal.assert_line("public.replays", "sessionId", &["with = \"fpe\""]);
+}
