@@ -7,12 +7,13 @@ use walmask_postgres::{Endpoint, Sql};
 
 use super::output::{Exit, print};
 use crate::baseline::Baseline;
-use crate::discover::{self, IdentifyRule, Update, UpdateRequest};
+use crate::discover::{self, IdentifyRule, Purpose, Update, UpdateRequest};
 
 const EXAMPLES: &str = "\
 Examples:
   walmask init --url \"$SOURCE_URL\" > config.toml
   walmask init --url \"$SOURCE_URL\" --tables 'crm.*' --identify ours.toml > crm.toml
+  walmask init --url \"$SOURCE_URL\" --for replica > config.toml
   walmask init --update   After a migration, add rules for what has none
 
 The config is a draft: read it, then run `walmask check`.";
@@ -23,6 +24,9 @@ pub struct Arguments {
     /// The database to scan, such as postgres://user@host/shop [default with --update: the config's]
     #[arg(long, required_unless_present = "update")]
     url: Option<String>,
+    /// Propose a config for this use [default with --update: the one that the config was proposed for]
+    #[arg(long = "for", value_name = "USE")]
+    intended_use: Option<Use>,
     /// Add rules to the config, in place, for the columns that have none
     #[arg(long)]
     update: bool,
@@ -37,21 +41,43 @@ pub struct Arguments {
     identify: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Use {
+    /// A Postgres database that the application runs on
+    Replica,
+}
+
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let identify = &arguments.identify.as_deref().map(IdentifyRule::load).transpose()?.unwrap_or_default();
     let tables = arguments.tables.iter().map(|pattern| TablePattern::parse(pattern, &Place::default()));
     let selection = &Selection { tables: tables.collect::<Result<_>>()?, except: Vec::new() };
     let baseline = arguments.baseline.as_deref().map(Baseline::load).transpose()?;
+    let purpose = arguments.intended_use.map(|Use::Replica| Purpose::Replica);
     match arguments.url.as_deref().map(Endpoint::parse).transpose()? {
-        Some(endpoint) if !arguments.update => propose(&endpoint, selection, identify).await,
+        Some(endpoint) if !arguments.update => {
+            propose(&endpoint, selection, identify, purpose.unwrap_or_default()).await
+        }
         endpoint => {
-            update(UpdateRequest { config, endpoint, selection, identify, baseline: baseline.as_ref() }).await
+            update(UpdateRequest {
+                config,
+                endpoint,
+                selection,
+                identify,
+                baseline: baseline.as_ref(),
+                purpose,
+            })
+            .await
         }
     }
 }
 
-async fn propose(endpoint: &Endpoint, selection: &Selection, identify: &[IdentifyRule]) -> Result<(), Exit> {
-    let proposal = discover::propose(&Sql::connect(endpoint).await?, selection, identify).await?;
+async fn propose(
+    endpoint: &Endpoint,
+    selection: &Selection,
+    identify: &[IdentifyRule],
+    purpose: Purpose,
+) -> Result<(), Exit> {
+    let proposal = discover::propose(&Sql::connect(endpoint).await?, selection, identify, purpose).await?;
     print(&proposal)?;
     proposal.warnings.iter().for_each(log::report);
     log::note(&proposal.totals().to_string());

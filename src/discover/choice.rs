@@ -7,6 +7,7 @@ use walmask_mask::joins;
 use walmask_sdk::{ColumnType, Declarations, Kind, Setup};
 
 use super::category::Category;
+use super::{Purpose, replica};
 
 /// A standard mask with its options.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +15,8 @@ pub struct MaskChoice {
     pub name: String,
     /// A JSON object.
     pub options: String,
+    /// The condition under which it applies, if not always.
+    pub when: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,11 +35,18 @@ pub struct Demands<'a> {
     pub required: bool,
     /// If they join, one of them for each type and collation.
     pub joined: Vec<&'a TableColumn>,
+    /// The definitions of the checks that read them.
+    pub checks: String,
 }
 
 impl MaskChoice {
     pub fn new(name: &str, options: &str) -> Self {
-        Self { name: name.to_owned(), options: options.to_owned() }
+        Self { name: name.to_owned(), options: options.to_owned(), when: None }
+    }
+
+    /// The one mask with an option that the config takes from a variable.
+    pub fn password() -> Self {
+        Self::new("constant", r#"{"value":"${REPLICA_PASSWORD_HASH}","must_fit":true}"#)
     }
 
     /// The error is the mask's refusal.
@@ -55,6 +65,10 @@ impl MaskChoice {
     }
 
     fn fits(&self, demands: &Demands<'_>) -> bool {
+        // The hash's length is known only to preflight.
+        if *self == Self::password() {
+            return demands.joined.is_empty();
+        }
         let fits_each = demands.types.iter().all(|column| {
             self.bind(column).is_ok_and(|declared| {
                 let has_room = |longest: Option<u32>| {
@@ -74,14 +88,17 @@ impl MaskChoice {
 }
 
 /// Gives `None` if the columns are to be omitted.
-pub fn choose(remedy: &Remedy, demands: &Demands<'_>) -> Option<MaskChoice> {
+pub fn choose(remedy: &Remedy, demands: &Demands<'_>, purpose: Purpose) -> Option<MaskChoice> {
     let mut candidates = match remedy {
         Remedy::Mask(mask) => vec![mask.clone()],
+        Remedy::For(category) if purpose == Purpose::Replica => {
+            replica::masks::candidates(*category, demands)
+        }
         Remedy::For(category) => {
             category.masks().iter().map(|(name, options)| MaskChoice::new(name, options)).collect()
         }
     };
-    if candidates.is_empty() && !demands.required {
+    if candidates.is_empty() && !demands.required && purpose == Purpose::Analysis {
         return None;
     }
     let hash = MaskChoice::new("hash", "{}");

@@ -14,6 +14,7 @@ use super::joins::is_unique;
 use super::names::{self, Entity, Hint};
 use super::role::TableRole;
 use super::values::Values;
+use super::{Purpose, replica};
 
 /// More paths than this are no longer a thing that a person can review.
 const MOST_PATHS: usize = 64;
@@ -24,6 +25,7 @@ pub fn classifier(
     evidence: &TableEvidence,
     role: TableRole,
     rules: &[IdentifyRule],
+    purpose: Purpose,
 ) -> Vec<Classification> {
     let rules = rules.iter().enumerate().filter(|(_, rule)| rule.covers(table)).collect();
     let mut columns = table.columns.iter().zip(&evidence.columns);
@@ -57,6 +59,9 @@ pub fn classifier(
             *classification = Classification::Keep("the words of a row that is kept whole".to_owned());
         }
     }
+    if purpose == Purpose::Replica {
+        replica::revise(&classifier, evidence, &mut classifications);
+    }
     classifications
 }
 
@@ -68,14 +73,14 @@ fn is_fraction(kind: Kind) -> bool {
     kind == Kind::Money || kind.is_number() && !kind.is_integer()
 }
 
-struct Classifier<'a> {
-    table: &'a Table,
-    role: TableRole,
+pub struct Classifier<'a> {
+    pub table: &'a Table,
+    pub role: TableRole,
     /// Whether it is named for secrets, or has a row that is.
     holds_secrets: bool,
     /// How many of its columns have numbers that may be degrees, under a name that does not say otherwise.
     with_degrees: usize,
-    unseen: bool,
+    pub unseen: bool,
     /// The user's rules for this table, with their indexes among all.
     rules: Vec<(usize, &'a IdentifyRule)>,
 }
@@ -286,7 +291,7 @@ impl Classifier<'_> {
         Classification::InParts(judged.take(MOST_PATHS).collect())
     }
 
-    fn leaf(&self, column: &TableColumn, mut hint: Hint, leaf: &Leaf<'_>) -> Classification {
+    pub fn leaf(&self, column: &TableColumn, mut hint: Hint, leaf: &Leaf<'_>) -> Classification {
         use Category::{Secret, Sensitive};
         if let Some(classification) = leaf.keys.iter().rev().find_map(|key| self.told(key, leaf.values)) {
             return classification;

@@ -3,6 +3,7 @@
 use walmask_core::event::{Table, TableColumn};
 use walmask_sdk::ColumnType;
 
+use super::Purpose;
 use super::category::Category;
 use super::choice::{Demands, MaskChoice, Remedy, choose};
 use super::evidence::{ColumnEvidence, TableEvidence};
@@ -39,6 +40,7 @@ pub struct Scan<'a> {
     pub tables: &'a [Table],
     pub samples: &'a [TableEvidence],
     pub classifications: &'a [Vec<Classification>],
+    pub purpose: Purpose,
 }
 
 /// A column, with all that is known of it.
@@ -49,6 +51,7 @@ struct Member<'a> {
     column: &'a TableColumn,
     seen: &'a ColumnEvidence,
     classification: &'a Classification,
+    purpose: Purpose,
 }
 
 impl<'a> Scan<'a> {
@@ -88,6 +91,7 @@ impl<'a> Scan<'a> {
             column: &self.tables[table].columns[column],
             seen: &self.samples[table].columns[column],
             classification: &self.classifications[table][column],
+            purpose: self.purpose,
         }
     }
 }
@@ -114,7 +118,7 @@ fn shared_decision<'a>(members: &[Member<'a>], joined: bool) -> Option<(Member<'
             return kept.alone().pop().map(|decision| (*kept, decision));
         }
     }
-    Some((origin, hide(finding, &demands)))
+    Some((origin, hide(finding, &demands, origin.purpose)))
 }
 
 impl Member<'_> {
@@ -129,7 +133,7 @@ impl Member<'_> {
     }
 
     fn alone(&self) -> Vec<Decision> {
-        let whole = |finding: &Finding| vec![hide(finding, &demands(&[*self], false))];
+        let whole = |finding: &Finding| vec![hide(finding, &demands(&[*self], false), self.purpose)];
         match self.classification {
             Classification::Keep(reason) | Classification::KeepAsTold(reason) => {
                 vec![Decision { action: ProposedAction::Keep, reason: reason.clone(), review: false }]
@@ -164,7 +168,11 @@ fn part(path: &str, classification: &Classification) -> Option<Decision> {
     };
     // Masks see what a path leads to as text.
     let text = ColumnType::named("text");
-    let decision = hide(finding, &Demands { types: vec![&text], not_null: true, ..Demands::default() });
+    let decision = hide(
+        finding,
+        &Demands { types: vec![&text], not_null: true, ..Demands::default() },
+        Purpose::Analysis,
+    );
     match decision.action {
         ProposedAction::Mask { mask, .. }
             if mask.name != "redact" || finding.certainty == Certainty::Told =>
@@ -191,12 +199,24 @@ fn demands<'a>(members: &[Member<'a>], joined: bool) -> Demands<'a> {
         demands.not_null |= column.not_null || seen.declared.in_unique_condition;
         demands.unique |= is_key || table.unique_keys.iter().any(|key| key.columns.contains(&column.name));
         demands.required |= is_key;
+        demands.checks.push_str(&seen.checks);
     }
     demands
 }
 
-fn hide(finding: &Finding, demands: &Demands<'_>) -> Decision {
-    let mask = choose(&finding.remedy, demands);
+fn hide(finding: &Finding, demands: &Demands<'_>, purpose: Purpose) -> Decision {
+    // The user's own `omit` holds for a replica too.
+    let purpose = if finding.certainty == Certainty::Told { Purpose::Analysis } else { purpose };
+    let mask = choose(&finding.remedy, demands, purpose);
+    if purpose == Purpose::Replica {
+        let lack =
+            if mask.is_none() { "; no mask gives a value that fits it, so it stays empty" } else { "" };
+        return Decision {
+            review: finding.certainty >= Certainty::Unsure || mask.is_none(),
+            action: mask.map_or(ProposedAction::Omit, |mask| ProposedAction::Mask { mask, path: None }),
+            reason: format!("{}{lack}", finding.reason),
+        };
+    }
     let first_choice = match &finding.remedy {
         Remedy::Mask(mask) => Some(mask.name.as_str()),
         Remedy::For(category) => category.masks().first().map(|(name, _)| *name),

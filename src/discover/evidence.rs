@@ -17,6 +17,8 @@ pub struct ColumnEvidence {
     /// Values that were too large or too odd to look into.
     pub unread: usize,
     pub declared: Declared,
+    /// The definitions of the checks that read it, its domain's too.
+    pub checks: String,
 }
 
 /// What a column's definition says of its values.

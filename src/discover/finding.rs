@@ -6,7 +6,7 @@ use super::choice::Remedy;
 pub enum Classification {
     /// With the evidence for it.
     Keep(String),
-    /// One of the user's own rules keeps it.
+    /// One of the user's own rules keeps it, or a framework needs it. A join that is only inferred does not mask it.
     KeepAsTold(String),
     Hide(Finding),
     /// The leaves of a JSON column, by path. Nothing else of it leaves.
@@ -33,6 +33,10 @@ pub enum Certainty {
 impl Classification {
     pub fn keeps(&self) -> bool {
         matches!(self, Self::Keep(_) | Self::KeepAsTold(_))
+    }
+
+    pub fn is_told(&self) -> bool {
+        matches!(self, Self::KeepAsTold(_) | Self::Hide(Finding { certainty: Certainty::Told, .. }))
     }
 
     pub fn is_told_to_keep_or_omit(&self) -> bool {

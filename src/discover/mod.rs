@@ -4,7 +4,8 @@
 //! sample ─▶ evidence ─▶ role (a table) ─▶ verdict (a column) ─▶ decision (columns that join) ─▶ render
 //! ```
 //!
-//! `update` runs the same scan for the columns of an existing config that have no rule.
+//! `update` runs the same scan for the columns of an existing config that have no rule. For a replica, `replica`
+//! revises the verdicts and supplies the masks.
 
 mod case;
 mod category;
@@ -21,6 +22,7 @@ mod joins;
 mod names;
 mod obstacles;
 mod render;
+mod replica;
 mod role;
 mod sample;
 mod update;
@@ -42,8 +44,29 @@ use walmask_core::policy::Selection;
 use walmask_postgres::Sql;
 use walmask_postgres::catalog::{self, Listed};
 
+/// What a config is proposed for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Purpose {
+    /// Any reader of the data. What no mask suits is omitted.
+    #[default]
+    Analysis,
+    /// A database that the application runs on.
+    Replica,
+}
+
+impl Purpose {
+    /// Whether each table is to get no rows.
+    fn emptied(self, tables: &[Table]) -> Vec<bool> {
+        match self {
+            Self::Analysis => vec![false; tables.len()],
+            Self::Replica => replica::emptied(tables),
+        }
+    }
+}
+
 /// Its `Display` is the config.
 pub struct Proposal {
+    purpose: Purpose,
     /// The patterns that narrowed the scan, if any did.
     selected: Vec<String>,
     tables: Vec<ProposedTable>,
@@ -54,6 +77,7 @@ pub struct Proposal {
 struct ProposedTable {
     table: Table,
     note: String,
+    is_emptied: bool,
     /// Parallel to the table's columns.
     decisions: Vec<Vec<Decision>>,
 }
@@ -69,7 +93,12 @@ pub struct Totals {
 }
 
 /// Scans the tables of `selection`, or all if it names none.
-pub async fn propose(sql: &Sql, selection: &Selection, rules: &[IdentifyRule]) -> Result<Proposal, Failure> {
+pub async fn propose(
+    sql: &Sql,
+    selection: &Selection,
+    rules: &[IdentifyRule],
+    purpose: Purpose,
+) -> Result<Proposal, Failure> {
     let doing = "read the catalog";
     sql.execute(doing, "begin isolation level repeatable read read only").await?;
     let listed = catalog::list(sql).await?;
@@ -91,13 +120,23 @@ pub async fn propose(sql: &Sql, selection: &Selection, rules: &[IdentifyRule]) -
         }
     }
 
-    let (samples, classifications) = classify(sql, &tables, rules).await?;
+    let (samples, classifications) = classify(sql, &tables, rules, purpose).await?;
     warnings.extend(tables.iter().zip(&samples).filter_map(|(table, seen)| not_sampled(table, seen)));
-    let decisions = Scan { tables: &tables, samples: &samples, classifications: &classifications }.decide();
-    let tables = tables.into_iter().zip(samples.iter().map(sample_note)).zip(decisions);
+    let decisions =
+        Scan { tables: &tables, samples: &samples, classifications: &classifications, purpose }.decide();
+    let emptied = purpose.emptied(&tables);
+    let tables = tables.into_iter().zip(samples.iter().map(sample_note)).zip(decisions).zip(emptied);
     Ok(Proposal {
+        purpose,
         selected: selection.tables.iter().map(|pattern| pattern.text.clone()).collect(),
-        tables: tables.map(|((table, note), decisions)| ProposedTable { table, note, decisions }).collect(),
+        tables: tables
+            .map(|(((table, note), decisions), is_emptied)| ProposedTable {
+                table,
+                note,
+                is_emptied,
+                decisions,
+            })
+            .collect(),
         left_out,
         warnings,
     })
@@ -108,14 +147,16 @@ async fn classify(
     sql: &Sql,
     tables: &[Table],
     rules: &[IdentifyRule],
+    purpose: Purpose,
 ) -> Result<(Vec<TableEvidence>, Vec<Vec<Classification>>)> {
     let mut samples = Vec::new();
     for table in tables {
         samples.push(sample::sample(sql, table, rules).await?);
     }
     let judged = tables.iter().zip(&samples).zip(role::roles(tables, &samples));
-    let classifications =
-        judged.map(|((table, seen), role)| classifier::classifier(table, seen, role, rules)).collect();
+    let classifications = judged
+        .map(|((table, seen), role)| classifier::classifier(table, seen, role, rules, purpose))
+        .collect();
     Ok((samples, classifications))
 }
 

@@ -7,8 +7,9 @@ use serde_json::Value;
 use walmask_core::diagnostic::Printable;
 use walmask_core::event::{Table, TableName, display_identifier, quote_identifier};
 
+use super::choice::MaskChoice;
 use super::decision::{Decision, ProposedAction};
-use super::{LeftOut, Proposal, ProposedTable};
+use super::{LeftOut, Proposal, ProposedTable, Purpose};
 
 const HEAD: &str = "\
 # Proposed by `walmask init` from names, types and a sample of rows. A sample can miss things, so read
@@ -18,10 +19,33 @@ const HEAD: &str = "\
 # A column that is added later does not leave until it has a rule: `walmask init --update` adds one.
 ";
 
-const MASKING_AND_SINK: &str = r#"
+/// By this `init --update` knows how a config was proposed.
+pub const REPLICA_MARK: &str = "# Proposed by `walmask init --for replica`";
+
+const REPLICA_HEAD: &str = ". While this line is here, `init --update` proposes alike.
+# A sample can miss things, so read the `keep` lists too, and the lines that are marked for review.
+# Set SOURCE_URL, TARGET_URL, WALMASK_KEY and, if a rule names it, REPLICA_PASSWORD_HASH: the hash of the
+# password that is to log everyone in, as the application makes it. Then run `walmask check`.
+# A column that is added later does not leave until it has a rule: `walmask init --update` adds one.
+";
+
+pub const NO_ROWS: &str = "where = \"false\"";
+pub const WHY_NO_ROWS: &str = "Its rows let their bearer in, so none leaves";
+
+const MASKING: &str = r#"
 [masking]
 key = "${WALMASK_KEY}"  # 32 bytes or more, such as from `openssl rand -hex 32`
+"#;
 
+const POSTGRES_SINK: &str = r#"
+[[sinks]]
+name = "replica"
+type = "postgres"
+url = "${TARGET_URL}"
+conflicts = "upsert"  # the application writes to the replica too
+"#;
+
+const FILE_SINK: &str = r#"
 [[sinks]]
 name = "lake"
 type = "file"
@@ -38,7 +62,11 @@ impl Display for Proposal {
             [] => BTreeSet::from_iter(names().map(|name| format!("{}.*", spelling.schema(name)))),
             patterns => patterns.iter().cloned().collect(),
         };
-        writeln!(f, "{HEAD}\n[source]\nurl = \"${{SOURCE_URL}}\"\ntables = {}", list(selected))?;
+        let (mark, head, sink) = match self.purpose {
+            Purpose::Analysis => ("", HEAD, FILE_SINK),
+            Purpose::Replica => (REPLICA_MARK, REPLICA_HEAD, POSTGRES_SINK),
+        };
+        writeln!(f, "{mark}{head}\n[source]\nurl = \"${{SOURCE_URL}}\"\ntables = {}", list(selected))?;
         if !self.left_out.is_empty() {
             writeln!(f, "# After fixing one of these, take it off the list and give it a rule.\nexcept = [")?;
             for LeftOut { name, reason, fixes } in &self.left_out {
@@ -47,7 +75,7 @@ impl Display for Proposal {
             }
             writeln!(f, "]")?;
         }
-        f.write_str(MASKING_AND_SINK)?;
+        write!(f, "{MASKING}{sink}")?;
 
         let mut heirs: HashMap<_, Vec<_>> = HashMap::new();
         for ProposedTable { table, .. } in &self.tables {
@@ -70,6 +98,9 @@ impl Display for Proposal {
                     "except = {}  # these inherit from it, and have rules of their own",
                     list(heirs)
                 )?;
+            }
+            if proposed.is_emptied {
+                writeln!(f, "{NO_ROWS}  # {WHY_NO_ROWS}")?;
             }
             write_columns(proposed, f)?;
         }
@@ -104,8 +135,11 @@ pub fn column_lists(table: &Table, decisions: &[Vec<Decision>]) -> Vec<String> {
                 ProposedAction::Mask { mask, path } => {
                     let paths = path.iter().map(|path| format!(", paths = {}", list([path.clone()])));
                     let options = serde_json::from_str(&mask.options).ok().filter(|_| mask.options != "{}");
+                    let string = if *mask == MaskChoice::password() { quoted } else { text };
                     let options =
-                        options.iter().map(|options| format!(", options = {}", value(options, &text)));
+                        options.iter().map(|options| format!(", options = {}", value(options, &string)));
+                    let options =
+                        options.chain(mask.when.iter().map(|when| format!(", when = {}", text(when))));
                     let (paths, options): (String, String) = (paths.collect(), options.collect());
                     (2, format!("{{ columns = [{name}]{paths}, with = {}{options} }}", text(&mask.name)))
                 }

@@ -32,7 +32,10 @@ const DECLARED: &str = r"
            coalesce(expression ~ '^''[A-Za-z][-_A-Za-z]*''::', false),
            coalesce(expression ~ 'nextval\(|uuid[_a-z0-9]*\(', false),
            exists (select from pg_index
-                   where indrelid = attrelid and indisunique and indpred::text ~ (':varattno ' || attnum || ' '))
+                   where indrelid = attrelid and indisunique and indpred::text ~ (':varattno ' || attnum || ' ')),
+           (select coalesce(string_agg(pg_get_constraintdef(oid), ' ' order by cardinality(conkey), conname), '')
+            from pg_constraint
+            where contype = 'c' and (conrelid = attrelid and attnum = any(conkey) or contypid = atttypid))
     from pg_attribute left join pg_attrdef on adrelid = attrelid and adnum = attnum, pg_get_expr(adbin, adrelid) expression
     where attrelid = $1 and attnum > 0 and not attisdropped";
 
@@ -107,6 +110,7 @@ impl Sampler<'_> {
                     generated: row.get(3),
                     in_unique_condition: row.get(4),
                 };
+                evidence.columns[index].checks = row.get(5);
             }
         }
         Ok(evidence)

@@ -33,6 +33,7 @@ pub struct Tally {
     /// Long numbers of no known kind. Among many of those, some pass for a card or a national id by chance.
     other_long_numbers: usize,
     degrees: usize,
+    tree_paths: usize,
     shaped_like_names: usize,
     shaped_like_any_names: usize,
     embedding_names: usize,
@@ -55,6 +56,16 @@ fn is_degrees(number: &str) -> bool {
     })
 }
 
+/// Ids with separators, or the steps of four characters that django-treebeard writes.
+fn is_tree_path(value: &str) -> bool {
+    let is_step = |step: &str| matches!(Form::of(step), Form::Number | Form::Uuid) || step.is_empty();
+    value.starts_with("000")
+        && value.len().is_multiple_of(4)
+        && value.bytes().all(|it| it.is_ascii_alphanumeric())
+        || value.starts_with(|first: char| first.is_ascii_hexdigit() || first == '/')
+            && value.split(['/', '.', ',']).all(is_step)
+}
+
 impl Tally {
     pub fn add(&mut self, value: &str) {
         let value = value.trim();
@@ -70,6 +81,7 @@ impl Tally {
             self.digests.insert(hasher.finish());
         }
         self.degrees += usize::from(form == Form::Number && is_degrees(value));
+        self.tree_paths += usize::from(form != Form::Prose && is_tree_path(value));
         if matches!(form, Form::Number | Form::Uuid) {
             return;
         }
@@ -138,6 +150,10 @@ impl Tally {
 
     pub fn may_be_degrees(&self) -> bool {
         self.degrees * 2 > self.values
+    }
+
+    pub fn are_tree_paths(&self) -> bool {
+        self.values > 0 && self.tree_paths == self.values
     }
 
     pub fn is_shaped_like_names(&self) -> bool {

@@ -5,20 +5,21 @@ use walmask_postgres::catalog::Listed;
 
 use super::choices::Choice;
 use super::file::RuleText;
-use super::gaps::TableGaps;
+use super::gaps::{ColumnGap, TableGaps};
 use super::treatment::Copier;
 use crate::discover::evidence::TableEvidence;
-use crate::discover::render::{TableSpelling, column_lists, list};
+use crate::discover::render::{NO_ROWS, TableSpelling, WHY_NO_ROWS, column_lists, list};
 use crate::discover::{Totals, sample_note};
 
 const ORIGIN: &str = "Added by `walmask init --update`.";
 
-/// `gaps` and `samples` are parallel to `tables`.
+/// `gaps`, `samples` and `emptied` are parallel to `tables`.
 pub struct Additions<'a> {
     pub listed: &'a [Listed],
     pub tables: &'a [Table],
     pub gaps: &'a [TableGaps<'a>],
     pub samples: &'a [TableEvidence],
+    pub emptied: &'a [bool],
     pub copier: Copier<'a>,
 }
 
@@ -38,6 +39,14 @@ impl Additions<'_> {
             };
             let lists = column_lists(table, &decisions[index]);
             let Some(protection) = &gaps.protection else {
+                let is_new = !gaps.columns.iter().any(|it| matches!(it, ColumnGap::Ruled(_)));
+                if is_new && self.emptied[index] {
+                    rules.push(rule(
+                        format!("{ORIGIN} {WHY_NO_ROWS}"),
+                        [vec![NO_ROWS.to_owned()], lists].concat(),
+                    ));
+                    continue;
+                }
                 rules.push(rule(format!("{ORIGIN} {}", sample_note(&self.samples[index])), lists));
                 continue;
             };

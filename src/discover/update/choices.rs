@@ -7,12 +7,13 @@ use walmask_core::event::{Table, TableColumn};
 
 use super::gaps::{ColumnGap, TableGaps};
 use super::treatment::{Copier, Treatment};
-use crate::discover::Category;
+use crate::discover::choice::{MaskChoice, Remedy};
 use crate::discover::decision::{Decision, Scan};
 use crate::discover::evidence::TableEvidence;
 use crate::discover::finding::{Certainty, Classification, Finding};
 use crate::discover::groups::{connect, foreign_keys, groups};
 use crate::discover::joins::{ColumnId, References, is_unique};
+use crate::discover::{Category, Purpose};
 
 /// Columns that need a rule and that foreign keys tie together, so that they get the same one.
 pub struct Choice {
@@ -50,6 +51,7 @@ pub fn choices(
     gaps: &[TableGaps<'_>],
     (samples, mut classifications): (&[TableEvidence], Vec<Vec<Classification>>),
     copier: Copier<'_>,
+    purpose: Purpose,
 ) -> Vec<Choice> {
     let all = gaps
         .iter()
@@ -65,7 +67,7 @@ pub fn choices(
 
     let joined = groups(tables, samples, &classifications);
     let chooser = Chooser {
-        scanned: Scan { tables, samples, classifications: &classifications }.decide(),
+        scanned: Scan { tables, samples, classifications: &classifications, purpose }.decide(),
         foreign_keys: foreign_keys(tables, &References::new(tables)),
         joined: joined
             .iter()
@@ -160,7 +162,11 @@ impl<'a> Chooser<'a> {
                 members.iter().map(|&(table, column)| self.scanned[table][column].clone()).collect();
             candidates.push_back(Candidate { decisions, is_guess: false });
         }
-        if !is_key {
+        // A hash that is too long for a new column is for the user to mend.
+        let is_password = members.iter().any(|&(table, column)| {
+            matches!(&self.classifications[table][column], Classification::Hide(it) if it.remedy == Remedy::Mask(MaskChoice::password()))
+        });
+        if !is_key && !is_password {
             let reason = match ends.first() {
                 Some(&(end, _)) => {
                     format!("it cannot be masked like {}, which it must match", self.name(end))

@@ -43,6 +43,10 @@ impl ConfigFile {
         Ok(Self { path: path.to_owned(), bytes: bytes.to_vec() })
     }
 
+    pub fn has_line(&self, start: &str) -> bool {
+        encoding_rs::UTF_8.decode(&self.bytes).0.lines().any(|line| line.starts_with(start))
+    }
+
     /// Its bytes with these rules among them, in its own encoding and line ending.
     pub fn with_rules(&self, rules: &[RuleText]) -> Result<Vec<u8>> {
         let encoding = encoding_rs::Encoding::for_bom(&self.bytes).map_or(encoding_rs::UTF_8, |(it, _)| it);

@@ -28,7 +28,8 @@ use walmask_engine::preflight::{Review, RuleReviewer};
 use walmask_engine::source::Source;
 use walmask_postgres::Endpoint;
 
-use super::{IdentifyRule, Totals, classify, not_sampled, select};
+use super::render::REPLICA_MARK;
+use super::{IdentifyRule, Purpose, Totals, classify, not_sampled, select};
 use crate::baseline::Baseline;
 
 pub struct UpdateRequest<'a> {
@@ -39,6 +40,8 @@ pub struct UpdateRequest<'a> {
     pub selection: &'a Selection,
     pub identify: &'a [IdentifyRule],
     pub baseline: Option<&'a Baseline>,
+    /// In place of the one that the config was proposed for.
+    pub purpose: Option<Purpose>,
 }
 
 pub struct Update {
@@ -65,16 +68,19 @@ pub async fn update(mut request: UpdateRequest<'_>) -> Result<Update, Failure> {
         return Ok(Update { added: String::new(), totals: Totals::default(), warnings });
     }
 
+    let written_for = if file.has_line(REPLICA_MARK) { Purpose::Replica } else { Purpose::Analysis };
+    let purpose = request.purpose.unwrap_or(written_for);
     // Every table is sampled, since a new column may join any.
-    let (samples, classifications) = classify(&source.sql, &tables, request.identify).await?;
+    let (samples, classifications) = classify(&source.sql, &tables, request.identify, purpose).await?;
     let judged = tables.iter().zip(&samples).zip(&gaps).filter(|(_, gaps)| gaps.needs_rule());
     warnings.extend(judged.filter_map(|((table, seen), _)| not_sampled(table, seen)));
-    let mut choices = choices::choices(&tables, &gaps, (&samples, classifications), copier);
+    let mut choices = choices::choices(&tables, &gaps, (&samples, classifications), copier, purpose);
     let additions = Additions {
         listed: &reviewer.catalog.listed,
         tables: &tables,
         gaps: &gaps,
         samples: &samples,
+        emptied: &purpose.emptied(&tables),
         copier,
     };
 

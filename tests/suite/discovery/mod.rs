@@ -4,6 +4,7 @@ mod business;
 mod documents;
 mod joins;
 mod leaks;
+pub mod replica;
 mod update;
 
 use serde_json::json;
@@ -63,7 +64,7 @@ fn add_postgres_sink(lab: &Lab, target: &Lab) {
     lab.write("config.toml", config + &sink);
 }
 
-struct Proposal(String);
+pub struct Proposal(String);
 
 impl Proposal {
     /// Asserts that a line about a column has each of these texts.
