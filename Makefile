@@ -30,16 +30,19 @@ test-install: dist
 # Without ARGS, those that depend most on Postgres's version then run on the oldest and the newest.
 test: test-tools
 	PYTHONPATH=plugins/python python3 -m unittest discover --quiet plugins/python/tests
+	$(if $(ARGS),scripts/test-wagtail)
 	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(if $(ARGS),--include-ignored $(NO_TOOLS) $(ARGS))
 	$(if $(ARGS),,scripts/test-versions --quick 14 18)
 
 # The tests that take much time or memory.
 test-long: test-tools
+	scripts/test-wagtail
 	$(WITH_POSTGRES) cargo test --workspace --locked --test suite -- --ignored $(NO_TOOLS)
 
 # The suite on each supported Postgres. `make test-versions VERSIONS=16 ARGS=standbys` runs a part.
 VERSIONS := 14 15 16 17 18
 test-versions: test-tools
+	scripts/test-wagtail
 	scripts/test-versions $(VERSIONS) -- --include-ignored $(NO_TOOLS) $(ARGS)
 
 test-tools: test-programs

@@ -74,4 +74,5 @@ mod torture;
 mod types;
 mod upgrades;
 mod verify;
+mod wagtail;
 mod watermarks;
