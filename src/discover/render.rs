@@ -43,6 +43,7 @@ name = "replica"
 type = "postgres"
 url = "${TARGET_URL}"
 conflicts = "upsert"  # the application writes to the replica too
+empty_tables = ["*.*"]  # a table that is not delivered is there, without rows
 "#;
 
 const FILE_SINK: &str = r#"
