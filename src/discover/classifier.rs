@@ -14,6 +14,7 @@ use super::joins::is_unique;
 use super::names::{self, Entity, Hint};
 use super::role::TableRole;
 use super::values::Values;
+use super::{Purpose, replica};
 
 /// More paths than this are no longer a thing that a person can review.
 const MOST_PATHS: usize = 64;
@@ -24,6 +25,7 @@ pub fn classifier(
     evidence: &TableEvidence,
     role: TableRole,
     rules: &[IdentifyRule],
+    purpose: Purpose,
 ) -> Vec<Classification> {
     let rules = rules.iter().enumerate().filter(|(_, rule)| rule.covers(table)).collect();
     let mut columns = table.columns.iter().zip(&evidence.columns);
@@ -57,6 +59,9 @@ pub fn classifier(
             *classification = Classification::Keep("the words of a row that is kept whole".to_owned());
         }
     }
+    if purpose == Purpose::Replica {
+        replica::revise(&classifier, evidence, &mut classifications);
+    }
     classifications
 }
 
@@ -68,14 +73,14 @@ fn is_fraction(kind: Kind) -> bool {
     kind == Kind::Money || kind.is_number() && !kind.is_integer()
 }
 
-struct Classifier<'a> {
-    table: &'a Table,
-    role: TableRole,
+pub struct Classifier<'a> {
+    pub table: &'a Table,
+    pub role: TableRole,
     /// Whether it is named for secrets, or has a row that is.
     holds_secrets: bool,
     /// How many of its columns have numbers that may be degrees, under a name that does not say otherwise.
     with_degrees: usize,
-    unseen: bool,
+    pub unseen: bool,
     /// The user's rules for this table, with their indexes among all.
     rules: Vec<(usize, &'a IdentifyRule)>,
 }
@@ -106,6 +111,7 @@ impl Classifier<'_> {
             {
                 Hint::Payload
             }
+            Hint::Sure(Category::FullName) if self.is_a_things_full_name(column, seen) => Hint::Label,
             Hint::Payload if self.names_a_value(column) => Hint::Code,
             // The reference of a payment is whatever the payer typed.
             Hint::Code
@@ -144,7 +150,7 @@ impl Classifier<'_> {
             }
             Classification::Hide(found) if topic.is_some() && found.certainty == Certainty::Unsure => {
                 Classification::Hide(Finding {
-                    reason: found.reason.replace("the name", "the table's name"),
+                    reason: found.reason.replace("the name suggests", "the table's name suggests"),
                     ..found
                 })
             }
@@ -187,6 +193,18 @@ impl Classifier<'_> {
             && Entity::of(&column.name) == Entity::Records
             && !names::may_name_a_party(&column.name)
             && self.table.columns.iter().any(is_value)
+    }
+
+    /// An industry has a `full_name` too, but only its values can show that it is not a person's.
+    fn is_a_things_full_name(&self, column: &TableColumn, seen: &ColumnEvidence) -> bool {
+        const ENOUGH_VALUES: usize = 5;
+        let tally = &seen.values.tally;
+        self.role.entity.is_impersonal()
+            && names::split(&column.name).concat() == "fullname"
+            && tally.values >= ENOUGH_VALUES
+            && tally.traces().is_empty()
+            && !tally.may_be_names()
+            && !tally.embeds_names()
     }
 
     /// A thing's `ha1` or `psk` does not describe it.
@@ -273,7 +291,7 @@ impl Classifier<'_> {
         Classification::InParts(judged.take(MOST_PATHS).collect())
     }
 
-    fn leaf(&self, column: &TableColumn, mut hint: Hint, leaf: &Leaf<'_>) -> Classification {
+    pub fn leaf(&self, column: &TableColumn, mut hint: Hint, leaf: &Leaf<'_>) -> Classification {
         use Category::{Secret, Sensitive};
         if let Some(classification) = leaf.keys.iter().rev().find_map(|key| self.told(key, leaf.values)) {
             return classification;
