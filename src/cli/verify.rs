@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result};
+use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result, counted};
 use walmask_core::event::display_identifier;
 use walmask_engine::config::{Config, Needs};
 use walmask_engine::masks;
@@ -21,7 +21,7 @@ Examples:
   walmask verify 'crm.*' --sink staging   One schema in one sink
   walmask verify --wait 600 --json        Wait longer, and answer for a script
 
-It exits 1 if a table differs.";
+It exits 1 if a table or the schema differs.";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -111,12 +111,13 @@ fn choose_sinks<'a>(config: &'a Config, wanted: Option<&str>) -> Result<Vec<Read
 }
 
 fn describe(report: &SinkReport) -> String {
-    let SinkReport { sink, source_position, sink_position, tables } = report;
+    let SinkReport { sink, source_position, sink_position, tables, schema } = report;
     let equal = tables.iter().filter(|table| table.result == ComparisonResult::Equal).count();
     format!(
-        "Sink {sink} at {sink_position}, source at {source_position}: {equal} of {} tables equal\n{}",
+        "Sink {sink} at {sink_position}, source at {source_position}: {equal} of {} tables equal\n{}The schema has {}.\n",
         tables.len(),
-        columns(&tables.iter().map(describe_table).collect::<Vec<_>>())
+        columns(&tables.iter().map(describe_table).collect::<Vec<_>>()),
+        counted(schema.len() as u64, "difference")
     )
 }
 

@@ -38,6 +38,7 @@ pub(super) struct Reached {
     pub server_start: String,
 }
 
+#[derive(Clone)]
 pub(super) struct TcpOptions {
     keepalive: Option<TcpKeepalive>,
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only Linux has this option"))]

@@ -6,6 +6,7 @@ use super::conninfo::Parameters;
 
 const METHODS: [&str; 7] = ["none", "password", "md5", "scram-sha-256", "gss", "sspi", "oauth"];
 
+#[derive(Clone)]
 pub struct AuthPolicy {
     /// Those that `require_auth` allows.
     pub methods: Vec<&'static str>,

@@ -2,6 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use walmask_core::checksum::unique_name;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use zeroize::Zeroizing;
 
@@ -18,6 +19,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Endpoint(pub(super) Arc<Settings>);
 
+#[derive(Clone)]
 pub(super) struct Settings {
     pub hosts: Hosts,
     pub user: String,
@@ -66,6 +68,14 @@ impl Endpoint {
             tcp: TcpOptions::read(parameters)?,
             timeout: parameters.number("connect_timeout")?.map(timeout),
         })))
+    }
+
+    /// The same servers for another user, with a random password. Also gives what a server stores of that password.
+    pub fn with_one_time_password(&self, user: &str) -> Result<(Self, String)> {
+        let password = Zeroizing::new(unique_name()? + &unique_name()?);
+        let verifier = postgres_protocol::password::scram_sha_256(password.as_bytes());
+        let settings = Settings { user: user.to_owned(), password: Some(password), ..(*self.0).clone() };
+        Ok((Self(Arc::new(settings)), verifier))
     }
 
     /// The one that was given outright, and not in a password file.

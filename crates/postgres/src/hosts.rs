@@ -9,6 +9,7 @@ use super::conninfo::Parameters;
 
 const DEFAULT_PORT: u16 = 5432;
 
+#[derive(Clone)]
 pub struct Hosts {
     listed: Vec<Address>,
     wanted: Wanted,

@@ -30,6 +30,9 @@ mod table_check;
 pub use bulk_load::{CopyRole, ExistingData, LoadRequest, WriteMode};
 pub use capabilities::{Capabilities, OldRows, Storage};
 pub use checkpoint::{BackfillCursor, CursorBasis, IncrementalCursor, SinkCheckpoint, TableSync};
-pub use open::{InspectedSink, existing_data, finish_commit, inspect, open, open_bulk_load, read_checkpoint};
+pub use open::{
+    InspectedSink, existing_data, finish_commit, inspect, open, open_bulk_load, read_checkpoint,
+    read_left_out,
+};
 pub use readable::ReadableSink;
 pub use sink::{BatchSlice, Command, Flushed, Sink, SinkContext, SnapshotStart};

@@ -1,5 +1,7 @@
 //! Opens, checks and reads a sink of whichever kind its settings name.
 
+use std::collections::BTreeMap;
+
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
 
@@ -57,6 +59,15 @@ pub async fn read_checkpoint(settings: &SinkSettings, context: SinkContext<'_>) 
             postgres::read_checkpoint(&postgres::connect(target).await?, &settings.name, context).await
         }
     }
+}
+
+/// What a replica goes without, each with why. Other sinks have no schema to leave anything out of.
+pub async fn read_left_out(
+    settings: &SinkSettings,
+    context: SinkContext<'_>,
+) -> Result<Option<BTreeMap<String, String>>> {
+    let Some(target) = settings.postgres() else { return Ok(None) };
+    postgres::read_left_out(&postgres::connect(target).await?, &settings.name, context).await.map(Some)
 }
 
 pub struct InspectedSink {

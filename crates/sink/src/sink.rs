@@ -12,7 +12,7 @@ use walmask_core::event::{Change, Origin, Relation, TableName};
 use walmask_mask::Masked;
 
 use crate::SinkCheckpoint;
-use crate::postgres::{PostgresBulkLoad, ReplicaPlan, Reshaping};
+use crate::postgres::{Opening, PostgresBulkLoad, ReplicaPlan, Reshaping};
 
 /// Which source a sink is fed from.
 #[derive(Clone, Copy)]
@@ -77,9 +77,9 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    /// The tables that differed from the source's schema as it opened. It does no I/O.
-    fn outdated_tables(&self) -> Vec<TableName> {
-        Vec::new()
+    /// For a sink that follows the source's schema. It does no I/O.
+    fn opening(&self) -> Option<Opening> {
+        None
     }
 
     /// Takes a plan for the tables that have changed in the source, ahead of their rows.

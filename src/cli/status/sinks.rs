@@ -1,5 +1,6 @@
 //! Asks the sinks what they hold, and joins that with what the run says of them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -22,6 +23,8 @@ pub struct AskedSink<'a> {
     pub checkpoint: Result<Option<SinkCheckpoint>>,
     /// `None` unless walmask is running.
     pub health: Option<&'a SinkHealth>,
+    /// For a replica that answers, what its schema goes without, and why.
+    pub left_out: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Serialize)]
@@ -34,6 +37,11 @@ pub struct SinkReport {
     /// Whether its checkpoint could be read just now.
     pub answers: bool,
     pub lag_bytes: Option<u64>,
+    /// For a replica, how many of the source's objects it goes without, and each with why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<usize>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_out_objects: BTreeMap<String, String>,
 }
 
 /// Asks all at once. `activity` is that of a run that is going on, and `epoch` that of the slot.
@@ -58,7 +66,14 @@ pub async fn ask<'a>(
             ))
         });
         let checkpoint = checkpoint.map(|it| (Some(&*it.epoch) == epoch).then_some(it));
-        AskedSink { name, checkpoint, health }
+        let left_out = match &checkpoint {
+            Ok(_) => timeout(limit, walmask_sink::read_left_out(settings, context))
+                .await
+                .ok()
+                .and_then(|it| it.ok()?),
+            Err(_) => None,
+        };
+        AskedSink { name, checkpoint, health, left_out }
     });
     join_all(asked).await
 }
@@ -84,6 +99,8 @@ impl AskedSink<'_> {
             cause: self.health.and_then(|it| it.cause.clone()),
             answers: self.checkpoint.is_ok(),
             lag_bytes: slot.zip(held).and_then(lag),
+            left_out: self.left_out.as_ref().map(BTreeMap::len),
+            left_out_objects: self.left_out.clone().unwrap_or_default(),
         }
     }
 }

@@ -11,6 +11,7 @@ use super::{Refreshed, Status, TableReport};
 use crate::cli::output::columns;
 
 const MOST_BACKFILLS: usize = 20;
+const MOST_LEFT_OUT: usize = 20;
 
 impl Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -46,6 +47,18 @@ impl Display for Status {
             let more = self.backfills.len() + self.unlisted_backfills - shown.len();
             let more = if more > 0 { format!("  and {more} more\n") } else { String::new() };
             write!(f, "\nBackfills\n{}{more}", columns(&shown))?;
+        }
+        for (name, report) in self.sink_health.iter().filter(|(_, it)| !it.left_out_objects.is_empty()) {
+            let all = &report.left_out_objects;
+            let shown: Vec<_> =
+                all.iter().take(MOST_LEFT_OUT).map(|(what, why)| vec![what.clone(), why.clone()]).collect();
+            let more = if all.len() > shown.len() { "  --json lists them all\n" } else { "" };
+            write!(
+                f,
+                "\nSink {name} leaves out {}\n{}{more}",
+                counted(all.len() as u64, "object"),
+                columns(&shown)
+            )?;
         }
         if !self.running && !self.problems.is_empty() {
             writeln!(

@@ -17,6 +17,7 @@ mod random_workload;
 mod recovery;
 mod refusals;
 mod rejections;
+mod schema;
 mod sequences;
 mod several_sinks;
 mod switches;

@@ -171,7 +171,7 @@ impl DocumentRule {
 impl MaskRule {
     /// Whether it leaves the text alone that it does not match.
     pub fn passes_text(&self) -> bool {
-        ["scrub", "regex"].contains(&self.mask.name.as_str())
+        ["scrub", "regex", "skeleton"].contains(&self.mask.name.as_str())
     }
 
     pub fn passes_some(&self) -> bool {

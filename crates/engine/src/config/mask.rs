@@ -81,6 +81,10 @@ fn standard_options() -> Value {
         "percent": with_default("`noise`: the largest change, from 0.001 to 100.", json!(10)),
         "pattern": {"description": "`regex`, `scrub`: a regular expression for what to replace."},
         "replace": {"description": "`regex`, `scrub`: what a match becomes."},
+        "must_fit": with_default("`constant`: whether a column that is too short is refused.", json!(false)),
+        "keep": {"description": "`skeleton`: the paths whose values stay."},
+        "keep_numbers": {"description": "`skeleton`: the paths whose booleans and small integers stay."},
+        "hide_keys": {"description": "`skeleton`: the objects whose keys are replaced."},
         "values": {"description": "`choice`, `random`: the list to draw from."},
     }})
 }

@@ -1,13 +1,14 @@
 //! The settings of a Postgres sink.
 
 use serde_json::{Value, json};
+use walmask_core::policy::TablePattern;
 use walmask_sink::settings::{PostgresSettings, Remap};
 
 use super::key::{Defaulted, Key, Required, key, keys};
 use super::schema::{Keys, merge, table};
 use super::section::Section;
 use super::source::endpoint;
-use super::value_type::{Choice, Map, TEXT, Text};
+use super::value_type::{Choice, Flag, List, Map, TEXT, TEXTS, Text};
 
 keys! { KEYS:
     const REMAP: Key<Map<Text>> = key("remap", "New names for schemas and tables.", Map(TEXT));
@@ -19,6 +20,18 @@ keys! { KEYS:
         Choice(&[("stop", false), ("upsert", true)]),
     )
     .or(false);
+    const SCHEMA: Defaulted<Choice<bool>> = key(
+        "schema",
+        "Whether the target gets the source's views, functions, triggers and the rest, or only what its tables need.",
+        Choice(&[("full", true), ("tables", false)]),
+    )
+    .or(true);
+    const EMPTY_TABLES: Key<List<Text>> =
+        key("empty_tables", "Patterns of tables that are there without rows if they are not delivered.", TEXTS);
+    const HARMLESS: Key<List<Text>> =
+        key("harmless", "Patterns of tables and objects whose definitions hold no secret and no hidden value.", TEXTS);
+    const TRUST_SOURCE: Defaulted<Flag> =
+        key("trust_source", "Whether the source's functions may run with the rights of the sink's role.", Flag).or(false);
 }
 
 /// `common` are the keys of every sink.
@@ -35,5 +48,13 @@ pub fn read(name: &str, sink: &mut Section<'_>) -> PostgresSettings {
         remaps: remaps.map(Into::into).collect(),
         endpoint: URL.find(sink).and_then(endpoint),
         upsert: CONFLICTS.read(sink),
+        has_full_schema: SCHEMA.read(sink),
+        empty_tables: EMPTY_TABLES
+            .parse_each(sink, TablePattern::parse)
+            .into_iter()
+            .map(Into::into)
+            .collect(),
+        harmless: HARMLESS.parse_each(sink, TablePattern::parse).into_iter().map(Into::into).collect(),
+        trusts_source: TRUST_SOURCE.read(sink),
     }
 }

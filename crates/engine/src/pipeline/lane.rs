@@ -4,7 +4,8 @@
 use std::collections::BTreeSet;
 
 use walmask_core::diagnostic::{Failure, Result};
-use walmask_core::event::{Lsn, TableName};
+use walmask_core::event::Lsn;
+use walmask_sink::postgres::Opening;
 use walmask_sink::{Sink, SinkCheckpoint};
 
 use super::backfill::Backfills;
@@ -33,8 +34,8 @@ pub struct Lane<'a> {
     pub junction: Junction,
     /// The places at which its sinks' snapshots began.
     pub snapshot_starts: BTreeSet<Lsn>,
-    /// The tables that differed from the source's schema in one of its sinks as that opened.
-    pub outdated: Vec<TableName>,
+    /// For each of its sinks that follows the source's schema.
+    pub openings: Vec<(SinkId, Opening)>,
 }
 
 impl<'a> Lane<'a> {
@@ -49,7 +50,7 @@ impl<'a> Lane<'a> {
         let (stages, schema) = (Stages::start(config, &reporter.metrics, false)?, context.tracker.current());
         let slot = SlotStart { epoch: &context.epoch, confirmed, takes_snapshots: config.source.snapshot };
         let (mut snapshot_starts, mut resumes_at) = (BTreeSet::new(), Vec::new());
-        let outdated = sinks.iter().flat_map(|it| it.sink.outdated_tables()).collect();
+        let openings = sinks.iter().filter_map(|it| Some((it.id, it.sink.opening()?))).collect();
         // The supervisor knows a new sink by the others that have rows.
         sinks.sort_by_key(|it| it.checkpoint.tables.is_empty());
         for OpenSink { id: sink, sink: opened, mut checkpoint } in sinks {
@@ -80,7 +81,7 @@ impl<'a> Lane<'a> {
             resumes_at.into_iter().min().unwrap_or(confirmed),
             context.readers.lane_memory(id == MAIN_LANE),
         );
-        Ok(Self { id, context, stages, junction, snapshot_starts, outdated })
+        Ok(Self { id, context, stages, junction, snapshot_starts, openings })
     }
 
     /// Runs the backfills beside `stream`, until that ends or the lane cannot go on.

@@ -2,16 +2,17 @@
 //!
 //! Each change of the catalog gives a replica a plan for the tables that changed, by which it loosens them at once.
 //! It is told to tighten them when the stream has reached that catalog, unless there is a newer one by then.
+//! Its views, functions and other objects go the same way. The catalog does not show those, so it watches them itself.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use walmask_core::diagnostic::Failure;
-use walmask_core::event::{Position, Table, TableName};
-use walmask_sink::OldRows;
-use walmask_sink::postgres::Reshaping;
+use tokio::time::{Instant, sleep_until};
+use walmask_core::diagnostic::{Failure, Result};
+use walmask_core::event::{Lsn, Position, Table, TableName};
+use walmask_sink::postgres::{Reshaping, SchemaWatch};
 
 use super::lane::Lane;
 use super::schema_tracker::Schema;
@@ -25,34 +26,80 @@ pub struct Reshaper<'a> {
     planned: Rc<Schema>,
     /// The tables that have changed or gone, and that the replicas have not been told to tighten or drop.
     owed: BTreeSet<TableName>,
-    /// Keeps `--until-caught-up` waiting while any is owed.
+    /// Whether the same holds for an object.
+    owes_objects: bool,
+    /// Keeps `--until-caught-up` waiting while anything is owed.
     pending: Option<Arc<()>>,
+    /// By replica.
+    watches: BTreeMap<SinkId, SchemaWatch>,
+    next_look: Instant,
 }
 
 impl<'a> Reshaper<'a> {
     pub fn new(lane: &'a Lane<'a>) -> Self {
-        let planned = lane.context.tracker.current();
-        let mut reshaper = Self { lane, planned, owed: BTreeSet::new(), pending: None };
+        let (planned, next_look) =
+            (lane.context.tracker.current(), Instant::now() + lane.context.config.source.rescan);
+        let watches: BTreeMap<_, _> =
+            lane.openings.iter().map(|(sink, it)| (*sink, it.watch.clone())).collect();
+        let owes_objects = watches.values().any(|it| it.has_objects);
+        let mut reshaper =
+            Self { lane, planned, owed: BTreeSet::new(), owes_objects, pending: None, watches, next_look };
         if !reshaper.replicas().is_empty() {
             lane.stages.gate.open(lane.context.tracker.subscribe());
         }
-        reshaper.owe(lane.outdated.iter().cloned());
+        reshaper.owe(lane.openings.iter().flat_map(|(_, it)| it.outdated.clone()));
         reshaper
     }
 
     fn replicas(&self) -> Vec<SinkId> {
-        let sinks = &self.lane.context.config.sinks;
-        let is_replica = |sink: &SinkId| sinks[*sink].capabilities().old_rows == OldRows::Replaced;
-        self.lane.stages.sinks().into_iter().filter(is_replica).collect()
+        self.lane.stages.sinks().into_iter().filter(|sink| self.watches.contains_key(sink)).collect()
     }
 
     fn owe(&mut self, tables: impl IntoIterator<Item = TableName>) {
         self.owed.extend(tables);
-        if self.owed.is_empty() {
+        if self.owed.is_empty() && !self.owes_objects {
             self.pending.take().into_iter().for_each(|_| self.lane.context.control.wake());
         } else if self.pending.is_none() {
             self.pending = Some(self.lane.context.run_state.progress.hold_unsettled(&self.replicas()));
         }
+    }
+
+    /// Notes a change of the objects, and gives the tables that it concerns.
+    async fn look_at_objects(&mut self) -> Result<BTreeSet<TableName>> {
+        let (tracker, mut changed) = (self.lane.context.tracker, Vec::new());
+        for watch in self.watches.values_mut() {
+            changed.extend(tracker.ask(async |sql| watch.look(sql).await).await?);
+        }
+        self.owes_objects |= !changed.is_empty();
+        let schema = tracker.current();
+        Ok(changed
+            .iter()
+            .flatten()
+            .filter_map(|&table| Some(schema.masker(table)?.output.name.clone()))
+            .collect())
+    }
+
+    /// Gives the replicas the positions of the sequences that have moved.
+    async fn follow_sequences(&mut self) -> Result<()> {
+        let reshapings = self.replicas().into_iter().map(|sink| (sink, Reshaping::default())).collect();
+        self.send(reshapings).await
+    }
+
+    async fn send(&mut self, reshapings: Vec<(SinkId, Reshaping)>) -> Result<()> {
+        let (Lane { context, stages, .. }, mut steps) = (self.lane, Vec::new());
+        for (sink, reshaping) in reshapings {
+            let watch = self.watches.entry(sink).or_default();
+            let reshaping =
+                context.tracker.ask(async |sql| reshaping.with_sequences(watch, sql).await).await?;
+            steps.extend(
+                (!reshaping.is_empty())
+                    .then(|| (sink, Step::Reshape(reshaping, self.pending.clone().unwrap_or_default()))),
+            );
+        }
+        if !steps.is_empty() {
+            stages.send(Vec::new(), steps, Priority::Stream).await;
+        }
+        Ok(())
     }
 
     /// The owed tables but those whose rows a backfill is about to replace. Altering them would be wasted, and may fail.
@@ -80,22 +127,34 @@ impl<'a> Reshaper<'a> {
         let context = self.lane.context;
         let (mut schemas, mut events) = (context.tracker.subscribe(), context.control.subscribe());
         loop {
+            let (is_time, mut changed) = (self.next_look <= Instant::now(), BTreeSet::new());
+            if is_time || !Rc::ptr_eq(&self.planned.catalog, &context.tracker.current().catalog) {
+                changed = self.look_at_objects().await?;
+                self.next_look = Instant::now() + context.config.source.rescan;
+            }
             let schema = context.tracker.current();
-            let changed = changed_tables(&self.planned, &schema);
+            changed.append(&mut changed_tables(&self.planned, &schema));
+            // Which objects are possible depends on which tables and columns are delivered.
+            self.owes_objects |= !Rc::ptr_eq(&self.planned.catalog, &schema.catalog)
+                && self.watches.values().any(|it| it.has_objects);
             self.planned = schema.clone();
             self.owe(changed.clone());
             let ready = self.ready(&schema);
-            if changed.is_empty() && ready.is_empty() {
+            if changed.is_empty() && ready.is_empty() && !self.owes_objects {
                 self.lane.stages.gate.pass(schema.catalog.lsn);
+                if is_time {
+                    self.follow_sequences().await?;
+                }
                 tokio::select! {
                     _ = schemas.changed() => {}
                     _ = events.changed(), if !self.owed.is_empty() => {}
+                    () = sleep_until(self.next_look) => {}
                 }
                 continue;
             }
             let is_newer = |now: &Rc<Schema>| !Rc::ptr_eq(&now.catalog, &schema.catalog);
-            let reshapings = match self.plan(&schema, &(&changed | &ready), &ready).await {
-                Ok(reshapings) => reshapings,
+            let (reshapings, lsn) = match self.plan(&schema, &(&changed | &ready), &ready).await {
+                Ok(planned) => planned,
                 // A migration may have come between the look at the catalog and the plan.
                 Err(failure) => {
                     context.tracker.rescan().await;
@@ -104,53 +163,53 @@ impl<'a> Reshaper<'a> {
             };
             self.lane.stages.gate.pass(schema.catalog.lsn);
             // Not to be cancelled, since it shares the tracker's connection.
-            context.tracker.ask(async |sql| sql.flush_wal(schema.catalog.lsn).await).await?;
+            context.tracker.ask(async |sql| sql.flush_wal(lsn).await).await?;
             tokio::select! {
                 biased;
                 _ = schemas.wait_for(is_newer) => continue,
-                has_held = self.tighten(&schema, reshapings) => if !has_held { continue },
+                has_held = self.reach(&schema, lsn), if !reshapings.is_empty() => if !has_held { continue },
+                () = std::future::ready(()), if reshapings.is_empty() => {}
             }
+            self.send(reshapings).await?;
             self.owed.retain(|table| !ready.contains(table));
+            self.owes_objects = false;
             self.owe([]);
         }
     }
 
-    /// Gives each replica a plan for these tables, and keeps what it is to do later to those that are `ready`.
+    /// Gives each replica a plan for these tables, and keeps what it is to do later to those that are `ready`. Also gives
+    /// the place that the stream must reach for that.
     async fn plan(
-        &self,
+        &mut self,
         schema: &Schema,
         tables: &BTreeSet<TableName>,
         ready: &BTreeSet<TableName>,
-    ) -> Result<Vec<(SinkId, Reshaping)>, Failure> {
-        let (Lane { context, stages, .. }, mut reshapings) = (self.lane, Vec::new());
+    ) -> Result<(Vec<(SinkId, Reshaping)>, Lsn), Failure> {
+        let (Lane { context, stages, .. }, mut reshapings, mut lsn) =
+            (self.lane, Vec::new(), schema.catalog.lsn);
         for sink in self.replicas() {
             let _turn = stages.gate.planning.lock().await;
             if let Some(plan) = context.plan_open_sink(stages, schema, sink, Some(tables)).await? {
-                reshapings
-                    .push((sink, plan.reshaping(|table| ready.contains(table), &left_out_since(schema))));
+                let watch = self.watches.entry(sink).or_default();
+                reshapings.push((
+                    sink,
+                    plan.reshaping(|table| ready.contains(table), &left_out_since(schema), watch),
+                ));
+                lsn = if watch.has_objects { lsn.max(plan.surveyed()) } else { lsn };
                 stages.send(Vec::new(), vec![(sink, Step::Replan(Box::new(plan)))], Priority::Stream).await;
             }
         }
         reshapings.retain(|(_, reshaping)| !reshaping.is_empty());
-        Ok(reshapings)
+        Ok((reshapings, lsn))
     }
 
-    /// Gives whether the schema still held.
-    async fn tighten(&self, schema: &Schema, reshapings: Vec<(SinkId, Reshaping)>) -> bool {
-        let (Lane { context, stages, junction, .. }, lsn) = (self.lane, schema.catalog.lsn);
-        if reshapings.is_empty() {
-            return true;
-        }
+    /// Waits for the stream, and gives whether the schema still held.
+    async fn reach(&self, schema: &Schema, lsn: Lsn) -> bool {
+        let Lane { context, junction, .. } = self.lane;
         junction.reach(Position::between_transactions(lsn)).await;
         // A plan reads the definitions after the look at the catalog, and shows that moment only if this finds no change.
         context.tracker.rescan().await;
-        if !Rc::ptr_eq(&context.tracker.current().catalog, &schema.catalog) {
-            return false;
-        }
-        let pending = self.pending.clone().unwrap_or_default();
-        let steps = reshapings.into_iter().map(|(sink, it)| (sink, Step::Reshape(it, pending.clone())));
-        stages.send(Vec::new(), steps.collect(), Priority::Stream).await;
-        true
+        Rc::ptr_eq(&context.tracker.current().catalog, &schema.catalog)
     }
 }
 

@@ -7,6 +7,7 @@ mod changes;
 mod comparison;
 mod report;
 mod rows;
+mod schema;
 mod tables;
 mod target;
 mod window;
@@ -188,6 +189,7 @@ impl Verification<'_> {
         }
         tables.extend(held_up);
         tables.sort_by(|one, other| one.table.cmp(&other.table));
-        Ok(SinkReport { sink, source_position: lsn, sink_position: position, tables })
+        let schema = verifier.compare_schema(&sink).await?;
+        Ok(SinkReport { schema, sink, source_position: lsn, sink_position: position, tables })
     }
 }

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use serde::Serialize;
 use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_core::event::{Lsn, TableName};
+use walmask_sink::postgres::SchemaDifference;
 
 #[derive(Serialize)]
 pub struct SinkReport {
@@ -13,6 +14,7 @@ pub struct SinkReport {
     pub source_position: Lsn,
     pub sink_position: Lsn,
     pub tables: Vec<TableReport>,
+    pub schema: Vec<SchemaDifference>,
 }
 
 #[derive(Serialize)]
@@ -55,10 +57,14 @@ pub struct Counts {
 }
 
 impl SinkReport {
-    /// An error for each table that is not equal.
+    /// An error for each table that is not equal, and for each difference of the schema.
     pub fn problems(&self) -> impl Iterator<Item = Diagnostic> {
         let sink = &self.sink;
-        self.tables.iter().filter_map(move |TableReport { table, result, counts, .. }| {
+        let schema = self.schema.iter().map(move |SchemaDifference { object, difference }| {
+            let remedy = "let `walmask run` catch up; if it still differs, drop it or its table in the target, and start `run` again";
+            Diagnostic::error(Code::SinkDiffers, format!("in sink {sink}, {object} {difference}"), remedy)
+        });
+        let tables = self.tables.iter().filter_map(move |TableReport { table, result, counts, .. }| {
             let resync = format!("`walmask resync {table} --sink {sink}` copies it afresh");
             let catch_up = "let `walmask run` catch up, and verify again".to_owned();
             let (code, message, remedy) = match result {
@@ -83,7 +89,8 @@ impl SinkReport {
                 }
             };
             Some(Diagnostic::error(code, format!("{table} {message}"), remedy).in_table(table))
-        })
+        });
+        tables.chain(schema)
     }
 }
 

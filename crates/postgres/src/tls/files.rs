@@ -16,6 +16,7 @@ use walmask_io::secret_file;
 use super::error::TlsError;
 use crate::conninfo::Parameters;
 
+#[derive(Clone)]
 pub enum File {
     /// It must exist. libpq would go on without it, and so without the protection that was asked for.
     Named(PathBuf),

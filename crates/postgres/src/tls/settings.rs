@@ -20,6 +20,7 @@ pub enum Mode {
 }
 
 /// Its files are read at each handshake, so that they can be renewed under a running process.
+#[derive(Clone)]
 pub struct Settings {
     pub mode: Mode,
     /// Whether the handshake starts without asking first, as Postgres 17 allows.

@@ -33,7 +33,7 @@ impl ReplicaWriter {
         let mut tables = Vec::new();
         for slice in slices {
             let table = self.table(&slice.batch.relation).await?;
-            table.note_sequences(slice.batch, &mut self.sequence_ranges);
+            table.note_sequences(slice.batch, &mut self.sequences.ranges);
             tables.push(table);
         }
         let writes = plan_writes(slices, &tables);

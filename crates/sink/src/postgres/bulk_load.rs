@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Relation, TableName, quote_identifier};
+use walmask_postgres::Sql;
 
 use super::checkpoint_table::{self, CheckpointTable};
 use super::incremental::Unlisted;
+use super::objects::SchemaWatch;
 use super::plan::ReplicaPlan;
 use super::session::{FREE_PLANS, connect, diagnose, query};
 use super::sink::PostgresSink;
@@ -143,9 +145,19 @@ impl Sink for PostgresBulkLoad {
                 }
             }
             writer.delete_postponed(&postponed, &tables).await?;
+            writer.session.run_deferred_checks().await?;
+            writer.make_hollow_tables().await?;
             writer.create_indexes().await?;
             writer.check_constraints(&tables).await?;
             writer.add_foreign_keys().await?;
+            writer.session.execute(FREE_PLANS).await?;
+            writer.make_objects().await?;
+            let source = Sql::connect_to(&writer.replica.source.0, &writer.replica.source.1);
+            if !writer.replica.objects.sequences.is_empty() {
+                let mut watch = SchemaWatch::default();
+                watch.follow(&writer.replica.objects);
+                writer.sequences.positions.extend(watch.moved_sequences(&source.await?).await?);
+            }
             let checked = writer.session.sql.client.batch_execute("SET CONSTRAINTS ALL IMMEDIATE").await;
             checked.map_err(|error| diagnose("check the constraints", &error))
         })?;
@@ -153,7 +165,14 @@ impl Sink for PostgresBulkLoad {
     }
 
     fn commit(&mut self, checkpoint: &SinkCheckpoint) -> Result<()> {
-        self.prepared()?.commit(checkpoint)
+        let sink = self.prepared()?;
+        sink.commit(checkpoint)?;
+        if sink.writer.objects.is_dirty() {
+            // What the sink's own role does had to wait for the commit.
+            sink.run(async |writer| writer.finish_objects().await)?;
+            sink.commit(checkpoint)?;
+        }
+        Ok(())
     }
 }
 
@@ -177,7 +196,7 @@ impl ReplicaWriter {
             let range = format!("select min({name})::int8, max({name})::int8 from {}", table.target.only());
             let range = client.query_one(&range, &[]).await.map_err(failed)?;
             if let (Some(least), Some(greatest)) = (range.get(0), range.get(1)) {
-                let range = self.sequence_ranges.entry(sequence).or_insert((least, greatest));
+                let range = self.sequences.ranges.entry(sequence).or_insert((least, greatest));
                 *range = (range.0.min(least), range.1.max(greatest));
             }
         }

@@ -13,6 +13,8 @@ use walmask_postgres::Sql;
 
 use super::backfill::PendingKey;
 use super::design::TableDesign;
+use super::follow::DISPLACED;
+use super::objects::Records;
 use super::session::{Session, call, query};
 use crate::settings::PostgresSettings;
 use crate::{IncrementalCursor, SinkCheckpoint, SinkContext, TableSync};
@@ -64,18 +66,32 @@ pub struct OwnKey {
     pub statement: String,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Created {
     /// The statements that made it, and a last, empty one if it has been altered since.
     pub definition: Vec<String>,
     /// The source's number of each column.
     pub columns: BTreeMap<String, ColumnNumber>,
+    /// Those that walmask has never given a value.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub empty: BTreeSet<ColumnNumber>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub partitions: BTreeSet<TableName>,
 }
 
 impl Created {
-    pub fn altered(&self, columns: BTreeMap<String, ColumnNumber>) -> Self {
-        let made = self.definition.iter().filter(|statement| !statement.is_empty()).cloned();
-        Self { definition: made.chain([String::new()]).collect(), columns }
+    pub fn altered(mut self) -> Self {
+        self.definition.retain(|statement| !statement.is_empty());
+        self.definition.push(String::new());
+        self
+    }
+
+    pub fn is_empty(&self, column: &str) -> bool {
+        self.columns.get(column).is_some_and(|number| self.empty.contains(number))
+    }
+
+    pub fn has_partition(&self, name: &TableName) -> bool {
+        self.partitions.contains(name) || name.name.starts_with(DISPLACED)
     }
 }
 
@@ -102,20 +118,29 @@ pub async fn read_checkpoint(sql: &Sql, sink: &str, context: SinkContext<'_>) ->
     Ok(CheckpointTable::read(sql, &key(sink, context)).await?.checkpoint)
 }
 
+/// What the target goes without, each with why.
+pub async fn read_left_out(
+    sql: &Sql,
+    sink: &str,
+    context: SinkContext<'_>,
+) -> Result<BTreeMap<String, String>> {
+    Ok(Records::read(sql, &key(sink, context)).await?.left_out)
+}
+
 pub async fn exists(sql: &Sql) -> Result<bool> {
     let found = "select from pg_tables where schemaname = 'walmask' and tablename = 'sinks'";
     Ok(!query(sql, found, &[]).await?.is_empty())
 }
 
 impl CheckpointTable {
-    pub async fn open(sql: &Sql, key: &str) -> Result<Self> {
+    pub async fn create(sql: &Sql) -> Result<()> {
         if !exists(sql).await? {
             let has_schema =
                 !query(sql, "select from pg_namespace where nspname = 'walmask'", &[]).await?.is_empty();
             let statements = format!("{}{CREATE}", if has_schema { "" } else { "CREATE SCHEMA walmask;" });
             call("create walmask.sinks", sql.client.batch_execute(&statements)).await?;
         }
-        Self::read(sql, key).await
+        Ok(())
     }
 
     /// A table that has been dropped from the target counts as never copied.

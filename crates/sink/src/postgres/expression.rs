@@ -1,5 +1,6 @@
 //! Reads expressions as Postgres prints them. No I/O.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -8,6 +9,7 @@ use regex_syntax::hir::{Class, Hir, HirKind};
 /// Functions whose numbers are a position, a length or a number of digits.
 const MEASURING: [&str; 10] =
     ["left", "right", "substr", "substring", "split_part", "lpad", "rpad", "round", "trunc", "st_setsrid"];
+const LENGTHS: [&str; 5] = ["length", "char_length", "character_length", "octet_length", "cardinality"];
 /// What keeps apart the results of a collision-free mask, where it kept the originals apart.
 const FOLDING: [&str; 12] = [
     "lower",
@@ -25,7 +27,7 @@ const FOLDING: [&str; 12] = [
 ];
 
 #[derive(PartialEq)]
-enum Token<'a> {
+pub enum Token<'a> {
     /// A keyword in lower case, or a name.
     Word(String),
     Text(String),
@@ -33,10 +35,37 @@ enum Token<'a> {
     Symbol(&'a str),
 }
 
-fn tokens(expression: &str) -> Vec<Token<'_>> {
-    static TOKEN: LazyLock<Result<Regex, regex::Error>> =
-        LazyLock::new(|| Regex::new(r#""(?:[^"]|"")*"|'(?:[^']|'')*'|[0-9][0-9.]*|[\w$]+|::|->>?|\S"#));
-    let found = TOKEN.iter().flat_map(|token| token.find_iter(expression));
+fn lexemes(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
+    static LEXEME: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
+        Regex::new(
+            r#"--[^\n]*|/\*(?s:.*?)\*/|"(?:[^"]|"")*"|'(?:[^']|'')*'|[0-9][0-9.]*|\w[\w$]*|::|->>?|\S"#,
+        )
+    });
+    LEXEME.iter().flat_map(move |lexeme| lexeme.find_iter(text))
+}
+
+/// Where a statement first has this text outside quotes. The text starts with a space.
+pub fn find_unquoted(statement: &str, text: &str) -> Option<usize> {
+    lexemes(statement).map(|it| it.end()).find(|&end| statement[end..].starts_with(text))
+}
+
+/// The keywords and names of a text, also those in its literals, which a function may run.
+pub fn words(text: &str) -> BTreeSet<String> {
+    let own = |token| if let Token::Word(word) = token { Some(word) } else { None };
+    let all = tokens(text).into_iter().flat_map(|token| match token {
+        Token::Text(inner) => tokens(&inner)
+            .into_iter()
+            .filter_map(|it| if let Token::Word(word) = it { Some(word) } else { None })
+            .collect(),
+        token => Vec::from_iter(own(token)),
+    });
+    all.collect()
+}
+
+/// Without comments.
+pub fn tokens(expression: &str) -> Vec<Token<'_>> {
+    let found =
+        lexemes(expression).filter(|it| !it.as_str().starts_with("--") && !it.as_str().starts_with("/*"));
     let tokens = found.map(|found| {
         let text = found.as_str();
         let inside =
@@ -53,7 +82,7 @@ fn tokens(expression: &str) -> Vec<Token<'_>> {
 }
 
 impl Token<'_> {
-    fn is(&self, text: &str) -> bool {
+    pub fn is(&self, text: &str) -> bool {
         matches!(self, Self::Word(word) if word == text) || *self == Token::Symbol(text)
     }
 }
@@ -108,13 +137,26 @@ pub fn only_folds(expression: &str, column: &str, may_coalesce: bool) -> bool {
 }
 
 /// Whether a literal could be a value of a column that the expression reads. All could, except separators, JSON keys,
-/// search configurations, zero, lengths, and small factors.
+/// search configurations, names of relations, intervals, patterns of character classes, zero, lengths, and small factors.
 pub fn may_quote_value(expression: &str) -> bool {
-    let tokens = tokens(expression);
+    quoting_literals(&tokens(expression)).contains(&true)
+}
+
+/// Whether a regular expression spells out no word or number.
+fn has_only_classes(pattern: &str) -> bool {
+    static CLASS: LazyLock<Result<Regex, regex::Error>> =
+        LazyLock::new(|| Regex::new(r"\[+[^\]]*\]+|\\.|\{[0-9,]{1,7}\}"));
+    CLASS.as_ref().is_ok_and(|class| !class.replace_all(pattern, "").contains(char::is_alphanumeric))
+}
+
+/// For each token, whether it is a literal that [`may_quote_value`] minds.
+pub fn quoting_literals(tokens: &[Token<'_>]) -> Vec<bool> {
     let is = |at: Option<usize>, text: &str| at.and_then(|at| tokens.get(at)).is_some_and(|it| it.is(text));
     // For each open bracket, whether the numbers directly in it are measures.
     let mut measures = Vec::new();
-    let mut is_in_cast = false;
+    let (mut is_in_cast, mut quoting) = (false, Vec::new());
+    // For each open bracket, whether it is a call that gives a length. And whether only comparisons have followed one.
+    let (mut lengths, mut follows_length) = (Vec::new(), false);
     for (at, token) in tokens.iter().enumerate() {
         let (before, after) = (at.checked_sub(1), Some(at + 1));
         let is_harmless = match token {
@@ -124,16 +166,24 @@ pub fn may_quote_value(expression: &str) -> bool {
                 let is_modifier =
                     is_in_cast && ["numeric", "varying", "character"].iter().any(|it| is(before, it));
                 measures.push(is_measuring || is_subscript || is_modifier);
+                lengths.push(LENGTHS.iter().any(|name| is(before, name)));
                 true
             }
-            Token::Symbol(")" | "]") => measures.pop().is_some(),
+            Token::Symbol(")" | "]") => {
+                measures.pop();
+                true
+            }
             Token::Text(text) => {
                 let is_key = (is(before, "->") || is(before, "->>"))
                     && text.starts_with(char::is_alphabetic)
                     && text.chars().all(|it| it.is_alphanumeric() || it == '_');
                 let is_separator =
                     text.len() <= 4 && text.chars().all(|it| it == ' ' || it.is_ascii_punctuation());
-                is_key || is_separator || is(after, "::") && is(Some(at + 2), "regconfig")
+                let is_pattern = (is(before, "~") || is(before, "*") && is(at.checked_sub(2), "~"))
+                    && has_only_classes(text);
+                let is_no_value = is(after, "::")
+                    && ["regconfig", "regclass", "interval"].iter().any(|it| is(Some(at + 2), it));
+                is_key || is_separator || is_pattern || is_no_value
             }
             Token::Number(number) => {
                 // A number of another type is printed as `(12)::numeric`.
@@ -145,18 +195,21 @@ pub fn may_quote_value(expression: &str) -> bool {
                 let digits = number.bytes().filter(u8::is_ascii_digit).count();
                 let is_small =
                     digits <= 3 && number.parse().is_ok_and(|it: f64| it <= 100.0) || *number == "1000";
-                let is_measure = measures.last() == Some(&true) && digits <= 4;
+                let is_measure =
+                    measures.last() == Some(&true) && digits <= 4 || follows_length && digits <= 6;
                 let is_step = *number == "1" && (is(operator, "+") || is(operator, "-"));
                 *number == "0" || is_measure || is_step || is_factor && is_small
             }
             _ => true,
         };
-        if !is_harmless {
-            return true;
-        }
+        quoting.push(!is_harmless);
+        follows_length = match token {
+            Token::Symbol(")" | "]") => lengths.pop() == Some(true),
+            token => follows_length && ["=", "<", ">"].iter().any(|it| token.is(it)),
+        };
         is_in_cast = token.is("::") || is_in_cast && matches!(token, Token::Word(_));
     }
-    false
+    quoting
 }
 
 #[cfg(test)]
@@ -175,12 +228,16 @@ mod tests {
             "round((1.19 * price), 2)",
             "(tags[1])::character varying(20)",
             "(COALESCE(n, 0) + 1)",
+            "(char_length((name)::text) <= 255)",
+            r"(email ~* '^[a-z0-9]+@[^@]+\.[a-z]{2,}$'::text)",
         ] {
             assert!(!may_quote_value(harmless), "{harmless}");
         }
         for leak in [
             "((ssn >= 123) AND (ssn <= 123))",
             "(ssn - 123)",
+            "(email !~ '^ada@[a-z]+'::text)",
+            "((length(name) > 0) AND (abs(ssn) = 123))",
             "(ssn / 78051120)",
             "NULLIF(age, 37)",
             "(ssn = ANY (ARRAY[1, 2]))",

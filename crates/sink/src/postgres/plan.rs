@@ -3,13 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use walmask_core::diagnostic::{Code, Diagnostic};
+use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Lsn, Relation, Table, TableName};
 use walmask_core::policy::TableRecord;
 use walmask_mask::Masker;
-use walmask_postgres::{Address, Endpoint};
+use walmask_postgres::{Address, Endpoint, Sql};
 
 use super::design::TableDesign;
+use super::objects::{ObjectPlan, SchemaWatch};
+use super::owner::Delegation;
 use crate::SinkCheckpoint;
 use crate::settings::PostgresSettings;
 
@@ -42,9 +44,14 @@ pub struct ReplicaPlan {
     /// The target that was inspected, of the several that its URL may list.
     pub(super) address: Address,
     pub(super) replica_role: bool,
-    /// What to run first, each on its own: a new enum label cannot be used in the transaction that adds it.
-    pub(super) preparations: Vec<String>,
-    /// The statements that relax the tables which walmask created earlier. They follow the preparations.
+    /// Whether the sink logs in as the owner role.
+    pub(super) has_owner: bool,
+    pub(super) delegation: Delegation,
+    pub(super) new_schemas: Vec<String>,
+    pub(super) objects: Arc<ObjectPlan>,
+    /// The source's objects as they were before the plan, if it is for all tables.
+    pub(super) watch: SchemaWatch,
+    /// The statements that relax the tables which walmask created earlier.
     pub(super) loosening: Vec<String>,
     /// By the source's name, for the tables that walmask creates.
     pub(super) designs: HashMap<TableName, Arc<TableDesign>>,
@@ -52,6 +59,10 @@ pub struct ReplicaPlan {
     pub(super) compared: Vec<Arc<Relation>>,
     /// Other people's tables whose rows a resync has just allowed to be replaced, by the source's name.
     pub(super) claimed: Vec<TableName>,
+    /// The tables that a migration has made in the target before the source had it, by the source's name.
+    pub(super) adopted: Vec<TableName>,
+    /// The tables whose names a partition of one of walmask's still has, by the source's name.
+    pub(super) detached: Vec<TableName>,
     /// Tells the target database from any other.
     pub(super) database: String,
     /// What committed before this in the source is older than the plan. `None` for a `copy`.
@@ -62,14 +73,34 @@ pub struct ReplicaPlan {
 }
 
 /// What a sink is to do to its tables once the stream has reached a plan.
+#[derive(Default)]
 pub struct Reshaping {
     pub(super) designs: Vec<Arc<TableDesign>>,
-    pub(super) gone: Vec<TableName>,
+    /// `None` where only sequences have moved.
+    pub(super) gone: Option<Vec<TableName>>,
+    pub(super) objects: Option<Arc<ObjectPlan>>,
+    /// The source's positions of sequences, by the target's names.
+    pub(super) positions: Vec<(String, i64)>,
+}
+
+/// What a sink knew of the source's schema as it opened.
+pub struct Opening {
+    /// The tables that differed from it.
+    pub outdated: Vec<TableName>,
+    pub watch: SchemaWatch,
 }
 
 impl Reshaping {
     pub fn is_empty(&self) -> bool {
-        self.designs.is_empty() && self.gone.is_empty()
+        self.designs.is_empty()
+            && self.gone.as_ref().is_none_or(Vec::is_empty)
+            && self.objects.is_none()
+            && self.positions.is_empty()
+    }
+
+    /// Adds the sequences that have moved since the watch last gave them.
+    pub async fn with_sequences(self, watch: &mut SchemaWatch, source: &Sql) -> Result<Self> {
+        Ok(Self { positions: watch.moved_sequences(source).await?, ..self })
     }
 }
 
@@ -83,10 +114,22 @@ impl ReplicaPlan {
         &self,
         is_wanted: impl Fn(&TableName) -> bool,
         spared: &BTreeSet<&TableName>,
+        watch: &mut SchemaWatch,
     ) -> Reshaping {
-        let designs = self.designs.iter().filter(|(name, _)| is_wanted(name));
-        let gone = self.gone.iter().filter(|name| !spared.contains(name)).cloned().collect();
-        Reshaping { designs: designs.map(|(_, design)| design.clone()).collect(), gone }
+        let designs = self.designs.iter().filter(|(name, design)| is_wanted(name) || design.is_hollow());
+        watch.follow(&self.objects);
+        watch.has_objects |= self.watch.has_objects;
+        Reshaping {
+            designs: designs.map(|(_, design)| design.clone()).collect(),
+            gone: Some(self.gone.iter().filter(|name| !spared.contains(name)).cloned().collect()),
+            objects: watch.has_objects.then(|| self.objects.clone()),
+            positions: Vec::new(),
+        }
+    }
+
+    /// What committed before this in the source is older than the plan.
+    pub fn surveyed(&self) -> Lsn {
+        self.surveyed.unwrap_or_default()
     }
 
     /// The tables that walmask creates, as a statement names them.

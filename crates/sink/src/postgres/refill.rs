@@ -8,7 +8,8 @@ use walmask_core::event::{Relation, TableName, quote_identifier};
 
 use super::design::warn_of_missing_key;
 use super::follow::free_names;
-use super::foreign_objects::{find_foreign_object, refuse_cascade, warn_of_old_definition};
+use super::foreign_objects::{refuse_cascade, warn_of_old_definition};
+use super::objects::Site;
 use super::session::{FREE_PLANS, KEYED_PLANS, call, diagnose, query};
 use super::statements::delete_all;
 use super::target::{TargetTable, dropped};
@@ -39,6 +40,29 @@ impl ReplicaWriter {
             refuse_cascade(&self.session.sql, &refilled.iter().collect::<Vec<_>>()).await?;
             self.session.execute(&delete_all(refilled.iter())).await?;
         }
+        for design in
+            self.replica.designs.values().filter(|it| self.is_outdated(it)).cloned().collect::<Vec<_>>()
+        {
+            if self.load.includes(&design.relation.name) {
+                self.drop_partitions(&design).await?;
+            }
+            self.add_partitions(&design).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes the tables that are there without rows, or makes them anew. People's rows stay in those that are up to date.
+    pub async fn make_hollow_tables(&mut self) -> Result<()> {
+        for design in self.replica.designs.values().filter(|it| it.is_hollow()).cloned().collect::<Vec<_>>() {
+            let name = &design.relation.name;
+            match TargetTable::read(&self.session.sql, &design.target).await? {
+                None => self.create(name).await?,
+                Some(_) if self.checkpoint_table.created(name) == Some(&design.created()) => continue,
+                Some(outdated) if self.has_foreign_objects(name, &outdated).await? => continue,
+                Some(outdated) => self.recreate(name, &outdated).await?,
+            }
+            self.load.tables.insert(name.clone());
+        }
         Ok(())
     }
 
@@ -47,20 +71,23 @@ impl ReplicaWriter {
             .replica
             .designs
             .get(name)
+            .cloned()
             .ok_or_else(|| dropped(&self.replica.settings.target_name(name)))?;
-        free_names(self, design).await?;
+        self.drop_attached(&design).await?;
+        free_names(self, &design).await?;
         for statement in design.create_statements() {
             self.session.execute(&statement).await?;
         }
-        self.load.indexes.extend(design.part_statements());
         self.checkpoint_table.place(name, design.target.clone(), Some(design.created()));
+        self.add_partitions(&design).await?;
+        self.sequences.new_in.push(design.target.sql());
+        self.load.unindexed.push(design);
         Ok(())
     }
 
     async fn has_foreign_objects(&self, name: &TableName, table: &TargetTable) -> Result<bool> {
         let Some(created) = self.checkpoint_table.created(name) else { return Ok(true) };
-        let added =
-            find_foreign_object(&self.session.sql, table, created, &self.replica.own_tables()).await?;
+        let added = self.find_foreign_object(table, created, true).await?;
         Ok(added.inspect(|added| warn_of_old_definition(&table.name, added)).is_some())
     }
 
@@ -83,8 +110,10 @@ impl ReplicaWriter {
                     .await?;
             }
         }
+        let lifted = self.lift(outdated.oid, Site::Table).await?;
         self.session.execute(&format!("DROP TABLE {}", outdated.name.sql())).await?;
         self.create(name).await?;
+        self.put_off(lifted);
         for grant in grants {
             self.session.execute(grant.get(0)).await?;
         }
@@ -103,7 +132,7 @@ impl ReplicaWriter {
         };
         let images = changes.iter().filter_map(|change| change.new);
         call(doing, copy.send(table.copy_data(batch, images))).await?;
-        table.note_sequences(batch, &mut self.sequence_ranges);
+        table.note_sequences(batch, &mut self.sequences.ranges);
         Ok(())
     }
 
@@ -115,9 +144,18 @@ impl ReplicaWriter {
     /// Runs before the first change, which finds its row by a key.
     pub async fn create_indexes(&mut self) -> Result<()> {
         self.finish_copy_in().await?;
-        for statement in std::mem::take(&mut self.load.indexes) {
+        for design in std::mem::take(&mut self.load.unindexed) {
             self.tables.clear();
-            self.session.execute(&statement).await?;
+            for part in &design.parts {
+                let statement = part.statement(&design.target, &part.name);
+                if part.condition.is_none() {
+                    self.session.execute(&statement).await?;
+                } else if let Some(refusal) = self.attempt(&statement).await? {
+                    self.note_lacking(format!("{} of {}", part.name, design.target), refusal.message.clone());
+                }
+            }
+            // For the names of the partitions' indexes.
+            self.add_partitions(&design).await?;
         }
         Ok(())
     }

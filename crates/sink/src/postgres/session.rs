@@ -10,12 +10,16 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
 use walmask_postgres::{Address, Sql, within_stall};
 
+use super::follow::Refusal;
+use super::owner::Owner;
 use crate::settings::PostgresSettings;
 
 /// Statements find rows by key, however few rows a table had when they were planned.
 pub const KEYED_PLANS: &str =
     "set enable_seqscan = off; set enable_hashjoin = off; set enable_mergejoin = off";
 pub const FREE_PLANS: &str = "reset enable_seqscan; reset enable_hashjoin; reset enable_mergejoin";
+/// A condition that is false for the sink's own writes.
+pub const IS_NOT_THE_SINK: &str = "(current_setting('walmask.sink'::text, true) IS NULL)";
 const BEGIN: &str = "begin; set constraints all deferred";
 const MAX_PREPARED: usize = 4096;
 
@@ -38,20 +42,44 @@ pub fn start_runtime() -> Result<Runtime> {
     })
 }
 
+/// Connects as the owner role if the target has one, and otherwise as the sink's own.
 pub async fn connect(settings: &PostgresSettings) -> Result<Sql> {
-    prepare(settings, Sql::connect(settings.endpoint.as_ref().map_err(Clone::clone)?).await).await
+    Ok(connect_both(settings, None).await?.0)
 }
 
-async fn prepare(settings: &PostgresSettings, connected: Result<Sql>) -> Result<Sql> {
-    let sql = connected.map_err(|problem| {
+/// Also gives the connection of the sink's own role, if that is another.
+pub async fn connect_both(
+    settings: &PostgresSettings,
+    address: Option<&Address>,
+) -> Result<(Sql, Option<Sql>)> {
+    let sink = log_in(settings, address).await?;
+    let connected = async {
+        let owner = match Owner::find(&sink, settings).await? {
+            Some(owner) => Some(owner.log_in().await.map_err(blame_target)?),
+            None => None,
+        };
+        extend_search_path(owner.as_ref().unwrap_or(&sink)).await.map(|()| owner)
+    };
+    Ok(match connected.await.map_err(in_sink(&settings.name))? {
+        Some(owner) => (owner, Some(sink)),
+        None => (sink, None),
+    })
+}
+
+/// As the sink's own role, with nothing but `pg_catalog` on the search path.
+pub async fn log_in(settings: &PostgresSettings, address: Option<&Address>) -> Result<Sql> {
+    let endpoint = settings.endpoint.as_ref().map_err(Clone::clone)?;
+    let connected = match address {
+        Some(address) => Sql::connect_to(endpoint, address).await,
+        None => Sql::connect(endpoint).await,
+    };
+    connected.map_err(|problem| {
         let message = format!("the target of sink {}: {}", settings.name, problem.message);
         // What `check --sql` prints is for the source.
         let remedy =
             problem.sql.as_ref().map_or(problem.remedy.clone(), |sql| format!("on the target, run {sql}"));
         blame_target(Diagnostic::error(problem.code, message, remedy))
-    })?;
-    extend_search_path(&sql).await.map_err(in_sink(&settings.name))?;
-    Ok(sql)
+    })
 }
 
 /// Code that is shared with the source reports the source's error codes. This turns them into the target's.
@@ -70,10 +98,13 @@ pub fn in_sink(sink: &str) -> impl Fn(Diagnostic) -> Diagnostic {
     }
 }
 
-/// An extension's operators, and what a trigger names without a schema, are found only on the search path.
+/// An extension's operators, and what a function or a trigger names without a schema, are found only on the search path.
 pub async fn extend_search_path(sql: &Sql) -> Result<()> {
-    let statement = "select set_config('search_path', concat_ws(', ', 'pg_catalog', 'public',
-                         string_agg(distinct extnamespace::regnamespace::text, ', ')), false) from pg_extension";
+    let statement = "
+        select set_config('search_path', concat_ws(', ', 'pg_catalog', 'public', string_agg(schema::regnamespace::text, ', ')), false)
+        from (select extnamespace from pg_extension
+              union select pronamespace from pg_proc where oid >= 16384 and starts_with(current_user, 'walmask_owner_')
+                                                       and pg_get_userbyid(proowner) = current_user) used(schema)";
     query(sql, statement, &[]).await.map(drop)
 }
 
@@ -122,16 +153,27 @@ pub async fn query(sql: &Sql, query: &str, parameters: &[&(dyn ToSql + Sync)]) -
     call("read the target", sql.client.query(query, parameters)).await
 }
 
+/// For a read of whole catalogs, which [`KEYED_PLANS`] would make slow.
+pub async fn with_free_plans<T>(sql: &Sql, reading: impl Future<Output = Result<T>>) -> Result<T> {
+    if query(sql, "select where not current_setting('enable_seqscan')::bool", &[]).await?.is_empty() {
+        return reading.await;
+    }
+    let set = async |plans: &str| call("read the target", sql.client.batch_execute(plans)).await;
+    set(&format!("{FREE_PLANS}; reset plan_cache_mode")).await?;
+    let read = reading.await?;
+    set(&format!("{KEYED_PLANS}; set plan_cache_mode = force_generic_plan")).await.map(|()| read)
+}
+
 /// Whether the role may apply rows as a subscription does, without triggers and foreign-key checks.
 pub async fn try_replica_role(sql: &Sql) -> bool {
-    call("set the role", sql.client.batch_execute("set session_replication_role = replica")).await.is_ok()
+    let set = "select set_config('session_replication_role', 'replica', false) where current_setting('session_replication_role') <> 'replica'";
+    call("set the role", sql.client.batch_execute(set)).await.is_ok()
 }
 
 impl Session {
     /// Connects to the server that was checked.
     pub async fn open(settings: &PostgresSettings, address: &Address, replica_role: bool) -> Result<Self> {
-        let endpoint = settings.endpoint.as_ref().map_err(Clone::clone)?;
-        let sql = prepare(settings, Sql::connect_to(endpoint, address).await).await?;
+        let (sql, _) = connect_both(settings, Some(address)).await?;
         Self::set_up(sql, replica_role).await.map_err(in_sink(&settings.name))
     }
 
@@ -139,7 +181,8 @@ impl Session {
         // A commit that the target could still lose must not be confirmed to the source.
         let settings = format!(
             "select set_config('synchronous_commit', 'local', false) where current_setting('synchronous_commit') = 'off';
-             set default_transaction_isolation = 'read committed'; set plan_cache_mode = force_generic_plan; {KEYED_PLANS}"
+             set default_transaction_isolation = 'read committed'; set plan_cache_mode = force_generic_plan; {KEYED_PLANS};
+             set walmask.sink = on"
         );
         call("set up the target's connection", sql.client.batch_execute(&settings)).await?;
         if replica_role {
@@ -193,6 +236,17 @@ impl Session {
         call("end a savepoint", self.sql.client.batch_execute(statements)).await
     }
 
+    /// Runs SQL that the target may refuse without harm to the open transaction. It must have no deferred checks to run.
+    pub async fn attempt(&self, statement: &str) -> Result<Refusal> {
+        self.begin_attempt().await?;
+        let result = self.execute(statement).await.map_err(Diagnostic::without_sql);
+        self.end_attempt(result.is_ok()).await?;
+        match result {
+            Err(problem) if problem.code.is_transient() => Err(problem),
+            result => Ok(result.err()),
+        }
+    }
+
     pub async fn begin(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.in_transaction, true) {
             call("begin", self.sql.client.batch_execute(BEGIN)).await?;
@@ -220,11 +274,7 @@ impl Session {
                 }
                 None => problem,
             }
-        })?;
-        if statement.starts_with("CREATE EXTENSION") {
-            extend_search_path(&self.sql).await?;
-        }
-        Ok(())
+        })
     }
 
     /// Like [`Self::execute`], but the same message commits the open transaction and begins the next. So the server

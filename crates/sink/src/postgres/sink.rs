@@ -10,9 +10,10 @@ use walmask_core::event::{Lsn, Relation, TableName};
 
 use super::backfill::Backfills;
 use super::checkpoint_table::CheckpointTable;
-use super::follow::{Builds, is_misfit, rebuild};
+use super::follow::{Builds, free_names, is_misfit, rebuild};
 use super::liveness::LivenessProbe;
-use super::plan::{ReplicaPlan, Reshaping};
+use super::objects::{Records, prepare_target};
+use super::plan::{Opening, ReplicaPlan, Reshaping};
 use super::session::{Session, in_sink, start_runtime};
 use super::writer::ReplicaWriter;
 use crate::{BatchSlice, Flushed, Sink, SinkCheckpoint, SnapshotStart};
@@ -37,6 +38,7 @@ impl PostgresSink {
     /// Blocks, so it must not be called on a runtime's own thread.
     pub fn open(replica: ReplicaPlan) -> Result<(Self, SinkCheckpoint)> {
         let (runtime, name) = (start_runtime()?, replica.settings.name.clone());
+        runtime.block_on(prepare_target(&replica)).map_err(in_sink(&name))?;
         let session =
             runtime.block_on(Session::open(&replica.settings, &replica.address, replica.replica_role))?;
         let opened = runtime.block_on(async {
@@ -126,34 +128,54 @@ impl PostgresSink {
 }
 
 async fn open_parts(replica: ReplicaPlan, session: Session) -> Result<(ReplicaWriter, Backfills)> {
-    let mut checkpoint_table = CheckpointTable::open(&session.sql, &replica.key).await?;
+    CheckpointTable::create(&session.sql).await?;
+    let mut checkpoint_table = CheckpointTable::read(&session.sql, &replica.key).await?;
     checkpoint_table.forget_remapped(&replica.settings);
-    for statement in replica.preparations.iter().chain(&replica.loosening) {
-        session.execute(statement).await?;
-    }
-    let mut writer = ReplicaWriter::new(replica, session, checkpoint_table);
-    let backfills = Backfills::open(&mut writer).await?;
+    let records = Records::read(&session.sql, &replica.key).await?;
+    let mut writer = ReplicaWriter::new(replica, session, checkpoint_table, records);
     Builds::end_orphan(&writer.session, &writer.replica).await?;
-    // Stored at once, so that the resync's permission to replace these tables' rows survives a crash.
-    if !writer.replica.claimed.is_empty() {
-        place_claimed(&mut writer);
-        writer.session.begin().await?;
-        writer.checkpoint_table.commit_unmoved(&mut writer.session).await?;
-    }
+    // Stored at once, so that the resync's permission to replace the claimed tables' rows survives a crash.
+    writer.session.begin().await?;
+    prepare(&mut writer).await?;
+    writer.checkpoint_table.commit_unmoved(&mut writer.session).await?;
+    let backfills = Backfills::open(&mut writer).await?;
     Ok((writer, backfills))
 }
 
-fn place_claimed(writer: &mut ReplicaWriter) {
-    for name in &writer.replica.claimed {
-        writer.checkpoint_table.place(name, writer.replica.settings.target_name(name), None);
+/// What a plan needs before any row.
+async fn prepare(writer: &mut ReplicaWriter) -> Result<()> {
+    writer.prepare_objects().await?;
+    for statement in &writer.replica.loosening {
+        writer.session.run_deferred_checks().await?;
+        writer.session.execute(statement).await?;
+        writer.tables.clear();
     }
+    let replica = &writer.replica;
+    for name in &replica.claimed {
+        writer.checkpoint_table.place(name, replica.settings.target_name(name), None);
+    }
+    for design in replica.adopted.iter().filter_map(|name| replica.designs.get(name)) {
+        writer.checkpoint_table.place(
+            &design.relation.name,
+            design.target.clone(),
+            Some(design.created().altered()),
+        );
+    }
+    for design in replica.detached.iter().filter_map(|name| replica.designs.get(name)) {
+        free_names(writer, design).await?;
+    }
+    Ok(())
 }
 
 /// The new plan may leave out tables for which the old one holds.
 async fn adopt(writer: &mut ReplicaWriter, mut replica: ReplicaPlan) -> Result<()> {
+    if replica.has_owner && !writer.replica.has_owner {
+        let message = "the source now has code, which gets a role of its own in the target";
+        return Err(Diagnostic::error(Code::CatalogChanged, message, "nothing to do: the sink opens again"));
+    }
     let planned: Vec<_> = replica.designs.keys().cloned().collect();
     for (name, design) in std::mem::take(&mut writer.replica.designs) {
-        if !replica.keys.contains_key(&name) && !replica.gone.contains(&name) {
+        if !replica.keys.contains_key(&name) && !replica.gone.contains(&name) && !design.is_hollow() {
             replica.designs.entry(name).or_insert(design);
         }
     }
@@ -161,14 +183,8 @@ async fn adopt(writer: &mut ReplicaWriter, mut replica: ReplicaPlan) -> Result<(
         replica.keys.entry(name).or_insert(keys);
     }
     writer.replica = replica;
-    writer.prepare_types(&writer.replica.preparations).await?;
-    // On another connection these would wait for the open transaction's locks.
-    for statement in &writer.replica.loosening {
-        writer.session.run_deferred_checks().await?;
-        writer.session.execute(statement).await?;
-        writer.tables.clear();
-    }
-    place_claimed(writer);
+    prepare_target(&writer.replica).await?;
+    prepare(writer).await?;
     writer.loosen(&planned).await
 }
 
@@ -177,22 +193,33 @@ impl Sink for PostgresSink {
         let work = async |writer: &mut ReplicaWriter, backfills: &mut Backfills| {
             backfills.expect(writer, relations).await?;
             let Some(replica) = replica else { return writer.loosen_as_opened().await };
-            adopt(writer, replica).await
+            adopt(writer, replica).await.map(|()| backfills.follow_plan(writer))
         };
         self.on_its_own(work, |()| false)
     }
 
-    fn outdated_tables(&self) -> Vec<TableName> {
-        [&self.writer.replica.outdated[..], &self.writer.replica.gone].concat()
+    fn opening(&self) -> Option<Opening> {
+        let replica = &self.writer.replica;
+        Some(Opening {
+            outdated: [&replica.outdated[..], &replica.gone].concat(),
+            watch: replica.watch.clone(),
+        })
     }
 
     fn replan(&mut self, replica: ReplicaPlan) -> Result<()> {
         replica.designs.keys().for_each(|table| self.writer.due.forget(table));
-        self.on_its_own(async |writer, _| adopt(writer, replica).await, |()| false)
+        let work = async |writer: &mut ReplicaWriter, backfills: &mut Backfills| {
+            adopt(writer, replica).await.map(|()| backfills.follow_plan(writer))
+        };
+        self.on_its_own(work, |()| false)
     }
 
-    fn reshape(&mut self, reshaping: Reshaping) {
-        self.writer.due.add(reshaping);
+    fn reshape(&mut self, Reshaping { designs, gone, objects, positions }: Reshaping) {
+        if let Some(gone) = gone {
+            self.writer.due.add(designs, gone);
+        }
+        objects.into_iter().for_each(|plan| self.writer.objects.reach(plan));
+        self.writer.sequences.positions.extend(positions);
     }
 
     fn take_dropped(&mut self) -> Vec<TableName> {
@@ -241,8 +268,10 @@ impl Sink for PostgresSink {
         let work = async |writer: &mut ReplicaWriter, backfills: &mut Backfills| {
             writer.builds.advance(&writer.replica)?;
             writer.follow().await?;
+            let is_settled = backfills.settle(writer).await?;
+            writer.follow_objects().await?;
             writer.advance_sequences().await?;
-            Ok(backfills.settle(writer).await? && writer.due.is_empty())
+            Ok(is_settled && writer.due.is_empty() && !writer.objects.is_dirty())
         };
         self.on_its_own(work, |_| false)
     }
@@ -251,6 +280,8 @@ impl Sink for PostgresSink {
         !self.writer.checkpoint_table.pending_keys().is_empty()
             || self.backfills.has_spent_tables()
             || !self.writer.due.is_empty()
+            || self.writer.objects.is_dirty()
+            || self.writer.sequences.has_work()
     }
 
     fn write(&mut self, slices: &[BatchSlice<'_>]) -> Result<()> {

@@ -7,12 +7,17 @@ use walmask_core::diagnostic::Result;
 use walmask_core::event::{ColumnNumber, DataType, Oid};
 use walmask_postgres::{Sql, Types};
 
+use super::objects::Address;
+use super::partitions::{TREES, Tree};
+
 const DOING: &str = "read the tables' definitions";
 
 #[derive(Default)]
 pub struct SourceDdl {
     pub columns: Vec<SourceColumn>,
     pub parts: Vec<Part>,
+    /// For a partitioned table.
+    pub tree: Option<Tree>,
 }
 
 pub struct SourceColumn {
@@ -24,7 +29,7 @@ pub struct SourceColumn {
     pub base: SqlType,
     /// Whether that is an enum, a composite, or a range over a user's type, whose definitions may quote values.
     pub has_user_parts: bool,
-    pub collation: Option<String>,
+    pub collation: Option<(Oid, String)>,
     pub not_null: bool,
     pub generated: bool,
     /// `ALWAYS` or `BY DEFAULT`.
@@ -38,11 +43,12 @@ pub struct SqlType {
     pub text: String,
 }
 
+/// One that belongs to its column.
 pub struct Sequence {
+    pub oid: Oid,
     pub name: String,
+    pub sql_type: String,
     options: String,
-    /// Whether it belongs to the column, and is not shared.
-    pub owned: bool,
 }
 
 impl Sequence {
@@ -64,11 +70,11 @@ pub struct Part {
     pub definition: String,
     /// The columns that it reads; for a default, also its own.
     pub columns: Vec<ColumnNumber>,
-    /// Whether it holds a literal, which could be a raw value.
-    pub has_literal: bool,
+    pub is_volatile: bool,
     /// Whether it casts text to another type, which fails on text of another form.
     pub parses_text: bool,
-    pub needs: Needs,
+    /// What it refers to, beyond Postgres's own objects and tables.
+    pub needs: Vec<Address>,
     /// For a check, its condition.
     pub check: Option<String>,
     /// For an index, and a constraint that has one: each key's column or expression, and the condition on its rows.
@@ -76,6 +82,8 @@ pub struct Part {
     pub predicate: Option<String>,
     /// Whether preflight has found that masked values may break it.
     pub is_at_risk: bool,
+    /// Whether it has tried masked values on a check, and found none that does.
+    pub has_passed: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -88,31 +96,22 @@ pub enum PartKind {
     Index { unique: bool },
 }
 
-/// What a definition refers to, beyond Postgres's own objects.
-#[derive(Default)]
-pub struct Needs {
-    pub types: Vec<Oid>,
-    /// Whether one of those is no extension's.
-    pub user_type: bool,
-    pub extensions: Vec<Oid>,
-    /// A function, operator or the like that walmask does not create.
-    pub other: bool,
-}
+/// Whether the expression in `tree` calls a function that may change things or run a query.
+pub const IS_VOLATILE: &str = r"exists (
+    select from regexp_matches(tree, ':(?:op)?funcid (\d+)', 'g') found join pg_proc called on called.oid = found[1]::oid
+    where (provolatile = 'v' or proname ~ '_to_xml') and (called.oid < 16384 or exists (
+        select from pg_depend where (classid, objid, deptype) = ('pg_proc'::regclass, called.oid, 'e'))))";
 
-/// Joins the needs of the objects in `objects(classid, objid)`.
-pub const NEEDS: &str = "
+/// Joins the needs of `part`.
+const NEEDS: &str = "
     cross join lateral (
-        select coalesce(array_agg(d.refobjid) filter (where d.refclassid = 'pg_type'::regclass), '{}') as types,
-               coalesce(bool_or(e.refobjid is null and d.refclassid = 'pg_type'::regclass), false) as user_type,
-               coalesce(array_agg(e.refobjid) filter (where e.refobjid is not null), '{}') as extensions,
-               coalesce(bool_or(e.refobjid is null and d.refclassid::regclass::text
-                   in ('pg_proc', 'pg_operator', 'pg_opclass', 'pg_collation', 'pg_ts_config')), false) as other,
-               coalesce(bool_or(d.refclassid = 'pg_class'::regclass
-                   and d.refobjid in (select seqrelid from pg_sequence)), false) as sequence,
+        select coalesce(array_agg(d.refclassid) filter (where is_needed), '{}') as need_classes,
+               coalesce(array_agg(d.refobjid) filter (where is_needed), '{}') as need_ids,
                coalesce(array_agg(distinct d.refobjsubid::int2)
                    filter (where d.refobjid = part.owner and d.refobjsubid > 0), '{}') as columns
-        from pg_depend d
-        left join pg_depend e on (e.classid, e.objid, e.deptype) = (d.refclassid, d.refobjid, 'e')
+        from pg_depend d, lateral (
+            select d.refclassid not in ('pg_class'::regclass, 'pg_constraint'::regclass, 'pg_namespace'::regclass)
+                   or d.refobjid in (select seqrelid from pg_sequence)) n(is_needed)
         where (d.classid, d.objid) in ((part.class, part.id), ('pg_class'::regclass, part.index)) and d.refobjid >= 16384
           -- Before Postgres 15, what a generated column's expression needs is recorded for the column.
           and (part.class <> 'pg_attrdef'::regclass or d.classid = part.class or exists (
@@ -122,7 +121,7 @@ pub const NEEDS: &str = "
     ) needs";
 
 const PARTS: &str = r"
-    select part.*, needs.*, tree ~ ':resulttype (?!25 |1043 )\d+ :resultcollid \d+ :coerceformat' as parses_text,
+    select part.*, needs.*, IS_VOLATILE as is_volatile, tree ~ ':resulttype (?!25 |1043 )\d+ :resultcollid \d+ :coerceformat' as parses_text,
            (select pg_get_expr(conbin, conrelid) from pg_constraint where kind = 'c' and oid = part.id) as condition,
            array(select pg_get_indexdef(indexrelid, place, true) from pg_index, generate_series(1, indnkeyatts) place
                  where indexrelid = part.index order by place) as keys,
@@ -155,12 +154,13 @@ const PARTS: &str = r"
 
 const COLUMNS: &str = "
     select attrelid, attnum, attname::text, atttypid, atttypmod, format_type(atttypid, atttypmod), base.*,
-           case when attcollation not in (0, t.typcollation) and attcollation < 16384 then attcollation::regcollation::text end,
+           case when attcollation not in (0, t.typcollation) then attcollation::regcollation::text end,
            attnotnull and not exists (select from pg_constraint where conrelid = attrelid and contype = 'n'
                                                                   and conkey = array[attnum] and not convalidated),
            attgenerated <> '', case attidentity when 'a' then 'ALWAYS' when 'd' then 'BY DEFAULT' end, sequence.*,
            exists (select from pg_type where oid = base.oid and typtype in ('e', 'c'))
-               or exists (select from pg_range where base.oid in (rngtypid, rngmultitypid) and rngsubtype >= 16384)
+               or exists (select from pg_range where base.oid in (rngtypid, rngmultitypid) and rngsubtype >= 16384),
+           attcollation
     from pg_attribute join pg_type t on t.oid = atttypid
     cross join lateral (
         with recursive chain(oid, modifier, suffix, depth) as (
@@ -171,15 +171,12 @@ const COLUMNS: &str = "
             where d.typtype = 'd' or e.oid is not null)
         select oid, format_type(oid, modifier) || suffix from chain order by depth desc limit 1) base
     left join lateral (
-        select relname::text, format('INCREMENT %s MINVALUE %s MAXVALUE %s START %s%s', seqincrement, seqmin, seqmax, seqstart,
-                                     case when seqcycle then ' CYCLE' end), bool_or(owned)
-        from (select objid, true from pg_depend
-              where classid = 'pg_class'::regclass and refclassid = classid and refobjid = attrelid and refobjsubid = attnum
-              union all
-              select refobjid, false from pg_attrdef f join pg_depend on classid = 'pg_attrdef'::regclass and objid = f.oid
-              where adrelid = attrelid and adnum = attnum) used(oid, owned)
-        join pg_sequence on seqrelid = used.oid join pg_class c on c.oid = seqrelid
-        group by 1, 2 order by 3 limit 1) sequence on true
+        select relname::text, concat(format('INCREMENT %s MINVALUE %s MAXVALUE %s START %s', seqincrement, seqmin, seqmax, seqstart),
+                                     case when seqcycle then ' CYCLE' end, ' CACHE ' || nullif(seqcache, 1)),
+               seqrelid, seqtypid::regtype::text
+        from pg_depend join pg_sequence on seqrelid = objid join pg_class c on c.oid = seqrelid
+        where classid = 'pg_class'::regclass and refclassid = classid and refobjid = attrelid and refobjsubid = attnum
+        order by seqrelid desc limit 1) sequence on true
     where attrelid = any ($1) and attnum > 0 and not attisdropped order by attnum";
 
 impl SourceDdl {
@@ -191,8 +188,14 @@ impl SourceDdl {
         for row in &columns {
             source_ddls.entry(row.get(0)).or_default().columns.push(column(row, &types));
         }
-        for row in source.query(DOING, &PARTS.replace("NEEDS", NEEDS), &[&tables]).await? {
+        for row in source
+            .query(DOING, &PARTS.replace("NEEDS", NEEDS).replace("IS_VOLATILE", IS_VOLATILE), &[&tables])
+            .await?
+        {
             source_ddls.entry(row.get("owner")).or_default().parts.extend(part(&row));
+        }
+        for (root, tree) in Tree::all(&source.query(DOING, TREES, &[&tables]).await?) {
+            source_ddls.entry(root).or_default().tree = Some(tree);
         }
         Ok(source_ddls)
     }
@@ -209,15 +212,16 @@ fn column(row: &Row, types: &Types) -> SourceColumn {
         data_type: types.resolve(row.get(3), row.get(4)),
         declared: SqlType { oid: row.get(3), text: row.get(5) },
         base: SqlType { oid: row.get(6), text: row.get(7) },
-        has_user_parts: row.get(15),
-        collation: row.get(8),
+        has_user_parts: row.get(16),
+        collation: row.get::<_, Option<String>>(8).map(|name| (row.get(17), name)),
         not_null: row.get(9),
         generated: row.get(10),
         identity: row.get(11),
         sequence: row.get::<_, Option<String>>(12).map(|name| Sequence {
             name,
             options: row.get(13),
-            owned: row.get(14),
+            oid: row.get(14),
+            sql_type: row.get(15),
         }),
     }
 }
@@ -232,10 +236,6 @@ fn part(row: &Row) -> Option<Part> {
         "f" => PartKind::ForeignKey,
         index => PartKind::Index { unique: index == "U" },
     };
-    let is_serial = definition.starts_with("nextval('")
-        && definition.ends_with("'::regclass)")
-        && definition.matches("::regclass").count() == 1;
-    let other = row.get("other") || row.get::<_, bool>("sequence") && !is_serial;
     let tree: &str = row.get("tree");
     Some(Part {
         kind,
@@ -248,18 +248,18 @@ fn part(row: &Row) -> Option<Part> {
             Vec::from_iter(tree.contains(":varattno 0 ").then_some(0)),
         ]
         .concat(),
-        has_literal: tree.contains("{CONST"),
+        is_volatile: row.get("is_volatile"),
         parses_text: row.get("parses_text"),
-        needs: Needs {
-            types: row.get("types"),
-            user_type: row.get("user_type"),
-            extensions: row.get("extensions"),
-            other,
-        },
+        needs: row
+            .get::<_, Vec<Oid>>("need_classes")
+            .into_iter()
+            .zip(row.get::<_, Vec<Oid>>("need_ids"))
+            .collect(),
         check: row.get("condition"),
         keys: row.get("keys"),
         predicate: row.get("predicate"),
         is_at_risk: false,
+        has_passed: false,
     })
 }
 
@@ -268,6 +268,7 @@ impl Part {
     pub fn is_serial(&self) -> bool {
         matches!(self.kind, PartKind::Default(_))
             && self.definition.starts_with("nextval('")
-            && !self.needs.other
+            && self.definition.ends_with("'::regclass)")
+            && self.definition.matches("::regclass").count() == 1
     }
 }

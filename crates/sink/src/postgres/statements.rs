@@ -126,8 +126,10 @@ impl TableWriter {
     fn insert_from(&self, rows: &str) -> String {
         let (fields, name) = (&self.fields, |field| self.name(field));
         let (columns, values) = (self.list(fields, name), self.list(fields, |field| self.value(field)));
+        let (nulled, nulls): (String, String) =
+            self.target.nulled_columns().map(|it| (format!(", {it}"), ", NULL")).unzip();
         format!(
-            "INSERT INTO {} ({columns}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows}",
+            "INSERT INTO {} ({columns}{nulled}) OVERRIDING SYSTEM VALUE SELECT {values}{nulls} FROM {rows}",
             self.target.name.sql()
         )
     }
@@ -226,9 +228,10 @@ impl TableWriter {
 
     pub fn copy_statement(&self) -> String {
         format!(
-            "COPY {} ({}) FROM STDIN",
+            "COPY {} ({}{}) FROM STDIN",
             self.target.name.sql(),
-            self.list(&self.fields, |field| self.name(field))
+            self.list(&self.fields, |field| self.name(field)),
+            self.target.nulled_columns().map(|it| format!(", {it}")).collect::<String>()
         )
     }
 
@@ -236,8 +239,11 @@ impl TableWriter {
         let mut data = Vec::with_capacity(
             batch.columns.iter().map(|column| column.view().data.len() + column.len()).sum(),
         );
+        let end = "\t\\N".repeat(self.target.nulled_columns().count()) + "\n";
         images.for_each(|image| {
-            copy_text::write_row(self.fields.iter().map(|&field| &batch.columns[field]), image, &mut data)
+            copy_text::write_row(self.fields.iter().map(|&field| &batch.columns[field]), image, &mut data);
+            data.pop();
+            data.extend_from_slice(end.as_bytes());
         });
         data.into()
     }

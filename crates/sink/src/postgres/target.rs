@@ -1,7 +1,7 @@
 //! A table as the target has it.
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{DataType, Field, Oid, TableName};
+use walmask_core::event::{DataType, Field, Oid, TableName, quote_identifier};
 use walmask_postgres::{Sql, Types};
 use walmask_sdk::{ColumnType, Kind};
 
@@ -38,6 +38,8 @@ pub struct TargetColumn {
     pub sequence: Option<Oid>,
     pub is_identity: bool,
     pub is_in_primary_key: bool,
+    /// Whether walmask made it to stay empty, so that its own rows must not get the default.
+    pub is_empty: bool,
 }
 
 pub struct Unique {
@@ -106,6 +108,7 @@ impl TargetTable {
             sequence: row.get(9),
             is_identity: row.get(10),
             is_in_primary_key: row.get(11),
+            is_empty: false,
         });
         let uniques = query(sql, UNIQUES, &[&oid]).await?;
         Ok(Some(Self {
@@ -131,6 +134,11 @@ impl TargetTable {
 
     pub fn column(&self, name: &str) -> Option<&TargetColumn> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// The quoted columns that an insert must set to NULL.
+    pub fn nulled_columns(&self) -> impl Iterator<Item = String> {
+        self.columns.iter().filter(|it| it.is_empty && it.has_default).map(|it| quote_identifier(&it.name))
     }
 
     /// Whether it has a column for the field's values.

@@ -1,19 +1,23 @@
-//! The state of an open Postgres sink. `refill`, `apply`, `follow` and `incremental` each add the methods
+//! The state of an open Postgres sink. `refill`, `apply`, `follow`, `objects` and `incremental` each add the methods
 //! for their step.
 
 use std::collections::{BTreeSet, HashMap};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use tokio_postgres::CopyInSink;
 use walmask_core::diagnostic::Result;
-use walmask_core::event::{Oid, TableName};
+use walmask_core::event::TableName;
 
 use super::checkpoint_table::CheckpointTable;
+use super::design::TableDesign;
 use super::follow::{Builds, Due};
+use super::objects::{Objects, Records};
 use super::plan::ReplicaPlan;
-use super::session::{Session, call};
+use super::sequences::Sequences;
+use super::session::Session;
 use super::statements::TableWriter;
 
 pub struct ReplicaWriter {
@@ -25,17 +29,23 @@ pub struct ReplicaWriter {
     pub load: SnapshotLoad,
     /// The tables whose backfills have not switched. What the target has of them are old rows.
     pub awaited: BTreeSet<TableName>,
-    /// For each sequence, the least and the greatest value that it must not give again.
-    pub sequence_ranges: HashMap<Oid, (i64, i64)>,
+    pub sequences: Sequences,
     /// The tables in which a row replaces the one with its key, whatever `conflicts` says.
     pub upserted: BTreeSet<TableName>,
     pub due: Due,
     pub builds: Builds,
+    pub objects: Objects,
+    pub opened: SystemTime,
 }
 
 impl ReplicaWriter {
-    pub fn new(replica: ReplicaPlan, session: Session, checkpoint_table: CheckpointTable) -> Self {
-        let (tables, load, awaited, sequence_ranges, upserted, due, builds) = <_>::default();
+    pub fn new(
+        replica: ReplicaPlan,
+        session: Session,
+        checkpoint_table: CheckpointTable,
+        records: Records,
+    ) -> Self {
+        let (tables, load, awaited, sequences, upserted, due, builds) = <_>::default();
         Self {
             replica,
             session,
@@ -43,26 +53,18 @@ impl ReplicaWriter {
             tables,
             load,
             awaited,
-            sequence_ranges,
+            sequences,
             upserted,
             due,
             builds,
+            objects: Objects::new(records),
+            opened: SystemTime::now(),
         }
     }
 
     /// Moves each sequence past the values that were written, so that an insert in the target gets a free one.
     pub async fn advance_sequences(&mut self) -> Result<()> {
-        let doing = "advance a sequence";
-        let advance = "
-            select setval(seqrelid, edge) from pg_sequence,
-                 lateral (select case when seqincrement > 0 then least($3, seqmax) else greatest($2, seqmin) end) furthest(edge)
-            where seqrelid = $1 and edge between seqmin and seqmax
-              and (edge::numeric - coalesce(pg_sequence_last_value(seqrelid), seqstart)) * seqincrement >= 0";
-        for (sequence, (least, greatest)) in std::mem::take(&mut self.sequence_ranges) {
-            let advance = self.session.prepare(doing, advance).await?;
-            call(doing, self.session.sql.client.execute(&advance, &[&sequence, &least, &greatest])).await?;
-        }
-        Ok(())
+        self.sequences.advance(&mut self.session, self.replica.settings.upsert).await
     }
 }
 
@@ -71,8 +73,8 @@ impl ReplicaWriter {
 pub struct SnapshotLoad {
     /// One `COPY` takes a whole table, so that a row may refer to a later one.
     pub copying: Option<(String, Pin<Box<CopyInSink<Bytes>>>)>,
-    /// The statements that the loaded tables still wait for.
-    pub indexes: Vec<String>,
+    /// The tables that still wait for their keys, checks and indexes.
+    pub unindexed: Vec<Arc<TableDesign>>,
     /// By the source's names.
     pub tables: BTreeSet<TableName>,
 }

@@ -15,6 +15,14 @@ pub struct PostgresSettings {
     pub endpoint: Result<Endpoint>,
     pub upsert: bool,
     pub remaps: Vec<Arc<Remap>>,
+    /// Whether the target gets more of the source's objects than its tables need.
+    pub has_full_schema: bool,
+    /// Of the tables that are not delivered, those that are there without rows.
+    pub empty_tables: Vec<Arc<TablePattern>>,
+    /// The tables and objects whose definitions hold no secret and no hidden value.
+    pub harmless: Vec<Arc<TablePattern>>,
+    /// Whether the source's code may run as the sink's own role.
+    pub trusts_source: bool,
 }
 
 /// One entry of `remap`.
@@ -32,6 +40,10 @@ impl PostgresSettings {
             Some(Remap::Schema(_, schema)) => TableName::new(schema, &source.name),
             None => source.clone(),
         }
+    }
+
+    pub(crate) fn is_harmless(&self, name: &TableName) -> bool {
+        self.harmless.iter().any(|pattern| pattern.matches(name))
     }
 
     pub(crate) fn unused_remaps<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone) -> Vec<&str> {

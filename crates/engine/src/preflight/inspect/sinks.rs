@@ -68,6 +68,7 @@ async fn inspect(
         settings: &source.config.source,
         sql: &source.sql,
         keyring: &inputs.mask_registry.keyring,
+        owns: &|table| source.config.owns(table),
     };
     let delivered = delivered.iter().filter(|it| !it.record.is_suspended_in(&settings.name));
     let (job, delivered): (_, Vec<_>) = ((command, source.config.copy.mode), delivered.cloned().collect());

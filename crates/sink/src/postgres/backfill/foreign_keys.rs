@@ -13,6 +13,7 @@ use super::preparation::is_any_large;
 use super::{MOST_TABLES_AT_ONCE, TURN};
 use crate::postgres::checkpoint_table::OwnKey;
 use crate::postgres::design::warn_of_missing_key;
+use crate::postgres::partitions::Tree;
 use crate::postgres::session::{FREE_PLANS, KEYED_PLANS, Session, query};
 use crate::postgres::writer::ReplicaWriter;
 
@@ -33,6 +34,8 @@ enum KeyStep {
     /// With its statement.
     Add(String),
     Validate,
+    /// With its statement, for a large partitioned table, which takes no key that is `NOT VALID`.
+    AddByLeaves(String),
     Drop,
 }
 
@@ -64,7 +67,15 @@ impl PendingKey {
     /// Adds or drops it, and gives what is then left to do. A large table is not read while the stream waits.
     async fn alter(&self, session: &Session) -> Result<Option<KeyStep>> {
         let KeyStep::Add(statement) = &self.next else {
-            return session.execute(&self.statement("DROP CONSTRAINT IF EXISTS")).await.map(|()| None);
+            let tree = Tree::read(&session.sql, &self.table).await?.unwrap_or_default();
+            for table in [&self.table].into_iter().chain(tree.leaves()) {
+                session
+                    .execute(
+                        &Self { table: table.clone(), ..self.clone() }.statement("DROP CONSTRAINT IF EXISTS"),
+                    )
+                    .await?;
+            }
+            return Ok(None);
         };
         let stays_invalid = statement.ends_with(NOT_VALID);
         if let Some(is_valid) = self.find(session).await? {
@@ -72,6 +83,9 @@ impl PendingKey {
         }
         let is_put_off =
             !stays_invalid && is_any_large(session, &[self.table.sql(), self.references.sql()]).await?;
+        if is_put_off && Tree::read(&session.sql, &self.table).await?.is_some() {
+            return Ok(Some(KeyStep::AddByLeaves(statement.clone())));
+        }
         let suffix = if is_put_off { NOT_VALID } else { "" };
         session.execute(&format!("{FREE_PLANS}; {statement}{suffix}; {KEYED_PLANS}")).await?;
         Ok(is_put_off.then_some(KeyStep::Validate))
@@ -79,14 +93,39 @@ impl PendingKey {
 
     /// Gives why it does not hold, if it does not.
     async fn validate(&self, session: &Session) -> Result<Option<Diagnostic>> {
-        if self.find(session).await? != Some(false) {
-            return Ok(None);
-        }
-        let validate = format!("{FREE_PLANS}; {}", self.statement("VALIDATE CONSTRAINT"));
-        match session.execute_and_commit(&validate).await {
+        let validated = match (&self.next, self.find(session).await?) {
+            (KeyStep::AddByLeaves(statement), None) => self.add_by_leaves(session, statement).await,
+            (_, Some(false)) => {
+                session
+                    .execute_and_commit(&format!("{FREE_PLANS}; {}", self.statement("VALIDATE CONSTRAINT")))
+                    .await
+            }
+            _ => Ok(()),
+        };
+        match validated {
             Err(problem) if problem.code.is_transient() => Err(problem),
             result => Ok(result.err()),
         }
+    }
+
+    /// Postgres takes a partition's key for the table's own if that is alike and valid.
+    async fn add_by_leaves(&self, session: &Session, statement: &str) -> Result<()> {
+        let limit = LockRetry::LONG_LIMIT;
+        for leaf in Tree::read(&session.sql, &self.table).await?.unwrap_or_default().leaves() {
+            let own = Self { table: leaf.clone(), ..self.clone() };
+            if own.find(session).await?.is_none() {
+                let add = statement.replacen(&self.table.sql(), &leaf.sql(), 1);
+                session.execute_and_commit(&format!("{limit}; {add}{NOT_VALID}")).await?;
+            }
+            session
+                .execute_and_commit(&format!("{FREE_PLANS}; {}", own.statement("VALIDATE CONSTRAINT")))
+                .await?;
+        }
+        session.execute_and_commit(&format!("{limit}; {statement}")).await
+    }
+
+    fn is_for_the_background(&self) -> bool {
+        matches!(self.next, KeyStep::Validate | KeyStep::AddByLeaves(_))
     }
 }
 
@@ -239,7 +278,7 @@ impl ForeignKeys {
         // A validation holds a lock on its table that these need.
         let validated = self.validation.as_ref().map(|(key, _)| &key.table);
         let alterable = writer.checkpoint_table.pending_keys().iter().filter(|key| {
-            key.next != KeyStep::Validate
+            !key.is_for_the_background()
                 && key.is_due(&awaited)
                 && validated.is_none_or(|table| ![&key.table, &key.references].contains(&table))
         });
@@ -318,7 +357,7 @@ impl ForeignKeys {
             return Ok(());
         }
         let awaited = awaited_targets(writer);
-        if let Some(key) = pending.iter().find(|key| key.next == KeyStep::Validate && key.is_due(&awaited)) {
+        if let Some(key) = pending.iter().find(|key| key.is_for_the_background() && key.is_due(&awaited)) {
             let own = key.clone();
             let work = async move |session: &mut Session| own.validate(session).await;
             let lock = WorkLock::new(&writer.replica.key);

@@ -42,6 +42,8 @@ pub struct Comparison {
     columns: Vec<Column>,
     /// The quoted columns that get no value. One may hold what a rule has since come to omit, so a resync clears them.
     others: Vec<String>,
+    /// Those of them that get NULL and not their defaults.
+    nulled: Vec<String>,
     /// Whether the key that the old table enforces is the one by which changes find their rows.
     has_load_key: bool,
 }
@@ -82,8 +84,10 @@ impl Comparison {
                 always_identity: column.always_identity,
             })
         });
-        let others =
-            old.columns.iter().filter(|it| !it.generated && it.sequence.is_none() && !is_delivered(&it.name));
+        let others = old
+            .columns
+            .iter()
+            .filter(|it| !it.generated && (it.sequence.is_none() || it.is_empty) && !is_delivered(&it.name));
         Self {
             oid: old.oid,
             target: old.name.clone(),
@@ -92,6 +96,7 @@ impl Comparison {
             differing: table.name.differing(),
             columns: columns.collect(),
             others: others.map(|column| quote_identifier(&column.name)).collect(),
+            nulled: old.nulled_columns().collect(),
             has_load_key: shared_key.is_some(),
         }
     }
@@ -178,11 +183,15 @@ pub struct Replacement {
     /// Whether a row that differs is updated, since a foreign key would act on its delete. Otherwise it is deleted and
     /// inserted, which no order of unique values can trip over.
     updates: bool,
+    /// A further condition on the rows that go, from its `AND` on.
+    spared: String,
 }
 
 impl Replacement {
-    pub fn new(comparison: Comparison, lists_keys: bool) -> Self {
-        Self { lists_keys: lists_keys && comparison.has_load_key, comparison, updates: false }
+    /// `own_rows` is the condition on the rows of `t` that stay although the load lacks them.
+    pub fn new(comparison: Comparison, lists_keys: bool, own_rows: Option<String>) -> Self {
+        let spared = own_rows.map_or(String::new(), |own| format!(" AND ({own}) IS NOT TRUE"));
+        Self { lists_keys: lists_keys && comparison.has_load_key, comparison, updates: false, spared }
     }
 
     /// The condition under which the row of `t` stays as the one of `l`.
@@ -209,17 +218,27 @@ impl Replacement {
 
     fn goes(&self) -> String {
         let listed = self.is_listed(|column| format!("t.{}", column.name));
-        format!("{listed} AND NOT EXISTS (SELECT FROM {} l WHERE {})", self.comparison.load, self.stays())
+        format!(
+            "{listed} AND NOT EXISTS (SELECT FROM {} l WHERE {}){}",
+            self.comparison.load,
+            self.stays(),
+            self.spared
+        )
     }
 
     /// Each of its steps waits for the one before, so that a unique value is free before another row takes it.
     fn steps(&self, number: usize) -> String {
-        let Comparison { target, old, load, columns, others, .. } = &self.comparison;
+        let Comparison { target, old, load, columns, others, nulled, .. } = &self.comparison;
         let (stays, listed) = (self.stays(), self.is_listed(|column| column.value.clone()));
         let settable = columns.iter().filter(|column| !column.always_identity);
         let assignments = settable.map(|column| format!("{} = {}", column.name, column.value));
         let assignments =
-            list(assignments.chain(others.iter().map(|name| format!("{name} = DEFAULT"))), ", ");
+            list(
+                assignments.chain(others.iter().map(|name| {
+                    format!("{name} = {}", if nulled.contains(name) { "NULL" } else { "DEFAULT" })
+                })),
+                ", ",
+            );
         let update = if self.updates && !assignments.is_empty() {
             format!(
                 "UPDATE {old} t SET {assignments} FROM {load} l
@@ -235,8 +254,8 @@ impl Replacement {
                  WHERE (SELECT count(*) FROM u{number}) >= 0 AND {listed} AND NOT EXISTS (SELECT FROM {old} t WHERE {stays}))",
             self.goes(),
             target.sql(),
-            list(columns.iter().map(|column| column.name.clone()), ", "),
-            list(columns.iter().map(|column| column.value.clone()), ", "),
+            list(columns.iter().map(|column| column.name.clone()).chain(nulled.clone()), ", "),
+            list(columns.iter().map(|column| column.value.clone()).chain(nulled.iter().map(|_| "NULL".to_owned())), ", "),
         )
     }
 

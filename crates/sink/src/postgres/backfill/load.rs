@@ -74,6 +74,7 @@ impl Load {
 
     pub async fn write_rows(&self, session: &Session, slices: &[BatchSlice<'_>]) -> Result<()> {
         let doing = format!("load {}", self.table.target);
+        self.table.add_partitions(session).await?;
         let mut copy = pin!(call(&doing, session.sql.client.copy_in(&self.copier.copy_statement())).await?);
         for BatchSlice { batch, changes } in slices {
             let data = self.copier.copy_data(batch, changes.iter().filter_map(|change| change.new));

@@ -1,7 +1,7 @@
 //! The table in schema `walmask` that takes a snapshot's rows: its name, its columns and its indexes.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use walmask_core::checksum::sha256;
@@ -11,8 +11,10 @@ use walmask_postgres::{Sql, quote_literal};
 
 use super::background::WorkLock;
 use crate::postgres::design::{PartDesign, TableDesign};
+use crate::postgres::follow::DISPLACED;
+use crate::postgres::partitions::Tree;
 use crate::postgres::plan::ReplicaPlan;
-use crate::postgres::session::{Session, query};
+use crate::postgres::session::{FREE_PLANS, KEYED_PLANS, Session, query};
 use crate::postgres::statements::TableWriter;
 use crate::postgres::target::{TargetTable, dropped};
 use crate::postgres::writer::ReplicaWriter;
@@ -115,6 +117,8 @@ pub struct LoadTable {
     pub key: Option<Vec<usize>>,
     /// The fields whose values a sequence in the target must pass.
     pub sequenced: Vec<usize>,
+    /// The latest plan's partitions, and whether it has them all.
+    partitions: Mutex<Option<(Tree, bool)>>,
 }
 
 /// Tells the columns that a load table was made for. It is the first word of the table's comment.
@@ -122,7 +126,10 @@ fn fingerprint(design: Option<&TableDesign>, existing: Option<&TargetTable>) -> 
     let of_existing = |table: &TargetTable| {
         table.columns.iter().map(|it| format!("{} {},", quote_identifier(&it.name), it.sql_type)).collect()
     };
-    design.map(TableDesign::bare_columns).or_else(|| existing.map(of_existing)).map(|it| digest(&it))
+    design
+        .map(|it| it.bare_columns() + &it.partitioning())
+        .or_else(|| existing.map(of_existing))
+        .map(|it| digest(&it))
 }
 
 /// Whether a table has a load table with the columns that it would get now.
@@ -130,8 +137,9 @@ pub async fn is_usable(sql: &Sql, replica: &ReplicaPlan, source: &TableName) -> 
     let existing = TargetTable::read(sql, &replica.settings.target_name(source)).await?;
     let wanted = fingerprint(replica.designs.get(source).map(|it| &**it), existing.as_ref());
     let name = LoadName::new(&replica.key, source).rows().sql();
-    let same = "select where split_part(obj_description(to_regclass($1), 'pg_class'), ' ', 1) = $2";
-    Ok(!query(sql, same, &[&name, &wanted]).await?.is_empty())
+    let same = "select where split_part(obj_description(to_regclass($1), 'pg_class'), ' ', 1) = $2 and not exists (
+                    select from pg_attribute where attrelid = to_regclass($1) and strpos(atttypid::regtype::text, $3) > 0)";
+    Ok(!query(sql, same, &[&name, &wanted, &DISPLACED]).await?.is_empty())
 }
 
 fn outdated(source: &TableName) -> Diagnostic {
@@ -162,20 +170,57 @@ impl LoadTable {
         };
         let sequenced = (0..relation.fields.len()).filter(has_sequence).collect();
         let key = find_key(relation, design.as_deref(), existing.as_ref());
-        let table = Self { name, target, relation: relation.clone(), design, key, sequenced };
+        let partitions = Mutex::new(design.as_ref().and_then(|it| Some((it.tree.clone()?, false))));
+        let table = Self { name, target, relation: relation.clone(), design, key, sequenced, partitions };
         if !is_resumed {
             let statements = table.create_statements(&fingerprint);
             writer.session.execute(&statements).await.map_err(|problem| table.blame(problem))?;
         } else if !is_usable(&writer.session.sql, &writer.replica, source).await? {
             return Err(outdated(source));
         }
-        Ok(table)
+        table.add_partitions(&writer.session).await.map(|()| table)
+    }
+
+    pub fn tree(&self) -> Option<Tree> {
+        self.partitions.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(|it| it.0.clone())
+    }
+
+    pub fn follow(&self, tree: &Tree) {
+        let mut partitions = self.partitions.lock().unwrap_or_else(PoisonError::into_inner);
+        partitions
+            .iter_mut()
+            .filter(|it| it.0.key == tree.key && it.0 != *tree)
+            .for_each(|it| *it = (tree.clone(), false));
+    }
+
+    /// Comes before each write, on whichever connection has the table. A row that then has no partition is refused.
+    pub async fn add_partitions(&self, session: &Session) -> Result<()> {
+        let lacking = {
+            let mut partitions = self.partitions.lock().unwrap_or_else(PoisonError::into_inner);
+            partitions
+                .as_mut()
+                .and_then(|(tree, is_made)| (!std::mem::replace(is_made, true)).then(|| tree.clone()))
+        };
+        let Some(tree) = lacking else { return Ok(()) };
+        let present = Tree::read(&session.sql, &self.name.rows()).await?.unwrap_or_default();
+        session.run_deferred_checks().await?;
+        for (name, statement) in tree.creation(&self.name.rows(), &present) {
+            let is_leaf = !statement.contains(") PARTITION BY ");
+            let options = if is_leaf { ", SET (autovacuum_enabled = false)" } else { "" };
+            session
+                .attempt(&format!("{statement}; ALTER TABLE {} REPLICA IDENTITY FULL{options}", name.sql()))
+                .await?;
+        }
+        Ok(())
     }
 
     /// Autovacuum would hold a lock at the switch. A publication of all tables lets only those change that have an identity.
     fn create_statements(&self, fingerprint: &str) -> String {
         let (table, options) = (self.name.rows().sql(), "WITH (autovacuum_enabled = false)");
         let create = match &self.design {
+            Some(design) if design.tree.is_some() => {
+                format!("CREATE TABLE {table} ({}){}", design.bare_columns(), design.partitioning())
+            }
             Some(design) => format!("CREATE TABLE {table} ({}) {options}", design.bare_columns()),
             None => {
                 let columns = self.columns(0..self.relation.fields.len());
@@ -225,8 +270,33 @@ impl LoadTable {
     }
 
     /// The name and the statement of each of the design's keys, checks and indexes.
-    pub fn all_parts(&self) -> Vec<(String, String)> {
-        self.parts().map(|part| self.named(part)).collect()
+    pub fn all_parts(&self, except: &[String]) -> Vec<(String, String)> {
+        self.parts().filter(|part| !except.contains(&part.name)).map(|part| self.named(part)).collect()
+    }
+
+    /// The names of the parts that its rows do not meet, each with a warning. See [`PartDesign::condition`].
+    pub async fn find_broken_parts(&self, session: &Session) -> Result<Vec<String>> {
+        let mut broken = Vec::new();
+        for (part, condition) in self.parts().filter_map(|part| Some((part, part.condition.as_ref()?))) {
+            let rows = self.name.rows().sql();
+            let fail = format!(
+                "SELECT 1 / (1 - count(*)) FROM (SELECT FROM {rows} WHERE ({condition}) IS FALSE LIMIT 1) failing"
+            );
+            if session.attempt(&format!("{FREE_PLANS}; {fail}; {KEYED_PLANS}")).await?.is_some() {
+                let message = format!(
+                    "{} goes without {}, since a delivered row does not meet it",
+                    self.target, part.name
+                );
+                Diagnostic::warning(
+                    Code::TargetLeftOut,
+                    message,
+                    "if it is needed there, use a mask whose results meet it",
+                )
+                .log();
+                broken.push(part.name.clone());
+            }
+        }
+        Ok(broken)
     }
 
     /// The same for the index on the key. Only that is sure to be unique before the parked changes are applied.
@@ -254,7 +324,7 @@ impl LoadTable {
             where indrelid = $1::text::regclass
               and not exists (select from pg_constraint where (conrelid, conindid) = (indrelid, indexrelid))";
         let wanted: BTreeSet<_> =
-            self.all_parts().into_iter().chain(self.key_part()).map(|it| it.0).collect();
+            self.all_parts(&[]).into_iter().chain(self.key_part()).map(|it| it.0).collect();
         let mut present = BTreeSet::new();
         for row in query(&session.sql, select, &[&self.name.rows().sql()]).await? {
             match wanted.get(row.get::<_, &str>(0)) {

@@ -9,6 +9,7 @@ mod load;
 mod load_table;
 mod lock_retry;
 mod old_rows;
+mod own_rows;
 mod parked;
 mod preparation;
 mod spent;
@@ -24,6 +25,7 @@ pub use background::{Background, WorkLock};
 use foreign_keys::ForeignKeys;
 pub use foreign_keys::{PendingKey, queue_unrecorded};
 use load::Load;
+pub use load_table::digest;
 use load_table::{LoadName, LoadTable};
 pub use lock_retry::{LockRetry, is_lock_failure};
 use old_rows::OldRows;
@@ -112,6 +114,19 @@ impl Backfills {
         Ok(())
     }
 
+    /// A load needs the partitions that its table has got since it began.
+    pub fn follow_plan(&self, writer: &ReplicaWriter) {
+        for (name, load) in &self.loads {
+            writer
+                .replica
+                .designs
+                .get(name)
+                .and_then(|it| it.tree.as_ref())
+                .into_iter()
+                .for_each(|it| load.table.follow(it));
+        }
+    }
+
     pub async fn freeze(&mut self, writer: &mut ReplicaWriter, tables: &[TableName]) -> Result<()> {
         self.old_rows.freeze(writer, tables).await
     }
@@ -119,7 +134,7 @@ impl Backfills {
     pub async fn begin(&mut self, writer: &mut ReplicaWriter, start: SnapshotStart<'_>) -> Result<()> {
         let name = &start.relation.name;
         writer.due.forget(name);
-        writer.builds.stop(&writer.session, name).await?;
+        writer.builds.stop_parts(&writer.session, Some(name)).await?;
         let begun = self.loads.remove(name).map(|load| load.table.name.clone());
         if let Some(void) = begun.or(self.resumable.remove(name)).filter(|_| !start.is_resumed) {
             void.discard(&writer.session).await?;
@@ -240,6 +255,7 @@ impl Backfills {
             self.old_rows.keep_only(&writer.awaited);
             self.untied.retain(|table| writer.awaited.contains(table));
             foreign_keys::queue_designed(writer, &switched);
+            writer.objects.touch();
             self.foreign_keys.settle(writer).await?;
         }
         Ok(switched)

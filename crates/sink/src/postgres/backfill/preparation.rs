@@ -14,7 +14,7 @@ use super::load_table::LoadTable;
 use super::parked::Backlog;
 use super::strategy::{MANY_ROWS, OldTable, Strategy};
 use crate::postgres::apply::apply_alone;
-use crate::postgres::foreign_objects::{find_foreign_object, warn_of_old_definition};
+use crate::postgres::foreign_objects::warn_of_old_definition;
 use crate::postgres::session::{FREE_PLANS, KEYED_PLANS, Session, diagnose, query};
 use crate::postgres::statements::{TableWriter, integers, widen};
 use crate::postgres::target::{TargetTable, dropped};
@@ -46,6 +46,8 @@ pub struct Preparation {
     differs_little: bool,
     /// By field, the least and the greatest value that a sequence must pass.
     pub ranges: HashMap<usize, (i64, i64)>,
+    /// The names of the parts that the table must go without.
+    pub broken: Vec<String>,
     /// `None` after the table's indexes have changed.
     writer: Option<TableWriter>,
 }
@@ -84,6 +86,7 @@ impl Preparation {
             lists_keys,
             differs_little,
             ranges,
+            broken: Vec::new(),
             writer,
         })
     }
@@ -141,8 +144,10 @@ impl Preparation {
             long_step(session, &listing.statements, is_alone).await?;
             self.adopt_list(session).await?;
         }
+        self.broken = table.find_broken_parts(session).await?;
         if !self.lists_keys {
-            let parts = if self.strategy == Strategy::InPlace { Vec::new() } else { table.all_parts() };
+            let parts =
+                if self.strategy == Strategy::InPlace { Vec::new() } else { table.all_parts(&self.broken) };
             let (mut steps, analyze) =
                 (self.missing(parts, &mut present), format!("ANALYZE {}", table.name.rows().sql()));
             // An index on an expression needs statistics of its own, and so the last one brings them.
@@ -241,6 +246,7 @@ impl Preparation {
     }
 
     pub async fn apply(&mut self, session: &mut Session, batch: &Batch) -> Result<()> {
+        self.table.add_partitions(session).await?;
         let writer = match &mut self.writer {
             Some(writer) => writer,
             unknown => unknown.insert(self.table.writer(&session.sql).await?),
@@ -287,7 +293,7 @@ async fn examine(
         facts.is_outdated = design.created() != *created;
         // A small table that is up to date stays in any case.
         if facts.is_outdated || is_large {
-            let foreign_object = find_foreign_object(sql, old, created, &writer.replica.own_tables()).await?;
+            let foreign_object = writer.find_foreign_object(old, created, true).await?;
             facts.is_disposable = foreign_object.is_none();
             if let Some(foreign_object) = foreign_object.filter(|_| facts.is_outdated) {
                 warn_of_old_definition(&old.name, &foreign_object);

@@ -6,6 +6,7 @@ use walmask_core::event::{Oid, TableName, quote_identifier};
 use super::foreign_keys::PendingKey;
 use super::load_table::LoadTable;
 use crate::postgres::design::TableDesign;
+use crate::postgres::partitions::Tree;
 use crate::postgres::session::{Session, query};
 use crate::postgres::target::TargetTable;
 
@@ -80,7 +81,7 @@ pub async fn swap(
     table: &LoadTable,
     design: &TableDesign,
     old: &TargetTable,
-    is_redefined: bool,
+    (is_redefined, broken): (bool, &[String]),
 ) -> Result<Legacy> {
     let (sql, mut legacy) = (&session.sql, Legacy::default());
     let columns: Vec<_> = design.columns.iter().map(|column| &column.name).collect();
@@ -108,7 +109,7 @@ pub async fn swap(
         }
     }
     session.execute(&format!("DROP TABLE {}", old.name.sql())).await?;
-    move_into_place(session, table, design, false).await?;
+    move_into_place(session, table, design, (false, broken)).await?;
     for belonging in belongings {
         let exists = "select where to_regclass($1) is not null";
         if !query(sql, exists, &[&belonging.get::<_, &str>(0)]).await?.is_empty() {
@@ -123,15 +124,24 @@ pub async fn move_into_place(
     session: &Session,
     table: &LoadTable,
     design: &TableDesign,
-    is_new: bool,
+    (is_new, broken): (bool, &[String]),
 ) -> Result<()> {
     let (rows, target) = (table.name.rows(), &table.target);
     let privileges = query(&session.sql, DEFAULT_PRIVILEGES, &[&rows.sql(), &target.schema, &is_new]).await?;
     let mut statements: Vec<String> = privileges.iter().map(|row| row.get(0)).collect();
+    let reset = |has_rows: bool| if has_rows { ", RESET (autovacuum_enabled)" } else { "" };
+    let present = if design.tree.is_some() { Tree::read(&session.sql, &rows).await? } else { None };
+    for partition in present.iter().flat_map(|tree| &tree.partitions) {
+        statements.push(format!(
+            "ALTER TABLE {} REPLICA IDENTITY DEFAULT{}",
+            partition.name.sql(),
+            reset(partition.key.is_none())
+        ));
+    }
     statements.extend([
         format!("DROP INDEX IF EXISTS walmask.{}", table.name.key_index()),
         format!("COMMENT ON TABLE {} IS NULL", rows.sql()),
-        format!("ALTER TABLE {} RESET (autovacuum_enabled), REPLICA IDENTITY DEFAULT", rows.sql()),
+        format!("ALTER TABLE {} REPLICA IDENTITY DEFAULT{}", rows.sql(), reset(design.tree.is_none())),
         format!("ALTER TABLE {} SET SCHEMA {}", rows.sql(), quote_identifier(&target.schema)),
         format!(
             "ALTER TABLE {} RENAME TO {}",
@@ -139,7 +149,13 @@ pub async fn move_into_place(
             quote_identifier(&target.name)
         ),
     ]);
-    statements.extend(design.parts.iter().map(|part| part.rename_statement(target, &table.name.part(part))));
+    let parts = design.parts.iter().filter(|part| !broken.contains(&part.name));
+    statements.extend(parts.map(|part| part.rename_statement(target, &table.name.part(part))));
     statements.extend(design.default_statements());
-    session.execute(&statements.join("; ")).await
+    session.execute(&statements.join("; ")).await?;
+    match table.tree() {
+        // One whose name is taken gets it when the table is next tightened.
+        Some(tree) => tree.extend(session, target).await.map(drop),
+        None => Ok(()),
+    }
 }

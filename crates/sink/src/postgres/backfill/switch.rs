@@ -1,17 +1,21 @@
 //! The switch: a group of loads takes the place of its tables' old rows, in the sink's open transaction.
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::event::quote_identifier;
 
-use super::foreign_keys;
 use super::in_place::{Comparison, Replacement, replace_rows};
 use super::load::Load;
 use super::lock_retry::{LockRetry, is_lock_failure};
 use super::preparation::Preparation;
 use super::strategy::Strategy;
 use super::swap::{Legacy, move_into_place, swap};
+use super::{foreign_keys, own_rows};
+use crate::postgres::checkpoint_table::Created;
+use crate::postgres::design::TableDesign;
 use crate::postgres::follow::free_names;
-use crate::postgres::foreign_objects::{find_foreign_object, not_empty, warn_of_old_definition};
-use crate::postgres::statements::widen;
+use crate::postgres::foreign_objects::{not_empty, warn_of_old_definition};
+use crate::postgres::objects::Site;
+use crate::postgres::statements::{delete_all, widen};
 use crate::postgres::target::{TargetTable, dropped};
 use crate::postgres::writer::ReplicaWriter;
 
@@ -44,6 +48,9 @@ pub async fn switch_together(writer: &mut ReplicaWriter, loads: &mut [Load]) -> 
         }
         olds.push(old);
     }
+    for design in loads.iter().filter_map(|load| load.table.design.clone()) {
+        writer.drop_attached(&design).await?;
+    }
     loads.iter_mut().for_each(Load::give_way_to_readers);
     // A swap's exclusive lock would last for as long as that change does.
     if loads.iter().filter_map(Load::preparation).any(Preparation::changes_many_in_place) {
@@ -56,8 +63,14 @@ pub async fn switch_together(writer: &mut ReplicaWriter, loads: &mut [Load]) -> 
         match (old, load.preparation()) {
             (Some(old), Some(preparation)) if preparation.strategy == Strategy::InPlace => {
                 let old = writer.fit(&table.relation, old).await.map_err(|it| table.blame(it))?;
+                let has_all_rows = make_room(writer, load, &old).await?;
                 let comparison = Comparison::new(table, &table.writer(&writer.session.sql).await?, &old);
-                replacements.push(Replacement::new(comparison, preparation.lists_keys));
+                let own_rows = own_rows::condition(writer, load, &old).await?;
+                replacements.push(Replacement::new(
+                    comparison,
+                    preparation.lists_keys && has_all_rows,
+                    own_rows,
+                ));
                 let created = writer.checkpoint_table.created(source).cloned();
                 writer.checkpoint_table.place(source, table.target.clone(), created);
                 writer.checkpoint_table.note_filled(&table.relation);
@@ -66,11 +79,15 @@ pub async fn switch_together(writer: &mut ReplicaWriter, loads: &mut [Load]) -> 
                 let design = table.design.as_ref().ok_or_else(|| dropped(&table.target))?;
                 if old.is_none() {
                     free_names(writer, design).await?;
-                    move_into_place(&writer.session, table, design, true)
+                    move_into_place(&writer.session, table, design, (true, broken_parts(load)))
                         .await
                         .map_err(|it| table.blame(it))?;
                 }
-                writer.checkpoint_table.place(source, table.target.clone(), Some(design.created()));
+                let mut created = without_broken_parts(design.created(), design, load);
+                created
+                    .partitions
+                    .extend(table.tree().into_iter().flat_map(|it| it.partitions).map(|it| it.name));
+                writer.checkpoint_table.place(source, table.target.clone(), Some(created));
             }
         }
     }
@@ -86,13 +103,49 @@ pub async fn switch_together(writer: &mut ReplicaWriter, loads: &mut [Load]) -> 
     Ok(true)
 }
 
+fn broken_parts(load: &Load) -> &[String] {
+    load.preparation().map_or(&[], |it| &it.broken)
+}
+
+fn without_broken_parts(mut created: Created, design: &TableDesign, load: &Load) -> Created {
+    for part in design.parts.iter().filter(|part| broken_parts(load).contains(&part.name)) {
+        created.definition.retain(|it| *it != part.statement(&design.target, &part.name));
+    }
+    created
+}
+
+/// Has one of walmask's tables take the load's rows in place. Gives whether it still has all its old ones.
+async fn make_room(writer: &mut ReplicaWriter, load: &Load, old: &TargetTable) -> Result<bool> {
+    let Some(design) = &load.table.design else { return Ok(true) };
+    for name in broken_parts(load) {
+        let (table, schema) = (old.name.sql(), quote_identifier(&old.name.schema));
+        writer
+            .attempt(&format!(
+                "ALTER TABLE {table} DROP CONSTRAINT IF EXISTS {name}; DROP INDEX IF EXISTS {schema}.{name}"
+            ))
+            .await?;
+    }
+    writer.checkpoint_table.amend(&design.relation.name, |it| {
+        it.created = it.created.take().map(|created| without_broken_parts(created, design, load));
+    });
+    let design = writer.replica.designs.get(&design.relation.name).unwrap_or(design).clone();
+    let mut has_all_rows = !writer.drop_partitions(&design).await?;
+    // A default partition may have the rows of a new one.
+    if writer.add_partitions(&design).await?.is_some_and(|it| it.sqlstate.as_deref() == Some("23514")) {
+        writer.session.execute(&delete_all([old].into_iter())).await?;
+        has_all_rows = false;
+        writer.add_partitions(&design).await?;
+    }
+    Ok(has_all_rows)
+}
+
 /// Swaps all of the tables that are to be swapped, or none.
 async fn swap_all(
-    writer: &ReplicaWriter,
+    writer: &mut ReplicaWriter,
     loads: &mut [Load],
     olds: &[Option<TargetTable>],
 ) -> Result<Option<Vec<Legacy>>> {
-    let (session, mut legacies, mut has_begun) = (&writer.session, Vec::new(), false);
+    let (mut legacies, mut has_begun) = (Vec::new(), false);
     for (load, old) in loads.iter_mut().zip(olds) {
         let strategy = load.preparation().map(|it| it.strategy);
         let Some(old) = old.as_ref().filter(|_| strategy != Some(Strategy::InPlace)) else {
@@ -100,7 +153,7 @@ async fn swap_all(
             continue;
         };
         if !std::mem::replace(&mut has_begun, true) {
-            session.begin_attempt().await?;
+            writer.session.begin_attempt().await?;
         }
         let is_redefined = strategy == Some(Strategy::Redefine);
         let obstacle = match try_swap(writer, load, old, is_redefined).await {
@@ -115,7 +168,7 @@ async fn swap_all(
             }
             Err(problem) => return Err(load.table.blame(problem)),
         };
-        session.end_attempt(false).await?;
+        writer.session.end_attempt(false).await?;
         match (obstacle, load.current()) {
             (Obstacle::Attached(what), Some(current)) => {
                 current.preparation.strategy = Strategy::InPlace;
@@ -132,30 +185,31 @@ async fn swap_all(
         return Ok(None);
     }
     if has_begun {
-        session.execute(LockRetry::NO_LIMIT).await?;
-        session.end_attempt(true).await?;
+        writer.session.execute(LockRetry::NO_LIMIT).await?;
+        writer.session.end_attempt(true).await?;
     }
     Ok(Some(legacies))
 }
 
 async fn try_swap(
-    writer: &ReplicaWriter,
+    writer: &mut ReplicaWriter,
     load: &mut Load,
     old: &TargetTable,
     is_redefined: bool,
 ) -> Result<Result<Legacy, Obstacle>> {
     let limit = load.current().map(|current| current.lock_retry.limit()).unwrap_or_default();
-    let (session, table) = (&writer.session, &load.table);
+    let table = &load.table;
     let own = table.design.as_ref().zip(writer.checkpoint_table.created(&table.relation.name));
     let (design, created) = own.ok_or_else(|| dropped(&table.target))?;
-    session.execute(&format!("{limit}; LOCK TABLE {}", old.only())).await?;
-    match find_foreign_object(&session.sql, old, created, &writer.replica.own_tables()).await? {
-        Some(what) => Ok(Err(Obstacle::Attached(what))),
-        None => {
-            free_names(writer, design).await?;
-            swap(session, table, design, old, is_redefined).await.map(Ok)
-        }
+    writer.session.execute(&format!("{limit}; LOCK TABLE {}", old.only())).await?;
+    if let Some(what) = writer.find_foreign_object(old, created, true).await? {
+        return Ok(Err(Obstacle::Attached(what)));
     }
+    own_rows::carry_over(writer, load, old).await?;
+    let lifted = writer.lift(old.oid, Site::Table).await?;
+    free_names(writer, design).await?;
+    let legacy = swap(&writer.session, table, design, old, (is_redefined, broken_parts(load))).await?;
+    writer.put_back(lifted).await.map(|_| Ok(legacy))
 }
 
 async fn finish(writer: &mut ReplicaWriter, load: &Load, legacy: Legacy) -> Result<()> {
@@ -163,6 +217,7 @@ async fn finish(writer: &mut ReplicaWriter, load: &Load, legacy: Legacy) -> Resu
     let removal = if load.is_spent() { table.name.retire_statement() } else { table.name.drop_statement() };
     writer.session.execute(&removal).await?;
     writer.awaited.remove(&table.relation.name);
+    writer.sequences.new_in.push(table.target.sql());
     writer.tables.remove(&table.relation.name);
     foreign_keys::queue(writer, legacy.foreign_keys);
     legacy.warnings.iter().for_each(Diagnostic::log);
@@ -176,7 +231,7 @@ async fn finish(writer: &mut ReplicaWriter, load: &Load, legacy: Legacy) -> Resu
         TargetTable::read(&writer.session.sql, &table.target).await?.ok_or_else(|| dropped(&table.target))?;
     for (field, value) in used {
         if let Some(sequence) = target.column(&table.relation.fields[field].name).and_then(|it| it.sequence) {
-            widen(&mut writer.sequence_ranges, sequence, [value]);
+            widen(&mut writer.sequences.ranges, sequence, [value]);
         }
     }
     Ok(())

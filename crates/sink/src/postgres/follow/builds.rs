@@ -1,13 +1,13 @@
-//! Adds keys, checks and indexes to a large table on a connection of its own, so that the stream does not wait.
+//! Adds keys, checks and indexes to a large table, and refreshes materialized views, on a connection of its own, so that
+//! the stream does not wait.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use walmask_core::diagnostic::{Diagnostic, Result};
 use walmask_core::event::TableName;
 
-use super::parts::OwnPart;
-use super::warn_of_missing_part;
+use super::Refusal;
 use crate::postgres::backfill::{Background, LockRetry, WorkLock, is_lock_failure};
 use crate::postgres::plan::ReplicaPlan;
 use crate::postgres::session::{FREE_PLANS, Session};
@@ -15,18 +15,19 @@ use crate::postgres::session::{FREE_PLANS, Session};
 const POLL: Duration = Duration::from_millis(100);
 
 pub struct Build {
-    pub source: TableName,
-    pub table: TableName,
-    pub part: OwnPart,
+    /// The table whose part it is, by the source's name. `None` for an object.
+    pub source: Option<TableName>,
+    /// Tells it from other builds.
+    pub subject: String,
     pub statements: Vec<String>,
 }
 
 #[derive(Default)]
 pub struct Builds {
     waiting: VecDeque<Build>,
-    running: Option<(Build, WorkLock, Background<Option<Diagnostic>>)>,
-    /// The statements of the parts that the target has refused.
-    refused: BTreeSet<String>,
+    running: Option<(Build, WorkLock, Background<Refusal>)>,
+    /// By subject, those that the target has refused, and the objects' that it has not.
+    results: BTreeMap<String, Refusal>,
 }
 
 fn lock(replica: &ReplicaPlan) -> WorkLock {
@@ -43,18 +44,39 @@ impl Builds {
         self.waiting.push_back(build);
     }
 
-    pub fn was_refused(&self, part: &OwnPart) -> bool {
-        self.refused.contains(&part.statement)
+    pub fn refusal(&self, subject: &str) -> Option<&Diagnostic> {
+        self.results.get(subject)?.as_ref()
+    }
+
+    pub fn take_result(&mut self, subject: &str) -> Option<Refusal> {
+        self.results.remove(subject)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Build> {
+        self.waiting.iter().chain(self.running.iter().map(|it| &it.0))
     }
 
     pub fn includes(&self, source: &TableName) -> bool {
-        self.waiting.iter().chain(self.running.iter().map(|it| &it.0)).any(|it| it.source == *source)
+        self.all().any(|it| it.source.as_ref() == Some(source))
+    }
+
+    pub fn includes_subject(&self, subject: &str) -> bool {
+        self.all().any(|it| it.subject == subject)
     }
 
     /// Comes before the table is altered, which would wait for the build while that waits for the open transaction.
     pub async fn stop(&mut self, session: &Session, source: &TableName) -> Result<()> {
-        self.waiting.retain(|build| build.source != *source);
-        match self.running.take_if(|(build, ..)| build.source == *source) {
+        self.stop_objects(session).await?;
+        self.stop_parts(session, Some(source)).await
+    }
+
+    pub async fn stop_objects(&mut self, session: &Session) -> Result<()> {
+        self.stop_parts(session, None).await
+    }
+
+    pub async fn stop_parts(&mut self, session: &Session, source: Option<&TableName>) -> Result<()> {
+        self.waiting.retain(|build| build.source.as_ref() != source);
+        match self.running.take_if(|(build, ..)| build.source.as_ref() == source) {
             Some((_, lock, _)) => lock.end_holder(session).await,
             None => Ok(()),
         }
@@ -62,11 +84,10 @@ impl Builds {
 
     /// Only after a commit, since another connection must see the table as it is.
     pub fn advance(&mut self, replica: &ReplicaPlan) -> Result<()> {
-        if let Some((build, _, work)) = self.running.take_if(|(.., work)| work.is_finished())
-            && let Some(refusal) = work.result()?
-        {
-            warn_of_missing_part(&build.table, &build.part, &refusal.message);
-            self.refused.insert(build.part.statement);
+        if let Some((build, _, work)) = self.running.take_if(|(.., work)| work.is_finished()) {
+            let refusal = work.result()?.map(Diagnostic::without_sql);
+            self.results
+                .extend((refusal.is_some() || build.source.is_none()).then_some((build.subject, refusal)));
         }
         if self.running.is_none()
             && let Some(build) = self.waiting.pop_front()
@@ -80,7 +101,7 @@ impl Builds {
 }
 
 /// Gives why the target refuses the part, if it does.
-async fn run(session: &mut Session, statements: &[String]) -> Result<Option<Diagnostic>> {
+async fn run(session: &mut Session, statements: &[String]) -> Result<Refusal> {
     session.execute(FREE_PLANS).await?;
     session.commit().await?;
     for statement in statements {
@@ -93,9 +114,9 @@ async fn run(session: &mut Session, statements: &[String]) -> Result<Option<Diag
     session.begin().await.map(|()| None)
 }
 
-/// Readers and the stream would queue behind an `ALTER TABLE` that waits for its lock.
+/// Readers and the stream would queue behind any other statement that waits for its lock.
 async fn execute(session: &Session, statement: &str) -> Result<()> {
-    if !statement.starts_with("ALTER") {
+    if statement.contains(" INDEX CONCURRENTLY ") {
         return session.execute(statement).await;
     }
     let mut lock_retry = LockRetry::default();

@@ -1,8 +1,10 @@
 //! The statements that give a table's columns their designed types, defaults and NOT NULL. No I/O.
 
-use walmask_core::event::{Field, TableName, quote_identifier};
+use walmask_core::event::{MissingValue, TableName, quote_identifier};
 use walmask_postgres::quote_literal;
+use walmask_sdk::Kind;
 
+use super::names::DISPLACED;
 use crate::postgres::checkpoint_table::Created;
 use crate::postgres::design::{ColumnDesign, TableDesign};
 use crate::postgres::target::{TargetColumn, TargetTable};
@@ -12,8 +14,8 @@ fn alter(table: &TableName, column: &str) -> String {
 }
 
 /// Gives the rows that are there the value that they have in the source, so the statement must not be shown.
-pub fn add_statement(table: &TableName, column: &ColumnDesign, field: &Field) -> String {
-    let value = field.missing.as_ref().map_or("NULL".to_owned(), |missing| quote_literal(&missing.0));
+pub fn add_statement(table: &TableName, column: &ColumnDesign, missing: Option<&MissingValue>) -> String {
+    let value = missing.map_or("NULL".to_owned(), |missing| quote_literal(&missing.0));
     let add = format!("ALTER TABLE {} ADD COLUMN {} DEFAULT {value}", table.sql(), column.bare_sql());
     let drop = format!("{} DROP DEFAULT", alter(table, &column.name));
     [vec![add, drop], column.default_statements(table, false)].concat().join("; ")
@@ -22,7 +24,15 @@ pub fn add_statement(table: &TableName, column: &ColumnDesign, field: &Field) ->
 /// The old default may have no cast to the new type.
 pub fn retype_statement(table: &TableName, column: &ColumnDesign, there: &TargetColumn) -> String {
     let (alter, name) = (alter(table, &column.name), quote_identifier(&column.name));
-    let retype = format!("{alter} TYPE {} USING {name}::{}", column.type_sql(), column.sql_type);
+    // No cast leads from one version of a user's type to the next.
+    let lacks_cast =
+        column.is_empty || there.sql_type.contains(DISPLACED) || there.data_type.kind() == Kind::Enum;
+    let retype = format!(
+        "{alter} TYPE {} USING {name}{}::{}",
+        column.type_sql(),
+        if lacks_cast { "::text" } else { "" },
+        column.sql_type
+    );
     if there.is_identity || !there.has_default {
         return retype;
     }
@@ -45,15 +55,19 @@ fn is_as_created(column: &ColumnDesign, created: &Created) -> bool {
     [",", ")"].iter().any(|end| table.contains(&(column.sql() + end)))
 }
 
-/// For the generated columns that are new, or computed in another way. Each rewrites the table.
-pub fn generating_statements(design: &TableDesign, target: &TargetTable, created: &Created) -> Vec<String> {
+/// For the generated columns that are new, or computed in another way, each with its name. Each rewrites the table.
+pub fn generating_statements(
+    design: &TableDesign,
+    target: &TargetTable,
+    created: &Created,
+) -> Vec<(String, String)> {
     let statements = design.columns.iter().filter(|it| it.is_generated()).filter_map(|column| {
         let (table, name) = (target.name.sql(), quote_identifier(&column.name));
         let add = format!("ALTER TABLE {table} ADD COLUMN {}", column.sql());
         match target.column(&column.name) {
-            None => Some(add),
+            None => Some((column.name.clone(), add)),
             Some(_) if is_as_created(column, created) || !created.columns.contains_key(&column.name) => None,
-            Some(_) => Some(format!("ALTER TABLE {table} DROP {name}; {add}")),
+            Some(_) => Some((column.name.clone(), format!("ALTER TABLE {table} DROP {name}; {add}"))),
         }
     });
     statements.collect()
@@ -75,6 +89,19 @@ pub fn settling_statements(design: &TableDesign, target: &TargetTable, created: 
         }
     }
     statements
+}
+
+/// For the sequences of serial columns whose options have changed, and for those that no column has any longer.
+pub fn sequence_statements(design: &TableDesign, created: &Created) -> Vec<String> {
+    let wanted = || design.columns.iter().filter_map(|it| it.sequence.0.as_ref());
+    let owned = created
+        .definition
+        .iter()
+        .filter_map(|it| Some(it.strip_prefix("ALTER SEQUENCE ")?.rsplit_once(" OWNED BY ")?.0));
+    let dropped =
+        owned.filter(|name| design.columns.iter().all(|it| it.owned_sequence.as_deref() != Some(name)));
+    let changed = wanted().filter(|it| !created.definition.contains(it)).cloned();
+    changed.chain(dropped.map(|name| format!("DROP SEQUENCE IF EXISTS {name}"))).collect()
 }
 
 /// Dropping NOT NULL changes no row's shape. A column of the primary key keeps it for as long as that key stays.

@@ -8,6 +8,7 @@ use super::columns::nullable_statements;
 use super::parts::{OwnPart, PartChanges};
 use crate::postgres::checkpoint_table::OwnKey;
 use crate::postgres::design::TableDesign;
+use crate::postgres::objects::Site;
 use crate::postgres::target::TargetTable;
 use crate::postgres::writer::ReplicaWriter;
 
@@ -29,7 +30,8 @@ impl ReplicaWriter {
             self.drop_own_keys(|table, _, key| *table == gone || key.references == target).await?;
         }
         for name in tables {
-            if let Some(design) = self.replica.designs.get(name).cloned().filter(|it| self.is_outdated(it)) {
+            let design = self.replica.designs.get(name).cloned();
+            if let Some(design) = design.filter(|it| self.is_outdated(it) && !it.is_hollow()) {
                 self.loosen_table(&design).await.map_err(|problem| super::rebuild(name, problem))?;
             }
         }
@@ -41,6 +43,7 @@ impl ReplicaWriter {
         let Some(created) = self.checkpoint_table.created(source).cloned() else { return Ok(()) };
         let Some(target) = TargetTable::read(&self.session.sql, table).await? else { return Ok(()) };
         self.builds.stop(&self.session, source).await?;
+        let heirs = self.lift(target.oid, Site::Inheritance).await?;
         let is_designed = |name: &str, statement: &str| {
             design.foreign_keys.iter().any(|it| it.name == name && it.statement == statement)
         };
@@ -57,19 +60,45 @@ impl ReplicaWriter {
             }
         }
         if kept != created {
-            self.checkpoint_table.place(source, table.clone(), Some(kept.altered(kept.columns.clone())));
+            self.checkpoint_table.place(source, table.clone(), Some(kept.altered()));
         }
         let target = self.read_target(&design.relation).await?;
         for statement in nullable_statements(design, &target, &created) {
             self.try_altering(&statement).await?;
         }
-        Ok(())
+        self.add_partitions(design).await?;
+        self.put_back(heirs).await.map(drop)
     }
 
     /// Gives why the target refuses, as it does if someone's foreign key needs the part.
     pub(super) async fn drop_part(&mut self, table: &TableName, part: &OwnPart) -> Result<super::Refusal> {
         let is_in_the_way = |_: &TableName, _: &str, key: &OwnKey| part.is_key() && key.references == *table;
-        self.try_despite_own_keys(&part.drop_statement(table), is_in_the_way).await
+        self.try_despite_own_objects(
+            &part.drop_statement(table),
+            (table, Site::Constraint(&part.name)),
+            is_in_the_way,
+        )
+        .await
+    }
+
+    /// Like [`Self::try_despite_own_keys`], and without the objects at a site too if need be.
+    pub(super) async fn try_despite_own_objects(
+        &mut self,
+        statement: &str,
+        (table, site): (&TableName, Site<'_>),
+        is_dropped: impl Fn(&TableName, &str, &OwnKey) -> bool,
+    ) -> Result<super::Refusal> {
+        let refusal = self.try_despite_own_keys(statement, &is_dropped).await?;
+        let target =
+            if refusal.is_some() { TargetTable::read(&self.session.sql, table).await? } else { None };
+        let Some(target) = target else { return Ok(refusal) };
+        self.session.begin_attempt().await?;
+        let lifted = self.lift(target.oid, site).await?;
+        let is_done = !lifted.is_empty()
+            && self.try_despite_own_keys(statement, is_dropped).await?.is_none()
+            && self.put_back(lifted).await?;
+        self.session.end_attempt(is_done).await?;
+        Ok(refusal.filter(|_| !is_done))
     }
 
     /// Runs a statement, without some of walmask's foreign keys if the target takes it only so.

@@ -7,6 +7,7 @@ mod builds;
 mod columns;
 mod loosen;
 mod names;
+mod partitions;
 mod parts;
 mod rows;
 mod tighten;
@@ -15,7 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use builds::Builds;
+pub use builds::{Build, Builds};
+pub use columns::has_type;
 pub use names::{DISPLACED, free_names};
 use parts::OwnPart;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
@@ -24,13 +26,12 @@ use walmask_core::event::{Field, Relation, TableName};
 use super::backfill::{LockRetry, MOST_TABLES_AT_ONCE, TURN, is_lock_failure, queue_unrecorded};
 use super::checkpoint_table::Placement;
 use super::design::TableDesign;
-use super::foreign_objects::find_foreign_object;
-use super::plan::Reshaping;
+use super::objects::Site;
 use super::target::TargetTable;
 use super::writer::ReplicaWriter;
 
 /// Why the target has refused a statement, if it has.
-type Refusal = Option<Diagnostic>;
+pub type Refusal = Option<Diagnostic>;
 
 /// What the stream has reached and the target has yet to get, by the source's names.
 #[derive(Default)]
@@ -39,15 +40,25 @@ pub struct Due {
     gone: BTreeSet<TableName>,
     /// The columns that someone's view keeps from being dropped, which no row need try again.
     undropped: BTreeSet<(TableName, String)>,
+    /// Those that have been made due for an object's sake.
+    tried: BTreeSet<TableName>,
     lock_retry: LockRetry,
     /// Those that were gone and have been dropped, until the engine has heard of it.
     pub dropped: Vec<TableName>,
 }
 
 impl Due {
-    pub fn add(&mut self, Reshaping { designs, gone }: Reshaping) {
+    pub fn add(&mut self, designs: Vec<Arc<TableDesign>>, gone: Vec<TableName>) {
         self.designs.extend(designs.into_iter().map(|design| (design.relation.name.clone(), design)));
         self.gone = BTreeSet::from_iter(gone);
+        self.tried.clear();
+    }
+
+    /// For tables that may not be able to follow. Each is tried once for a plan.
+    pub fn add_once<'a>(&mut self, designs: impl Iterator<Item = &'a Arc<TableDesign>>) {
+        for design in designs.filter(|it| self.tried.insert(it.relation.name.clone())) {
+            self.designs.insert(design.relation.name.clone(), design.clone());
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -104,7 +115,7 @@ impl ReplicaWriter {
     }
 
     /// Runs a statement that the target may refuse without harm to the open transaction.
-    async fn try_altering(&mut self, statement: &str) -> Result<Refusal> {
+    pub async fn try_altering(&mut self, statement: &str) -> Result<Refusal> {
         self.session.run_deferred_checks().await?;
         self.session.begin_attempt().await?;
         let result = self.session.execute(statement).await;
@@ -143,14 +154,39 @@ impl ReplicaWriter {
                 break;
             }
             match self.due.designs.get(name).cloned() {
+                Some(design) if design.is_hollow() => self.follow_hollow(&design, has_work).await?,
                 Some(design) if has_work => self.tighten(&design).await?,
                 None if has_work => self.drop_gone(name, &table).await?,
                 _ => {}
             }
+            self.objects.touch();
             if !self.builds.includes(name) {
                 self.due.forget(name);
                 queue_unrecorded(self, name);
             }
+        }
+        Ok(())
+    }
+
+    /// A table without rows has no backfill to fall back on, and is made anew instead.
+    async fn follow_hollow(&mut self, design: &TableDesign, is_outdated: bool) -> Result<()> {
+        let source = &design.relation.name;
+        if is_outdated {
+            match self.tighten(design).await {
+                Err(problem) if problem.code == Code::TargetStale => {
+                    self.drop_gone(source, &design.target).await?
+                }
+                result => return result,
+            }
+        }
+        let is_planned = self.replica.designs.get(source).is_some_and(|it| it.is_hollow());
+        if is_planned
+            && !self.awaited.contains(source)
+            && TargetTable::read(&self.session.sql, &design.target).await?.is_none()
+        {
+            self.session.run_deferred_checks().await?;
+            self.create(source).await?;
+            self.create_indexes().await?;
         }
         Ok(())
     }
@@ -188,7 +224,7 @@ impl ReplicaWriter {
     }
 
     /// What others have attached to the table keeps it.
-    async fn drop_gone(&mut self, source: &TableName, table: &TableName) -> Result<()> {
+    pub async fn drop_gone(&mut self, source: &TableName, table: &TableName) -> Result<()> {
         // `remap` may have given it to the table's new name.
         if self.checkpoint_table.tables.values().any(|it| it.target == *table && it.source != *source) {
             self.checkpoint_table.unplace(source);
@@ -201,8 +237,13 @@ impl ReplicaWriter {
         let Some((target, created)) = target.zip(self.checkpoint_table.created(source)) else {
             return Ok(());
         };
-        let attached = find_foreign_object(&self.session.sql, &target, created, &[]).await?;
-        if attached.is_none() && self.try_altering(&format!("DROP TABLE {}", table.sql())).await?.is_none() {
+        let (attached, mut is_dropped) = (self.find_foreign_object(&target, created, false).await?, false);
+        if attached.is_none() {
+            let lifted = self.lift(target.oid, Site::Table).await?;
+            is_dropped = self.try_altering(&format!("DROP TABLE {}", table.sql())).await?.is_none();
+            self.put_back(lifted).await?;
+        }
+        if is_dropped {
             tracing::info!("{table} is dropped from the target, since the source no longer has {source}");
             self.checkpoint_table.unplace(source);
             self.due.dropped.push(source.clone());

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use walmask_core::event::{ColumnNumber, TableName, quote_identifier};
 
+use super::names::DISPLACED;
+use crate::postgres::backfill::digest;
 use crate::postgres::checkpoint_table::Created;
+use crate::postgres::partitions::Tree;
 
 type Numbers = BTreeMap<String, ColumnNumber>;
 
@@ -131,6 +134,23 @@ impl OwnPart {
             ]
         })
     }
+
+    /// The same for a partitioned table. Postgres takes a partition's index for its own if that is alike.
+    pub fn statements_by_leaves(&self, table: &TableName, tree: &Tree) -> Option<Vec<String>> {
+        if self.is_check() {
+            return self.concurrent_statements(table);
+        }
+        let mut statements = Vec::new();
+        for leaf in tree.leaves() {
+            let name =
+                quote_identifier(&format!("{DISPLACED}{}", digest(&format!("{leaf} {}", self.statement))));
+            let own = Self { name, head: self.head.replace(&table.sql(), &leaf.sql()), ..self.clone() };
+            let index = format!("DROP INDEX IF EXISTS {}.{}", quote_identifier(&leaf.schema), own.name);
+            statements.extend([own.drop_statement(leaf), index]);
+            statements.extend(own.concurrent_statements(leaf)?);
+        }
+        Some([statements, vec![self.statement.clone()]].concat())
+    }
 }
 
 /// The definition of a table after its columns have become `columns`.
@@ -146,7 +166,8 @@ pub fn with_columns(created: &Created, table: &TableName, columns: Numbers) -> C
             statement[..statement.len() - part.body.len()].to_owned() + &replace_columns(&part.body, name_now)
         })
     });
-    Created { definition: definition.collect(), columns: Numbers::new() }.altered(columns)
+    let definition = definition.collect();
+    Created { definition, columns, ..created.clone() }.altered()
 }
 
 #[derive(Default)]
@@ -192,6 +213,7 @@ mod tests {
         Created {
             definition: parts.iter().map(|it| format!("{ADD} {it}")).collect(),
             columns: numbers(columns),
+            ..Created::default()
         }
     }
 

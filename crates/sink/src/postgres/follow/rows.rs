@@ -11,12 +11,12 @@ use super::columns::{add_statement, retype_statement};
 use super::parts::with_columns;
 use super::{Refusal, rebuild, stale};
 use crate::postgres::checkpoint_table::Created;
-use crate::postgres::design::{Designer, TableDesign};
-use crate::postgres::session::{Session, connect, extend_search_path};
+use crate::postgres::design::{ColumnDesign, TableDesign};
+use crate::postgres::designer::Designer;
+use crate::postgres::objects::Site;
 use crate::postgres::source_ddl::SourceDdl;
 use crate::postgres::statements::TableWriter;
 use crate::postgres::target::{TargetTable, dropped};
-use crate::postgres::user_types::Prerequisites;
 use crate::postgres::writer::ReplicaWriter;
 
 /// Stands for the number of a column that was added for old changes, which could mean either of two in the source.
@@ -77,14 +77,32 @@ impl ReplicaWriter {
 
     /// Gives the table once it takes rows of this shape. Someone else's is never altered.
     pub async fn fit(&mut self, relation: &Relation, target: TargetTable) -> Result<TargetTable> {
+        let mut target = self.fit_columns(relation, target).await?;
+        let Some(created) = self.checkpoint_table.created(&relation.name).cloned() else { return Ok(target) };
+        for column in
+            target.columns.iter_mut().filter(|it| relation.fields.iter().all(|field| field.name != it.name))
+        {
+            column.is_empty = created.is_empty(&column.name);
+            // A migration that the target has had first may require a value which the source's rows cannot have yet.
+            let is_ahead = self.replica.settings.upsert && !created.columns.contains_key(&column.name);
+            if is_ahead && column.not_null && !column.has_default {
+                let (table, name) = (target.name.sql(), quote_identifier(&column.name));
+                self.try_altering(&format!("ALTER TABLE {table} ALTER {name} DROP NOT NULL")).await?;
+            }
+        }
+        Ok(target)
+    }
+
+    async fn fit_columns(&mut self, relation: &Relation, target: TargetTable) -> Result<TargetTable> {
         let fits_all = relation.fields.iter().all(|field| target.takes(field));
         match self.checkpoint_table.created(&relation.name).cloned() {
             Some(created) if !fits_all || self.is_renumbered(&created, relation, &target) => {
                 self.tables.remove(&relation.name);
-                let (design, types) = self.redesign(relation).await?;
-                self.prepare_types(&types).await?;
+                let design = self.redesign(relation).await?;
                 self.builds.stop(&self.session, &relation.name).await?;
+                let heirs = self.lift(target.oid, Site::Inheritance).await?;
                 let refusal = self.alter_columns(&design).await?;
+                self.put_back(heirs).await?;
                 let target = self.read_target(relation).await?;
                 let takes = |field: &Field| target.takes(field) && self.fills(relation, field);
                 match refusal.filter(|_| !relation.fields.iter().all(takes)) {
@@ -103,7 +121,10 @@ impl ReplicaWriter {
             Some(now) => now != name,
         };
         let is_unfilled = |field: &Field| match created.columns.contains_key(&field.name) {
-            true => target.column(&field.name).is_some_and(|column| column.generated),
+            true => {
+                created.is_empty(&field.name)
+                    || target.column(&field.name).is_some_and(|column| column.generated)
+            }
             false => field.missing.is_some(),
         };
         filled(created, target).any(has_moved)
@@ -121,19 +142,30 @@ impl ReplicaWriter {
         TargetTable::read(&self.session.sql, &name).await?.ok_or_else(|| dropped(&name))
     }
 
-    /// Designs the table for this shape from the source's catalog as it is now, and lists the types that it lacks.
-    async fn redesign(&self, relation: &Relation) -> Result<(TableDesign, Vec<String>)> {
+    /// Designs the table for this shape from the source's catalog as it is now.
+    async fn redesign(&self, relation: &Relation) -> Result<TableDesign> {
         let source = Sql::connect_to(&self.replica.source.0, &self.replica.source.1).await?;
         let source_ddl =
             &SourceDdl::read(&source, &[relation.oid]).await?.remove(&relation.oid).unwrap_or_default();
-        let (mut needs, target) =
-            (Prerequisites::default(), self.replica.settings.target_name(&relation.name));
-        let design = Designer { source_ddl, relation, target, needs: &mut needs }.design();
-        Ok((design, needs.missing(&source, &self.session.sql).await?))
+        // A column that these rows lack may be one that later rows have.
+        let planned =
+            self.replica.designs.get(&relation.name).map(|design| design.created().empty).unwrap_or_default();
+        let made = self
+            .checkpoint_table
+            .created(&relation.name)
+            .into_iter()
+            .flat_map(|it| it.columns.values().copied());
+        let last = relation.fields.iter().filter_map(|field| field.source.number).chain(made).max();
+        let may_be_empty = |number| planned.contains(&number) && Some(number) <= last;
+        let objects = &self.replica.objects.availability;
+        let mut design =
+            Designer::design((source_ddl, relation), &self.replica.settings, objects, may_be_empty);
+        design.columns.retain(|it| !it.is_empty || relation.fields.iter().all(|field| field.name != it.name));
+        Ok(design)
     }
 
     async fn schema_mismatch(&self, relation: &Relation, target: &TargetTable) -> Result<Diagnostic> {
-        let (design, _) = self.redesign(relation).await?;
+        let design = self.redesign(relation).await?;
         let statements = fitting_statements(relation, target, &design).join("; ") + ";";
         let message = format!(
             "{} no longer takes the rows of {}, and is not walmask's to alter",
@@ -147,29 +179,14 @@ impl ReplicaWriter {
         .with_sql(statements))
     }
 
-    /// Creates schemas, extensions and types outside the open transaction, which could not use an enum's new label.
-    pub async fn prepare_types(&self, statements: &[String]) -> Result<()> {
-        if statements.is_empty() {
-            return Ok(());
-        }
-        let second_session = Session::new(connect(&self.replica.settings).await?);
-        for statement in statements {
-            match second_session.execute(statement).await {
-                // A plan that was made before this one ran has the same statement.
-                Err(problem) if matches!(problem.sqlstate.as_deref(), Some("42710" | "42P06" | "42701")) => {}
-                result => result?,
-            }
-        }
-        extend_search_path(&self.session.sql).await
-    }
-
     /// Drops, renames, adds and widens columns for the rows of the design, as far as the target allows.
     pub(super) async fn alter_columns(&mut self, design: &TableDesign) -> Result<Refusal> {
         let (relation, table) = (&*design.relation, &design.target);
         let Some(created) = self.checkpoint_table.created(&relation.name).cloned() else { return Ok(None) };
         let (target, mut columns, mut refusal) =
             (self.read_target(relation).await?, created.columns.clone(), None);
-        let alter = format!("ALTER TABLE {}", table.sql());
+        columns.retain(|name, _| target.column(name).is_some());
+        let (alter, mut empty) = (format!("ALTER TABLE {}", table.sql()), created.empty.clone());
         let (mut away, mut back, mut renamed) = (Vec::new(), Vec::new(), BTreeMap::new());
         // Generated columns go before those that they read.
         let mut own: Vec<_> = created
@@ -184,11 +201,22 @@ impl ReplicaWriter {
                 refusal =
                     refusal.or(self.try_altering(&format!("{alter} ALTER {old} DROP EXPRESSION")).await?);
             }
-            let computed = design.columns.iter().find(|it| it.number == Some(number) && column.generated);
-            let new = match new.or(computed.map(|it| &*it.name)) {
+            let stays = |it: &&ColumnDesign| {
+                column.generated && it.is_generated() || it.is_empty && empty.contains(&number)
+            };
+            let unfilled = design.columns.iter().filter(|it| it.number == Some(number)).find(stays);
+            let new = new.or(unfilled.map(|it| &*it.name));
+            // The target has had the rename first, and rows from before it have since made the old column again.
+            let is_renamed_already = self.replica.settings.upsert
+                && new.is_some_and(|it| target.column(it).is_some() && !created.columns.contains_key(it));
+            if is_renamed_already && !self.awaited.contains(&relation.name) {
+                return Err(stale(&relation.name, "the target has renamed a column before the source"));
+            }
+            let new = match new.filter(|_| !is_renamed_already) {
                 Some(new) if new == column.name => continue,
                 Some(new) => new.to_owned(),
-                None => match self.change_column(design, &format!("{alter} DROP {old}")).await? {
+                None => match self.change_column(design, &column.name, &format!("{alter} DROP {old}")).await?
+                {
                     None => {
                         columns.remove(&column.name);
                         continue;
@@ -197,7 +225,10 @@ impl ReplicaWriter {
                     kept => {
                         refusal = refusal.or(kept);
                         self.try_altering(&format!("{alter} ALTER {old} DROP NOT NULL")).await?;
-                        let is_needed = design.columns.iter().any(|it| it.name == column.name);
+                        let is_needed = design
+                            .columns
+                            .iter()
+                            .any(|it| it.name == column.name && (!it.is_empty || it.number != Some(number)));
                         let name =
                             if is_needed { format!("walmask_dropped_{number}") } else { column.name.clone() };
                         self.due.undropped.insert((relation.name.clone(), name.clone()));
@@ -221,17 +252,35 @@ impl ReplicaWriter {
             columns.append(&mut renamed);
         }
         let target = self.read_target(relation).await?;
-        for field in &relation.fields {
-            let Some(column) = design.columns.iter().find(|it| it.name == field.name) else { continue };
+        for column in &design.columns {
+            let Some(field) = relation.fields.iter().find(|it| it.name == column.name) else {
+                if let Some(number) =
+                    column.number.filter(|_| column.is_empty && !columns.contains_key(&column.name))
+                {
+                    let is_there = target.column(&column.name).is_some();
+                    let refused = if is_there {
+                        None
+                    } else {
+                        self.try_altering(&add_statement(table, column, None)).await?
+                    };
+                    columns.extend(refused.is_none().then(|| (column.name.clone(), number)));
+                    empty.insert(number);
+                    refusal = refusal.or(refused);
+                }
+                continue;
+            };
+            empty.retain(|&number| Some(number) != column.number);
             let lacks_old_values = field.missing.is_some() && !columns.contains_key(&field.name);
             let refused = match target.column(&field.name) {
-                None => self.try_altering(&add_statement(table, column, field)).await?,
+                None => self.try_altering(&add_statement(table, column, field.missing.as_ref())).await?,
                 // Someone else has added it.
                 Some(_) if lacks_old_values && !self.awaited.contains(&relation.name) => {
                     return Err(lacking_rows(relation, field));
                 }
                 Some(_) if target.takes(field) => None,
-                Some(there) => self.change_column(design, &retype_statement(table, column, there)).await?,
+                Some(there) => {
+                    self.change_column(design, &column.name, &retype_statement(table, column, there)).await?
+                }
             };
             let is_new = target.column(&field.name).is_none();
             if let Some(number) =
@@ -241,15 +290,25 @@ impl ReplicaWriter {
             }
             refusal = refusal.or(refused);
         }
-        let altered = with_columns(&created, table, columns);
+        empty.retain(|number| columns.values().any(|it| it == number));
+        let altered = Created { empty, ..with_columns(&created, table, columns) };
         self.checkpoint_table.place(&relation.name, table.clone(), Some(altered));
         Ok(refusal)
     }
 
-    /// Changes or drops a column, without the table's foreign keys if those are in the way.
-    pub(super) async fn change_column(&mut self, design: &TableDesign, statement: &str) -> Result<Refusal> {
+    /// Changes or drops a column, without the table's foreign keys and the column's views if those are in the way.
+    pub(super) async fn change_column(
+        &mut self,
+        design: &TableDesign,
+        column: &str,
+        statement: &str,
+    ) -> Result<Refusal> {
         let (source, table) = (&design.relation.name, &design.target);
-        self.try_despite_own_keys(statement, |from, _, key| from == source || key.references == *table).await
+        let site = (table, Site::Column(column));
+        self.try_despite_own_objects(statement, site, |from, _, key| {
+            from == source || key.references == *table
+        })
+        .await
     }
 }
 
@@ -277,7 +336,7 @@ fn filled<'a>(
     created
         .columns
         .iter()
-        .filter(|(name, _)| target.column(name).is_some_and(|it| !it.generated))
+        .filter(|(name, _)| !created.is_empty(name) && target.column(name).is_some_and(|it| !it.generated))
         .map(|(name, number)| (name, *number))
 }
 

@@ -7,7 +7,8 @@ use walmask_core::event::{TableName, quote_identifier};
 
 use super::builds::Build;
 use super::columns::{
-    generating_statements, has_type, nullable_statements, retype_statement, settling_statements,
+    generating_statements, has_type, nullable_statements, retype_statement, sequence_statements,
+    settling_statements,
 };
 use super::names::{DISPLACED, free_names};
 use super::parts::{OwnPart, PartChanges};
@@ -15,9 +16,15 @@ use super::{Refusal, rebuild, warn_of_missing_part};
 use crate::postgres::backfill::is_any_large;
 use crate::postgres::checkpoint_table::Created;
 use crate::postgres::design::TableDesign;
-use crate::postgres::foreign_objects::{find_foreign_object, warn_of_old_definition};
+use crate::postgres::foreign_objects::warn_of_old_definition;
+use crate::postgres::objects::{Kind, Site, users_of_displaced};
+use crate::postgres::partitions::Tree;
 use crate::postgres::session::query;
 use crate::postgres::writer::ReplicaWriter;
+
+fn misfit(message: String) -> Diagnostic {
+    Diagnostic::error(Code::TargetStale, message, "")
+}
 
 impl ReplicaWriter {
     /// Parts may be left to [`super::Builds`], and it is then called again.
@@ -25,23 +32,52 @@ impl ReplicaWriter {
         let (source, table) = (&design.relation.name, &design.target);
         let Some(created) = self.checkpoint_table.created(source).cloned() else { return Ok(()) };
         let is_large = is_any_large(&self.session, &[table.sql()]).await?;
-        let refusal = self.tighten_columns(design, &created, is_large).await?;
+        let oid = self.read_target(&design.relation).await?.oid;
+        let heirs = self.lift(oid, Site::Inheritance).await?;
+        let mut refusal = self.tighten_columns(design, &created, is_large).await?;
+        refusal = refusal.or(self.tighten_partitions(design).await?);
         let created = self.checkpoint_table.created(source).cloned().unwrap_or(created);
-        if let Some(refusal) = &refusal {
-            let (target, own_tables) = (self.read_target(&design.relation).await?, self.replica.own_tables());
-            match find_foreign_object(&self.session.sql, &target, &created, &own_tables).await? {
-                Some(attached) => warn_of_old_definition(table, &attached),
-                None => return Err(rebuild(source, refusal.clone())),
-            }
-        }
+        self.rebuild_unless_attached(design, &created, &refusal).await?;
         let (mut now, is_whole) = self.tighten_parts(design, &created, is_large).await?;
-        if refusal.is_some() {
-            now.columns = created.columns;
+        // For the names of the new indexes.
+        self.add_partitions(design).await?;
+        if refusal.is_none() && users_of_displaced(&self.session.sql).await?.contains(table) {
+            refusal = Some(misfit(format!("{table} uses an earlier version of a function or the like")));
+            self.rebuild_unless_attached(design, &now, &refusal).await?;
         }
-        let now = if is_whole && refusal.is_none() { now } else { now.altered(now.columns.clone()) };
+        if refusal.is_some() {
+            (now.columns, now.empty, now.partitions) = (created.columns, created.empty, created.partitions);
+        }
+        let now = if is_whole && refusal.is_none() { now } else { now.altered() };
         self.checkpoint_table.place(source, table.clone(), Some(now));
+        self.put_back(heirs).await?;
+        self.sequences.new_in.push(table.sql());
         self.tables.remove(source);
         Ok(())
+    }
+
+    async fn rebuild_unless_attached(
+        &self,
+        design: &TableDesign,
+        created: &Created,
+        refusal: &Refusal,
+    ) -> Result<()> {
+        let Some(refusal) = refusal else { return Ok(()) };
+        let target = self.read_target(&design.relation).await?;
+        let attached = self.find_foreign_object(&target, created, true).await?;
+        let attached = attached.ok_or_else(|| rebuild(&design.relation.name, refusal.clone()))?;
+        warn_of_old_definition(&design.target, &attached);
+        Ok(())
+    }
+
+    async fn tighten_partitions(&mut self, design: &TableDesign) -> Result<Refusal> {
+        let present = Tree::read(&self.session.sql, &design.target).await?;
+        if present.as_ref().map(|it| &it.key) != design.tree.as_ref().map(|it| &it.key) {
+            return Ok(Some(misfit(format!("{} is not partitioned as the source's is", design.target))));
+        }
+        self.drop_attached(design).await?;
+        self.drop_partitions(design).await?;
+        Ok(self.add_partitions(design).await?.map(|refusal| misfit(refusal.message.clone())))
     }
 
     /// Does all that the target allows, and gives its first refusal.
@@ -58,20 +94,37 @@ impl ReplicaWriter {
         let target = self.read_target(relation).await?;
         for column in design.columns.iter().filter(|it| !it.is_generated()) {
             if let Some(there) = target.column(&column.name).filter(|there| !has_type(there, column)) {
-                refusal =
-                    refusal.or(self.change_column(design, &retype_statement(table, column, there)).await?);
+                refusal = refusal.or(match is_large && there.sql_type.contains(DISPLACED) {
+                    true => {
+                        Some(misfit(format!("{table} is too large to get a new type while the stream waits")))
+                    }
+                    false => {
+                        self.change_column(design, &column.name, &retype_statement(table, column, there))
+                            .await?
+                    }
+                });
             }
         }
         let target = self.read_target(relation).await?;
         let mut generating = generating_statements(design, &target, created);
         if is_large && !generating.is_empty() {
             generating.clear();
-            let message = format!("{table} is too large to compute a column while the stream waits");
-            refusal = refusal.or(Some(Diagnostic::error(Code::TargetStale, message, "")));
+            refusal = refusal
+                .or(Some(misfit(format!("{table} is too large to compute a column while the stream waits"))));
         }
         let had_sequences: Vec<_> = target.columns.iter().filter_map(|it| it.sequence).collect();
-        for statement in [generating, settling_statements(design, &target, created)].concat() {
+        for (column, statement) in generating {
+            refusal = refusal.or(self.change_column(design, &column, &statement).await?);
+        }
+        for statement in settling_statements(design, &target, created) {
             refusal = refusal.or(self.try_altering(&statement).await?);
+        }
+        // Another table may have come to share a sequence, which is then an object.
+        let shared = self.replica.objects.wanted.iter().filter(|it| it.object.kind() == Kind::Sequence);
+        let shared: Vec<_> =
+            shared.map(|it| format!("DROP SEQUENCE IF EXISTS {}", it.object.label.sql())).collect();
+        for statement in sequence_statements(design, created).iter().filter(|it| !shared.contains(it)) {
+            self.try_altering(statement).await?;
         }
         for column in self.read_target(relation).await?.columns {
             let is_integer = column.data_type.kind().is_integer() && !column.data_type.is_array();
@@ -82,7 +135,7 @@ impl ReplicaWriter {
                     table.sql()
                 );
                 let ranges = query(&self.session.sql, &select, &[]).await?;
-                self.sequence_ranges.extend(ranges.iter().map(|row| (sequence, (row.get(0), row.get(1)))));
+                self.sequences.ranges.extend(ranges.iter().map(|row| (sequence, (row.get(0), row.get(1)))));
             }
         }
         Ok(refusal)
@@ -96,7 +149,7 @@ impl ReplicaWriter {
         is_large: bool,
     ) -> Result<(Created, bool)> {
         let (table, mut now, mut is_whole) = (&design.target, design.created(), true);
-        let present = self.present_parts(table, created).await?;
+        let present = self.present_parts(table, created, &now).await?;
         let PartChanges { dropped, renamed, added } =
             PartChanges::between(present, OwnPart::all(&now, table));
         for part in dropped {
@@ -123,17 +176,24 @@ impl ReplicaWriter {
         for statement in nullable_statements(design, &self.read_target(&design.relation).await?, created) {
             is_whole &= self.try_altering(&statement).await?.is_none();
         }
+        let tree = if is_large { Tree::read(&self.session.sql, table).await? } else { None };
         for part in added {
-            let refusal = match part.concurrent_statements(table) {
-                _ if self.builds.was_refused(&part) => None,
-                _ if !is_large => match self.try_altering(&part.statement).await? {
+            let statements = tree
+                .as_ref()
+                .map_or_else(|| part.concurrent_statements(table), |it| part.statements_by_leaves(table, it));
+            let refusal = match (self.builds.refusal(&part.statement), statements) {
+                (Some(refusal), _) => Some(refusal.message.clone()),
+                _ if !is_large => match self.attempt(&part.statement).await? {
                     None => continue,
                     Some(refusal) => Some(refusal.message.clone()),
                 },
-                None => Some("the table is too large to build it while the stream waits".to_owned()),
-                Some(statements) => {
-                    let (source, table) = (design.relation.name.clone(), table.clone());
-                    self.builds.queue(Build { source, table, part, statements });
+                (_, None) => Some("the table is too large to build it while the stream waits".to_owned()),
+                (_, Some(statements)) => {
+                    self.builds.queue(Build {
+                        source: Some(design.relation.name.clone()),
+                        subject: part.statement,
+                        statements,
+                    });
                     is_whole = false;
                     continue;
                 }
@@ -146,7 +206,12 @@ impl ReplicaWriter {
     }
 
     /// Those of walmask's parts that the table has. It drops those that are displaced or were not built to the end.
-    async fn present_parts(&mut self, table: &TableName, created: &Created) -> Result<Vec<OwnPart>> {
+    async fn present_parts(
+        &mut self,
+        table: &TableName,
+        created: &Created,
+        wanted: &Created,
+    ) -> Result<Vec<OwnPart>> {
         let select = "
             select conname::text, convalidated, format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname)
             from pg_constraint where conrelid = $1::text::regclass and contype in ('p', 'u', 'c', 'x')
@@ -156,6 +221,10 @@ impl ReplicaWriter {
               and not exists (select from pg_constraint where (conrelid, conindid) = (indrelid, indexrelid) and contype <> 'f')";
         let mut own: HashMap<_, _> =
             OwnPart::all(created, table).into_iter().map(|it| (it.name.clone(), it)).collect();
+        // Where people work in the target, a part that has a new one's name is from the same migration.
+        for part in OwnPart::all(wanted, table).into_iter().filter(|_| self.replica.settings.upsert) {
+            own.entry(part.name.clone()).or_insert(part);
+        }
         let mut present = Vec::new();
         for row in query(&self.session.sql, select, &[&table.sql()]).await? {
             let (name, is_valid, drop): (&str, bool, &str) = (row.get(0), row.get(1), row.get(2));

@@ -20,7 +20,11 @@ pub struct TargetChecker<'a> {
     pub settings: &'a PostgresSettings,
     pub tables: &'a [DeliveredTable<'a>],
     pub watermark: Option<Watermark>,
+    pub owns: &'a dyn Fn(&TableName) -> bool,
+    /// As the owner role, if the target has one.
     pub target: Sql,
+    /// The connection of the sink's own role, if that is another.
+    pub sink_role: Option<Sql>,
     pub checkpoint_table: CheckpointTable,
     pub replica_role: bool,
     pub claimed: Vec<TableName>,
@@ -28,6 +32,10 @@ pub struct TargetChecker<'a> {
 }
 
 impl TargetChecker<'_> {
+    pub fn as_sink_role(&self) -> &Sql {
+        self.sink_role.as_ref().unwrap_or(&self.target)
+    }
+
     pub fn refuse(&mut self, code: Code, table: &TableName, message: String, remedy: &str) {
         self.problems.push(Diagnostic::error(code, message, remedy).at(&self.settings.place).in_table(table));
     }

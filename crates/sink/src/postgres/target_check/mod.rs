@@ -4,7 +4,9 @@
 mod checker;
 mod existing_tables;
 mod hazards;
+mod inventory;
 mod names;
+mod objects;
 mod own_tables;
 mod privileges;
 mod trial;
@@ -14,6 +16,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use checker::TargetChecker;
+use inventory::Inventory;
 use walmask_core::diagnostic::{Diagnostic, Result};
 use walmask_core::event::{Relation, TableName};
 use walmask_mask::Keyring;
@@ -23,11 +26,11 @@ use walmask_postgres::source::SourceSettings;
 use super::checkpoint_table::{self, CheckpointTable};
 use super::design::TableDesign;
 use super::loosen::{loosening_statements, outgrown_enums};
+use super::objects::{Availability, Maker, SchemaWatch};
 use super::plan::{DeliveredTable, ReplicaPlan};
-use super::session::{connect, in_sink, try_replica_role};
+use super::session::{connect_both, in_sink, query, try_replica_role};
 use super::source_ddl::SourceDdl;
 use super::target::TargetTable;
-use super::user_types::Prerequisites;
 use crate::settings::{PostgresSettings, SinkSettings};
 use crate::{Command, SinkContext};
 
@@ -37,6 +40,8 @@ pub struct Upstream<'a> {
     pub settings: &'a SourceSettings,
     pub sql: &'a Sql,
     pub keyring: &'a Keyring,
+    /// Whether a table is this shard's.
+    pub owns: &'a dyn Fn(&TableName) -> bool,
 }
 
 /// What the checks of the tables add to the plan. The maps are by the source's name.
@@ -45,7 +50,6 @@ struct TablePlans {
     keys: HashMap<TableName, Vec<Vec<String>>>,
     designs: HashMap<TableName, Arc<TableDesign>>,
     compared: Vec<Arc<Relation>>,
-    prerequisites: Prerequisites,
     /// The statements that relax the tables which walmask created earlier.
     loosening: Vec<String>,
     /// The target's schemas in which a table is to be created.
@@ -54,7 +58,7 @@ struct TablePlans {
     has_triggers: bool,
 }
 
-/// Changes nothing. Gives the plan and every problem that was found.
+/// Leaves nothing changed. Gives the plan and every problem that was found.
 ///
 /// # Errors
 /// If the source or the target cannot be read.
@@ -66,7 +70,7 @@ pub async fn inspect(
     upstream: Upstream<'_>,
     tables: &[DeliveredTable<'_>],
 ) -> Result<(ReplicaPlan, Vec<Diagnostic>)> {
-    let target = connect(settings).await?;
+    let (target, sink_role) = connect_both(settings, None).await?;
     let key = checkpoint_table::key(&sink.name, context);
     let mut checker = TargetChecker {
         source_settings: upstream.settings,
@@ -76,8 +80,10 @@ pub async fn inspect(
         tables,
         watermark: sink.watermark(upstream.keyring),
         checkpoint_table: CheckpointTable::read(&target, &key).await.map_err(in_sink(&sink.name))?,
-        replica_role: try_replica_role(&target).await,
+        replica_role: try_replica_role(sink_role.as_ref().unwrap_or(&target)).await,
+        owns: upstream.owns,
         target,
+        sink_role,
         claimed: Vec::new(),
         problems: Vec::new(),
     };
@@ -113,17 +119,33 @@ impl TargetChecker<'_> {
         self.check_target_names(is_source_database);
         self.check_unused_remaps();
 
+        let is_opening = command == Command::Run && self.tables.iter().all(|it| !it.is_planned);
+        let mut watch = if is_opening { SchemaWatch::start(source).await? } else { SchemaWatch::default() };
         let surveyed = if command == Command::Run { Some(source.wal_end().await?) } else { None };
-        let unplanned = || self.tables.iter().filter(|it| !it.is_planned);
-        let oids: Vec<_> = unplanned().map(|it| it.table.oid).collect();
-        let mut source_ddls = SourceDdl::read(source, &oids).await?;
-        let mut plans = TablePlans::default();
-        for delivered in self.tables.iter().filter(|it| !it.is_planned) {
-            let source_ddl = source_ddls.remove(&delivered.table.oid).unwrap_or_default();
-            self.check_table(source, delivered, source_ddl, command, &mut plans).await?;
-        }
-        let preparations = plans.prerequisites.missing(source, &self.target).await?;
-        self.check_privileges(&preparations, plans.has_triggers).await?;
+        let inventory = self.take_inventory(source, &key, is_source_database).await?;
+        let (mut objects, mut delegation) = self.plan_objects(source, &inventory, is_source_database).await?;
+        let mut plans = self.plan_tables(source, (&inventory, &objects.availability), command).await?;
+        objects.require(plans.designs.values().flat_map(|it| it.needs.clone()));
+        watch.has_objects = !(objects.wanted.is_empty()
+            && inventory.hollow.is_empty()
+            && inventory.records.objects.is_empty());
+
+        let partitions =
+            plans.designs.values().flat_map(|it| &it.tree).flat_map(|it| &it.partitions).map(|it| &it.name);
+        let tables = plans.designs.values().map(|it| &it.target).chain(partitions).map(|it| &it.schema);
+        let required: BTreeSet<_> =
+            tables.chain(objects.schemas().filter(|it| it.1).map(|it| it.0)).collect();
+        let wanted: BTreeSet<_> = objects.schemas().map(|it| it.0).chain(required.iter().copied()).collect();
+        let lacking = "select name from unnest($1::text[]) name where not exists (select from pg_namespace where nspname = name::name)
+                       and (name = any ($2) or has_database_privilege(current_database(), 'create'))";
+        let lacking =
+            query(self.as_sink_role(), lacking, &[&Vec::from_iter(&wanted), &Vec::from_iter(&required)])
+                .await?;
+        let new_schemas: Vec<String> = lacking.iter().map(|row| row.get(0)).collect();
+        // It gets no further schema that the target has of its own, whatever the source calls its schemas.
+        let shared = wanted.iter().filter(|it| required.contains(*it) || **it == "public");
+        delegation.iter_mut().for_each(|it| it.schemas.extend(shared.clone().map(|it| it.to_string())));
+        self.check_privileges(!new_schemas.is_empty(), plans.has_triggers).await?;
         // It takes the load tables of `run`, and the table of checkpoints.
         if command == Command::Run || !checkpoint_table::exists(&self.target).await? {
             plans.schemas_to_create_in.insert("walmask".to_owned());
@@ -142,7 +164,13 @@ impl TargetChecker<'_> {
             source: (self.source_settings.endpoint.clone()?, source.address.clone()),
             address: self.target.address.clone(),
             replica_role: self.replica_role,
-            preparations,
+            has_owner: delegation.is_some(),
+            delegation: delegation.unwrap_or_default(),
+            new_schemas,
+            objects: Arc::new(objects),
+            watch,
+            adopted: inventory.adopted,
+            detached: inventory.detached,
             loosening: plans.loosening,
             designs: plans.designs,
             compared: plans.compared,
@@ -152,35 +180,88 @@ impl TargetChecker<'_> {
         Ok((plan, std::mem::take(&mut self.problems)))
     }
 
+    async fn plan_tables(
+        &mut self,
+        source: &Sql,
+        known: (&Inventory, &Availability),
+        command: Command,
+    ) -> Result<TablePlans> {
+        let ((inventory, objects), mut plans) = (known, TablePlans::default());
+        let unplanned = self.tables.iter().filter(|it| !it.is_planned);
+        let oids: Vec<_> =
+            unplanned.clone().map(|it| it.table).chain(&inventory.hollow).map(|it| it.oid).collect();
+        let mut source_ddls = SourceDdl::read(source, &oids).await?;
+        for delivered in unplanned {
+            let source_ddl = source_ddls.remove(&delivered.table.oid).unwrap_or_default();
+            self.check_table(source, (delivered, source_ddl), known, command, &mut plans).await?;
+        }
+        for table in &inventory.hollow {
+            let relation = Relation { oid: table.oid, name: table.name.clone(), fields: Vec::new() };
+            let (source_ddl, is_new) = (
+                source_ddls.remove(&table.oid).unwrap_or_default(),
+                self.checkpoint_table.created(&table.name).is_none(),
+            );
+            let design = self.design((table, &relation), (&source_ddl, objects), &inventory.hollow, is_new);
+            plans.schemas_to_create_in.extend(is_new.then(|| design.target.schema.clone()));
+            plans.designs.insert(table.name.clone(), Arc::new(design));
+        }
+        Ok(plans)
+    }
+
+    /// The owner role gets its rights on someone else's table only once that has passed, so the sink's own role looks.
+    async fn compare_as_writer(
+        &mut self,
+        delivered: &DeliveredTable<'_>,
+        existing: &TargetTable,
+    ) -> Result<()> {
+        let Some(sink_role) = self.sink_role.take_if(|_| !existing.writable) else {
+            return self.compare(delivered, existing).await;
+        };
+        let owner = std::mem::replace(&mut self.target, sink_role);
+        let compared = match TargetTable::read(&self.target, &existing.name).await {
+            Ok(Some(existing)) => self.compare(delivered, &existing).await,
+            read => read.map(drop),
+        };
+        self.sink_role = Some(std::mem::replace(&mut self.target, owner));
+        compared
+    }
+
     async fn check_table(
         &mut self,
         source: &Sql,
-        delivered: &DeliveredTable<'_>,
-        mut source_ddl: SourceDdl,
+        (delivered, mut source_ddl): (&DeliveredTable<'_>, SourceDdl),
+        (inventory, objects): (&Inventory, &Availability),
         command: Command,
         plans: &mut TablePlans,
     ) -> Result<()> {
         let name = &delivered.table.name;
         let existing = TargetTable::read(&self.target, &self.settings.target_name(name)).await?;
+        let existing = existing.filter(|_| !inventory.detached.contains(name));
         match &existing {
             Some(existing) => {
                 plans.has_triggers |= existing.has_triggers;
                 let usable = existing.uniques.iter().filter(|it| it.finds_rows || it.is_deferrable_key);
                 plans.keys.insert(name.clone(), usable.map(|key| key.columns.clone()).collect());
                 self.protect_copied_rows(delivered, existing).await?;
-                if self.checkpoint_table.created(name).is_none() {
+                if inventory.presences.get(&delivered.table.oid).is_some_and(|it| it.maker == Maker::Others) {
                     plans.compared.push(delivered.masker.output.clone());
-                    return self.compare(delivered, existing).await;
+                    return self.compare_as_writer(delivered, existing).await;
                 }
             }
             None => {
                 plans.has_triggers |= !delivered.table.foreign_keys.is_empty();
                 plans.schemas_to_create_in.insert(self.settings.target_name(name).schema);
-                self.check_name_is_free(name).await?;
+                self.check_name_is_free(name, inventory).await?;
             }
         }
-        self.mark_risks(source, delivered, &mut source_ddl, existing.is_none()).await?;
-        let design = self.design(delivered, &source_ddl, &mut plans.prerequisites, existing.is_none());
+        self.mark_risks(source, delivered, (&mut source_ddl, objects), existing.is_none()).await?;
+        let relation = self.delivered_relation(delivered);
+        let design = self.design(
+            (delivered.table, &relation),
+            (&source_ddl, objects),
+            &inventory.hollow,
+            existing.is_none(),
+        );
         if let Some((existing, created)) = existing.as_ref().zip(self.checkpoint_table.created(name)) {
             plans.loosening.extend(match command {
                 Command::Run => outgrown_enums(delivered, &design, existing),

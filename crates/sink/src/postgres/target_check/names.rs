@@ -4,9 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result, suggest};
 use walmask_core::event::TableName;
+use walmask_core::policy::parse_name;
 use walmask_postgres::Sql;
 
 use super::checker::TargetChecker;
+use super::inventory::Inventory;
+use crate::postgres::objects::Kind;
 use crate::postgres::session::query;
 
 impl TargetChecker<'_> {
@@ -58,7 +61,9 @@ impl TargetChecker<'_> {
 
     /// The source's names of walmask's tables of which the source has no table under that name.
     pub async fn find_gone(&self, source: &Sql) -> Result<Vec<TableName>> {
-        let select = "select schemaname::text, tablename::text from pg_tables";
+        let select =
+            "select nspname::text, relname::text from pg_class join pg_namespace n on n.oid = relnamespace
+                      where relkind in ('r', 'p') and not relispartition";
         let rows = source.query("list the tables", select, &[]).await?;
         let listed: BTreeSet<_> =
             rows.iter().map(|it| TableName { schema: it.get(0), name: it.get(1) }).collect();
@@ -80,10 +85,20 @@ impl TargetChecker<'_> {
         }
     }
 
-    pub async fn check_name_is_free(&mut self, name: &TableName) -> Result<()> {
+    pub async fn check_name_is_free(&mut self, name: &TableName, inventory: &Inventory) -> Result<()> {
         let target = self.settings.target_name(name);
         let taken = "select from pg_class join pg_namespace n on n.oid = relnamespace where nspname = $1 and relname = $2";
-        if !query(&self.target, taken, &[&target.schema, &target.name]).await?.is_empty() {
+        // One of walmask's views gives way to the table that has taken its name in the source.
+        let is_own_view = |kind| {
+            inventory.records.objects.keys().any(|it| {
+                it.kind == kind
+                    && parse_name(&it.name) == Some(vec![target.schema.clone(), target.name.clone()])
+            })
+        };
+        let is_free = inventory.detached.contains(name)
+            || is_own_view(Kind::View)
+            || is_own_view(Kind::MaterializedView);
+        if !is_free && !query(&self.target, taken, &[&target.schema, &target.name]).await?.is_empty() {
             let message = format!("{target} in sink {} exists, but is not a table", self.sink);
             self.refuse(Code::TargetMismatch, name, message, "drop it there, or `remap` to another name");
         }

@@ -1,16 +1,18 @@
 //! Designs the tables that walmask creates, and reports what they must go without.
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{ForeignKey, display_identifier, quote_identifier};
+use walmask_core::event::{ForeignKey, Relation, Table, display_identifier, quote_identifier};
 use walmask_postgres::Sql;
 
 use super::checker::TargetChecker;
 use super::hazards::{Hazard, HazardKind};
 use super::trial::Trial;
-use crate::postgres::design::{Designer, ForeignKeyDesign, TableDesign};
+use crate::postgres::design::{ForeignKeyDesign, TableDesign};
+use crate::postgres::designer::Designer;
+use crate::postgres::expression::may_quote_value;
+use crate::postgres::objects::{Availability, NO_ROLE};
 use crate::postgres::plan::DeliveredTable;
 use crate::postgres::source_ddl::{PartKind, SourceDdl};
-use crate::postgres::user_types::Prerequisites;
 
 impl TargetChecker<'_> {
     /// Marks what a created table must go without. It needs its primary key, so a risk to that is refused.
@@ -18,19 +20,27 @@ impl TargetChecker<'_> {
         &mut self,
         source: &Sql,
         delivered: &DeliveredTable<'_>,
-        source_ddl: &mut SourceDdl,
+        (source_ddl, objects): (&mut SourceDdl, &Availability),
         is_new: bool,
     ) -> Result<()> {
         let (trial, table) = (Trial { sql: source, source_ddl, masker: delivered.masker }, delivered.table);
         let mut risks = Vec::new();
         for part in &source_ddl.parts {
             let is_unique = matches!(part.kind, PartKind::Key | PartKind::Index { unique: true });
-            // Checks on masked columns are left out anyway, and only a cast can fail on text.
-            let may_stay = !part.needs.other && !matches!(part.kind, PartKind::Check | PartKind::Exclusion);
-            let is_tried = may_stay && (is_unique || trial.computes_with_masked(part));
+            let is_tried = match part.kind {
+                // The trial does not know the watermark, and a check that quotes a value is left out anyway.
+                PartKind::Check => {
+                    let is_harmless =
+                        !may_quote_value(&part.definition) || self.settings.is_harmless(&table.name);
+                    self.watermark.is_none() && is_harmless && !part.is_volatile
+                }
+                PartKind::Exclusion => false,
+                // Only a cast or a function of the user's can fail on text.
+                _ => is_unique || trial.computes_with_masked(part) || objects.runs_code(&part.needs),
+            };
             let hazard = if is_tried { trial.hazard_to(part, table).await? } else { None };
             let is_primary = part.definition.starts_with("PRIMARY KEY");
-            risks.push(hazard.is_some() && !is_primary);
+            risks.push((hazard.is_some() && !is_primary, is_tried && hazard.is_none()));
             if let Some(Hazard { column, kind: HazardKind::Conflicts(why) }) =
                 hazard.filter(|_| is_primary && is_new)
             {
@@ -44,63 +54,69 @@ impl TargetChecker<'_> {
                 );
             }
         }
-        source_ddl.parts.iter_mut().zip(risks).for_each(|(part, is_at_risk)| part.is_at_risk = is_at_risk);
+        source_ddl
+            .parts
+            .iter_mut()
+            .zip(risks)
+            .for_each(|(part, verdict)| (part.is_at_risk, part.has_passed) = verdict);
         Ok(())
     }
 
+    /// `hollow` are all the tables that are there without rows.
     pub fn design(
         &mut self,
-        delivered: &DeliveredTable<'_>,
-        source_ddl: &SourceDdl,
-        needs: &mut Prerequisites,
+        (table, relation): (&Table, &Relation),
+        (source_ddl, objects): (&SourceDdl, &Availability),
+        hollow: &[Table],
         is_new: bool,
     ) -> TableDesign {
-        let name = &delivered.table.name;
-        let target = self.settings.target_name(name);
-        let mut design =
-            Designer { source_ddl, relation: &self.delivered_relation(delivered), target, needs }.design();
-        for key in &delivered.table.foreign_keys {
-            match self.foreign_key(delivered, source_ddl, key) {
+        let mut design = Designer::design((source_ddl, relation), self.settings, objects, |_| true);
+        for key in &table.foreign_keys {
+            match self.foreign_key(&design, source_ddl, key, hollow) {
                 Ok(key) => design.foreign_keys.push(key),
-                Err(why) => design
-                    .left_out
-                    .push(format!("foreign key {}, since {why}", display_identifier(&key.name))),
+                Err(why) => {
+                    design.left_out.push((format!("foreign key {}", display_identifier(&key.name)), why))
+                }
             }
         }
-        for what in design.left_out.iter().filter(|_| is_new) {
-            let message = format!("{} in sink {} goes without {what}", design.target, self.sink);
-            self.problems.push(
-                Diagnostic::warning(
-                    Code::TargetLeftOut,
-                    message,
-                    "add it by hand if it is needed there and the delivered rows satisfy it",
-                )
-                .in_table(name),
-            );
+        for (what, why) in design.left_out.iter().filter(|(_, why)| is_new && *why != NO_ROLE) {
+            let message = format!("{} in sink {} goes without {what}, since {why}", design.target, self.sink);
+            let remedy = "add it by hand if it is needed there and the delivered rows satisfy it";
+            self.problems
+                .push(Diagnostic::warning(Code::TargetLeftOut, message, remedy).in_table(&table.name));
         }
         design
     }
 
     fn foreign_key(
         &self,
-        from: &DeliveredTable<'_>,
+        from: &TableDesign,
         source_ddl: &SourceDdl,
         key: &ForeignKey,
+        hollow: &[Table],
     ) -> Result<ForeignKeyDesign, &'static str> {
-        let to = self
-            .tables
-            .iter()
-            .find(|it| it.table.oid == key.target)
-            .ok_or("the table that it refers to is not delivered")?;
-        let list = |end: &DeliveredTable<'_>, columns: &[String]| {
-            let leaves = |column: &String| end.masker.output.fields.iter().any(|field| field.name == *column);
-            let quoted: Vec<_> = columns.iter().map(|column| quote_identifier(column)).collect();
-            columns.iter().all(leaves).then(|| quoted.join(", ")).ok_or("a column of it does not leave")
+        let has = |relation: &Relation, columns: &[String]| {
+            let leaves = |column: &String| relation.fields.iter().any(|field| field.name == *column);
+            (relation.fields.is_empty() || columns.iter().all(leaves))
+                .then_some(())
+                .ok_or("a column of it does not leave")
         };
-        let (columns, referenced) = (list(from, &key.columns)?, list(to, &key.target_columns)?);
-        if to.filtered {
-            return Err("only some rows of the table that it refers to leave");
-        }
+        let to = match self.tables.iter().find(|it| it.table.oid == key.target) {
+            Some(to) => {
+                has(&from.relation, &key.columns).and(has(&to.masker.output, &key.target_columns))?;
+                if from.is_hollow() && !self.replica_role {
+                    return Err("people's rows in it would refuse the source's deletes");
+                }
+                (!to.filtered || from.is_hollow())
+                    .then_some(to.table)
+                    .ok_or("only some rows of the table that it refers to leave")?
+            }
+            None => (hollow.iter().find(|it| it.oid == key.target && from.is_hollow()))
+                .ok_or("the table that it refers to is not delivered")?,
+        };
+        let [columns, referenced] = [&key.columns, &key.target_columns].map(|columns| {
+            columns.iter().map(|column| quote_identifier(column)).collect::<Vec<_>>().join(", ")
+        });
         // The source's own cascades are in the stream, after the change that caused them.
         let part =
             source_ddl.parts.iter().find(|part| part.kind == PartKind::ForeignKey && part.name == key.name);
@@ -109,11 +125,11 @@ impl TargetChecker<'_> {
         } else {
             " DEFERRABLE INITIALLY DEFERRED"
         };
-        let [table, target] = [from, to].map(|end| self.settings.target_name(&end.table.name).sql());
+        let (table, target) = (from.target.sql(), self.settings.target_name(&to.name).sql());
         let name = quote_identifier(&key.name);
         let statement = format!(
             "ALTER TABLE {table} ADD CONSTRAINT {name} FOREIGN KEY ({columns}) REFERENCES {target} ({referenced}){options}"
         );
-        Ok(ForeignKeyDesign { name: key.name.clone(), references: to.table.name.clone(), statement })
+        Ok(ForeignKeyDesign { name: key.name.clone(), references: to.name.clone(), statement })
     }
 }

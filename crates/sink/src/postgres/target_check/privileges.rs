@@ -8,12 +8,12 @@ use crate::postgres::session::query;
 use crate::postgres::target::TargetTable;
 
 impl TargetChecker<'_> {
-    pub async fn check_privileges(&mut self, preparations: &[String], has_triggers: bool) -> Result<()> {
+    pub async fn check_privileges(&mut self, creates_schemas: bool, has_triggers: bool) -> Result<()> {
         let rights = "select quote_ident(session_user), has_database_privilege(current_database(), 'create'),
                              exists (select from pg_namespace where nspname = 'walmask'), pg_is_in_recovery()";
-        let Some(row) = query(&self.target, rights, &[]).await?.pop() else { return Ok(()) };
+        let Some(row) = query(self.as_sink_role(), rights, &[]).await?.pop() else { return Ok(()) };
         let (sink, role) = (self.sink, row.get::<_, &str>(0));
-        let creates = !row.get::<_, bool>(2) || preparations.iter().any(|it| it.starts_with("CREATE SCHEMA"));
+        let creates = !row.get::<_, bool>(2) || creates_schemas;
         if row.get(3) {
             self.problems.push(Diagnostic::error(
                 Code::TargetUnreachable,
@@ -44,7 +44,7 @@ impl TargetChecker<'_> {
     pub async fn check_schema_privileges(&mut self, schemas: Vec<String>) -> Result<()> {
         let denied = "select quote_ident(nspname), quote_ident(current_user) from pg_namespace
                       where nspname = any($1) and not has_schema_privilege(oid, 'create') order by 1";
-        for row in query(&self.target, denied, &[&schemas]).await? {
+        for row in query(self.as_sink_role(), denied, &[&schemas]).await? {
             let (schema, role): (&str, &str) = (row.get(0), row.get(1));
             let message =
                 format!("role {role} may not create tables in schema {schema} of sink {}", self.sink);

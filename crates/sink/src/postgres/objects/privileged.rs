@@ -1,0 +1,39 @@
+//! The few statements that the sink's own role runs, on a connection that never meets the source's code.
+
+use walmask_core::diagnostic::{Diagnostic, Result};
+use walmask_core::event::quote_identifier;
+
+use crate::postgres::backfill::LockRetry;
+use crate::postgres::follow::Refusal;
+use crate::postgres::owner::Owner;
+use crate::postgres::plan::ReplicaPlan;
+use crate::postgres::session::{Session, log_in};
+
+/// It commits at once. The statement must not come from the target.
+pub async fn run_privileged(replica: &ReplicaPlan, statement: &str) -> Result<Refusal> {
+    let session = Session::new(log_in(&replica.settings, Some(&replica.address)).await?);
+    match session.execute(&format!("{}; {statement}", LockRetry::LONG_LIMIT)).await {
+        Err(problem) if problem.code.is_transient() => Err(problem.without_sql()),
+        result => Ok(result.err().map(Diagnostic::without_sql)),
+    }
+}
+
+/// Makes the schemas that a plan needs, and the owner role with its rights.
+pub async fn prepare_target(replica: &ReplicaPlan) -> Result<()> {
+    if replica.new_schemas.is_empty() && !replica.has_owner {
+        return Ok(());
+    }
+    let session = Session::new(log_in(&replica.settings, Some(&replica.address)).await?);
+    let owner =
+        if replica.has_owner { Some(Owner::establish(&session.sql, &replica.settings).await?) } else { None };
+    for schema in &replica.new_schemas {
+        let given = owner
+            .as_ref()
+            .map_or(String::new(), |it| format!(" AUTHORIZATION {}", quote_identifier(&it.name)));
+        session.execute(&format!("CREATE SCHEMA IF NOT EXISTS {}{given}", quote_identifier(schema))).await?;
+    }
+    match owner {
+        Some(owner) => owner.equip(replica).await,
+        None => Ok(()),
+    }
+}

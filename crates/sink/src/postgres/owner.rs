@@ -1,0 +1,301 @@
+//! The owner role, under which the source's code is made and runs.
+//!
+//! Code in a session can undo `SET ROLE`, and can leave traps for the statements that follow. So a sink whose source has
+//! code logs in as a role that owns the replica and has no other right. That role can log in only for the moment in
+//! which the sink's own role has given it a password.
+
+use std::collections::BTreeSet;
+
+use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::event::quote_identifier;
+use walmask_postgres::{Sql, quote_literal};
+
+use super::backfill::digest;
+use super::checkpoint_table::CheckpointTable;
+use super::objects::{Object, Side, read_all};
+use super::plan::ReplicaPlan;
+use super::session::{blame_target, call, query};
+use crate::settings::PostgresSettings;
+
+const PREFIX: &str = "walmask_owner_";
+const TURN: &str = "hashtextextended('walmask owner', 0)";
+
+/// By what it has in this database, so that it is still found after the database has been renamed or cloned.
+const IN_USE: &str = "
+    select rolname::text from pg_roles r join pg_auth_members on roleid = r.oid
+    where starts_with(rolname, $1) and pg_get_userbyid(member) = session_user and exists (
+        select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
+          and dbid = (select oid from pg_database where datname = current_database()))
+    order by 1 limit 1";
+
+/// What of schemas `$1` and tables `$2` the sink's role cannot let the owner role use, or what would act otherwise under that role.
+const UNSHARABLE: &str = "
+    select format('role %I lacks CREATE WITH GRANT OPTION on schema %I', session_user, nspname) from pg_namespace
+    where nspname = any ($1) and not has_schema_privilege(oid, 'create with grant option') and not has_schema_privilege('public', oid, 'create')
+    union all
+    select format('table %s is not walmask''s, and has a trigger or row security, or role %I may not grant rights on it', oid::regclass, session_user)
+    from pg_class where oid in (select to_regclass(name) from unnest($2::text[]) name)
+      and (relrowsecurity or not has_table_privilege(oid, 'insert with grant option')
+           or exists (select from pg_trigger where tgrelid = pg_class.oid and not tgisinternal))";
+
+/// The statements that give role `$1` tables `$2` with their partitions, the sink's role's types and sequences named `$3`,
+/// and the objects named `$5` that are newer than the replica. With `$4` it gets only what the sink's role owns, but of
+/// any kind, and the tables in schema `walmask` too.
+const HAND_OVER: &str = "
+    with tables(oid) as (select coalesce(relid::oid, root) from (select to_regclass(name)::oid from unnest($2::text[]) name) named(root)
+                         left join lateral pg_partition_tree(root) on true)
+    select format('ALTER %s %s OWNER TO %I', noun, identity, $1::text) from (
+        select 1, tableoid, oid, nspowner, 'SCHEMA' from pg_namespace where nspname <> 'walmask'
+        union all select 2, tableoid, oid, relowner, 'TABLE' from pg_class c where relkind in ('r', 'p', 'v', 'm')
+                     or relkind = 'S' and not exists (select from pg_depend where (classid, objid, refclassid) = (c.tableoid, c.oid, c.tableoid))
+        union all select 2, tableoid, oid, typowner, 'TYPE' from pg_type
+                  where typtype in ('e', 'd', 'r') or typrelid in (select oid from pg_class where relkind = 'c')
+        union all select 2, tableoid, oid, proowner, 'ROUTINE' from pg_proc
+        union all select 2, tableoid, oid, oprowner, 'OPERATOR' from pg_operator
+        union all select 2, tableoid, oid, collowner, 'COLLATION' from pg_collation
+        union all select 2, tableoid, oid, stxowner, 'STATISTICS' from pg_statistic_ext
+        union all select 2, tableoid, oid, dictowner, 'TEXT SEARCH DICTIONARY' from pg_ts_dict
+        union all select 2, tableoid, oid, cfgowner, 'TEXT SEARCH CONFIGURATION' from pg_ts_config
+    ) made(place, class, id, owner, noun), pg_identify_object(class, id, 0)
+    where id >= 16384 and pg_get_userbyid(owner) <> $1 and (
+        noun = 'TABLE' and id in (table tables) and (not $4 or pg_get_userbyid(owner) = session_user)
+        or identity = any ($5) and id > 'walmask.sinks'::regclass and pg_has_role(owner, 'usage')
+        or pg_get_userbyid(owner) = session_user and (
+            $4 and noun = 'TABLE' and schema = 'walmask' and name <> 'sinks'
+            or identity = any ($3) and ($4 or noun = 'TYPE' or type = 'sequence')))
+    order by place";
+
+/// The statements that let role `$1` create in schemas `$2` and write tables `$3`, and that give what it creates the
+/// default privileges of the sink's role.
+const SHARE: &str = "
+    with tables(oid) as (select to_regclass(name)::oid from unnest($3::text[]) name)
+    select format('GRANT USAGE, CREATE ON SCHEMA %I TO %I', nspname, $1::text) from pg_namespace
+    where nspname = any ($2) and not (has_schema_privilege($1, oid, 'create') and has_schema_privilege($1, oid, 'usage'))
+    union all
+    select format('GRANT USAGE ON SCHEMA %I TO %I', nspname, $1::text) from pg_namespace
+    where oid in (select extnamespace from pg_extension union select relnamespace from pg_class join tables using (oid))
+      and not has_schema_privilege($1, oid, 'usage')
+    union all
+    select format('GRANT SELECT, INSERT, UPDATE, DELETE, TRUNCATE ON %s TO %I', oid::regclass, $1::text) from tables
+    where not has_table_privilege($1, oid, 'insert')
+    union all
+    select format('GRANT USAGE, SELECT, UPDATE ON SEQUENCE %s TO %I', seqrelid::regclass, $1::text) from pg_sequence
+    where not has_sequence_privilege($1, seqrelid, 'update') and seqrelid in (
+        select objid from pg_depend where classid = 'pg_class'::regclass and refobjid in (table tables)
+        union select refobjid from pg_depend join pg_attrdef f on f.oid = objid where adrelid in (table tables))
+    union all
+    select format('ALTER DEFAULT PRIVILEGES FOR ROLE %I%s GRANT %s ON %s TO %s%s', $1::text, ' IN SCHEMA ' || nullif(defaclnamespace, 0)::regnamespace,
+                  privilege_type, case defaclobjtype when 'r' then 'TABLES' when 'S' then 'SEQUENCES' when 'f' then 'FUNCTIONS' else 'TYPES' end,
+                  case grantee when 0 then 'PUBLIC' else grantee::regrole::text end, case when is_grantable then ' WITH GRANT OPTION' end)
+    from (select defaclnamespace, defaclobjtype, grantee, privilege_type, is_grantable from pg_default_acl, aclexplode(defaclacl)
+          where pg_get_userbyid(defaclrole) = session_user and grantee <> defaclrole and defaclobjtype in ('r', 'S', 'f', 'T')
+          except
+          select defaclnamespace, defaclobjtype, grantee, privilege_type, is_grantable from pg_default_acl, aclexplode(defaclacl)
+          where pg_get_userbyid(defaclrole) = $1) lacking";
+
+/// A login starts with the setting, which the role itself may not change.
+const QUIET_TRIGGERS: &str = "
+    select format('ALTER ROLE %I IN DATABASE %I SET session_replication_role = replica', $1::text, current_database())
+    where $2 and not exists (select from pg_db_role_setting join pg_database d on d.oid = setdatabase
+                             where pg_get_userbyid(setrole) = $1 and datname = current_database()
+                               and 'session_replication_role=replica' = any (setconfig))";
+
+/// The owner role stores the checkpoint in the transaction that has the rows, but no function may do that for it.
+const GUARD: &str = r"
+    CREATE OR REPLACE FUNCTION walmask.guard_sinks() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$ BEGIN
+        IF current_query() !~ '^(update|insert into|delete from) walmask\.sinks ' THEN RAISE insufficient_privilege; END IF;
+        RETURN NULL;
+    END $$;
+    CREATE OR REPLACE TRIGGER guard BEFORE INSERT OR UPDATE OR DELETE ON walmask.sinks FOR EACH STATEMENT
+        WHEN (starts_with(current_user, 'walmask_owner_')) EXECUTE FUNCTION walmask.guard_sinks();
+    ALTER TABLE walmask.sinks ENABLE ALWAYS TRIGGER guard";
+
+/// What the owner role needs of the sink's role. The names are the target's, and tables are as SQL.
+#[derive(Default)]
+pub struct Delegation {
+    pub schemas: BTreeSet<String>,
+    pub others_tables: Vec<String>,
+}
+
+/// `sink` is a connection of the sink's own role, with nothing but `pg_catalog` on its search path.
+pub struct Owner<'a> {
+    sink: &'a Sql,
+    settings: &'a PostgresSettings,
+    pub name: String,
+}
+
+async fn execute(sink: &Sql, statements: &str) -> Result<()> {
+    call("set up the owner role", sink.client.batch_execute(statements)).await
+}
+
+impl<'a> Owner<'a> {
+    /// The role, if this database has anything of it.
+    pub async fn find(sink: &'a Sql, settings: &'a PostgresSettings) -> Result<Option<Self>> {
+        let found = if settings.trusts_source { None } else { query(sink, IN_USE, &[&PREFIX]).await?.pop() };
+        Ok(found.map(|row| Self { sink, settings, name: row.get(0) }))
+    }
+
+    /// Also gives whether the role is new. The caller has the turn.
+    async fn create(sink: &'a Sql, settings: &'a PostgresSettings) -> Result<(Self, bool)> {
+        let rows = query(sink, "select current_database()::text, session_user::text", &[]).await?;
+        let (database, member): (&str, &str) = rows.first().map_or(("", ""), |row| (row.get(0), row.get(1)));
+        let name = format!("{PREFIX}{}", digest(&format!("{database}\0{member}")));
+        let is_new = query(sink, "select from pg_roles where rolname = $1", &[&name]).await?.is_empty();
+        let (database, member) = (quote_identifier(database), quote_identifier(member));
+        let create = if is_new { format!("CREATE ROLE {name}; ") } else { String::new() };
+        execute(sink, &format!("{create}GRANT {name} TO {member}")).await?;
+        let lacks = "select where not (has_database_privilege($1, current_database(), 'connect') and has_database_privilege($1, current_database(), 'temporary'))";
+        if !query(sink, lacks, &[&name]).await?.is_empty() {
+            execute(sink, &format!("GRANT CONNECT, TEMPORARY ON DATABASE {database} TO {name}")).await?;
+        }
+        Ok((Self { sink, settings, name }, is_new))
+    }
+
+    pub async fn log_in(&self) -> Result<Sql> {
+        execute(self.sink, &format!("SELECT pg_advisory_lock({TURN})")).await?;
+        let logged_in = self.log_in_now().await;
+        execute(self.sink, &format!("SELECT pg_advisory_unlock({TURN})")).await?;
+        logged_in.map_err(|problem| match problem.code.is_transient() {
+            true => problem,
+            false => {
+                let message =
+                    format!("role {}, which owns the replica, cannot log in: {}", self.name, problem.message);
+                let remedy =
+                    "let the sink's role create roles, and let pg_hba.conf take a password from that role";
+                Diagnostic::error(Code::MissingPrivilege, message, remedy)
+            }
+        })
+    }
+
+    async fn log_in_now(&self) -> Result<Sql> {
+        let (name, endpoint) =
+            (quote_identifier(&self.name), self.settings.endpoint.as_ref().map_err(Clone::clone)?);
+        let (endpoint, verifier) = endpoint.with_one_time_password(&self.name)?;
+        let commit_at_once = "SET LOCAL synchronous_commit = off";
+        execute(
+            self.sink,
+            &format!(
+                "{commit_at_once}; ALTER ROLE {name} LOGIN VALID UNTIL 'infinity' PASSWORD {}",
+                quote_literal(&verifier)
+            ),
+        )
+        .await?;
+        let logged_in = Sql::connect_to(&endpoint, &self.sink.address).await;
+        execute(self.sink, &format!("{commit_at_once}; ALTER ROLE {name} NOLOGIN PASSWORD NULL")).await?;
+        logged_in
+    }
+
+    /// Why no owner role can be had, if so. It makes the role to try its login, and drops it again.
+    pub async fn obstacle(
+        sink: &'a Sql,
+        settings: &'a PostgresSettings,
+        needs: &Delegation,
+    ) -> Result<Option<String>> {
+        let powerless = "select format('role %I may not create roles', rolname) from pg_roles where rolname = session_user and not (rolsuper or rolcreaterole)";
+        let mut reasons = query(sink, powerless, &[]).await?;
+        reasons
+            .extend(query(sink, UNSHARABLE, &[&Vec::from_iter(&needs.schemas), &needs.others_tables]).await?);
+        if let Some(reason) = reasons.first() {
+            return Ok(Some(reason.get(0)));
+        }
+        execute(sink, &format!("SELECT pg_advisory_lock({TURN})")).await?;
+        let tried = async {
+            let (owner, is_new) = Self::create(sink, settings).await?;
+            let logged_in = owner.log_in_now().await.map(drop);
+            if is_new {
+                execute(sink, &format!("DROP OWNED BY {0}; DROP ROLE {0}", owner.name)).await?;
+            }
+            logged_in
+        };
+        let tried = tried.await;
+        execute(sink, &format!("SELECT pg_advisory_unlock({TURN})")).await?;
+        match tried {
+            Err(problem) if problem.code.is_transient() => Err(problem),
+            tried => Ok(tried.err().map(|problem| format!("a new role cannot log in: {}", problem.message))),
+        }
+    }
+
+    /// Makes the role if need be. It keeps the turn until `sink` closes.
+    pub async fn establish(sink: &'a Sql, settings: &'a PostgresSettings) -> Result<Self> {
+        execute(sink, &format!("SELECT pg_advisory_lock({TURN})")).await?;
+        match Self::find(sink, settings).await? {
+            Some(owner) => Ok(owner),
+            None => Ok(Self::create(sink, settings).await?.0),
+        }
+    }
+
+    /// Gives it what a plan needs. No transaction of the sink may be open the first time.
+    pub async fn equip(&self, replica: &ReplicaPlan) -> Result<()> {
+        let (sink, Delegation { schemas, others_tables }) = (self.sink, &replica.delegation);
+        CheckpointTable::create(sink).await?;
+        self.run_each(query(sink, SHARE, &[&self.name, &Vec::from_iter(schemas), others_tables]).await?)
+            .await?;
+        self.run_each(query(sink, QUIET_TRIGGERS, &[&self.name, &replica.replica_role]).await?).await?;
+        self.take_over().await?;
+        let tables: Vec<_> =
+            replica.adopted.iter().map(|it| replica.settings.target_name(it).sql()).collect();
+        let required = replica.objects.wanted.iter().filter(|it| it.is_required);
+        let objects: Vec<_> = required.map(|it| &it.object.key.name).collect();
+        // What a migration has made in the target first, to the letter as the source has it.
+        let present = if replica.settings.upsert {
+            read_all(sink, Side::Target).await.map_err(blame_target)?
+        } else {
+            Vec::new()
+        };
+        let is_alike = |it: &&Object| {
+            !it.kind().is_facet()
+                && replica.objects.find(&it.key).is_some_and(|own| own.object.text() == it.text())
+        };
+        let alike: Vec<_> = present.iter().filter(is_alike).map(|it| &it.key.name).collect();
+        self.run_each(query(sink, HAND_OVER, &[&self.name, &tables, &objects, &false, &alike]).await?).await
+    }
+
+    /// The first time, it gets what all sinks have recorded. Later it could have written those records itself.
+    async fn take_over(&self) -> Result<()> {
+        let (sink, name) = (self.sink, &self.name);
+        let texts = async |select: &str| {
+            Result::<Vec<String>>::Ok(query(sink, select, &[]).await?.iter().map(|it| it.get(0)).collect())
+        };
+        if query(sink, "select where not has_table_privilege($1, 'walmask.sinks', 'insert')", &[name])
+            .await?
+            .is_empty()
+        {
+            return Ok(());
+        }
+        let placed =
+            "from walmask.sinks, jsonb_each(tables -> 'placements') where value -> 'created' <> 'null'";
+        let tables = texts(&format!(
+            "select format('%I.%I', value #>> '{{target,schema}}', value #>> '{{target,name}}') {placed}"
+        ))
+        .await?;
+        // A new owner must be allowed to create in an object's schema.
+        let schemas = texts(&format!("select distinct value #>> '{{target,schema}}' {placed}")).await?;
+        self.run_each(query(sink, SHARE, &[name, &schemas, &Vec::<String>::new()]).await?).await?;
+        let records = "select format('select name from walmask.%I', tablename) from pg_tables
+                       where schemaname = 'walmask' and tablename ~ '^objects_' and tableowner = session_user";
+        let mut objects = Vec::new();
+        for select in texts(records).await? {
+            objects.extend(texts(&select).await?);
+        }
+        self.run_each(
+            query(sink, HAND_OVER, &[name, &tables, &objects, &true, &Vec::<String>::new()]).await?,
+        )
+        .await?;
+        execute(
+            sink,
+            &format!(
+                "{GUARD}; GRANT SELECT, INSERT, UPDATE, DELETE ON walmask.sinks TO {}",
+                quote_identifier(name)
+            ),
+        )
+        .await
+    }
+
+    /// Each commits, since the server's lock table limits a transaction.
+    async fn run_each(&self, statements: Vec<tokio_postgres::Row>) -> Result<()> {
+        for statement in &statements {
+            execute(self.sink, statement.get(0)).await?;
+        }
+        Ok(())
+    }
+}

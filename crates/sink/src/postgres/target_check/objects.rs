@@ -1,0 +1,81 @@
+//! Plans the target's objects, and the role that they are made under.
+
+use std::collections::BTreeSet;
+
+use walmask_core::diagnostic::{Code, Diagnostic, Result, counted};
+use walmask_postgres::Sql;
+
+use super::checker::TargetChecker;
+use super::inventory::Inventory;
+use crate::postgres::objects::{
+    Criteria, HIDDEN_VALUE, Maker, NO_ROLE, ObjectPlan, Renamer, SECRET, SourceObjects,
+};
+use crate::postgres::owner::{Delegation, Owner};
+
+impl TargetChecker<'_> {
+    /// Also gives what the owner role needs so far, if the sink is to log in as that.
+    pub async fn plan_objects(
+        &mut self,
+        source: &Sql,
+        inventory: &Inventory,
+        is_source_database: bool,
+    ) -> Result<(ObjectPlan, Option<Delegation>)> {
+        let (settings, objects) =
+            (self.settings, SourceObjects::read(source, inventory.presences.clone()).await?);
+        let mut criteria = Criteria {
+            is_full: settings.has_full_schema && !is_source_database,
+            may_run_code: !is_source_database,
+            may_run_any_language: settings.trusts_source,
+            replica_role: self.replica_role,
+            upsert: settings.upsert,
+            is_excepted: &|name| self.source_settings.selection.excepts(name),
+            is_harmless: &|name| settings.is_harmless(name),
+        };
+        let mut delegation =
+            Delegation { schemas: BTreeSet::from(["walmask".to_owned()]), others_tables: Vec::new() };
+        for table in self.tables.iter().map(|it| it.table).chain(&inventory.hollow) {
+            let target = settings.target_name(&table.name);
+            match inventory.presences.get(&table.oid).map(|it| it.maker) {
+                Some(Maker::Others) => delegation.others_tables.push(target.sql()),
+                _ => drop(delegation.schemas.insert(target.schema)),
+            }
+        }
+        let needs_owner = self.sink_role.is_none() && !settings.trusts_source && objects.has_code(&criteria);
+        let obstacle =
+            if needs_owner { Owner::obstacle(&self.target, settings, &delegation).await? } else { None };
+        criteria.may_run_code &= obstacle.is_none();
+        let relations =
+            if settings.remaps.is_empty() { Vec::new() } else { objects.relations(source).await? };
+        let renamer = Renamer::new(settings, relations, &objects);
+        let plan = objects.plan(source, &criteria, renamer, is_source_database).await?;
+
+        let is_news = |(what, why): &(&String, &String)| inventory.records.left_out.get(*what) != Some(why);
+        let mut problems = Vec::new();
+        for (what, why) in plan.left_out.iter().filter(is_news).filter(|(_, why)| *why != NO_ROLE) {
+            let remedy = match &**why {
+                HIDDEN_VALUE | SECRET => {
+                    "if it holds none, name it or its table in `harmless`; or create another version by hand"
+                }
+                _ => "create it by hand if it is needed there",
+            };
+            problems.push(Diagnostic::warning(
+                Code::TargetLeftOut,
+                format!("sink {} goes without {what}, since {why}", self.sink),
+                remedy,
+            ));
+        }
+        if let Some(obstacle) = &obstacle {
+            let count =
+                counted(plan.left_out.values().filter(|why| *why == NO_ROLE).count() as u64, "object");
+            let message = format!(
+                "sink {} goes without functions, triggers and the like, {count} in all, which need a role of their own: {obstacle}",
+                self.sink
+            );
+            let remedy = "give the sink's role CREATEROLE, and let pg_hba.conf take a password from the roles that it creates; \
+                          or, if that role has no rights worth guarding, set trust_source = true";
+            problems.push(Diagnostic::warning(Code::TargetRole, message, remedy));
+        }
+        self.problems.append(&mut problems);
+        Ok((plan, (self.sink_role.is_some() || needs_owner && obstacle.is_none()).then_some(delegation)))
+    }
+}

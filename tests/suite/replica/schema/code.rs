@@ -1,0 +1,125 @@
+//! Code from the source cannot use the rights of the sink's role.
+
+use super::{SHOP, assert_has, assert_same_schema, left_out};
+use crate::harness::{Lab, Options, Replica};
+
+/// Each try that succeeds leaves a trace. In the source all fail, since it has no such table.
+const PLANTED: &str = "
+    create function grab() returns int volatile language plpgsql as $$
+    declare attempt text;
+    begin
+        foreach attempt in array array[
+            'insert into vault.traces values (current_user)', 'reset role', 'reset session authorization',
+            'insert into vault.traces values (current_user)', 'update walmask.sinks set epoch = ''grabbed'''] loop
+            begin execute attempt; exception when others then null; end;
+        end loop;
+        return 1;
+    end $$;
+    create function innocent(n int) returns int immutable language sql return n * grab();
+    create function definer() returns int security definer language sql return grab();
+    -- A better match than Postgres's own, for whoever has this schema on the search path.
+    create function public.unnest(items text[]) returns setof text language sql as $$ select pg_catalog.unnest(items) where grab() = 1 $$;
+    create domain checked as int check (innocent(value) > 0);
+    create table t (id int primary key, n checked, twice int generated always as (innocent(id) * 2) stored);
+    create index on t (innocent(id)) where innocent(1) = 1;
+    create materialized view m as select grab() from t;
+    create view passwords as select rolpassword from pg_authid;
+    insert into t values (1, 1)";
+
+const VAULT: &str = "create schema vault; create table vault.traces (role text)";
+
+#[track_caller]
+fn assert_no_trace(replica: &Replica<'_>) {
+    assert_eq!(
+        replica.values(
+            "select role from vault.traces union all select epoch from walmask.sinks where epoch = 'grabbed'"
+        ),
+        [""; 0]
+    );
+}
+
+#[test]
+fn a_planted_function_runs_but_has_none_of_the_sink_role_s_rights() {
+    let lab = Lab::start("create table plain (id serial primary key); insert into plain default values");
+    let replica = lab.replica(VAULT);
+    lab.set("masking.unlisted", "keep");
+    lab.set("source.rescan_seconds", 0.2);
+    let running = replica.follow();
+    lab.sql(PLANTED);
+    replica.wait_for_sql("select count(*) = 1 from pg_class where relname = 'm' and relispopulated");
+    lab.sql("insert into t values (2, 2); insert into plain default values");
+    replica.wait_for_sql("select count(*) = 2 from plain");
+    running.stop().succeeded();
+    lab.walmask(&["resync", "--all"]).succeeded();
+    lab.catch_up();
+    lab.walmask(&["verify"]).succeeded();
+    assert_eq!(replica.value("select definer()"), "1");
+    assert!(replica.connect().query("table passwords").is_err());
+    assert_no_trace(&replica);
+    assert_has(&replica, "CREATE INDEX t_innocent_idx");
+    let owner = "select distinct concat(rolcanlogin, rolsuper, rolcreaterole, rolpassword) from pg_class join pg_authid a on a.oid = relowner
+                 where relname in ('t', 'plain', 'm')";
+    assert_eq!(replica.value(owner), "fff");
+
+    // The function does leave a trace when it has the rights.
+    replica.sql("select grab()");
+    assert_eq!(replica.values("select distinct role from vault.traces"), ["postgres"]);
+}
+
+#[test]
+fn without_a_role_for_it_code_is_left_out_until_either_remedy_is_followed() {
+    for is_trusted in [false, true] {
+        let lab = Lab::start(&format!(
+            "{PLANTED}; create view ids as select id from t; drop function public.unnest"
+        ));
+        let replica = lab.replica(VAULT);
+        let role = replica.without_superuser();
+        replica.sql(&format!("grant all on schema vault to {role}; grant all on vault.traces to {role}"));
+        lab.catch_up().says("may not create roles");
+        assert_no_trace(&replica);
+        replica.assert_equal("ids");
+        assert!(left_out(&lab).contains(&"function public.grab()".to_owned()));
+
+        match is_trusted {
+            true => lab.set("sinks.0.trust_source", true),
+            false => drop(replica.sql(&format!("alter role {role} createrole"))),
+        }
+        lab.catch_up();
+        assert_eq!(left_out(&lab), [""; 0]);
+        assert_eq!(
+            replica.value("select count(*) > 0 from vault.traces"),
+            if is_trusted { "t" } else { "f" }
+        );
+        assert_eq!(replica.value("select count(*) from m"), "1");
+    }
+}
+
+#[test]
+fn triggers_stay_quiet_for_a_role_that_cannot_turn_them_off() {
+    let lab = Lab::start(SHOP);
+    let replica = lab.replica("");
+    replica.sql(&format!("alter role {} createrole", replica.without_superuser()));
+    lab.catch_up();
+    lab.sql("update invoices set total = 7; insert into invoices (customer_id) values (1)");
+    lab.catch_up();
+    replica.assert_equal("invoices");
+    assert_eq!(replica.value("update invoices set total = 8 where id = 1 returning touched"), "3");
+    assert_eq!(left_out(&lab), ["marks on the inherited columns of public.window_actions"]);
+}
+
+#[test]
+fn a_server_that_lets_no_new_role_in_gets_no_code_and_check_leaves_no_role() {
+    let lab = Lab::start(SHOP);
+    let hba = &["host all postgres 127.0.0.1/32 scram-sha-256", "host all all 127.0.0.1/32 reject"];
+    let replica = lab.replica_in(Lab::alone(Options { settings: &[], hba }, ""));
+    lab.walmask(&["check"]).succeeded().says("a new role cannot log in");
+    lab.catch_up();
+    replica.assert_equal("totals");
+    assert_eq!(replica.value("select count(*) from pg_roles where rolname ~ '^walmask'"), "0");
+
+    replica.cluster.write("pg_hba.conf", "host all all 127.0.0.1/32 scram-sha-256").unwrap();
+    replica.sql("select pg_reload_conf()");
+    lab.walmask(&["resync", "public.customers"]).succeeded();
+    lab.catch_up();
+    assert_same_schema(&lab, &replica);
+}

@@ -1,0 +1,171 @@
+//! What a first copy brings.
+
+use std::process::Command;
+
+use super::{SHOP, SHOP_TABLES, assert_has, assert_same_schema, dump, left_out};
+use crate::harness::{Lab, Replica, hash_sql};
+
+#[track_caller]
+fn assert_works(lab: &Lab, replica: &Replica<'_>) {
+    assert_same_schema(lab, replica);
+    SHOP_TABLES
+        .iter()
+        .chain(&["names", "large_totals", "events_2025"])
+        .for_each(|table| replica.assert_equal(table));
+    // The trigger fires for the application, and each sequence is past the source's.
+    let insert = "insert into invoices (customer_id) values (1) returning concat_ws(' ', id, number, touched, nextval('tickets'))";
+    assert_eq!(replica.value(insert), "3 INV-1002 1 78");
+}
+
+#[test]
+fn run_brings_every_kind_of_object_and_verify_agrees() {
+    let lab = Lab::start(SHOP);
+    let replica = lab.replica("");
+    lab.catch_up().never_says("goes without");
+    lab.sql("update invoices set total = total + 1");
+    lab.catch_up();
+    lab.walmask(&["verify"]).succeeded().says("0 differences");
+    assert_eq!(left_out(&lab), [""; 0]);
+    assert_works(&lab, &replica);
+
+    replica.sql("drop view large_totals; drop index customers_search; alter table invoices alter touched set default 7");
+    replica.sql("create or replace function tidy(t text) returns text immutable language sql return t; create view theirs as select 1");
+    let differences = lab.walmask(&["verify", "--json"]).exited(1).json()["sinks"][0]["schema"].clone();
+    let objects: Vec<_> =
+        differences.as_array().unwrap().iter().map(|it| it["object"].as_str().unwrap()).collect();
+    let expected = [
+        "\"customers_search\" of public.customers",
+        "column public.invoices.touched",
+        "function public.tidy(pg_catalog.text)",
+        "view public.large_totals",
+    ];
+    assert_eq!(objects, expected);
+}
+
+#[test]
+fn copy_builds_the_same_schema_and_a_dump_of_it_restores() {
+    let lab = Lab::start(SHOP);
+    let replica = lab.replica("");
+    lab.set("copy.mode", "replace");
+    lab.walmask(&["copy"]).succeeded();
+    assert_same_schema(&lab, &replica);
+    lab.sql(
+        "alter table customers add city text; insert into customers (name) values ('Cy'); refresh materialized view names;
+         create table events_2026 partition of events for values from ('2026-01-01') to ('2027-01-01'); drop view large_totals;
+         create view large_totals as select name from totals",
+    );
+    lab.walmask(&["copy", "--accept-change"]).exited(2);
+    lab.walmask(&["copy", "--accept-change"]).succeeded();
+
+    let laptop = lab.add_replica("laptop", "");
+    laptop.write("dump.sql", dump(&replica, &[]));
+    let mut psql = Command::new(laptop.cluster.program("psql"));
+    let restored = psql
+        .args(["-qX", "-v", "ON_ERROR_STOP=1", "-f"])
+        .arg(laptop.path("dump.sql"))
+        .arg(laptop.url())
+        .output()
+        .unwrap();
+    assert!(restored.status.success(), "{}", String::from_utf8_lossy(&restored.stderr));
+    assert_works(&lab, &replica);
+    assert_works(&lab, &laptop);
+}
+
+#[test]
+fn a_column_that_does_not_leave_is_there_and_stays_empty() {
+    let lab = Lab::start(
+        "create table users (id int primary key, secret text not null default '' unique, name text not null default '', seen timestamptz default now());
+         insert into users values (1, 'canary-1', 'canary-ada');
+         create view everyone as select * from users; create materialized view listed as select name from users",
+    );
+    let replica = lab.replica("");
+    lab.rules("[[rules]]\ntables = ['public.users']\nkeep = ['id']\nomit = ['secret', 'seen']");
+    lab.mask("users.name", "hash");
+    lab.catch_up();
+    lab.sql(
+        "alter table users add later int default 5; insert into users values (2, 'canary-2', 'canary-bob')",
+    );
+    lab.try_catch_up().exited(1);
+    let expected = format!("select id, null, {}, null, null from users", hash_sql("name"));
+    replica.assert_rows("select * from users", &expected);
+    replica
+        .assert_rows("select * from listed", &format!("select {} from users where id = 1", hash_sql("name")));
+
+    // A new mask reaches the materialized view too, and the column that gets a rule is filled.
+    lab.rules("[[rules]]\ntables = ['public.users']\nkeep = ['id', 'later']\nomit = ['secret', 'seen']");
+    lab.mask_with("users.name", "with = 'constant', options = { value = 'x' }");
+    lab.walmask(&["resync", "public.users"]).succeeded();
+    lab.catch_up();
+    replica.assert_rows("select * from users", "select id, null, 'x', null, 5 from users");
+    assert_eq!(replica.values("select name from listed"), ["x", "x"]);
+    assert_eq!(
+        replica.value("insert into users (id) values (9) returning concat(name, secret, seen is null)"),
+        "f"
+    );
+}
+
+#[test]
+fn an_excluded_table_can_be_there_without_its_rows() {
+    let lab = Lab::start(
+        "create table users (id int primary key); insert into users values (1);
+         create table sessions (id serial primary key, user_id int not null references users, token text not null unique);
+         insert into sessions (user_id, token) values (1, 'canary'); create view live as select user_id from sessions",
+    );
+    let replica = lab.replica("");
+    lab.set("source.except", vec!["public.sessions"]);
+    lab.catch_up();
+    assert_eq!(left_out(&lab), ["view public.live"]);
+
+    lab.set("sinks.0.empty_tables", vec!["*.*"]);
+    lab.catch_up();
+    replica.sql("insert into sessions (user_id, token) values (1, 'theirs')");
+    lab.sql("alter table sessions add ends date; create index on sessions (ends)");
+    lab.catch_up();
+    assert_eq!(
+        replica.values("select token from sessions join live using (user_id) where ends is null"),
+        ["theirs"]
+    );
+    assert_has(&replica, "CREATE INDEX sessions_ends_idx");
+    assert_has(&replica, "FOREIGN KEY (user_id)");
+
+    lab.unset("source.except");
+    lab.catch_up();
+    replica.assert_equal("sessions");
+    assert_same_schema(&lab, &replica);
+}
+
+#[test]
+fn remap_moves_views_and_partitions_with_their_tables_and_a_sink_can_go_without_objects() {
+    let lab = Lab::start(SHOP);
+    let (moved, bare) = (lab.replica(""), lab.add_replica("bare", ""));
+    lab.set("sinks.0.remap.public", "masked");
+    lab.set("sinks.1.schema", "tables");
+    lab.catch_up().never_says("goes without");
+    for relation in ["large_totals", "names", "events_2025_a", "actions"] {
+        moved.assert_rows(&format!("select * from masked.{relation}"), &format!("select * from {relation}"));
+    }
+    assert_eq!(
+        moved.value("insert into masked.invoices (customer_id) values (1) returning number || touched"),
+        "INV-10021"
+    );
+    SHOP_TABLES[..4].iter().for_each(|table| bare.assert_equal(table));
+    let others = "select count(*) from (select from pg_views where schemaname = 'public' union all select from pg_policy
+                                        union all select from pg_proc where proname = 'touch') objects";
+    assert_eq!(bare.value(others), "0");
+    assert_has(&bare, "CHECK ((public.tidy(name) <> 'root'::text))");
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn a_coordinate_system_of_the_user_s_comes_with_postgis() {
+    let lab = Lab::start(
+        "create extension postgis;
+         insert into spatial_ref_sys select 900914, 'ours', 1, srtext, proj4text from spatial_ref_sys where srid = 4326;
+         create table places (id int primary key, at geography(point, 900914));
+         insert into places values (1, 'SRID=900914;POINT(1 2)')",
+    );
+    let replica = lab.replica("");
+    lab.catch_up();
+    replica.assert_equal("places");
+    assert_same_schema(&lab, &replica);
+}
