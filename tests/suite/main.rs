@@ -28,6 +28,7 @@ mod kafka;
 mod keys;
 mod libpq;
 mod limits;
+mod lineage;
 mod logs;
 mod manual;
 mod masking;

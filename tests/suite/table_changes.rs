@@ -215,7 +215,9 @@ fn a_detached_partition_keeps_and_hides_what_its_root_did() {
     lab.sql(
         "alter table t detach partition t_2; alter table t_2 drop note; alter table t_2 rename memo to note",
     );
-    lab.try_catch_up().failed("unlisted-column").says("public.t_2.note has no rule");
+    lab.try_catch_up()
+        .failed("unlisted-column")
+        .says("public.t_2.note is withheld: it was hidden as public.t.ssn");
     lab.assert_nowhere("canary");
 }
 

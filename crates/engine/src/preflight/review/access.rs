@@ -154,6 +154,7 @@ pub fn without_harmful_advice(table: &Table, problem: Diagnostic) -> Diagnostic 
     if !advises_full || !table.columns.iter().any(|column| column.is_virtual) {
         return problem;
     }
-    let remedy = format!("{}; for that, its virtual columns must first be made STORED", problem.remedy);
+    let remedy =
+        format!("{}; for that, first drop its virtual columns and add them again as STORED", problem.remedy);
     problem.with_remedy(remedy).without_sql()
 }

@@ -71,7 +71,7 @@ fn explain(inputs: Inputs<'_>, table: &Table) -> (String, String) {
     let name = &table.name;
     if let Some(column) = table.virtual_in_identity() {
         let column = display_identifier(&column.name);
-        let cure = "give it a primary key and REPLICA IDENTITY DEFAULT, or make that column STORED";
+        let cure = "give it a primary key and REPLICA IDENTITY DEFAULT, or drop that column and add it again as STORED";
         return (
             format!("{name} has no replica identity without the virtual column {column}"),
             cure.to_owned(),

@@ -1,6 +1,6 @@
 //! Rows that come to stand under another name: a renamed table, a detached partition, a child that stops inheriting.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ptr;
 
 use walmask_core::diagnostic::{Code, Diagnostic};
@@ -18,23 +18,34 @@ pub fn all(inputs: Inputs<'_>) -> BTreeMap<Oid, Vec<TableName>> {
     lineages.collect()
 }
 
+/// A table's lineage at the last review. For a new root, those of the partitions that it has taken over.
+pub fn last<'a>(inputs: Inputs<'a>, table: &Table) -> BTreeSet<&'a Vec<TableName>> {
+    let of = |oid: &Oid| inputs.accepted?.lineages.get(oid);
+    match of(&table.oid) {
+        Some(own) => BTreeSet::from([own]),
+        None => table.leaves.iter().filter_map(|leaf| of(&leaf.oid)).collect(),
+    }
+}
+
 /// Holds back a table that has slipped out of a rule or an `except` which protected its rows, until the config says
-/// what is to become of them. `replaces` tells whether it took the name of a delivered table, whose rules are then
-/// meant for it.
+/// what is to become of them.
 pub fn hold_back(
     inputs: Inputs<'_>,
     table: &Table,
     record: &mut TableRecord,
-    replaces: bool,
+    former_lineages: Vec<Vec<TableName>>,
 ) -> Option<Diagnostic> {
     let (config, lineages) = (Protections { inputs, table }, &mut record.protecting_lineages);
     if lineages.is_empty() {
         // An older state has only the name.
         lineages.extend(record.protected_as.take().map(|name| vec![name]));
     }
-    let last = inputs.accepted.and_then(|accepted_schema| accepted_schema.lineages.get(&table.oid));
-    let slipped = |last: &&Vec<_>| config.is_excepted(last) || config.lost_rules(last).any(Rule::hides);
-    lineages.extend(last.filter(|last| !replaces && !lineages.contains(last)).filter(slipped).cloned());
+    for former in former_lineages {
+        let has_slipped = config.is_excepted(&former) || config.lost_rules(&former).any(Rule::hides);
+        if has_slipped && !lineages.contains(&former) {
+            lineages.push(former);
+        }
+    }
     lineages.retain(|former| config.problem(former).is_some());
 
     // The lineage is remembered all the same, for when that `omit` is taken out.
@@ -159,7 +170,11 @@ impl<'a> InheritedRules<'a> {
                 // A path lets out a part of a document that was pruned, and an argument brings in another column.
                 let only_hides = |mask: &MaskRule| mask.paths.is_empty() && mask.args.is_none();
                 let mut documents = self.gained.iter().chain(&self.lost).flat_map(|rule| &rule.documents);
+                // A mask that looks for something may not find it in what an earlier one has changed.
+                let is_gained = |mask: &&MaskRule| gained.iter().any(|it| ptr::eq(*it, *mask));
+                let mut later = masks(&self.now.rules, column).into_iter().skip_while(|it| !is_gained(it));
                 !(gained.is_empty() && lost.is_empty())
+                    && !later.any(|mask| !is_gained(&mask) && mask.passes_some())
                     && lost.iter().all(|mask| is_among(mask, self.now))
                     && gained.iter().all(|mask| only_hides(mask) || is_among(mask, &self.before))
                     && !documents.any(|it| it.covers(column))

@@ -22,6 +22,8 @@ pub struct PriorRecord {
     pub replaces: bool,
     /// Whether it did that, or was delivered itself under any name.
     pub was_delivered: bool,
+    /// The lineages under which its rows last stood, unless it `replaces`.
+    pub former_lineages: Vec<Vec<TableName>>,
 }
 
 /// Takes the selected tables' records out of the accepted schema, and retires those that stay.
@@ -53,20 +55,24 @@ pub fn take_records(
         let renamed_from = latest(&|record| record.oid == table.oid);
         let was_delivered =
             replaces || own.iter().chain(renamed_from).any(|record| record.snapshot_number > 0);
+        let last_lineages = lineage::last(inputs, table);
+        // It may have come by way of a name that was not selected, and that no review has seen.
+        let delivered_as = renamed_from.filter(|_| own.is_none()).map(|it| it.lineage().cloned().collect());
         let mut record = own.unwrap_or_else(|| match renamed_from {
             None => detached_record(inputs, table).unwrap_or_else(|| new_record(table, None)),
             Some(_) => new_record(table, renamed_from),
         });
-        // Under its last name it may have been left out, and `renamed_from` is then an older one.
-        let last_name = accepted_schema.lineages.get(&table.oid).and_then(|lineage| lineage.first());
-        if last_name != Some(&table.name)
-            && let Some(last) =
-                latest(&|it| it.oid == table.oid && Some(&it.name) == last_name).or(renamed_from)
-        {
-            record.protected_as.clone_from(&last.protected_as);
-            record.protecting_lineages.clone_from(&last.protecting_lineages);
+        // Under their last name its rows may have been held back, and `renamed_from` is then an older record.
+        for last_name in last_lineages.iter().flat_map(|it| it.first()).filter(|it| **it != table.name) {
+            let Some(last) = bearer(inputs, last_name).or(renamed_from) else { continue };
+            record.protected_as = last.protected_as.clone().or(record.protected_as.take());
+            let mut lineages = last.protecting_lineages.clone();
+            lineages.retain(|it| !record.protecting_lineages.contains(it));
+            record.protecting_lineages.extend(lineages);
         }
+        let former_lineages = delivered_as.into_iter().chain(last_lineages.into_iter().cloned());
         PriorRecord {
+            former_lineages: former_lineages.filter(|_| !replaces).collect(),
             was_delivered,
             inherited: covered.filter_map(|column| column.name.clone()).collect(),
             replaces,
@@ -85,6 +91,13 @@ pub fn take_records(
         .tables
         .retain(|record| record.snapshot_number > 0 || names.get(&record.oid) == Some(&&record.name));
     priors
+}
+
+/// The record of the table that had a name at the last review.
+fn bearer<'a>(inputs: Inputs<'a>, name: &TableName) -> Option<&'a TableRecord> {
+    let accepted = inputs.accepted?;
+    let had_it = |it: &TableRecord| accepted.lineages.get(&it.oid).and_then(|it| it.first()) == Some(name);
+    accepted.tables.iter().find(|it| it.name == *name && had_it(it))
 }
 
 /// A renamed table starts over, but what was kept, hidden or watermarked under its old name is remembered.
@@ -117,9 +130,26 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
         && root.live_columns().zip(record.live_columns()).all(|(former, own)| {
             former.name == own.name && (former.number == own.number || table.dropped_columns.is_empty())
         });
-    for column in &mut record.columns {
-        let Some(former) = root.live_columns().find(|it| it.name == column.name) else { continue };
-        column.covered = former.covered && is_unaltered;
+    let was_a_partition = inputs.accepted?.lineages.contains_key(&table.oid);
+    let formers: Vec<_> = root.live_columns().collect();
+    let has_same_names = formers.len() == table.columns.len()
+        && formers.iter().all(|former| record.live_columns().any(|it| it.name == former.name));
+    for (place, column) in record.columns.iter_mut().filter(|it| it.dropped_by.is_none()).enumerate() {
+        let namesake = formers.iter().position(|it| it.name == column.name);
+        let is_hidden = |it: &&&ColumnRecord| it.hidden_as.is_some();
+        let hidden_here = formers.get(place).filter(is_hidden).filter(|it| it.data_type == column.data_type);
+        let is_itself = namesake.is_some_and(|it| {
+            it == place
+                || formers[it].hidden_as.is_some()
+                || formers[it].number == column.number
+                || has_same_names && hidden_here.is_none()
+        });
+        let Some(former) = namesake.filter(|_| is_itself).map(|it| formers[it]) else {
+            column.hidden_as =
+                hidden_here.or(formers.iter().find(is_hidden)).and_then(|it| it.hidden_as.clone());
+            continue;
+        };
+        column.covered = former.covered && is_unaltered && was_a_partition;
         (column.hidden_as, column.ruled_as) = (former.hidden_as.clone(), former.ruled_as.clone());
         (column.was_hidden_whole, column.repeats_hidden) = (former.was_hidden_whole, former.repeats_hidden);
         // It may have been rewritten since. The review prolongs this.

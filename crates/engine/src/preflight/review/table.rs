@@ -19,8 +19,8 @@ pub fn review<'a>(inputs: Inputs<'_>, table: &'a Table, mut prior: PriorRecord) 
     columns::watch(inputs, table, &before, &mut prior);
     suspension::withhold_repeats(inputs, table, &mut prior.record);
 
-    let PriorRecord { mut record, newly_selected, replaces, was_delivered, .. } = prior;
-    let held = lineage::hold_back(inputs, table, &mut record, replaces);
+    let PriorRecord { mut record, newly_selected, was_delivered, former_lineages, .. } = prior;
+    let held = lineage::hold_back(inputs, table, &mut record, former_lineages);
     let mut candidate = Candidate {
         table,
         is_altered: before.definition.is_some_and(|definition| definition != table.definition),
