@@ -50,12 +50,12 @@ pub fn classifier(
 
     // A search vector repeats the text of its row.
     let is_vector = |column: &TableColumn| column.data_type.scalar.name == "tsvector";
-    let hides_more =
-        table.columns.iter().zip(&classifications).any(|(column, it)| !it.keeps() && !is_vector(column));
+    let is_kept_whole = has_own_words(table)
+        && table.columns.iter().zip(&classifications).all(|(column, it)| it.keeps() || is_vector(column));
     for (column, classification) in table.columns.iter().zip(&mut classifications) {
         let is_precaution =
             matches!(classification, Classification::Hide(found) if found.certainty == Certainty::Precaution);
-        if is_vector(column) && is_precaution && role.entity.is_impersonal() && !hides_more {
+        if is_vector(column) && is_precaution && role.entity.is_impersonal() && is_kept_whole {
             *classification = Classification::Keep("the words of a row that is kept whole".to_owned());
         }
     }
@@ -63,6 +63,12 @@ pub fn classifier(
         replica::revise(&classifier, evidence, &mut classifications);
     }
     classifications
+}
+
+/// Whether the table has text that a search vector could be made of.
+pub fn has_own_words(table: &Table) -> bool {
+    let is_words = |name: &str| names::referent(name).is_none() && !names::is_classifier(name);
+    table.columns.iter().any(|column| column.data_type.kind() == Kind::Text && is_words(&column.name))
 }
 
 fn is_in_a_key(table: &Table, column: &TableColumn) -> bool {

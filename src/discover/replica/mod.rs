@@ -13,7 +13,7 @@ use walmask_sdk::Kind;
 
 use super::category::Category;
 use super::choice::{MaskChoice, Remedy};
-use super::classifier::Classifier;
+use super::classifier::{Classifier, has_own_words};
 use super::evidence::{ColumnEvidence, TableEvidence};
 use super::finding::{Certainty, Classification, Finding};
 use super::joins::is_unique;
@@ -101,12 +101,6 @@ fn as_file_name(column: &TableColumn, verdict: &Classification) -> Option<Classi
         .is_some_and(|word| ["file", "path", "url"].contains(&word.as_str()));
     (is_path && found.remedy == Remedy::For(Category::Identifier))
         .then(|| Classification::Hide(Finding { remedy: Remedy::For(Category::FileName), ..found.clone() }))
-}
-
-/// Whether the table has text that a search vector could be made of.
-fn has_own_words(table: &Table) -> bool {
-    let is_words = |name: &str| names::referent(name).is_none() && !names::is_classifier(name);
-    table.columns.iter().any(|column| column.data_type.kind() == Kind::Text && is_words(&column.name))
 }
 
 /// Whether people log in with it. An `smtp_password` opens another system, and a `password_salt` is no hash.

@@ -121,3 +121,15 @@ fn places_are_hidden_under_any_name_unless_they_are_nobodys_home() {
     assert_kept(&lab, "stores.street rides.fx_rate orders.margin");
     ["Canary", "47.78123", "8.54321"].iter().for_each(|raw| lab.assert_nowhere(raw));
 }
+
+#[test]
+fn a_search_index_of_other_tables_is_not_kept() {
+    let lab = Lab::start(
+        "create table search_index (id int primary key, object_id text, body tsvector not null);
+         insert into search_index values (1, '1', 'zed canary')",
+    );
+    init(&lab);
+    lab.catch_up();
+    assert_kept(&lab, "search_index.id");
+    lab.assert_nowhere("canary");
+}
