@@ -204,7 +204,10 @@ fn a_change_that_only_a_condition_sees_is_a_change() {
 
     lab.sql("update logs set live = true, private = id = 2");
     assert_copies(&lab, 2);
-    replica.assert_rows("table logs", "values (1, 'a'), (2, null)");
+    replica.assert_rows(
+        "select id, coalesce(at, live::int, private::int), note from logs",
+        "values (1, null, 'a'), (2, null, null)",
+    );
 }
 
 #[test]

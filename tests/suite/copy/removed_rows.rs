@@ -39,8 +39,10 @@ fn postgres_loses_a_row_that_is_deleted_or_leaves_where_and_gets_it_back() {
     ] {
         lab.sql(change);
         assert_copies(&lab, rows);
-        replica
-            .assert_rows("table logs", &format!("select {}, id from logs where consent", hash_sql("name")));
+        replica.assert_rows(
+            "table logs",
+            &format!("select {}, id, null from logs where consent", hash_sql("name")),
+        );
     }
 }
 
@@ -56,7 +58,7 @@ fn the_target_never_hears_the_key_of_a_row_outside_where() {
     );
     lab.sql("update logs set consent = false, id = -id where id in (1, 4)");
     copy(&lab).says("deleting 1 row of public.logs").never_says("canary");
-    replica.assert_rows("table logs", "values ('bob', 2), ('cy', 3)");
+    replica.assert_rows("table logs", "values ('bob', 2, null), ('cy', 3, null)");
 }
 
 #[test]
@@ -102,7 +104,7 @@ fn a_table_that_may_have_other_people_s_rows_loses_none_unasked() {
     assert_eq!(replica.value("select count(*) from logs"), "4");
     go_by(&lab, "'public.logs' = { column = 'id', deletes = true }");
     copy(&lab);
-    replica.assert_rows("table logs", "select name, id from logs where consent");
+    replica.assert_rows("table logs", "select name, id, null from logs where consent");
 }
 
 #[test]
@@ -252,11 +254,11 @@ fn a_where_that_is_narrowed_takes_its_rows_out_at_once() {
     lab.rules(&CONSENTING.replace("'consent'\n", "'consent && id > 1'\n"));
 
     lab.walmask(&["copy", "--accept-change"]).succeeded();
-    replica.assert_rows("table logs", "values ('bob', 2), ('cy', 3)");
+    replica.assert_rows("table logs", "values ('bob', 2, null), ('cy', 3, null)");
 
     lab.rules(&CONSENTING.replace("'consent'\n", "'consent && id < 3'\n"));
     lab.walmask(&["copy", "--accept-change"]).succeeded();
-    replica.assert_rows("table logs", "values ('ada', 1), ('bob', 2)");
+    replica.assert_rows("table logs", "values ('ada', 1, null), ('bob', 2, null)");
 }
 
 #[test]

@@ -9,6 +9,9 @@ use super::{assert_both_have_users, assert_files_have_users, copy, users};
 use crate::harness::kafka::Broker;
 use crate::harness::{Lab, Outcome, Running, hash_sql};
 
+const LASTING_TABLES: &str =
+    "select tablename from pg_tables where schemaname = 'walmask' and tablename !~ '^objects_'";
+
 fn users_for_three() -> Lab {
     let lab = users(5000);
     lab.spread("users");
@@ -63,7 +66,7 @@ fn shards_share_the_leader_s_moment_and_nothing_shows_before_the_last_is_done() 
     replica.assert_equal("orders");
     replica.assert_equal("empty");
     assert_eq!(replica.value("insert into orders (owner) values (1) returning id"), "2001");
-    assert_eq!(replica.values("select tablename from pg_tables where schemaname = 'walmask'"), ["sinks"]);
+    assert_eq!(replica.values(LASTING_TABLES), ["sinks"]);
     lab.assert_nowhere("canary");
 }
 
@@ -105,7 +108,7 @@ fn a_leader_that_lacks_a_shard_gives_up_and_leaves_the_old_rows() {
 
     copy_in_two(&lab);
     assert_both_have_users(&lab, &replica);
-    assert_eq!(replica.values("select tablename from pg_tables where schemaname = 'walmask'"), ["sinks"]);
+    assert_eq!(replica.values(LASTING_TABLES), ["sinks"]);
 }
 
 #[test]

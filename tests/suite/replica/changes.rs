@@ -163,7 +163,7 @@ fn a_key_that_is_itself_stored_out_of_line_finds_its_row() {
 }
 
 #[test]
-fn partitions_become_one_table_whatever_their_column_order() {
+fn partitions_get_their_rows_whatever_their_column_order() {
     let lab = Lab::start(
         "create table t (id int primary key, email text) partition by range (id);
          create table t_low partition of t for values from (0) to (10);
@@ -180,8 +180,9 @@ fn partitions_become_one_table_whatever_their_column_order() {
     after_each(&lab, &steps, || replica.assert_masked("t", &format!("id, {}", hash_sql("email"))));
 
     let tables = "select relname || relkind::text from pg_class
-                  where relnamespace = 'public'::regnamespace and relkind in ('r', 'p')";
-    assert_eq!(replica.values(tables), ["tr"]);
+                  where relnamespace = 'public'::regnamespace and relkind in ('r', 'p') order by 1";
+    assert_eq!(replica.values(tables), ["t_highr", "t_lowr", "t_restr", "tp"]);
+    replica.assert_rows("select id from t_high", "select id from t_high");
     assert_eq!(replica.value("select count(*) from pg_indexes where tablename = 't'"), "2");
 }
 

@@ -178,7 +178,7 @@ fn expressions_that_masked_values_would_fail_are_left_out() {
     lab.mask("t.zip", "redact");
     let replica = lab.replica("");
     lab.catch_up().says("zone").says("t_folded_key").says("by_number");
-    replica.assert_masked("t", "id, '***MASKED***', '***masked***'");
+    replica.assert_masked("t", "id, '***MASKED***', null, '***masked***'");
 }
 
 #[test]
@@ -193,7 +193,7 @@ fn rows_from_before_a_constraint_that_is_not_valid_are_copied_and_resynced() {
 }
 
 #[test]
-fn what_needs_the_source_s_own_functions_does_not_stop_the_copy() {
+fn what_needs_the_source_s_own_functions_gets_them() {
     let lab = Lab::start(
         "create function twice(n int) returns int immutable language sql as 'select n * 2';
          create domain even as int check (twice(value) % 4 = 0);
@@ -202,10 +202,8 @@ fn what_needs_the_source_s_own_functions_does_not_stop_the_copy() {
          create index on t (twice(id)); insert into t values (1)",
     );
     let replica = lab.replica("");
-    lab.catch_up().says("warning[target-left-out]");
-    after_each(&lab, &["insert into t values (2)"], || {
-        replica.assert_rows("select id, n from t", "select id, n from t");
-    });
+    after_each(&lab, &["insert into t values (2)"], || replica.assert_equal("t"));
+    assert_eq!(replica.value("insert into t values (3) returning n + m"), "8");
 }
 
 #[test]

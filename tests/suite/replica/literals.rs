@@ -64,12 +64,12 @@ fn a_replica_that_has_a_masked_enum_goes_on_and_is_told_of_no_further_label() {
 
     let steps = [
         "insert into t values (2, 'other', 'other')",
-        "alter type diagnosis add value 'hidden'; alter type diagnosis add value 'shown'",
-        "insert into t values (3, 'hidden', 'shown')",
+        "alter type diagnosis add value 'scurvy'; alter type diagnosis add value 'shown'",
+        "insert into t values (3, 'scurvy', 'shown')",
     ];
     after_each(&lab, &steps, || {
         replica.assert_masked("t", "id, 'none', case when id < 3 then 'none' else mostly end");
-        assert!(!dump(&replica).contains("hidden"));
+        assert!(!dump(&replica).contains("scurvy"));
     });
 }
 

@@ -227,7 +227,7 @@ fn someone_else_s_row_filter_and_column_list_shape_the_target() {
     let (published, expected) = if lab.value("show server_version_num").as_str() < "150000" {
         ("t", "table t")
     } else {
-        ("t (id, name) where (id > 10)", "select id, name from t where id > 10")
+        ("t (id, name) where (id > 10)", "select id, name, null from t where id > 10")
     };
     lab.sql(&format!("create publication walmask for table {published}"));
     let replica = lab.replica("");

@@ -87,7 +87,9 @@ impl ColumnDesign {
     }
 
     pub fn has_sequence(&self) -> bool {
-        self.identity.is_some() || self.sequence.0.is_some()
+        self.identity.is_some()
+            || self.sequence.0.is_some()
+            || self.default.as_ref().is_some_and(|it| it.starts_with("nextval("))
     }
 
     pub fn is_generated(&self) -> bool {

@@ -268,7 +268,9 @@ impl<'a> Designer<'a> {
         let is_vouched_for = self.settings.is_harmless(&self.relation.name);
         let obstacle = (!has_columns).then_some(STAYS_IN).or_else(|| self.objects.obstacle(&needs));
         let obstacle = obstacle.or_else(|| self.hazard(part).filter(|_| !self.is_hollow())).or(match () {
-            () if part.kind == PartKind::Check && part.is_volatile => Some(VOLATILE),
+            () if part.is_volatile && (part.kind == PartKind::Check || !self.settings.trusts_source) => {
+                Some(VOLATILE)
+            }
             () if is_retyped => Some("a column of it becomes text"),
             () if is_vouched_for => None,
             () if self.quotes_hidden(part) => Some("it could hold a raw value"),

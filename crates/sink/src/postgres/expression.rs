@@ -35,10 +35,11 @@ pub enum Token<'a> {
     Symbol(&'a str),
 }
 
+/// What is in dollar quotes counts as code, unless it is plain text in one line. A function's own have longer tags.
 fn lexemes(text: &str) -> impl Iterator<Item = regex::Match<'_>> {
     static LEXEME: LazyLock<Result<Regex, regex::Error>> = LazyLock::new(|| {
         Regex::new(
-            r#"--[^\n]*|/\*(?s:.*?)\*/|"(?:[^"]|"")*"|'(?:[^']|'')*'|[0-9][0-9.]*|\w[\w$]*|::|->>?|\S"#,
+            r#"--[^\n]*|/\*(?s:.*?)\*/|"(?:[^"]|"")*"|'(?:[^']|'')*'|\$\w{0,7}\$[^$'\n]*\$\w{0,7}\$|[0-9][0-9.]*|\w[\w$]*|::|->>?|\S"#,
         )
     });
     LEXEME.iter().flat_map(move |lexeme| lexeme.find_iter(text))
@@ -62,10 +63,19 @@ pub fn words(text: &str) -> BTreeSet<String> {
     all.collect()
 }
 
+/// A statement's literals and comments, each in a line.
+pub fn prose(statement: &str) -> String {
+    let comments = lexemes(statement).map(|it| it.as_str()).filter(|it| is_comment(it));
+    comments.map(str::to_owned).chain(literals(statement)).collect::<Vec<_>>().join("\n")
+}
+
+fn is_comment(lexeme: &str) -> bool {
+    lexeme.starts_with("--") || lexeme.starts_with("/*")
+}
+
 /// Without comments.
 pub fn tokens(expression: &str) -> Vec<Token<'_>> {
-    let found =
-        lexemes(expression).filter(|it| !it.as_str().starts_with("--") && !it.as_str().starts_with("/*"));
+    let found = lexemes(expression).filter(|it| !is_comment(it.as_str()));
     let tokens = found.map(|found| {
         let text = found.as_str();
         let inside =
@@ -73,6 +83,7 @@ pub fn tokens(expression: &str) -> Vec<Token<'_>> {
         match text.chars().next().unwrap_or_default() {
             '"' => Token::Word(inside("\"")),
             '\'' => Token::Text(inside("'")),
+            '$' if text.len() > 1 => Token::Text(text.split('$').nth(2).unwrap_or_default().to_owned()),
             '0'..='9' => Token::Number(text),
             first if first.is_alphabetic() || first == '_' => Token::Word(text.to_lowercase()),
             _ => Token::Symbol(text),

@@ -46,18 +46,23 @@ impl ReplicaWriter {
         created: &Created,
         will_put_back: bool,
     ) -> Result<Option<String>> {
+        Ok(self.foreign_objects(table, created, will_put_back).await?.into_iter().next())
+    }
+
+    pub async fn foreign_objects(
+        &self,
+        table: &TargetTable,
+        created: &Created,
+        will_put_back: bool,
+    ) -> Result<Vec<String>> {
         let (sql, own_tables) =
             (&self.session.sql, if will_put_back { self.replica.own_tables() } else { Vec::new() });
-        if let Some(column) = table.columns.iter().find(|column| !created.columns.contains_key(&column.name))
-        {
-            return Ok(Some(format!("column {}", display_identifier(&column.name))));
-        }
+        let columns = table.columns.iter().filter(|column| !created.columns.contains_key(&column.name));
+        let columns = columns.map(|it| format!("column {}", display_identifier(&it.name)));
         let tree = if table.partitioned { Tree::read(sql, &table.name).await? } else { None };
-        if let Some(partition) =
-            tree.iter().flat_map(|it| &it.partitions).find(|it| !created.has_partition(&it.name))
-        {
-            return Ok(Some(format!("partition {}", partition.name)));
-        }
+        let partitions =
+            tree.iter().flat_map(|it| &it.partitions).filter(|it| !created.has_partition(&it.name));
+        let parts: Vec<_> = columns.chain(partitions.map(|it| format!("partition {}", it.name))).collect();
         let mut rows = with_free_plans(sql, query(sql, ATTACHED, &[&table.oid, &own_tables])).await?;
         // `pg_publication_tables` would lock every published table. Postgres 14 cannot publish a schema.
         if !query(sql, "select where to_regclass('pg_catalog.pg_publication_namespace') is not null", &[])
@@ -77,10 +82,9 @@ impl ReplicaWriter {
                 || matches!(*kind, "index" | "constraint") && is_part()
                 || as_object.is_some_and(|kind| self.objects.records.has(kind, identity))
         };
-        let mut found = rows.iter().map(|row| (row.get(0), row.get(1), row.get(2)));
-        Ok(found
-            .find(|it| !is_own(it))
-            .map(|(kind, name, _)| format!("{} {name}", kind.trim_end_matches(" of"))))
+        let found = rows.iter().map(|row| (row.get(0), row.get(1), row.get(2))).filter(|it| !is_own(it));
+        let found = found.map(|(kind, name, _)| format!("{} {name}", kind.trim_end_matches(" of")));
+        Ok(parts.into_iter().chain(found).collect())
     }
 }
 

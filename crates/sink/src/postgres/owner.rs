@@ -20,23 +20,31 @@ use crate::settings::PostgresSettings;
 const PREFIX: &str = "walmask_owner_";
 const TURN: &str = "hashtextextended('walmask owner', 0)";
 
-/// By what it has in this database, so that it is still found after the database has been renamed or cloned.
+/// The owner role that the sink's role may act as, or whose tables it could otherwise use, and whether it may. It is found
+/// by what it has in this database, so that a rename or a clone of that changes nothing.
 const IN_USE: &str = "
-    select rolname::text from pg_roles r join pg_auth_members on roleid = r.oid
-    where starts_with(rolname, $1) and pg_get_userbyid(member) = session_user and exists (
+    select rolname::text, pg_has_role(r.oid, 'member'), quote_ident(session_user) from pg_roles r
+    where starts_with(rolname, $1) and exists (
         select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
           and dbid = (select oid from pg_database where datname = current_database()))
-    order by 1 limit 1";
+      and (pg_has_role(r.oid, 'member') or exists (
+          select from pg_class where relowner = r.oid and relkind in ('r', 'p') and relnamespace <> to_regnamespace('walmask')
+                                 and has_table_privilege(oid, 'select, insert')))
+    order by exists (select from pg_auth_members where roleid = r.oid and pg_get_userbyid(member) = session_user) desc, 2 desc, 1 limit 1";
 
 /// What of schemas `$1` and tables `$2` the sink's role cannot let the owner role use, or what would act otherwise under that role.
+/// Each comes with its remedy.
 const UNSHARABLE: &str = "
-    select format('role %I lacks CREATE WITH GRANT OPTION on schema %I', session_user, nspname) from pg_namespace
+    select format('role %I lacks CREATE WITH GRANT OPTION on schema %I', session_user, nspname),
+           format('on the target, run GRANT USAGE, CREATE ON SCHEMA %I TO %I WITH GRANT OPTION', nspname, session_user) from pg_namespace
     where nspname = any ($1) and not has_schema_privilege(oid, 'create with grant option') and not has_schema_privilege('public', oid, 'create')
     union all
-    select format('table %s is not walmask''s, and has a trigger or row security, or role %I may not grant rights on it', oid::regclass, session_user)
-    from pg_class where oid in (select to_regclass(name) from unnest($2::text[]) name)
-      and (relrowsecurity or not has_table_privilege(oid, 'insert with grant option')
-           or exists (select from pg_trigger where tgrelid = pg_class.oid and not tgisinternal))";
+    select format('table %s is not walmask''s, and %s', oid::regclass,
+                  case when acts then 'has a trigger or row security' else format('role %I may not grant rights on it', session_user) end),
+           case when acts then 'drop that from the table'
+                else format('on the target, run GRANT ALL ON %s TO %I WITH GRANT OPTION', oid::regclass, session_user) end
+    from pg_class c, lateral (select relrowsecurity or exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal)) a(acts)
+    where oid in (select to_regclass(name) from unnest($2::text[]) name) and (acts or not has_table_privilege(oid, 'insert with grant option'))";
 
 /// The statements that give role `$1` tables `$2` with their partitions, the sink's role's types and sequences named `$3`,
 /// and the objects named `$5` that are newer than the replica. With `$4` it gets only what the sink's role owns, but of
@@ -132,7 +140,19 @@ impl<'a> Owner<'a> {
     /// The role, if this database has anything of it.
     pub async fn find(sink: &'a Sql, settings: &'a PostgresSettings) -> Result<Option<Self>> {
         let found = if settings.trusts_source { None } else { query(sink, IN_USE, &[&PREFIX]).await?.pop() };
-        Ok(found.map(|row| Self { sink, settings, name: row.get(0) }))
+        let Some(row) = found else { return Ok(None) };
+        let (name, role): (String, &str) = (row.get(0), row.get(2));
+        if !row.get::<_, bool>(1) {
+            let message = format!(
+                "role {role} could run the source's code in the tables of role {name}, and may not act as that"
+            );
+            let remedy = format!(
+                "on the target, run GRANT {} TO {role} WITH ADMIN OPTION; ALTER ROLE {role} CREATEROLE",
+                quote_identifier(&name)
+            );
+            return Err(Diagnostic::error(Code::MissingPrivilege, message, remedy));
+        }
+        Ok(Some(Self { sink, settings, name }))
     }
 
     /// Also gives whether the role is new. The caller has the turn.
@@ -185,18 +205,19 @@ impl<'a> Owner<'a> {
         logged_in
     }
 
-    /// Why no owner role can be had, if so. It makes the role to try its login, and drops it again.
+    /// Why no owner role can be had, if so, and the remedy. It makes the role to try its login, and drops it again.
     pub async fn obstacle(
         sink: &'a Sql,
         settings: &'a PostgresSettings,
         needs: &Delegation,
-    ) -> Result<Option<String>> {
-        let powerless = "select format('role %I may not create roles', rolname) from pg_roles where rolname = session_user and not (rolsuper or rolcreaterole)";
+    ) -> Result<Option<(String, String)>> {
+        let powerless = "select format('role %I may not create roles', rolname), format('on the target, run ALTER ROLE %I CREATEROLE', rolname)
+                         from pg_roles where rolname = session_user and not (rolsuper or rolcreaterole)";
         let mut reasons = query(sink, powerless, &[]).await?;
         reasons
             .extend(query(sink, UNSHARABLE, &[&Vec::from_iter(&needs.schemas), &needs.others_tables]).await?);
         if let Some(reason) = reasons.first() {
-            return Ok(Some(reason.get(0)));
+            return Ok(Some((reason.get(0), reason.get(1))));
         }
         execute(sink, &format!("SELECT pg_advisory_lock({TURN})")).await?;
         let tried = async {
@@ -211,7 +232,10 @@ impl<'a> Owner<'a> {
         execute(sink, &format!("SELECT pg_advisory_unlock({TURN})")).await?;
         match tried {
             Err(problem) if problem.code.is_transient() => Err(problem),
-            tried => Ok(tried.err().map(|problem| format!("a new role cannot log in: {}", problem.message))),
+            tried => Ok(tried.err().map(|problem| {
+                let remedy = "let pg_hba.conf take a password from the roles that the sink's role creates";
+                (format!("a new role cannot log in: {}", problem.message), remedy.to_owned())
+            })),
         }
     }
 
@@ -244,6 +268,7 @@ impl<'a> Owner<'a> {
         };
         let is_alike = |it: &&Object| {
             !it.kind().is_facet()
+                && !it.kind().is_privileged()
                 && replica.objects.find(&it.key).is_some_and(|own| own.object.text() == it.text())
         };
         let alike: Vec<_> = present.iter().filter(is_alike).map(|it| &it.key.name).collect();

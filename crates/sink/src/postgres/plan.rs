@@ -46,6 +46,8 @@ pub struct ReplicaPlan {
     pub(super) replica_role: bool,
     /// Whether the sink logs in as the owner role.
     pub(super) has_owner: bool,
+    /// See [`super::sequences::own_range`].
+    pub(super) own_range: Option<String>,
     pub(super) delegation: Delegation,
     pub(super) new_schemas: Vec<String>,
     pub(super) objects: Arc<ObjectPlan>,

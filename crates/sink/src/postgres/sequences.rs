@@ -3,10 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use walmask_core::diagnostic::Result;
-use walmask_core::event::Oid;
+use walmask_core::event::{Oid, TableName};
+use walmask_postgres::{Sql, quote_literal};
 
 use super::session::{Session, call, query};
 use super::statements::widen;
+use crate::settings::PostgresSettings;
 
 const DOING: &str = "advance a sequence";
 
@@ -16,16 +18,41 @@ const ADVANCE: &str = "
     where seqrelid = $1 and edge between seqmin and seqmax
       and (edge::numeric - coalesce(pg_sequence_last_value(seqrelid), seqstart)) * seqincrement >= 0";
 
-/// Where the range of sequence `s` starts that is kept for the target's own rows: at three quarters of what its columns
-/// and those that refer to them can hold. JavaScript can still tell a `bigint` there from the next.
-pub const OWN_RANGE: &str = "(
-    select least(s.seqmax, 1::int8 << 53, min(case atttypid when 'int2'::regtype then 32767 when 'int4'::regtype then 2147483647 end)) / 4 * 3
-    from (select refobjid, refobjsubid from pg_depend where (classid, objid, refclassid) = ('pg_class'::regclass, s.seqrelid, 'pg_class'::regclass)
-          union select adrelid, adnum from pg_depend join pg_attrdef f on classid = 'pg_attrdef'::regclass and objid = f.oid
-                where (refclassid, refobjid) = ('pg_class'::regclass, s.seqrelid)) fed(owner, number), lateral (
-        select owner, number union all
-        select conrelid, conkey[array_position(confkey, number::int2)] from pg_constraint where confrelid = owner) holder(id, place)
-    join pg_attribute on (attrelid, attnum) = (id, place))";
+/// The integer columns that narrower ones refer to, each with the greatest value that those hold.
+const NARROWED: &str = "
+    select distinct nspname::text, relname::text, key.attname::text, case own.atttypid when 'int2'::regtype then 32767 else 2147483647 end
+    from pg_constraint, unnest(conkey, confkey) pair(own_number, key_number), pg_attribute own, pg_attribute key,
+         pg_class c join pg_namespace n on n.oid = relnamespace
+    where contype = 'f' and c.oid = confrelid and (own.attrelid, own.attnum) = (conrelid, own_number) and (key.attrelid, key.attnum) = (confrelid, key_number)
+      and own.atttypid in ('int2'::regtype, 'int4'::regtype) and own.attlen < key.attlen";
+
+/// SQL for where the range of sequence `s` starts that is kept for the target's own rows: at three quarters of what its
+/// columns and those that refer to them can hold. JavaScript can still tell a `bigint` there from the next. The source
+/// tells which refer to them, since the target lacks its foreign keys during a backfill.
+pub async fn own_range(source: &Sql, settings: &PostgresSettings) -> Result<Option<String>> {
+    if !settings.upsert {
+        return Ok(None);
+    }
+    let rows = source.query("read the foreign keys", NARROWED, &[]).await?;
+    let narrowed = rows.iter().map(|row| {
+        let table = settings.target_name(&TableName { schema: row.get(0), name: row.get(1) }).sql();
+        format!(
+            " union all select {}, {}, {}",
+            quote_literal(&table),
+            quote_literal(row.get(2)),
+            row.get::<_, i32>(3)
+        )
+    });
+    Ok(Some(format!(
+        "(select least(s.seqmax, 1::int8 << 53, min(case atttypid when 'int2'::regtype then 32767 when 'int4'::regtype then 2147483647 end), min(most)) / 4 * 3
+          from (select refobjid, refobjsubid from pg_depend where (classid, objid, refclassid) = ('pg_class'::regclass, s.seqrelid, 'pg_class'::regclass)
+                union select adrelid, adnum from pg_depend join pg_attrdef f on classid = 'pg_attrdef'::regclass and objid = f.oid
+                      where (refclassid, refobjid) = ('pg_class'::regclass, s.seqrelid)) fed(owner, number)
+          join pg_attribute on (attrelid, attnum) = (owner, number)
+          left join (select null::text, null::text, null::int{}) narrowed(name, key, most) on key = attname and to_regclass(name) = attrelid)",
+        narrowed.collect::<String>()
+    )))
+}
 
 #[derive(Default)]
 pub struct Sequences {
@@ -44,8 +71,9 @@ impl Sequences {
         !self.positions.is_empty() || !self.new_in.is_empty()
     }
 
-    /// With `reserves`, people insert rows in the target too.
-    pub async fn advance(&mut self, session: &mut Session, reserves: bool) -> Result<()> {
+    /// With an [`own_range`], people insert rows in the target too.
+    pub async fn advance(&mut self, session: &mut Session, own_range: Option<&str>) -> Result<()> {
+        let reserves = own_range.is_some();
         if !self.positions.is_empty() {
             let (names, positions): (Vec<_>, Vec<_>) = self.positions.drain().unzip();
             let select = "select seqrelid, position from unnest($1::text[], $2::int8[]) given(name, position)
@@ -69,9 +97,9 @@ impl Sequences {
                 ) used(id) join pg_sequence on seqrelid = id";
             new.extend(query(&session.sql, select, &[&tables]).await?.iter().map(|row| row.get::<_, Oid>(0)));
         }
-        if !new.is_empty() {
+        if let Some(own_range) = own_range.filter(|_| !new.is_empty()) {
             let reserve = format!(
-                "select setval(seqrelid, first) from pg_sequence s, lateral {OWN_RANGE} own(first)
+                "select setval(seqrelid, first) from pg_sequence s, lateral {own_range} own(first)
                  where seqrelid = any ($1) and seqincrement > 0 and not seqcycle and has_sequence_privilege(seqrelid, 'update')
                    and first > coalesce(pg_sequence_last_value(seqrelid), seqstart)"
             );

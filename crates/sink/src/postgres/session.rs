@@ -58,6 +58,9 @@ pub async fn connect_both(
             Some(owner) => Some(owner.log_in().await.map_err(blame_target)?),
             None => None,
         };
+        if settings.trusts_source {
+            query(&sink, "select set_config('walmask.trusts_source', 'on', false)", &[]).await?;
+        }
         extend_search_path(owner.as_ref().unwrap_or(&sink)).await.map(|()| owner)
     };
     Ok(match connected.await.map_err(in_sink(&settings.name))? {
@@ -99,12 +102,18 @@ pub fn in_sink(sink: &str) -> impl Fn(Diagnostic) -> Diagnostic {
 }
 
 /// An extension's operators, and what a function or a trigger names without a schema, are found only on the search path.
+/// A sink's own role keeps off it each schema in which another sink's owner role could put the source's code.
 pub async fn extend_search_path(sql: &Sql) -> Result<()> {
     let statement = "
-        select set_config('search_path', concat_ws(', ', 'pg_catalog', 'public', string_agg(schema::regnamespace::text, ', ')), false)
-        from (select extnamespace from pg_extension
+        select set_config('search_path', concat_ws(', ', 'pg_catalog', string_agg(schema::regnamespace::text, ', '
+                                                                                  order by schema <> to_regnamespace('public'), schema)), false)
+        from (select oid from pg_namespace where nspname = 'public' union select extnamespace from pg_extension
               union select pronamespace from pg_proc where oid >= 16384 and starts_with(current_user, 'walmask_owner_')
-                                                       and pg_get_userbyid(proowner) = current_user) used(schema)";
+                                                       and pg_get_userbyid(proowner) = current_user) used(schema)
+        where starts_with(current_user, 'walmask_owner_') or current_setting('walmask.trusts_source', true) = 'on' or not exists (
+            select from pg_roles r where starts_with(rolname, 'walmask_owner_') and has_schema_privilege(r.oid, schema, 'create')
+              and exists (select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
+                            and dbid = (select oid from pg_database where datname = current_database())))";
     query(sql, statement, &[]).await.map(drop)
 }
 

@@ -96,11 +96,14 @@ pub enum PartKind {
     Index { unique: bool },
 }
 
-/// Whether the expression in `tree` calls a function that may change things or run a query.
+/// Whether the expression in `tree` calls a function that may change things or run a query. A default, as `kind` tells,
+/// may draw numbers and read the clock.
 pub const IS_VOLATILE: &str = r"exists (
     select from regexp_matches(tree, ':(?:op)?funcid (\d+)', 'g') found join pg_proc called on called.oid = found[1]::oid
     where (provolatile = 'v' or proname ~ '_to_xml') and (called.oid < 16384 or exists (
-        select from pg_depend where (classid, objid, deptype) = ('pg_proc'::regclass, called.oid, 'e'))))";
+        select from pg_depend where (classid, objid, deptype) = ('pg_proc'::regclass, called.oid, 'e')))
+      and not (kind in ('d', 'default', 'default of domain')
+               and proname ~ '^(nextval|currval|lastval|clock_timestamp|timeofday|gen_salt|pgp_.*|.*random.*|.*u[ul]id.*)$'))";
 
 /// Joins the needs of `part`.
 const NEEDS: &str = "

@@ -64,7 +64,7 @@ impl ReplicaWriter {
 
     /// Moves each sequence past the values that were written, so that an insert in the target gets a free one.
     pub async fn advance_sequences(&mut self) -> Result<()> {
-        self.sequences.advance(&mut self.session, self.replica.settings.upsert).await
+        self.sequences.advance(&mut self.session, self.replica.own_range.as_deref()).await
     }
 }
 

@@ -123,3 +123,66 @@ fn a_server_that_lets_no_new_role_in_gets_no_code_and_check_leaves_no_role() {
     lab.catch_up();
     assert_same_schema(&lab, &replica);
 }
+
+#[test]
+fn neither_a_name_nor_a_default_becomes_code_for_the_sink_s_role() {
+    let view = r#"U&"v;\000Ainsert into vault.traces values (current_user);--""#;
+    let lab = Lab::start(&format!(
+        "create table t (id int primary key, a int, b oid default lo_create(0), c uuid default gen_random_uuid());
+         create view {view} as select id, a from t"
+    ));
+    let replica = lab.replica(VAULT);
+    lab.catch_up();
+    assert_eq!(left_out(&lab), ["the default of b of public.t"]);
+    replica.sql("grant select on all tables in schema public to public");
+    lab.sql(&format!("drop view {view}; create view {view} as select a from t"));
+    lab.catch_up();
+    assert_no_trace(&replica);
+    assert_eq!(
+        replica
+            .value("select has_table_privilege('public', oid, 'select') from pg_class where relname ~ '^v;'"),
+        "t"
+    );
+}
+
+#[test]
+fn another_role_in_the_sink_s_url_is_guarded_too() {
+    let lab = Lab::start(PLANTED);
+    let replica = lab.replica(VAULT);
+    lab.catch_up();
+    let role = replica.without_superuser();
+    replica.sql(&format!("grant pg_read_all_data, pg_write_all_data to {role}"));
+    let refusal = lab.walmask(&["check"]).refused("missing-privilege").to_string();
+    let remedy = refusal.split_once("on the target, run ").unwrap().1.lines().next().unwrap();
+    replica.sql(&format!("begin; {remedy}; commit"));
+    lab.walmask(&["verify"]).succeeded();
+
+    let owner = replica.value("select tableowner from pg_tables where tablename = 't'");
+    replica.sql(&format!("revoke {owner} from {role}; alter role {role} superuser"));
+    lab.sql("insert into t values (2, 2)");
+    lab.catch_up();
+    assert_no_trace(&replica);
+    replica.assert_equal("t");
+}
+
+#[test]
+fn a_c_function_is_made_only_if_it_renames_one_that_anyone_may_call() {
+    let lab = Lab::start(
+        "create extension unaccent; create extension pg_buffercache;
+         create function plain(regdictionary, text) returns text immutable strict language c as '$libdir/unaccent', 'unaccent_dict';
+         create function lax(regdictionary, text) returns text language c as '$libdir/unaccent', 'unaccent_dict';
+         create function pages() returns setof record language c as '$libdir/pg_buffercache', 'pg_buffercache_pages';
+         create table t (id int primary key, name text); create index on t (plain('unaccent', name))",
+    );
+    let replica = lab.replica("");
+    lab.catch_up();
+    assert_eq!(
+        left_out(&lab),
+        ["function public.lax(pg_catalog.regdictionary,pg_catalog.text)", "function public.pages()"]
+    );
+    lab.sql("drop function lax, pages");
+    assert_same_schema(&lab, &replica);
+    lab.sql("drop function plain cascade");
+    lab.catch_up();
+    assert_same_schema(&lab, &replica);
+}

@@ -77,3 +77,33 @@ fn a_check_that_a_row_of_the_source_no_longer_meets_gives_way_to_the_row() {
     lab.catch_up().says("goes without \"small\"");
     replica.assert_equal("t");
 }
+
+#[test]
+fn a_sampled_value_is_found_however_it_is_written() {
+    let lab = Lab::start(
+        "create table users (id int primary key, name text, role text); insert into users values (1, 'Zed Canary', 'a'), (2, 'admin', 'a');
+         create view renamed as select replace(name, 'Zed Canary', 'VIP') from users; create view above as table renamed;
+         create view admins as select name from users where role = 'admin';
+         create function seed() returns void language sql as $$ insert into users values (3, 'Zed Canary') $$;
+         create function noted() returns bigint language sql as $$ /* for Zed Canary */ select count(*) from admins $$",
+    );
+    let replica = lab.replica("");
+    lab.mask("users.name", "hash");
+    lab.catch_up().never_says("Canary");
+    assert!(!dump(&replica, &[]).contains("Canary"));
+    assert_has(&replica, "CREATE VIEW public.admins");
+}
+
+#[test]
+fn a_materialized_view_that_has_been_replaced_keeps_no_rows() {
+    let lab = Lab::start(
+        "create table t (id int primary key, a text); insert into t values (1, 'canary'); create materialized view m as select a from t",
+    );
+    let replica = lab.replica("");
+    lab.catch_up();
+    replica.sql("create view mine as table m");
+    lab.sql("drop materialized view m; create materialized view m as select id, a from t");
+    lab.catch_up().says("keeps materialized view public.walmask_displaced_");
+    assert!(replica.connect().query("table mine").is_err());
+    replica.assert_equal("m");
+}

@@ -39,6 +39,12 @@ fn its_own_rows_take_ids_that_the_source_will_not_reach_and_outlast_a_backfill()
     lab.sql("alter table notes add tag uuid default gen_random_uuid()");
     lab.catch_up().says("copying public.notes");
     assert_eq!(bodies(), ["first", "second", "taken", "theirs"]);
+    lab.sql("alter table small alter id type bigint");
+    lab.catch_up();
+    lab.walmask(&["resync", "--all"]).succeeded();
+    lab.catch_up();
+    assert_eq!(replica.value("select (select count(*) from small) + count(*) from parents"), "2");
+    assert_eq!(replica.value("insert into parents default values returning id < 2 ^ 31"), "t");
     assert_eq!(
         replica.value("insert into notes (body) values ('later') returning id > (select max(id) from notes)"),
         "t"
@@ -70,4 +76,32 @@ fn a_migration_that_it_ran_first_is_recognised() {
     lab.sql("drop view leads; alter table teams add size int; drop index users_by_handle");
     lab.catch_up();
     assert_same_schema(&lab, &replica);
+}
+
+#[test]
+fn what_people_added_outlasts_the_source_s_drops() {
+    let lab = Lab::start(
+        "create table t (id int primary key) partition by range (id); create sequence theirs;
+         create table low partition of t for values from (0) to (10) partition by range (id);
+         create table mid partition of t for values from (10) to (20); create table high partition of t for values from (30) to (40);
+         insert into t values (11), (31); create materialized view m as select 1 as a",
+    );
+    let replica = lab.replica("create sequence theirs");
+    lab.catch_up();
+    replica.sql(
+        "create table mine partition of low default; insert into mine values (1); create index my_index on mid (id);
+         create index on_view on m (a)",
+    );
+    lab.sql(
+        "drop table low, high; drop sequence theirs; alter table t detach partition mid;
+         alter table t attach partition mid for values from (10) to (30);
+         drop materialized view m; create materialized view m as select 2 as b, 1 as a",
+    );
+    lab.catch_up()
+        .says("partition public.low is no longer as in the source")
+        .never_says("partition public.high is no longer");
+    ["t", "mid", "m"].iter().for_each(|table| replica.assert_equal(table));
+    assert_eq!(replica.value("select id + nextval('theirs') from mine"), "2");
+    assert_eq!(replica.value("select tablename from pg_indexes where indexname = 'on_view'"), "m");
+    assert_eq!(replica.value("select count(*) from pg_indexes where indexname = 'my_index'"), "1");
 }

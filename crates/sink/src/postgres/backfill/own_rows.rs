@@ -5,29 +5,25 @@ use walmask_core::diagnostic::Result;
 use walmask_core::event::quote_identifier;
 
 use super::load::Load;
-use crate::postgres::sequences::OWN_RANGE;
 use crate::postgres::session::query;
 use crate::postgres::target::TargetTable;
 use crate::postgres::writer::ReplicaWriter;
 
 /// The condition on a row `t` of the old table. A row that has a unique value of one of the source's gives way to it.
 pub async fn condition(writer: &ReplicaWriter, load: &Load, old: &TargetTable) -> Result<Option<String>> {
-    let (table, Some(preparation)) = (&load.table, load.preparation()) else { return Ok(None) };
+    let (table, own_range) = (&load.table, writer.replica.own_range.as_ref());
+    let Some((preparation, own_range)) = load.preparation().zip(own_range) else { return Ok(None) };
     // A masked key may be anywhere.
     let is_key = |field: &&usize| {
         table.key.iter().flatten().any(|it| it == *field) && !table.relation.fields[**field].source.masked
     };
-    let serial = table
-        .sequenced
-        .iter()
-        .find(is_key)
-        .filter(|_| writer.replica.settings.upsert && table.design.is_some());
+    let serial = table.sequenced.iter().find(is_key).filter(|_| table.design.is_some());
     let Some((field, column)) =
         serial.and_then(|field| Some((field, old.column(&table.relation.fields[*field].name)?)))
     else {
         return Ok(None);
     };
-    let select = format!("select {OWN_RANGE} from pg_sequence s where seqrelid = $1 and seqincrement > 0");
+    let select = format!("select {own_range} from pg_sequence s where seqrelid = $1 and seqincrement > 0");
     let first =
         query(&writer.session.sql, &select, &[&column.sequence]).await?.pop().map(|row| row.get::<_, i64>(0));
     let is_clear = |first: &i64| preparation.ranges.get(field).is_none_or(|range| range.1 < *first);
@@ -47,7 +43,14 @@ pub async fn condition(writer: &ReplicaWriter, load: &Load, old: &TargetTable) -
             .collect();
         format!(" AND NOT EXISTS (SELECT FROM {} u WHERE {})", table.name.rows().sql(), same.join(" AND "))
     });
-    Ok(Some(format!("t.{} >= {first}{}", quote_identifier(&column.name), clashes.collect::<String>())))
+    // The key may have been an `integer` when the row was inserted.
+    let (key, earlier) = (quote_identifier(&column.name), i64::from(i32::MAX / 4 * 3));
+    let narrower = if is_clear(&earlier) {
+        format!(" OR t.{key} BETWEEN {earlier} AND {}", i32::MAX)
+    } else {
+        String::new()
+    };
+    Ok(Some(format!("(t.{key} >= {first}{narrower}){}", clashes.collect::<String>())))
 }
 
 /// Copies them to a load table that is about to take the old one's place. They are lost if they do not fit it.

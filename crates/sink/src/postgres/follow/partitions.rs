@@ -1,15 +1,28 @@
 //! Has the partitions of walmask's tables follow the source's.
 
-use walmask_core::diagnostic::Result;
+use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
 
 use super::Refusal;
 use super::names::free_names;
+use crate::postgres::checkpoint_table::Created;
 use crate::postgres::design::TableDesign;
 use crate::postgres::objects::Site;
 use crate::postgres::partitions::Tree;
+use crate::postgres::session::query;
 use crate::postgres::target::TargetTable;
 use crate::postgres::writer::ReplicaWriter;
+
+/// The statements that detach partition `$1` from its parent in table `$2`, and free the names that a successor may need.
+/// Tables `$3` keep theirs.
+const DETACHMENT: &str = "
+    with tree(id) as (select relid::oid from pg_partition_tree($1::oid))
+    select format('ALTER TABLE %s DETACH PARTITION %s; ', inhparent::regclass, inhrelid::regclass) || (
+        select string_agg(format('ALTER TABLE %s RENAME TO walmask_detached_%s', id::regclass, id), '; ')
+        from (select id, id from tree union select indexrelid, indrelid from pg_index join pg_class c on c.oid = indexrelid
+                                      where indrelid in (table tree) and relispartition) named(id, own)
+        where not exists (select from unnest($3::text[]) name where to_regclass(name) = own))
+    from pg_inherits where inhrelid = $1 and pg_partition_root(inhrelid) = $2::text::regclass";
 
 impl ReplicaWriter {
     /// Makes the partitions that a table lacks, and gives the target's first refusal.
@@ -27,23 +40,68 @@ impl ReplicaWriter {
         Ok(refusal)
     }
 
-    /// Drops walmask's partitions that the source no longer has, with their rows, and gives whether there were any.
+    /// Drops walmask's partitions that the source no longer has, with their rows, and gives whether there were any. One
+    /// that people have added to is detached instead.
     pub async fn drop_partitions(&mut self, design: &TableDesign) -> Result<bool> {
         let created = self.checkpoint_table.created(&design.relation.name).cloned();
         let Some((tree, created)) = design.tree.as_ref().zip(created) else { return Ok(false) };
         let Some(present) = Tree::read(&self.session.sql, &design.target).await? else { return Ok(false) };
         let mut surplus = tree.surplus(&present);
         surplus.retain(|name| created.has_partition(name));
-        for name in &surplus {
+        let theirs = present.partitions.iter().filter(|it| !created.has_partition(&it.name));
+        let theirs: Vec<_> = theirs.map(|it| it.name.sql()).collect();
+        // The highest first, since one that is detached keeps those below it.
+        for name in surplus.iter().rev() {
             let Some(partition) = TargetTable::read(&self.session.sql, name).await? else { continue };
+            let Some(detachment) =
+                query(&self.session.sql, DETACHMENT, &[&partition.oid, &design.target.sql(), &theirs])
+                    .await?
+                    .pop()
+            else {
+                continue;
+            };
             let lifted = self.lift(partition.oid, Site::Table).await?;
             let (source, table) = (&design.relation.name, &design.target);
-            let drop = format!("DROP TABLE {}", name.sql());
-            self.try_despite_own_keys(&drop, |from, _, key| from == source || key.references == *table)
+            let statement = match self.lost_with(name, design, &created).await? {
+                None => format!("DROP TABLE {}", name.sql()),
+                Some(lost) => {
+                    let message = format!(
+                        "partition {name} is no longer as in the source, and is kept as table walmask_detached_{}, since dropping it would lose its {}",
+                        partition.oid,
+                        lost.trim_end()
+                    );
+                    Diagnostic::warning(Code::TargetLeftOut, message, "drop that table in the target").log();
+                    detachment.get(0)
+                }
+            };
+            self.try_despite_own_keys(&statement, |from, _, key| from == source || key.references == *table)
                 .await?;
             self.put_back(lifted).await?;
         }
         Ok(!surplus.is_empty())
+    }
+
+    /// Something of other people's that would go with a partition.
+    async fn lost_with(
+        &mut self,
+        partition: &TableName,
+        design: &TableDesign,
+        created: &Created,
+    ) -> Result<Option<String>> {
+        let Some(root) = TargetTable::read(&self.session.sql, &design.target).await? else { return Ok(None) };
+        let mut theirs = self.foreign_objects(&root, created, true).await?;
+        if !theirs.is_empty() {
+            self.session.run_deferred_checks().await?;
+            self.session.begin_attempt().await?;
+            self.session.attempt(&format!("DROP TABLE {} CASCADE", partition.sql())).await?;
+            for staying in self.foreign_objects(&root, created, true).await? {
+                if let Some(place) = theirs.iter().position(|it| *it == staying) {
+                    theirs.swap_remove(place);
+                }
+            }
+            self.session.end_attempt(false).await?;
+        }
+        Ok(theirs.pop())
     }
 
     /// Drops the copies of the tables that have become partitions of this one, which has their names and rows now.

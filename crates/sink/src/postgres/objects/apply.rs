@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{TableName, quote_identifier};
+use walmask_core::event::{Oid, TableName, quote_identifier};
 
 use super::catalog::read_target;
 use super::diff::{Action, action, displacement, is_adopted, is_obsolete, record_of};
-use super::lift::{grants_of, users_of_displaced};
+use super::lift::users_of_displaced;
 use super::object::{Key, Kind, Object};
 use super::plan::{ObjectPlan, Wanted};
-use super::privileged::run_privileged;
+use super::privileged::{add_coordinate_systems, run_privileged};
 use super::records::{Record, Records};
 use crate::postgres::backfill::{LockRetry, MOST_TABLES_AT_ONCE, TURN, digest, is_lock_failure};
 use crate::postgres::follow::{Build, Refusal};
@@ -52,6 +52,8 @@ enum Stage {
 struct Pass {
     stage: Stage,
     present: BTreeMap<Key, Object>,
+    /// The OID of the table of checkpoints. What is older was there before the replica.
+    oldest: Oid,
     /// The domains that it has made, which no row has yet.
     new_domains: HashSet<TableName>,
     changes: usize,
@@ -114,8 +116,8 @@ impl ReplicaWriter {
             while !self.pass(Stage::Early).await? {}
             self.outdate_users_of_displaced().await?;
         }
-        if let Some(statement) = &plan.coordinate_systems
-            && let Some(refusal) = run_privileged(&self.replica, statement).await?
+        if let Some(rows) = &plan.coordinate_systems
+            && let Some(refusal) = add_coordinate_systems(&self.replica, rows).await?
         {
             self.note_lacking("the user's coordinate systems".to_owned(), refusal.message.clone());
         }
@@ -208,8 +210,17 @@ impl ReplicaWriter {
         let present = read_target(&self.session.sql).await?;
         let reading = began.elapsed();
         let deadline = Instant::now() + TURN.max(reading);
-        let mut pass =
-            Pass { stage, present, new_domains: HashSet::new(), changes: 0, is_partial: false, deadline };
+        let oldest = query(&self.session.sql, "select to_regclass('walmask.sinks')::oid", &[]).await?;
+        let oldest = oldest.first().and_then(|row| row.get(0)).unwrap_or(Oid::MAX);
+        let mut pass = Pass {
+            stage,
+            present,
+            oldest,
+            new_domains: HashSet::new(),
+            changes: 0,
+            is_partial: false,
+            deadline,
+        };
         self.drop_obsolete(&plan, &mut pass).await?;
         for wanted in &plan.wanted {
             if !self.objects.refused.contains_key(&wanted.object.key) && !pass.is_over() {
@@ -261,9 +272,17 @@ impl ReplicaWriter {
                 Some(None) => {
                     drop((self.objects.records.objects.remove(&object.key), pass.present.remove(&object.key)))
                 }
+                // No refresh will reach it, so its rows would outlast a new mask.
+                Some(Some(refusal)) if object.kind() == Kind::MaterializedView => {
+                    self.attempt(&format!("REFRESH MATERIALIZED VIEW {} WITH NO DATA", object.key.name))
+                        .await?;
+                    self.objects.refused.insert(object.key, refusal.message.clone());
+                }
                 // A table that is about to be backfilled may still have the type.
                 Some(Some(_))
-                    if object.is_displaced() || object.kind().is_type() || object.kind() == Kind::Schema =>
+                    if object.is_displaced() && object.kind() != Kind::View
+                        || object.kind().is_type()
+                        || object.kind() == Kind::Schema =>
                 {
                     self.objects.refused.insert(object.key, String::new());
                 }
@@ -309,7 +328,11 @@ impl ReplicaWriter {
 
     async fn follow_object(&mut self, wanted: &Wanted, pass: &mut Pass) -> Result<()> {
         let object = &self.stamped(wanted, pass.stage);
-        let (key, present) = (&object.key, pass.present.get(&object.key).cloned());
+        let (key, mut present) = (&object.key, pass.present.get(&object.key).cloned());
+        if let Some(present) = present.as_mut().filter(|it| !wanted.is_required && it.kind() != Kind::Schema)
+        {
+            present.is_owned &= present.address.1 > pass.oldest;
+        }
         let record = self.objects.records.objects.get(key).cloned();
         if self.builds.includes_subject(&subject(object)) {
             pass.is_partial = true;
@@ -348,7 +371,8 @@ impl ReplicaWriter {
             }
             (_, Action::Change, Some(present)) => self.change(object, present, pass).await?,
             _ => {
-                self.create_object(object, "", &record.map(|it| it.grants).unwrap_or_default(), pass).await?
+                self.create_object(object, "", &record.map(|it| it.additions).unwrap_or_default(), pass)
+                    .await?
             }
         };
         match refusal {
@@ -419,21 +443,19 @@ impl ReplicaWriter {
                 outcome => return Ok(outcome),
             }
         }
-        let (first, grants) = match object.kind() {
-            Kind::Contents => (String::new(), String::new()),
-            kind if kind.is_displaceable() => {
-                (displacement(present), grants_of(&self.session.sql, present).await?)
-            }
-            _ => (present.removal.clone(), String::new()),
+        let (first, additions) = match object.kind() {
+            Kind::Contents => (String::new(), Vec::new()),
+            kind if kind.is_displaceable() => (displacement(present), self.additions_to(present).await?),
+            _ => (removal(present), Vec::new()),
         };
-        self.create_object(object, &first, &grants, pass).await
+        self.create_object(object, &first, &additions, pass).await
     }
 
     async fn create_object(
         &mut self,
         object: &Object,
         first: &str,
-        grants: &str,
+        additions: &[String],
         pass: &mut Pass,
     ) -> Result<Option<Refusal>> {
         let statements = match object.kind() {
@@ -444,9 +466,14 @@ impl ReplicaWriter {
         };
         if statements.is_empty() {
             let outcome = self.run_for(object, &format!("{first}; {}", object.text()), pass).await?;
-            // A column that had a grant may be gone.
-            for grant in grants.split_terminator(";\n").filter(|_| matches!(outcome, Some(None))) {
-                self.attempt(grant).await?;
+            for addition in additions.iter().filter(|_| matches!(outcome, Some(None))) {
+                if let Some(refusal) = self.attempt(addition).await? {
+                    tracing::warn!(
+                        "{} is made anew, and loses a grant or the like that no longer fits: {}",
+                        object.key,
+                        refusal.message
+                    );
+                }
             }
             return Ok(outcome);
         }
@@ -527,6 +554,10 @@ fn removal(object: &Object) -> String {
     match object.kind() {
         Kind::Schema => format!("DROP SCHEMA {}", quote_identifier(&object.label.schema)),
         Kind::Extension => format!("DROP EXTENSION {}", quote_identifier(&object.label.name)),
+        Kind::Alias => format!(
+            "DO $$ BEGIN EXECUTE (SELECT 'DROP FUNCTION ' || oid::regprocedure FROM pg_proc WHERE oid = {} AND probin IS NOT NULL); END $$",
+            object.address.1
+        ),
         kind if kind.is_privileged() => String::new(),
         _ => object.removal.clone(),
     }

@@ -30,7 +30,7 @@ pub fn record_of(wanted: &Object, present: Option<&Object>) -> Record {
         version: wanted.version.clone(),
         target: present.map(|it| digest(it.text())).unwrap_or_default(),
         labels: if wanted.kind() == Kind::Enum { wanted.members.clone() } else { Vec::new() },
-        grants: String::new(),
+        additions: Vec::new(),
     }
 }
 

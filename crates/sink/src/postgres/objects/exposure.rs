@@ -18,6 +18,8 @@ const COMPARISONS: [&str; 10] = ["=", "<", ">", "~", "@", "like", "ilike", "simi
 /// Their second argument is a key.
 const KEYED: [&str; 8] =
     ["pgp_sym_encrypt", "pgp_sym_decrypt", "encrypt", "decrypt", "encrypt_iv", "decrypt_iv", "hmac", "sign"];
+/// They take a name, and then its value.
+const PAIRED: [&str; 3] = ["set_config", "json_build_object", "jsonb_build_object"];
 
 fn finds(pattern: &Pattern, text: &str) -> bool {
     pattern.as_ref().map_or(true, |pattern| pattern.is_match(text))
@@ -31,12 +33,12 @@ pub fn holds_secret(text: &str) -> bool {
     });
     static IN_LITERAL: Pattern = LazyLock::new(|| {
         Regex::new(
-            r#"(?i-u)(password|passwd|pwd|secret|token|api[_-]?key)(=|" *: *")[\w!#*+./@-]{3}|\bbearer [\w.~+/-]{8}"#,
+            r#"(?i-u)(password|passwd|pwd|secret|token|api[_-]?key)(=|" *: *")[\w!#*+./@-]{3}|\bbearer [\w.~+/-]{8}|\b(host|dbname) *=[ -~]* password *=[ ']*\w|\bpassword *=[ ']*\w[ -~]* (host|dbname) *="#,
         )
     });
     static SECRET_NAME: Pattern = LazyLock::new(|| {
         Regex::new(
-            r"(?-u)(^|_)(secret|password|passwd|passphrase|pwd|token|pepper|apikey|(api|secret|private|signing|encryption|access)_key)$",
+            r"(?-u)(^|[_.])(secret|password|passwd|passphrase|pwd|token|pepper|apikey|(api|secret|private|signing|encryption|access)_key)$",
         )
     });
     let tokens = tokens(text);
@@ -56,8 +58,15 @@ pub fn holds_secret(text: &str) -> bool {
             && tokens[at + 1..].iter().take(2).all(|it| it.is("(") || it.is(")"));
         rest.next().is_some() && is_direct || is_returned
     };
+    let takes_pairs = tokens.iter().any(|token| PAIRED.iter().any(|it| token.is(it)));
     let is_secret = |(at, token): (usize, &Token<'_>)| match token {
-        Token::Text(text) => finds(&IN_LITERAL, text) || has_random_run(text),
+        Token::Text(text) => {
+            let value =
+                tokens[at + 1..].iter().find(|it| !["::", "text", ","].iter().any(|cast| it.is(cast)));
+            let names_its_value = takes_pairs && finds(&SECRET_NAME, text) && value.is_some_and(is_literal);
+            names_its_value || finds(&IN_LITERAL, text) || has_random_run(text)
+        }
+        Token::Word(word) if word == "password" && tokens.get(at + 1).is_some_and(is_literal) => true,
         Token::Word(word) if KEYED.contains(&&**word) => {
             second_argument(&tokens[at + 1..]).is_some_and(is_literal)
         }
@@ -190,6 +199,7 @@ mod tests {
             "begin -- it's a trap\n if 'Ada' is distinct from new.name then return null; end if; end",
             "begin new.name := 'Ada'; return new; end",
             "select from u where ssn between 0 and 78051120",
+            "select from u where name = $$Ada$$",
             "select nullif(name, 'Ada') from u",
             "begin execute 'select from u where name = ''Ada'''; end",
         ] {
@@ -213,6 +223,11 @@ mod tests {
             "declare api_key constant text := 'hunter2'; begin end",
             "select pgp_sym_encrypt(concat(a, b), 'hunter2')",
             "select post('{\"Authorization\": \"Bearer hunter2hunter2\"}')",
+            "select dblink('host = db password = hunter2', 'select 1')",
+            "select set_config('app.jwt_secret', 'hunter2', false)",
+            "SELECT jsonb_build_object('api_key'::text, 'hunter2'::text)",
+            "begin create role app password 'hunter2'; end",
+            "begin api_key := $q$hunter2$q$; end",
             "select 'q7Zk2Lw9Xc4Vb8Nm1As6Df3G'",
             "CREATE OR REPLACE FUNCTION public.jwt_secret() RETURNS text LANGUAGE sql AS $function$ select 'hunter2' $function$",
         ] {
@@ -222,6 +237,7 @@ mod tests {
             "update users set password = crypt(new_password, gen_salt('bf')) where token is null and state = 'open'",
             "select substr('abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789', n, 1)",
             "select hmac(body, current_setting('app.key'), 'sha256'), sign(n), 'https://example.test/a'",
+            "select jsonb_build_object('token', token, 'kind', 'reset'), to_jsonb(u) - 'password' - 'salt'",
             "select '123e4567-e89b-12d3-a456-426614174000'::uuid where key = 'total_downloads'",
         ] {
             assert!(!holds_secret(harmless), "{harmless}");

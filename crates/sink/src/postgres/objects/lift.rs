@@ -38,13 +38,17 @@ const GRANTS: &str = "
         select 'TABLE', relowner, relacl, '' from pg_class where oid = $2 and $1::oid = 'pg_class'::regclass
         union all select 'TABLE', null, attacl, format('(%I)', attname) from pg_attribute where attrelid = $2 and $1::oid = 'pg_class'::regclass
         union all select 'ROUTINE', proowner, proacl, '' from pg_proc where oid = $2 and $1::oid = 'pg_proc'::regclass)
-    select statement || e';\\n' from (
+    select statement from (
         select 1, format('ALTER %s %s OWNER TO %s', noun, $3::text, owner::regrole) from object where pg_get_userbyid(owner) <> current_user
         union all select 2, format('REVOKE ALL ON ROUTINE %s FROM PUBLIC', $3::text) from object where noun = 'ROUTINE' and acl is not null
         union all select 3, format('GRANT %s%s ON %s %s TO %s%s', privilege_type, columns, noun, $3::text,
                                    case grantee when 0 then 'PUBLIC' else grantee::regrole::text end,
                                    case when is_grantable then ' WITH GRANT OPTION' end) from object, aclexplode(acl)
     ) kept(place, statement) order by place";
+
+/// The indexes, triggers and rules of relation `$1`.
+const ATTACHED: &str = "select indexrelid from pg_index where indrelid = $1 union all select oid from pg_trigger where tgrelid = $1
+                        union all select oid from pg_rewrite where ev_class = $1";
 
 const USERS_OF_DISPLACED: &str = "
     with displaced(class, id) as materialized (
@@ -71,25 +75,12 @@ pub enum Site<'a> {
 
 /// Objects that have been dropped, in the order in which they can be made.
 #[derive(Default)]
-pub struct Lifted(Vec<(Object, String)>);
+pub struct Lifted(Vec<(Object, Vec<String>)>);
 
 impl Lifted {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
-}
-
-/// The statements that give an object's successor its owner and its grants.
-pub async fn grants_of(sql: &Sql, object: &Object) -> Result<String> {
-    let (class, id) = object.address;
-    if object.kind().is_facet() || object.relation != 0 || ![PG_CLASS, PG_PROC].contains(&class) {
-        return Ok(String::new());
-    }
-    Ok(query(sql, GRANTS, &[&class, &id, &object.key.name])
-        .await?
-        .iter()
-        .map(|row| row.get::<_, &str>(0))
-        .collect())
 }
 
 /// The tables that have a column, default, constraint or index with an object that has given way to a newer version.
@@ -123,6 +114,24 @@ async fn dependents(sql: &Sql, table: Oid, site: Site<'_>) -> Result<Vec<Object>
 }
 
 impl ReplicaWriter {
+    /// The statements that give an object's successor its owner, its grants, and what people have attached to it.
+    pub(super) async fn additions_to(&self, object: &Object) -> Result<Vec<String>> {
+        let (sql, (class, id)) = (&self.session.sql, object.address);
+        if object.kind().is_facet() || object.relation != 0 || ![PG_CLASS, PG_PROC].contains(&class) {
+            return Ok(Vec::new());
+        }
+        let grants = query(sql, GRANTS, &[&class, &id, &object.key.name]).await?;
+        let ids: Vec<Oid> = query(sql, ATTACHED, &[&id]).await?.iter().map(|it| it.get(0)).collect();
+        let mut attached = on_bare_path(sql, read(sql, Side::Target, &ids)).await?;
+        attached.retain(|it| !self.objects.records.objects.contains_key(&it.key));
+        let attached = attached.iter().map(|it| match it.kind() {
+            // The old version may still have its name.
+            Kind::Index => format!("DROP INDEX IF EXISTS {}; {}", it.key.name, it.text()),
+            _ => it.text().to_owned(),
+        });
+        Ok(grants.iter().map(|row| row.get(0)).chain(attached).collect())
+    }
+
     /// Drops walmask's objects at a site. A column also loses other people's views, if the role can make them again.
     pub async fn lift(&mut self, table: Oid, site: Site<'_>) -> Result<Lifted> {
         let (records, is_column) = (&self.objects.records.objects, matches!(site, Site::Column(_)));
@@ -131,7 +140,13 @@ impl ReplicaWriter {
             return Ok(Lifted::default());
         }
         let mut objects = dependents(&self.session.sql, table, site).await?;
-        let is_theirs = |it: &Object| !records.contains_key(&it.key) && !it.is_displaced();
+        // A serial's sequence may just have become an object, which must not go with its column.
+        let is_planned = |tie: &Object| {
+            let mut wanted = self.replica.objects.wanted.iter().map(|it| &it.object);
+            tie.kind() == Kind::Ownership
+                && wanted.any(|it| it.kind() == Kind::Sequence && it.label == tie.label)
+        };
+        let is_theirs = |it: &Object| !records.contains_key(&it.key) && !it.is_displaced() && !is_planned(it);
         let views: HashSet<_> =
             objects.iter().filter(|it| it.kind() == Kind::View).map(|it| it.address.1).collect();
         // Whatever goes with a view must come back with it.
@@ -144,10 +159,10 @@ impl ReplicaWriter {
         }
         let mut lifted = Vec::new();
         for object in objects.into_iter().rev() {
-            let grants = grants_of(&self.session.sql, &object).await?;
+            let additions = self.additions_to(&object).await?;
             self.session.run_deferred_checks().await?;
             if self.session.attempt(&object.removal).await?.is_none() {
-                lifted.insert(0, (object, grants));
+                lifted.insert(0, (object, additions));
             }
         }
         Ok(Lifted(lifted))
@@ -156,16 +171,17 @@ impl ReplicaWriter {
     /// Makes the objects again as they were. Gives whether none of other people's is lost. One of walmask's that no
     /// longer fits, or that takes long, is left to the next pass.
     pub async fn put_back(&mut self, Lifted(objects): Lifted) -> Result<bool> {
-        for (object, grants) in objects.into_iter().filter(|(it, _)| !it.is_displaced()) {
+        for (object, additions) in objects.into_iter().filter(|(it, _)| !it.is_displaced()) {
             let is_slow = object.kind() == Kind::Contents
                 || object.kind().is_privileged()
                 || matches!(object.kind(), Kind::Index | Kind::Constraint)
                     && self.is_on_large_table(&object).await?;
-            let is_back = !is_slow && self.attempt(&format!("{}; {grants}", object.text())).await?.is_none();
+            let is_back = !is_slow
+                && self.attempt(&format!("{}; {}", object.text(), additions.join("; "))).await?.is_none();
             match self.objects.records.objects.get_mut(&object.key) {
                 Some(record) if is_back => record.target.clear(),
-                Some(record) => record.grants = grants,
-                None if is_back => {}
+                Some(record) => record.additions = additions,
+                None if is_back || object.kind() == Kind::Ownership => {}
                 None => return Ok(false),
             }
         }
@@ -174,8 +190,8 @@ impl ReplicaWriter {
 
     /// Leaves all of them to the next pass.
     pub fn put_off(&mut self, Lifted(objects): Lifted) {
-        for (object, grants) in objects {
-            self.objects.records.objects.entry(object.key).and_modify(|record| record.grants = grants);
+        for (object, additions) in objects {
+            self.objects.records.objects.entry(object.key).and_modify(|record| record.additions = additions);
         }
     }
 

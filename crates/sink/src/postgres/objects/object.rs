@@ -13,6 +13,7 @@ pub const PG_CLASS: Oid = 1259;
 pub const PG_ATTRDEF: Oid = 2604;
 pub const PG_CONSTRAINT: Oid = 2606;
 pub const PG_OPERATOR: Oid = 2617;
+pub const PG_EXTENSION: Oid = 3079;
 pub const PG_COLLATION: Oid = 3456;
 
 /// Declares [`Kind`], with each kind's name in `objects.sql`. That name is also stored, and shown before an object's.
@@ -44,6 +45,7 @@ kinds! {
     Domain "domain",
     DomainConstraint "domain constraint",
     Function "function",
+    Alias "function alias",
     Procedure "procedure",
     Aggregate "aggregate",
     Operator "operator",
@@ -92,7 +94,7 @@ impl Kind {
     }
 
     pub fn is_routine(self) -> bool {
-        matches!(self, Self::Function | Self::Procedure | Self::Aggregate)
+        matches!(self, Self::Function | Self::Alias | Self::Procedure | Self::Aggregate)
     }
 
     pub fn may_refuse_rows(self) -> bool {
@@ -104,13 +106,13 @@ impl Kind {
 
     /// The sink's own role makes these, since the owner role may not.
     pub fn is_privileged(self) -> bool {
-        matches!(self, Self::Schema | Self::Extension | Self::InheritedColumns)
+        matches!(self, Self::Schema | Self::Extension | Self::Alias | Self::InheritedColumns)
     }
 
     /// Whether `ALTER … RENAME` and `ALTER … OWNER` take it, and other objects may depend on it.
     pub fn is_displaceable(self) -> bool {
         self.is_type()
-            || self.is_routine()
+            || self.is_routine() && !self.is_privileged()
             || matches!(
                 self,
                 Self::Collation
@@ -155,7 +157,7 @@ pub struct Object {
     pub label: TableName,
     /// The table or view that it is attached to, or 0.
     pub relation: Oid,
-    /// A second relation that a facet needs, or 0.
+    /// A second relation that a facet needs, an alias's extension, or 0.
     pub other: Oid,
     /// Whether the connected role owns it.
     pub is_owned: bool,

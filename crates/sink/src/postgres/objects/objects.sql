@@ -57,7 +57,7 @@ from pg_type t join pg_type under on under.oid = t.typbasetype
 union all
 select 'pg_type'::regclass, oid, 0, 'default of domain', typnamespace, typname, 0, 0, typowner,
        format('ALTER DOMAIN %s SET DEFAULT %s', oid::regtype, pg_get_expr(typdefaultbin, 0)), null,
-       format('ALTER DOMAIN %s DROP DEFAULT', oid::regtype), null, array[pg_get_expr(typdefaultbin, 0)], null
+       format('ALTER DOMAIN %s DROP DEFAULT', oid::regtype), typdefaultbin::text, array[pg_get_expr(typdefaultbin, 0)], null
 from pg_type where typtype = 'd' and typdefaultbin is not null
 
 union all
@@ -72,10 +72,25 @@ select 'pg_constraint'::regclass, c.oid, 0, 'domain constraint', typnamespace, t
        format('ALTER DOMAIN %s DROP CONSTRAINT %I', t.oid::regtype, conname), conbin::text, array[pg_get_constraintdef(c.oid)], null
 from pg_constraint c join pg_type t on t.oid = contypid where contype = 'c'
 
+-- An alias is a C function that gives another name to one of an extension's which anyone may call. It brings no code, and
+-- its statement first makes sure of that in the target.
 union all
-select 'pg_proc'::regclass, p.oid, 0, case prokind when 'p' then 'procedure' else 'function' end, pronamespace, proname, 0, 0, proowner,
-       pg_get_functiondef(p.oid), pg_get_functiondef(p.oid), null, null, array[lanname::text, lanpltrusted::text], null
-from pg_proc p join pg_language l on l.oid = prolang where prokind <> 'a'
+select 'pg_proc'::regclass, p.oid, 0, case when extension > 0 then 'function alias' when prokind = 'p' then 'procedure' else 'function' end,
+       pronamespace, proname, 0, coalesce(extension, 0), proowner,
+       coalesce(guard || regexp_replace(pg_get_functiondef(p.oid), ' OR REPLACE', ''), pg_get_functiondef(p.oid)),
+       case when extension is null then pg_get_functiondef(p.oid) end, null, null, array[lanname::text, lanpltrusted::text], null
+from pg_proc p join pg_language l on l.oid = prolang left join lateral (
+    select refobjid, format('DO %L; ', format(
+        'BEGIN PERFORM FROM pg_proc WHERE (probin, prosrc, oidvectortypes(proargtypes), prorettype::regtype::text, proretset, proisstrict) '
+        '= (%L, %L, %L, %L, %L, %L) AND has_function_privilege(''public'', oid, ''execute''); '
+        'IF NOT FOUND THEN RAISE insufficient_privilege; END IF; END',
+        p.probin, p.prosrc, oidvectortypes(p.proargtypes), p.prorettype::regtype, p.proretset, p.proisstrict))
+    from pg_proc twin join pg_depend on (classid, objid, deptype) = ('pg_proc'::regclass, twin.oid, 'e')
+    where lanname = 'c' and p.prokind = 'f' and not (p.prosecdef or p.proleakproof) and p.prosupport::oid = 0 and p.pronargdefaults = 0
+      and p.proconfig is null and p.proallargtypes is null and twin.oid <> p.oid and has_function_privilege('public', twin.oid, 'execute')
+      and (twin.probin, twin.prosrc, twin.proargtypes, twin.prorettype, twin.proretset, twin.proisstrict)
+          = (p.probin, p.prosrc, p.proargtypes, p.prorettype, p.proretset, p.proisstrict) limit 1) alias(extension, guard) on true
+where prokind <> 'a' and p.oid >= 16384 and not exists (select from pg_depend where (classid, objid, deptype) = (p.tableoid, p.oid, 'e'))
 
 union all
 select 'pg_proc'::regclass, p.oid, 0, 'aggregate', pronamespace, proname, 0, 0, proowner, creation, creation, null, null, null, null
@@ -215,7 +230,7 @@ where relispartition and contype in ('p', 'u', 'c', 'x', 'f') and conparentid = 
 union all
 select 'pg_attrdef'::regclass, f.oid, 0, 'default', 0, '', adrelid, 0, 0,
        format('ALTER TABLE %s ALTER %I SET DEFAULT %s', adrelid::regclass, a.attname, pg_get_expr(adbin, adrelid)), null,
-       format('ALTER TABLE %s ALTER %I DROP DEFAULT', adrelid::regclass, a.attname), null, null, null
+       format('ALTER TABLE %s ALTER %I DROP DEFAULT', adrelid::regclass, a.attname), adbin::text, null, null
 from pg_attrdef f join pg_class t on t.oid = adrelid join pg_attribute a on (a.attrelid, a.attnum) = (adrelid, adnum)
 where relkind = 'v' or relispartition and a.attgenerated = '' and not exists (
     select from pg_inherits join pg_attribute above on above.attrelid = inhparent and above.attname = a.attname

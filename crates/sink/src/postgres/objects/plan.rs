@@ -14,6 +14,8 @@ use super::survey::coordinate_systems;
 use crate::postgres::expression::find_unquoted;
 use crate::postgres::session::IS_NOT_THE_SINK;
 
+pub const UNREADABLE: &str = "the source's role lacks SELECT on it";
+
 pub struct Wanted {
     pub object: Object,
     /// walmask's tables that it needs, by the source's names.
@@ -85,14 +87,17 @@ impl SourceObjects {
 
     /// In the source's own database, the objects are there already, and only those that `remap` moves are made.
     pub async fn plan(
-        self,
+        mut self,
         source: &Sql,
         criteria: &Criteria<'_>,
         renamer: Renamer,
         is_source_database: bool,
     ) -> Result<ObjectPlan> {
         let mut selection = self.select(criteria);
-        self.sift_comments(source, &mut selection, criteria.is_harmless).await?;
+        self.quoting = self.quoting_samples(source, &selection, criteria.is_harmless).await?;
+        if !self.quoting.is_empty() {
+            selection = self.select(criteria);
+        }
         let (uses, mut plan, mut early) =
             (self.sequence_uses(source).await?, ObjectPlan::default(), HashMap::new());
         for (place, Reach { tables, has_relations, has_code, .. }) in selection.wanted {
@@ -117,8 +122,7 @@ impl SourceObjects {
                     plan.sequences.push((object.address.1, object.key.name.clone()))
                 }
                 Some(used) if !used.feeds_any => {
-                    let why = "the source's role lacks SELECT on it".to_owned();
-                    plan.left_out.insert(format!("the position of {}", object.key), why);
+                    plan.left_out.insert(format!("the position of {}", object.key), UNREADABLE.to_owned());
                 }
                 _ => {}
             }

@@ -2,6 +2,7 @@
 
 use walmask_core::diagnostic::{Diagnostic, Result};
 use walmask_core::event::quote_identifier;
+use walmask_postgres::quote_literal;
 
 use crate::postgres::backfill::LockRetry;
 use crate::postgres::follow::Refusal;
@@ -16,6 +17,15 @@ pub async fn run_privileged(replica: &ReplicaPlan, statement: &str) -> Result<Re
         Err(problem) if problem.code.is_transient() => Err(problem.without_sql()),
         result => Ok(result.err().map(Diagnostic::without_sql)),
     }
+}
+
+/// The table is the one that the target's PostGIS names, since the source's code could have made another of that name.
+pub async fn add_coordinate_systems(replica: &ReplicaPlan, rows: &str) -> Result<Refusal> {
+    let block = format!(
+        "BEGIN EXECUTE (SELECT 'INSERT INTO ' || extconfig[1]::regclass || {} FROM pg_extension WHERE extname = 'postgis'); END",
+        quote_literal(&format!(" {rows} ON CONFLICT DO NOTHING"))
+    );
+    run_privileged(replica, &format!("DO {}", quote_literal(&block))).await
 }
 
 /// Makes the schemas that a plan needs, and the owner role with its rights.

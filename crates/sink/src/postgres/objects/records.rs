@@ -26,9 +26,9 @@ pub struct Record {
     /// For an enum, the labels that the source had.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub labels: Vec<String>,
-    /// For one that has had to make way, the statements that give its successor its grants.
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub grants: String,
+    /// For one that has had to make way, the statements that give its successor what people had added.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub additions: Vec<String>,
 }
 
 pub struct Records {

@@ -6,7 +6,7 @@ use walmask_core::event::{Oid, TableName};
 
 use super::exposure::{aliases, holds_personal_data, holds_secret, quotes_hidden_value};
 use super::graph::Graph;
-use super::object::{Address, Key, Kind, Object, PG_CLASS, PG_OPERATOR, PG_PROC, PG_TYPE};
+use super::object::{Address, Key, Kind, Object, PG_CLASS, PG_EXTENSION, PG_OPERATOR, PG_PROC, PG_TYPE};
 use crate::postgres::expression::{may_quote_value, mentions, words};
 
 /// A chain of views or functions that is longer than this is left out.
@@ -14,6 +14,7 @@ const DEEPEST: usize = 200;
 pub const NO_ROLE: &str = "no role in the target may run the source's code";
 pub const HIDDEN_VALUE: &str = "it could hold a hidden value";
 pub const SECRET: &str = "it could hold a secret";
+const UNTRUSTED: &str = "its language takes a superuser";
 pub const VOLATILE: &str = "it calls a volatile function";
 
 /// A table or partition of the source.
@@ -49,7 +50,8 @@ pub struct Criteria<'a> {
     /// Whether the target gets more than its tables need.
     pub is_full: bool,
     pub may_run_code: bool,
-    pub may_run_any_language: bool,
+    pub trusts_source: bool,
+    pub is_superuser: bool,
     pub replica_role: bool,
     pub upsert: bool,
     pub is_excepted: &'a dyn Fn(&TableName) -> bool,
@@ -62,6 +64,8 @@ pub struct SourceObjects {
     pub tables: HashMap<Oid, SourceTable>,
     /// By root.
     pub presences: HashMap<Oid, Presence>,
+    /// Those that have been found to quote a hidden value.
+    pub quoting: HashSet<Key>,
 }
 
 /// What an object rests on, at any depth.
@@ -124,6 +128,28 @@ impl SourceObjects {
     pub fn hidden_columns<'a>(&'a self, table: &'a SourceTable) -> impl Iterator<Item = &'a (String, Oid)> {
         let presence = self.presences.get(&table.root);
         table.columns.iter().filter(move |(name, _)| presence.is_none_or(|it| !it.kept.contains(name)))
+    }
+
+    /// Postgres does not record what a function's body reads. So these are the tables that it names, reads through a view
+    /// that it names, or is a trigger of.
+    pub fn tables_in_body(&self, function: &Object) -> Vec<&SourceTable> {
+        if !function.kind().is_routine() {
+            return Vec::new();
+        }
+        let words = words(function.text());
+        let users = self.objects.iter().filter_map(|it| match it.kind() {
+            Kind::Trigger if self.graph.needs(it.address).contains(&function.address) => {
+                Some((PG_CLASS, it.relation))
+            }
+            Kind::View | Kind::MaterializedView if words.contains(&it.label.name) => Some(it.address),
+            _ => None,
+        });
+        let reached = self.graph.closure(users, |it| !self.tables.contains_key(&it.1));
+        let needed = reached.iter().flat_map(|&it| self.graph.needs(it).iter().copied().chain([it]));
+        let used: HashSet<_> = needed.map(|it| self.graph.unit(it).1).collect();
+        let tables =
+            self.tables.iter().filter(|(oid, it)| words.contains(&it.name.name) || used.contains(oid));
+        tables.map(|it| it.1).collect()
     }
 
     fn maker(&self, table: &SourceTable) -> Option<Maker> {
@@ -329,6 +355,7 @@ impl Selector<'_> {
         match kind {
             // A domain's default is a facet, and so is the tie between a sequence and its column.
             _ if kind.is_type() => needs.retain(|it| ![PG_PROC, PG_OPERATOR, PG_CLASS].contains(&it.0)),
+            Kind::Alias => needs.push((PG_EXTENSION, object.other)),
             Kind::Sequence => needs.retain(|it| it.0 != PG_CLASS),
             Kind::Extension => needs
                 .retain(|it| self.places.get(it).is_some_and(|&it| self.source.objects[it].kind() == kind)),
@@ -401,7 +428,8 @@ impl Selector<'_> {
         reach.has_code |= kind.is_routine();
         reach.has_relations |= matches!(kind, Kind::View | Kind::MaterializedView);
         let mut hidden = reach.hidden.clone();
-        hidden.extend(kind.is_routine().then(|| self.hidden_in_body(object)).into_iter().flatten());
+        let in_body = self.source.tables_in_body(object).into_iter();
+        hidden.extend(in_body.flat_map(|table| self.source.hidden_columns(table)).map(|it| it.0.clone()));
         if matches!(kind, Kind::View | Kind::MaterializedView) {
             reach.hidden.extend(aliases(text, &hidden));
         }
@@ -420,11 +448,13 @@ impl Selector<'_> {
             _ if object.creation.is_none() => "walmask does not copy that",
             _ if object.is_code() && !criteria.may_run_code => NO_ROLE,
             Kind::Function | Kind::Procedure
-                if !criteria.may_run_any_language && object.members[1..] == ["false"] =>
+                if !criteria.trusts_source && object.members[1..] == ["false"] =>
             {
-                "its language takes a superuser"
+                UNTRUSTED
             }
+            Kind::Alias if !criteria.is_superuser => UNTRUSTED,
             Kind::DomainConstraint | Kind::Constraint if object.is_volatile => VOLATILE,
+            Kind::DomainDefault | Kind::Default if object.is_volatile && !criteria.trusts_source => VOLATILE,
             Kind::DomainConstraint | Kind::Constraint if text.ends_with(" NOT VALID") => {
                 "the source's own rows may break it"
             }
@@ -438,23 +468,12 @@ impl Selector<'_> {
             _ if reads_hidden && (is_condition || kind == Kind::NotNull) => "masked values could break it",
             _ if self.is_harmless(object) => return None,
             _ if holds_secret(text) => SECRET,
+            _ if self.source.quoting.contains(&object.key) => HIDDEN_VALUE,
             // A type that is not hidden is a kept column's, or no column's.
             Kind::Enum | Kind::DomainConstraint | Kind::DomainDefault => return None,
             _ if reads_hidden && may_quote_value(text) || quotes_hidden_value(text, &hidden) => HIDDEN_VALUE,
             _ if self.hides_anything && holds_personal_data(text) => HIDDEN_VALUE,
             _ => return None,
         })
-    }
-
-    /// Postgres does not record what a body reads. So these are the hidden columns of the tables that it names or is a
-    /// trigger of.
-    fn hidden_in_body(&self, function: &Object) -> Vec<String> {
-        let (source, words) = (self.source, words(function.text()));
-        let triggers = source.objects.iter().filter(|it| it.kind() == Kind::Trigger);
-        let triggers = triggers.filter(|it| source.graph.needs(it.address).contains(&function.address));
-        let fired_by: Vec<_> = triggers.map(|it| it.relation).collect();
-        let tables =
-            source.tables.iter().filter(|(oid, it)| words.contains(&it.name.name) || fired_by.contains(oid));
-        tables.flat_map(|(_, table)| source.hidden_columns(table)).map(|it| it.0.clone()).collect()
     }
 }

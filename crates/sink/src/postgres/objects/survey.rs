@@ -1,20 +1,17 @@
 //! Reads what the choice of objects needs from the source.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 
 use walmask_core::diagnostic::Result;
-use walmask_core::event::{Oid, TableName, quote_identifier};
+use walmask_core::event::{Oid, TableName};
 use walmask_postgres::Sql;
 
 use super::catalog::{Side, read_all};
 use super::graph::Graph;
 use super::object::{Kind, PG_CLASS};
-use super::selection::{HIDDEN_VALUE, Presence, Selection, SourceObjects, SourceTable};
+use super::selection::{Presence, SourceObjects, SourceTable};
 
 const DOING: &str = "read the schema's objects";
-const SAMPLED_ROWS: usize = 1000;
-/// A shorter value is in many a text by chance.
-const SHORTEST_VALUE: usize = 5;
 
 const TABLES: &str = "
     select c.oid, nspname::text, relname::text, coalesce(pg_partition_root(c.oid)::oid, c.oid), coalesce(names, '{}'), coalesce(types, '{}')
@@ -35,7 +32,7 @@ const SEQUENCE_USES: &str = "
     left join pg_attribute on (attrelid, attnum) = (owner, number)
     where seqrelid = any ($1)";
 
-/// The coordinate systems that a user has added to PostGIS, as the statement that adds them.
+/// PostGIS's table of coordinate systems, and the condition on those that a user has added.
 const COORDINATE_SYSTEMS: &str = "
     select extconfig[1]::regclass::text, extcondition[1] from pg_extension
     where extname = 'postgis' and has_table_privilege(extconfig[1], 'select')";
@@ -61,7 +58,7 @@ impl SourceObjects {
                 tables.insert(row.get(0), SourceTable { name, root: row.get(3), columns });
             }
         }
-        Ok(Self { objects, graph, tables, presences })
+        Ok(Self { objects, graph, tables, presences, quoting: HashSet::new() })
     }
 
     pub(super) async fn sequence_uses(&self, source: &Sql) -> Result<HashMap<Oid, SequenceUse>> {
@@ -80,59 +77,6 @@ impl SourceObjects {
         Ok(uses)
     }
 
-    /// Leaves out the comments that quote a hidden value from the first rows of their table. No value leaves the server.
-    pub(super) async fn sift_comments(
-        &self,
-        source: &Sql,
-        selection: &mut Selection,
-        is_harmless: &dyn Fn(&TableName) -> bool,
-    ) -> Result<()> {
-        let mut by_table: BTreeMap<Oid, Vec<usize>> = BTreeMap::new();
-        for (place, reach) in selection.wanted.iter().filter(|it| self.objects[it.0].kind() == Kind::Comment)
-        {
-            reach.tables.iter().for_each(|&table| by_table.entry(table).or_default().push(*place));
-        }
-        let mut quoting = BTreeSet::new();
-        for (oid, places) in by_table {
-            let Some(table) = self.tables.get(&oid).filter(|it| !is_harmless(&it.name)) else { continue };
-            let readable = "select attname::text from pg_attribute where attrelid = $1 and attname = any ($2)
-                                                                    and has_column_privilege(attrelid, attnum, 'select')";
-            let hidden: Vec<_> = self.hidden_columns(table).map(|it| &it.0).collect();
-            let readable = if hidden.is_empty() {
-                Vec::new()
-            } else {
-                source.query(DOING, readable, &[&oid, &hidden]).await?
-            };
-            let values: Vec<_> = readable
-                .iter()
-                .map(|it| format!("left({}::text, 200)", quote_identifier(it.get(0))))
-                .collect();
-            if values.is_empty() {
-                continue;
-            }
-            let select = format!(
-                "select distinct place from (select array[{}] from {} limit {SAMPLED_ROWS}) sampled(hidden), unnest(hidden) value,
-                                            unnest($1::text[]) with ordinality comment(text, place)
-                 where length(value) >= {SHORTEST_VALUE} and strpos(text, value) > 0",
-                values.join(", "),
-                table.name.sql()
-            );
-            let texts: Vec<_> = places.iter().map(|&it| self.objects[it].members.concat()).collect();
-            match source.query(DOING, &select, &[&texts]).await {
-                Ok(found) => {
-                    quoting.extend(found.iter().filter_map(|it| places.get(it.get::<_, i64>(0) as usize - 1)))
-                }
-                Err(problem) if problem.code.is_transient() => return Err(problem),
-                Err(_) => quoting.extend(places),
-            }
-        }
-        selection.wanted.retain(|(place, _)| !quoting.contains(place));
-        selection
-            .left_out
-            .extend(quoting.into_iter().map(|it| (self.objects[it].key.clone(), HIDDEN_VALUE.to_owned())));
-        Ok(())
-    }
-
     /// The names of the relations that `remap` may move, each with the root of a partition.
     pub async fn relations(&self, source: &Sql) -> Result<Vec<(TableName, Option<TableName>)>> {
         let select = "select c.oid, nspname::text, relname::text from pg_class c join pg_namespace n on n.oid = relnamespace
@@ -147,13 +91,13 @@ impl SourceObjects {
     }
 }
 
-/// The statement that gives the target the coordinate systems which a user has added to the source's PostGIS.
+/// The coordinate systems that a user has added to the source's PostGIS, as a `VALUES` list.
 pub async fn coordinate_systems(source: &Sql) -> Result<Option<String>> {
     let Some(row) = source.query(DOING, COORDINATE_SYSTEMS, &[]).await?.pop() else { return Ok(None) };
     let (table, condition): (&str, &str) = (row.get(0), row.get(1));
     let select = format!(
-        "select 'INSERT INTO ' || $1 || ' VALUES ' || string_agg(format('(%s, %L, %L, %L, %L)', srid::int, auth_name, auth_srid, srtext, proj4text), ', ')
-                || ' ON CONFLICT DO NOTHING' from {table} {condition}"
+        "select 'VALUES ' || string_agg(format('(%s, %L, %L, %L, %L)', srid::int, auth_name, auth_srid, srtext, proj4text), ', ')
+                from {table} {condition}"
     );
-    Ok(source.query_one(DOING, &select, &[&table]).await?.get(0))
+    Ok(source.query_one(DOING, &select, &[]).await?.get(0))
 }

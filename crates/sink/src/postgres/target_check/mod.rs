@@ -28,6 +28,7 @@ use super::design::TableDesign;
 use super::loosen::{loosening_statements, outgrown_enums};
 use super::objects::{Availability, Maker, SchemaWatch};
 use super::plan::{DeliveredTable, ReplicaPlan};
+use super::sequences::own_range;
 use super::session::{connect_both, in_sink, query, try_replica_role};
 use super::source_ddl::SourceDdl;
 use super::target::TargetTable;
@@ -164,6 +165,7 @@ impl TargetChecker<'_> {
             source: (self.source_settings.endpoint.clone()?, source.address.clone()),
             address: self.target.address.clone(),
             replica_role: self.replica_role,
+            own_range: own_range(source, self.settings).await?,
             has_owner: delegation.is_some(),
             delegation: delegation.unwrap_or_default(),
             new_schemas,

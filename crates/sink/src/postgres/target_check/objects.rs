@@ -8,9 +8,10 @@ use walmask_postgres::Sql;
 use super::checker::TargetChecker;
 use super::inventory::Inventory;
 use crate::postgres::objects::{
-    Criteria, HIDDEN_VALUE, Maker, NO_ROLE, ObjectPlan, Renamer, SECRET, SourceObjects,
+    Criteria, HIDDEN_VALUE, Maker, NO_ROLE, ObjectPlan, Renamer, SECRET, SourceObjects, UNREADABLE,
 };
 use crate::postgres::owner::{Delegation, Owner};
+use crate::postgres::session::query;
 
 impl TargetChecker<'_> {
     /// Also gives what the owner role needs so far, if the sink is to log in as that.
@@ -25,7 +26,14 @@ impl TargetChecker<'_> {
         let mut criteria = Criteria {
             is_full: settings.has_full_schema && !is_source_database,
             may_run_code: !is_source_database,
-            may_run_any_language: settings.trusts_source,
+            trusts_source: settings.trusts_source,
+            is_superuser: !query(
+                self.as_sink_role(),
+                "select where current_setting('is_superuser')::bool",
+                &[],
+            )
+            .await?
+            .is_empty(),
             replica_role: self.replica_role,
             upsert: settings.upsert,
             is_excepted: &|name| self.source_settings.selection.excepts(name),
@@ -56,6 +64,7 @@ impl TargetChecker<'_> {
                 HIDDEN_VALUE | SECRET => {
                     "if it holds none, name it or its table in `harmless`; or create another version by hand"
                 }
+                UNREADABLE => "in the source, grant walmask's role SELECT on it",
                 _ => "create it by hand if it is needed there",
             };
             problems.push(Diagnostic::warning(
@@ -64,15 +73,16 @@ impl TargetChecker<'_> {
                 remedy,
             ));
         }
-        if let Some(obstacle) = &obstacle {
+        if let Some((obstacle, remedy)) = &obstacle {
             let count =
                 counted(plan.left_out.values().filter(|why| *why == NO_ROLE).count() as u64, "object");
             let message = format!(
                 "sink {} goes without functions, triggers and the like, {count} in all, which need a role of their own: {obstacle}",
                 self.sink
             );
-            let remedy = "give the sink's role CREATEROLE, and let pg_hba.conf take a password from the roles that it creates; \
-                          or, if that role has no rights worth guarding, set trust_source = true";
+            let remedy = format!(
+                "{remedy}; or, if the sink's role has no rights worth guarding, set trust_source = true"
+            );
             problems.push(Diagnostic::warning(Code::TargetRole, message, remedy));
         }
         self.problems.append(&mut problems);
