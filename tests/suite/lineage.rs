@@ -82,3 +82,22 @@ fn an_inherited_mask_does_not_blind_the_table_s_own() {
     lab.try_catch_up().says("rules-changed");
     lab.assert_nowhere("canary");
 }
+
+#[test]
+fn a_detached_partition_s_column_in_a_hidden_one_s_place_leaves_on_the_operator_s_word() {
+    let lab = Lab::start(
+        "create table t (id int primary key, ssn text, note text) partition by list (id);
+         create table t_1 (id int primary key, note text, ssn text); alter table t attach partition t_1 for values in (2);
+         insert into t values (2, 'canary', 'n')",
+    );
+    lab.rules(
+        "[[rules]]\ntables = ['public.t', 'public.t_1']\nkeep = ['id', 'note', 'since']\noptional = true
+         mask = [{ columns = ['ssn'], with = 'hash' }]",
+    );
+    lab.catch_up();
+    lab.sql("alter table t detach partition t_1; alter table t_1 add since date");
+    lab.try_catch_up().says("t_1.note is withheld").never_says("t_1.since");
+    lab.walmask(&["run", "--until-caught-up", "--accept-change"]).succeeded();
+    assert_eq!(lab.replay("t_1", "id")["2"]["note"], "n");
+    lab.assert_nowhere("canary");
+}

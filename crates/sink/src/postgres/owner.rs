@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::quote_identifier;
+use walmask_core::event::{TableName, quote_identifier};
 use walmask_postgres::{Sql, quote_literal};
 
 use super::backfill::digest;
@@ -20,17 +20,13 @@ use crate::settings::PostgresSettings;
 const PREFIX: &str = "walmask_owner_";
 const TURN: &str = "hashtextextended('walmask owner', 0)";
 
-/// The owner role that the sink's role may act as, or whose tables it could otherwise use, and whether it may. It is found
-/// by what it has in this database, so that a rename or a clone of that changes nothing.
+/// By what it has in this database, so that it is still found after the database has been renamed or cloned.
 const IN_USE: &str = "
-    select rolname::text, pg_has_role(r.oid, 'member'), quote_ident(session_user) from pg_roles r
-    where starts_with(rolname, $1) and exists (
+    select rolname::text from pg_roles r join pg_auth_members on roleid = r.oid
+    where starts_with(rolname, $1) and pg_get_userbyid(member) = session_user and exists (
         select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
           and dbid = (select oid from pg_database where datname = current_database()))
-      and (pg_has_role(r.oid, 'member') or exists (
-          select from pg_class where relowner = r.oid and relkind in ('r', 'p') and relnamespace <> to_regnamespace('walmask')
-                                 and has_table_privilege(oid, 'select, insert')))
-    order by exists (select from pg_auth_members where roleid = r.oid and pg_get_userbyid(member) = session_user) desc, 2 desc, 1 limit 1";
+    order by 1 limit 1";
 
 /// What of schemas `$1` and tables `$2` the sink's role cannot let the owner role use, or what would act otherwise under that role.
 /// Each comes with its remedy.
@@ -140,19 +136,23 @@ impl<'a> Owner<'a> {
     /// The role, if this database has anything of it.
     pub async fn find(sink: &'a Sql, settings: &'a PostgresSettings) -> Result<Option<Self>> {
         let found = if settings.trusts_source { None } else { query(sink, IN_USE, &[&PREFIX]).await?.pop() };
-        let Some(row) = found else { return Ok(None) };
-        let (name, role): (String, &str) = (row.get(0), row.get(2));
-        if !row.get::<_, bool>(1) {
-            let message = format!(
-                "role {role} could run the source's code in the tables of role {name}, and may not act as that"
-            );
-            let remedy = format!(
-                "on the target, run GRANT {} TO {role} WITH ADMIN OPTION; ALTER ROLE {role} CREATEROLE",
-                quote_identifier(&name)
-            );
-            return Err(Diagnostic::error(Code::MissingPrivilege, message, remedy));
-        }
-        Ok(Some(Self { sink, settings, name }))
+        Ok(found.map(|row| Self { sink, settings, name: row.get(0) }))
+    }
+
+    /// For a sink's role that has no owner role. Merely to read a table of another's could run the source's code.
+    pub async fn refuse_others(sink: &Sql, tables: Vec<TableName>) -> Result<()> {
+        let select = "
+            select quote_ident(tableowner), quote_ident(session_user), format('%I.%I', schemaname, tablename) from pg_tables
+            where starts_with(tableowner, $1) and (schemaname, tablename) in (select * from unnest($2::name[], $3::name[])) limit 1";
+        let (schemas, names): (Vec<_>, Vec<_>) = tables.into_iter().map(|it| (it.schema, it.name)).unzip();
+        let Some(row) = query(sink, select, &[&PREFIX, &schemas, &names]).await?.pop() else { return Ok(()) };
+        let [owner, role, table]: [&str; 3] = [0, 1, 2].map(|at| row.get(at));
+        let message =
+            format!("role {role} is no member of {owner}, which owns {table} and runs the source's code");
+        let remedy = format!(
+            "on the target, run GRANT {owner} TO {role} WITH ADMIN OPTION; ALTER ROLE {role} CREATEROLE"
+        );
+        Err(Diagnostic::error(Code::MissingPrivilege, message, remedy))
     }
 
     /// Also gives whether the role is new. The caller has the turn.

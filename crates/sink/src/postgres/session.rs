@@ -102,7 +102,8 @@ pub fn in_sink(sink: &str) -> impl Fn(Diagnostic) -> Diagnostic {
 }
 
 /// An extension's operators, and what a function or a trigger names without a schema, are found only on the search path.
-/// A sink's own role keeps off it each schema in which another sink's owner role could put the source's code.
+/// A sink's own role keeps off it each schema in which another sink's owner role could put the source's code, unless that
+/// has an extension and nothing of that role's which could stand in for Postgres's own.
 pub async fn extend_search_path(sql: &Sql) -> Result<()> {
     let statement = "
         select set_config('search_path', concat_ws(', ', 'pg_catalog', string_agg(schema::regnamespace::text, ', '
@@ -113,7 +114,11 @@ pub async fn extend_search_path(sql: &Sql) -> Result<()> {
         where starts_with(current_user, 'walmask_owner_') or current_setting('walmask.trusts_source', true) = 'on' or not exists (
             select from pg_roles r where starts_with(rolname, 'walmask_owner_') and has_schema_privilege(r.oid, schema, 'create')
               and exists (select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
-                            and dbid = (select oid from pg_database where datname = current_database())))";
+                            and dbid = (select oid from pg_database where datname = current_database()))
+              and (schema not in (select extnamespace from pg_extension)
+                   or exists (select from pg_operator where (oprnamespace, oprowner) = (schema, r.oid))
+                   or exists (select from pg_proc own join pg_proc builtin using (proname)
+                              where (own.pronamespace, own.proowner) = (schema, r.oid) and builtin.oid < 16384)))";
     query(sql, statement, &[]).await.map(drop)
 }
 

@@ -154,11 +154,13 @@ fn another_role_in_the_sink_s_url_is_guarded_too() {
     replica.sql(&format!("grant pg_read_all_data, pg_write_all_data to {role}"));
     let refusal = lab.walmask(&["check"]).refused("missing-privilege").to_string();
     let remedy = refusal.split_once("on the target, run ").unwrap().1.lines().next().unwrap();
-    replica.sql(&format!("begin; {remedy}; commit"));
+    replica.sql(remedy);
     lab.walmask(&["verify"]).succeeded();
 
     let owner = replica.value("select tableowner from pg_tables where tablename = 't'");
     replica.sql(&format!("revoke {owner} from {role}; alter role {role} superuser"));
+    lab.walmask(&["check"]).refused("missing-privilege");
+    replica.sql(remedy);
     lab.sql("insert into t values (2, 2)");
     lab.catch_up();
     assert_no_trace(&replica);

@@ -103,5 +103,6 @@ fn what_people_added_outlasts_the_source_s_drops() {
     ["t", "mid", "m"].iter().for_each(|table| replica.assert_equal(table));
     assert_eq!(replica.value("select id + nextval('theirs') from mine"), "2");
     assert_eq!(replica.value("select tablename from pg_indexes where indexname = 'on_view'"), "m");
-    assert_eq!(replica.value("select count(*) from pg_indexes where indexname = 'my_index'"), "1");
+    let detached = replica.value("select tablename from pg_indexes where indexname = 'my_index'");
+    assert_eq!(replica.value(&format!("select count(*) from {detached}")), "0");
 }

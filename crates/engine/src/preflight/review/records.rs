@@ -134,9 +134,11 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
     let formers: Vec<_> = root.live_columns().collect();
     let has_same_names = formers.len() == table.columns.len()
         && formers.iter().all(|former| record.live_columns().any(|it| it.name == former.name));
+    let is_hidden = |it: &&&ColumnRecord| it.hidden_as.is_some();
+    let is_missing = |it: &&&ColumnRecord| it.name.as_ref().is_some_and(|name| table.column(name).is_none());
+    let hidden_elsewhere = formers.iter().filter(is_hidden).find(is_missing);
     for (place, column) in record.columns.iter_mut().filter(|it| it.dropped_by.is_none()).enumerate() {
         let namesake = formers.iter().position(|it| it.name == column.name);
-        let is_hidden = |it: &&&ColumnRecord| it.hidden_as.is_some();
         let hidden_here = formers.get(place).filter(is_hidden).filter(|it| it.data_type == column.data_type);
         let is_itself = namesake.is_some_and(|it| {
             it == place
@@ -145,8 +147,7 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
                 || has_same_names && hidden_here.is_none()
         });
         let Some(former) = namesake.filter(|_| is_itself).map(|it| formers[it]) else {
-            column.hidden_as =
-                hidden_here.or(formers.iter().find(is_hidden)).and_then(|it| it.hidden_as.clone());
+            column.hidden_as = hidden_here.or(hidden_elsewhere).and_then(|it| it.hidden_as.clone());
             continue;
         };
         column.covered = former.covered && is_unaltered && was_a_partition;

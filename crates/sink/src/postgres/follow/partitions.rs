@@ -24,6 +24,16 @@ const DETACHMENT: &str = "
         where not exists (select from unnest($3::text[]) name where to_regclass(name) = own))
     from pg_inherits where inhrelid = $1 and pg_partition_root(inhrelid) = $2::text::regclass";
 
+/// The statements that take the source's rows from a detached partition `$1`, and its ties to other tables. They leave
+/// tables `$2` alone.
+const RELEASE: &str = "
+    with tree(id) as (select $1::oid union select relid::oid from pg_partition_tree($1::oid) except select to_regclass(name) from unnest($2::text[]) name)
+    select format('DELETE FROM ONLY %s', id::regclass) from tree
+    union all select format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) from pg_constraint
+              where conrelid = $1 and contype = 'f' and conparentid = 0
+    union all select format('ALTER TABLE ONLY %s ALTER %I DROP DEFAULT', attrelid::regclass, attname) from pg_attribute
+              where attrelid in (table tree) and atthasdef and attgenerated = ''";
+
 impl ReplicaWriter {
     /// Makes the partitions that a table lacks, and gives the target's first refusal.
     pub async fn add_partitions(&mut self, design: &TableDesign) -> Result<Refusal> {
@@ -62,11 +72,12 @@ impl ReplicaWriter {
             };
             let lifted = self.lift(partition.oid, Site::Table).await?;
             let (source, table) = (&design.relation.name, &design.target);
-            let statement = match self.lost_with(name, design, &created).await? {
+            let lost = self.lost_with(name, design, &created).await?;
+            let statement = match &lost {
                 None => format!("DROP TABLE {}", name.sql()),
                 Some(lost) => {
                     let message = format!(
-                        "partition {name} is no longer as in the source, and is kept as table walmask_detached_{}, since dropping it would lose its {}",
+                        "partition {name} is no longer as in the source, and is kept empty as table walmask_detached_{}, since dropping it would lose its {}",
                         partition.oid,
                         lost.trim_end()
                     );
@@ -74,8 +85,17 @@ impl ReplicaWriter {
                     detachment.get(0)
                 }
             };
-            self.try_despite_own_keys(&statement, |from, _, key| from == source || key.references == *table)
+            let refusal = self
+                .try_despite_own_keys(&statement, |from, _, key| from == source || key.references == *table)
                 .await?;
+            let is_detached = lost.is_some() && refusal.is_none();
+            for release in query(&self.session.sql, RELEASE, &[&partition.oid, &theirs])
+                .await?
+                .iter()
+                .filter(|_| is_detached)
+            {
+                self.attempt(release.get(0)).await?;
+            }
             self.put_back(lifted).await?;
         }
         Ok(!surplus.is_empty())

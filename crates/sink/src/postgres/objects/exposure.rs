@@ -58,17 +58,16 @@ pub fn holds_secret(text: &str) -> bool {
             && tokens[at + 1..].iter().take(2).all(|it| it.is("(") || it.is(")"));
         rest.next().is_some() && is_direct || is_returned
     };
-    let takes_pairs = tokens.iter().any(|token| PAIRED.iter().any(|it| token.is(it)));
     let is_secret = |(at, token): (usize, &Token<'_>)| match token {
-        Token::Text(text) => {
-            let value =
-                tokens[at + 1..].iter().find(|it| !["::", "text", ","].iter().any(|cast| it.is(cast)));
-            let names_its_value = takes_pairs && finds(&SECRET_NAME, text) && value.is_some_and(is_literal);
-            names_its_value || finds(&IN_LITERAL, text) || has_random_run(text)
+        Token::Text(text) => finds(&IN_LITERAL, text) || has_random_run(text),
+        Token::Word(word) if PAIRED.contains(&&**word) => {
+            arguments(&tokens[at + 1..]).chunks_exact(2).any(|pair| {
+                matches!(pair[0], Token::Text(name) if finds(&SECRET_NAME, name)) && is_literal(pair[1])
+            })
         }
         Token::Word(word) if word == "password" && tokens.get(at + 1).is_some_and(is_literal) => true,
         Token::Word(word) if KEYED.contains(&&**word) => {
-            second_argument(&tokens[at + 1..]).is_some_and(is_literal)
+            arguments(&tokens[at + 1..]).get(1).is_some_and(|it| is_literal(it))
         }
         Token::Word(word) => finds(&SECRET_NAME, word) && gives_literal(at),
         _ => false,
@@ -76,14 +75,18 @@ pub fn holds_secret(text: &str) -> bool {
     finds(&ANYWHERE, text) || tokens.iter().enumerate().any(is_secret)
 }
 
-/// The first token of it, for tokens that start with a call's bracket.
-fn second_argument<'a>(call: &'a [Token<'a>]) -> Option<&'a Token<'a>> {
-    let mut depth = 0;
-    let comma = call.iter().take_while(|_| call[0].is("(")).position(|token| {
-        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
-        depth == 0 || depth == 1 && token.is(",")
-    })?;
-    call.get(comma + 1).filter(|_| depth == 1)
+/// The first token of each, for tokens that start with a call's bracket.
+fn arguments<'a>(call: &'a [Token<'a>]) -> Vec<&'a Token<'a>> {
+    let (mut depth, mut firsts) = (0, Vec::new());
+    for (token, next) in call.iter().zip(call.iter().skip(1)) {
+        let opens = token.is("(") || token.is("[");
+        depth += i32::from(opens) - i32::from(token.is(")") || token.is("]"));
+        if depth <= 0 {
+            break;
+        }
+        firsts.extend((depth == 1 && (opens || token.is(","))).then_some(next));
+    }
+    firsts
 }
 
 /// A generated key changes between digits, small letters and capitals far more often than a word or an alphabet does.
@@ -238,6 +241,7 @@ mod tests {
             "select substr('abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789', n, 1)",
             "select hmac(body, current_setting('app.key'), 'sha256'), sign(n), 'https://example.test/a'",
             "select jsonb_build_object('token', token, 'kind', 'reset'), to_jsonb(u) - 'password' - 'salt'",
+            "select jsonb_build_object('row', to_jsonb(new) - array['token', 'salt']) where kind in ('token', 'session')",
             "select '123e4567-e89b-12d3-a456-426614174000'::uuid where key = 'total_downloads'",
         ] {
             assert!(!holds_secret(harmless), "{harmless}");

@@ -27,6 +27,7 @@ use super::checkpoint_table::{self, CheckpointTable};
 use super::design::TableDesign;
 use super::loosen::{loosening_statements, outgrown_enums};
 use super::objects::{Availability, Maker, SchemaWatch};
+use super::owner::Owner;
 use super::plan::{DeliveredTable, ReplicaPlan};
 use super::sequences::own_range;
 use super::session::{connect_both, in_sink, query, try_replica_role};
@@ -116,6 +117,11 @@ impl TargetChecker<'_> {
     ) -> Result<(ReplicaPlan, Vec<Diagnostic>)> {
         let checkpoint = self.checkpoint_table.checkpoint.clone();
         self.checkpoint_table.forget_remapped(self.settings);
+        if self.sink_role.is_none() && !self.settings.trusts_source {
+            let placed = self.checkpoint_table.tables.values().map(|it| it.target.clone());
+            let delivered = self.tables.iter().map(|it| self.settings.target_name(&it.table.name));
+            Owner::refuse_others(&self.target, placed.chain(delivered).collect()).await?;
+        }
         let (database, is_source_database) = self.identify_database(source).await?;
         self.check_target_names(is_source_database);
         self.check_unused_remaps();
