@@ -266,7 +266,9 @@ impl<'a> Designer<'a> {
             && !is_plain_index
             && part.columns.iter().any(|&it| self.is_retyped(it));
         let is_vouched_for = self.settings.is_harmless(&self.relation.name);
-        let obstacle = (!has_columns).then_some(STAYS_IN).or_else(|| self.objects.obstacle(&needs));
+        let obstacle = (!has_columns)
+            .then_some(if part.columns.contains(&0) { "it reads the whole row" } else { STAYS_IN })
+            .or_else(|| self.objects.obstacle(&needs));
         let obstacle = obstacle.or_else(|| self.hazard(part).filter(|_| !self.is_hollow())).or(match () {
             () if part.is_volatile && (part.kind == PartKind::Check || !self.settings.trusts_source) => {
                 Some(VOLATILE)
@@ -362,7 +364,11 @@ impl<'a> Designer<'a> {
     }
 
     fn add_default(&mut self, design: &mut ColumnDesign, source: &SourceColumn) {
-        let Some(default) = self.default_of(source.number) else { return };
+        // One that needs another table is an object of its own.
+        let Some(default) = self.default_of(source.number).filter(|it| !self.objects.is_late(it.address))
+        else {
+            return;
+        };
         if let Some(why) = self.obstacle(default, true) {
             return self.left_out.push((format!("the default of {}", display_identifier(&design.name)), why));
         }

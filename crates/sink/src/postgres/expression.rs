@@ -148,7 +148,7 @@ pub fn only_folds(expression: &str, column: &str, may_coalesce: bool) -> bool {
 }
 
 /// Whether a literal could be a value of a column that the expression reads. All could, except separators, JSON keys,
-/// search configurations, names of relations, intervals, patterns of character classes, zero, lengths, and small factors.
+/// search configurations, names of relations, settings and algorithms, intervals, patterns of character classes, zero, lengths, and small factors.
 pub fn may_quote_value(expression: &str) -> bool {
     quoting_literals(&tokens(expression)).contains(&true)
 }
@@ -194,7 +194,9 @@ pub fn quoting_literals(tokens: &[Token<'_>]) -> Vec<bool> {
                     && has_only_classes(text);
                 let is_no_value = is(after, "::")
                     && ["regconfig", "regclass", "interval"].iter().any(|it| is(Some(at + 2), it));
-                is_key || is_separator || is_pattern || is_no_value
+                let is_name = is(before, "(")
+                    && ["current_setting", "gen_salt"].iter().any(|it| is(at.checked_sub(2), it));
+                is_key || is_name || is_separator || is_pattern || is_no_value
             }
             Token::Number(number) => {
                 // A number of another type is printed as `(12)::numeric`.
@@ -239,6 +241,8 @@ mod tests {
             "round((1.19 * price), 2)",
             "(tags[1])::character varying(20)",
             "(COALESCE(n, 0) + 1)",
+            "(email = ((current_setting('request.jwt.claims'::text, true))::json ->> 'email'::text))",
+            "crypt(new.password, gen_salt('bf'))",
             "(char_length((name)::text) <= 255)",
             r"(email ~* '^[a-z0-9]+@[^@]+\.[a-z]{2,}$'::text)",
         ] {

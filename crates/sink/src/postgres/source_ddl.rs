@@ -64,6 +64,7 @@ impl Sequence {
 
 /// A default, a constraint or an index.
 pub struct Part {
+    pub address: Address,
     pub kind: PartKind,
     pub name: String,
     /// For an index, what follows its table's name. For a foreign key, what follows its columns.
@@ -241,6 +242,7 @@ fn part(row: &Row) -> Option<Part> {
     };
     let tree: &str = row.get("tree");
     Some(Part {
+        address: (row.get("class"), row.get("id")),
         kind,
         name,
         definition,

@@ -85,7 +85,14 @@ pub fn settling_statements(design: &TableDesign, target: &TargetTable, created: 
         let defaults = column.default_statements(&target.name, true);
         if is_changed && there.has_default || !there.has_default && !defaults.is_empty() {
             let drop = format!("{alter} DROP {}", if there.is_identity { "IDENTITY" } else { "DEFAULT" });
-            statements.push([vec![drop], defaults].concat().join("; "));
+            // The identity's sequence needs the name.
+            let serial = there.sequence.filter(|_| column.identity.is_some() && !there.is_identity).map(|oid| {
+                format!(
+                    "DO $$ BEGIN EXECUTE coalesce((SELECT 'DROP SEQUENCE ' || objid::regclass FROM pg_depend \
+                     WHERE (classid, objid, deptype) = ('pg_class'::regclass, {oid}, 'a')), ''); END $$"
+                )
+            });
+            statements.push([vec![drop], Vec::from_iter(serial), defaults].concat().join("; "));
         }
     }
     statements

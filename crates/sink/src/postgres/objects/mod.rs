@@ -10,6 +10,7 @@ mod diff;
 mod exposure;
 mod graph;
 mod lift;
+mod making;
 mod object;
 mod plan;
 mod privileged;

@@ -76,6 +76,8 @@ kinds! {
     InheritedColumns "marks on the inherited columns of",
     RowSecurity "row security of",
     ForcedRowSecurity "forced row security of",
+    Unlogged "unlogged state of",
+    RowType "row type of",
     ReplicaIdentity "replica identity of",
     StorageParameters "storage parameters of",
     Clustering "clustering of",

@@ -202,7 +202,8 @@ select 'pg_policy'::regclass, oid, 0, 'policy', 0, '', polrelid, 0, 0,
 from pg_policy
 
 union all
-select 'pg_statistic_ext'::regclass, oid, 0, 'statistics', stxnamespace, stxname, stxrelid, 0, 0, pg_get_statisticsobjdef(oid),
+select 'pg_statistic_ext'::regclass, oid, 0, 'statistics', stxnamespace, stxname, stxrelid, 0, 0, pg_get_statisticsobjdef(oid)
+           || case when stxstattarget >= 0 then format('; ALTER STATISTICS %s.%I SET STATISTICS %s', stxnamespace::regnamespace, stxname, stxstattarget) else '' end,
        null, null, null, null, null
 from pg_statistic_ext
 
@@ -232,7 +233,12 @@ select 'pg_attrdef'::regclass, f.oid, 0, 'default', 0, '', adrelid, 0, 0,
        format('ALTER TABLE %s ALTER %I SET DEFAULT %s', adrelid::regclass, a.attname, pg_get_expr(adbin, adrelid)), null,
        format('ALTER TABLE %s ALTER %I DROP DEFAULT', adrelid::regclass, a.attname), adbin::text, null, null
 from pg_attrdef f join pg_class t on t.oid = adrelid join pg_attribute a on (a.attrelid, a.attnum) = (adrelid, adnum)
-where relkind = 'v' or relispartition and a.attgenerated = '' and not exists (
+where relkind = 'v' or not relispartition and a.attgenerated = '' and exists (
+    -- Its function comes after the tables.
+    select from pg_depend calls join pg_depend reads on (reads.classid, reads.objid) = (calls.refclassid, calls.refobjid)
+    join pg_class used on (reads.refclassid, reads.refobjid) in ((used.tableoid, used.oid), ('pg_type'::regclass, used.reltype))
+    where (calls.classid, calls.objid, calls.refclassid) = (f.tableoid, f.oid, 'pg_proc'::regclass) and used.relkind in ('r', 'p', 'v', 'm')
+      and reads.deptype = 'n') or relispartition and a.attgenerated = '' and not exists (
     select from pg_inherits join pg_attribute above on above.attrelid = inhparent and above.attname = a.attname
                             join pg_attrdef same on (same.adrelid, same.adnum) = (above.attrelid, above.attnum)
     where inhrelid = t.oid and regexp_replace(same.adbin::text, ':location -?\d+', '', 'g') = regexp_replace(f.adbin::text, ':location -?\d+', '', 'g'))
@@ -265,16 +271,19 @@ from pg_class t where relkind = 'r' and not relispartition and t.oid in (select 
 union all
 select 'pg_class'::regclass, t.oid, 0, kind, 0, '', t.oid, 0, 0, format('ALTER TABLE %s ', t.oid::regclass) || creation, null,
        format('ALTER TABLE %s ', t.oid::regclass) || removal, null, null, null
-from pg_class t, lateral (values
+from pg_class t, array_to_string(reloptions || array(select 'toast.' || unnest(reloptions) from pg_class where oid = t.reltoastrelid), ', ') options,
+     lateral (values
     ('row security of', relrowsecurity, 'ENABLE ROW LEVEL SECURITY', 'DISABLE ROW LEVEL SECURITY'),
     ('forced row security of', relforcerowsecurity, null, null),
+    ('unlogged state of', relpersistence = 'u', null, null),
+    ('row type of', reloftype <> 0, null, null),
     ('replica identity of', relreplident <> 'd',
      'REPLICA IDENTITY ' || coalesce(case relreplident when 'f' then 'FULL' when 'i' then (
          select format('USING INDEX %I', relname) from pg_index join pg_class c on c.oid = indexrelid where indrelid = t.oid and indisreplident) end,
          'NOTHING'), 'REPLICA IDENTITY DEFAULT'),
-    ('storage parameters of', reloptions is not null, format('SET (%s)', array_to_string(reloptions, ', ')),
-     format('RESET (%s)', regexp_replace(array_to_string(reloptions, ', '), '=[^,]*', '', 'g')))) setting(kind, is_set, creation, removal)
-where relkind in ('r', 'p') and is_set and (relrowsecurity or relforcerowsecurity or relreplident <> 'd' or reloptions is not null)
+    ('storage parameters of', options <> '', format('SET (%s)', options),
+     format('RESET (%s)', regexp_replace(options, '=[^,]*', '', 'g')))) setting(kind, is_set, creation, removal)
+where relkind in ('r', 'p') and is_set and t.oid >= 16384
 
 union all
 select 'pg_class'::regclass, indrelid, 0, 'clustering of', 0, '', indrelid, 0, 0,

@@ -50,6 +50,8 @@ pub struct Availability {
     graph: Graph,
     /// Those that are there before the tables, each with whether it runs code of the source's.
     early: HashMap<Address, bool>,
+    /// Those that come after the tables.
+    late: HashSet<Address>,
     table_readers: HashSet<Address>,
     lack_a_role: HashSet<Address>,
 }
@@ -59,11 +61,16 @@ impl Availability {
         address.1 < 16384 || self.early.contains_key(&self.graph.unit(address))
     }
 
+    pub fn is_late(&self, address: Address) -> bool {
+        self.late.contains(&address) || self.late.contains(&self.graph.unit(address))
+    }
+
     /// Why a definition that refers to these cannot be carried over.
     pub fn obstacle(&self, needs: &[Address]) -> Option<&'static str> {
         let missing = needs.iter().find(|&&need| !self.has(need))?;
         Some(match self.lack_a_role.contains(&self.graph.unit(*missing)) {
             true => NO_ROLE,
+            false if self.is_late(*missing) => "it needs a function or the like that needs a table",
             false => "it needs a function or the like that is left out",
         })
     }
@@ -100,6 +107,7 @@ impl SourceObjects {
         }
         let (uses, mut plan, mut early) =
             (self.sequence_uses(source).await?, ObjectPlan::default(), HashMap::new());
+        let mut late = HashSet::new();
         for (place, Reach { tables, has_relations, has_code, .. }) in selection.wanted {
             let (own, mut object) = (&self.objects[place], self.objects[place].clone());
             object.rewrite(|text| renamer.apply(text));
@@ -113,6 +121,7 @@ impl SourceObjects {
             {
                 continue;
             }
+            late.extend((!is_early && !kind.is_facet()).then_some(object.address));
             if is_moved && object.relation == 0 {
                 object.label = renamer.name(&object.label);
             }
@@ -145,7 +154,8 @@ impl SourceObjects {
         plan.left_out
             .extend(selection.left_out.iter().map(|(key, why)| (renamed(key).to_string(), why.clone())));
         let table_readers = self.table_readers();
-        plan.availability = Availability { renamer, graph: self.graph, early, table_readers, lack_a_role };
+        plan.availability =
+            Availability { renamer, graph: self.graph, early, late, table_readers, lack_a_role };
         Ok(plan)
     }
 }

@@ -90,11 +90,14 @@ pub async fn inspect(
         problems: Vec::new(),
     };
     // The sink may be at work meanwhile, and a table that it has just created would pass for someone else's.
+    let mut retries = 0..3;
     loop {
         let before = shown_snapshots(&checker.checkpoint_table);
         let planned = checker.plan(upstream.sql, key.clone(), command).await;
+        // Postgres gives this for an object that is dropped while its definition is printed.
+        let was_overtaken = planned.as_ref().is_err_and(|it| it.sqlstate.as_deref() == Some("XX000"));
         match CheckpointTable::read(&checker.target, &key).await {
-            Ok(now) if shown_snapshots(&now) != before => {
+            Ok(now) if shown_snapshots(&now) != before || was_overtaken && retries.next().is_some() => {
                 (checker.checkpoint_table, checker.claimed, checker.problems) = (now, Vec::new(), Vec::new());
             }
             now => return planned.and_then(|planned| now.map(|_| planned)).map_err(in_sink(&sink.name)),
