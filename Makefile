@@ -6,7 +6,7 @@ NO_TOOLS := --skip harness::mock_cluster::serve --skip upgrades::record
 # Most tests wait for a server much of the time, so two run for each core.
 export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 
-.PHONY: c-libraries demo dist test-install test test-long test-tools test-programs test-versions plugins demo-plugin fuzz torture lint bench
+.PHONY: c-libraries demo dist test-install test test-long test-tools test-programs long-test-programs test-versions plugins demo-plugin fuzz torture lint bench
 
 # What building librdkafka and linking OpenSSL take.
 c-libraries:
@@ -30,20 +30,19 @@ test-install: dist
 # Without ARGS, those that depend most on Postgres's version then run on the oldest and the newest.
 test: test-tools
 	PYTHONPATH=plugins/python python3 -m unittest discover --quiet plugins/python/tests
-	$(if $(ARGS),scripts/test-wagtail)
+	$(if $(ARGS),$(MAKE) long-test-programs)
 	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(if $(ARGS),--include-ignored $(NO_TOOLS) $(ARGS))
 	$(if $(ARGS),,scripts/test-versions --quick 14 18)
 
-# The tests that take much time or memory.
-test-long: test-tools
-	scripts/test-wagtail
+# The tests that take much time or memory, and the lint of `make demo`'s build, which shares few crates with the others.
+test-long: test-tools long-test-programs
+	cargo clippy --locked --no-default-features -- -D warnings
 	$(WITH_POSTGRES) cargo test --workspace --locked --test suite -- --ignored $(NO_TOOLS)
 
 # The suite on each supported Postgres. `make test-versions VERSIONS=16 ARGS=standbys` runs a part.
 VERSIONS := 14 15 16 17 18
-test-versions: test-tools
-	scripts/test-wagtail
-	scripts/test-versions $(VERSIONS) -- --include-ignored $(NO_TOOLS) $(ARGS)
+test-versions: test-tools long-test-programs
+	scripts/test-versions $(VERSIONS) -- --include-ignored --skip postgis $(NO_TOOLS) $(ARGS)
 
 test-tools: test-programs
 	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
@@ -58,6 +57,10 @@ test-programs: c-libraries
 	scripts/test-prometheus
 	scripts/test-s3
 	scripts/need bsdutils "script --version"
+
+long-test-programs:
+	scripts/test-wagtail
+	$(WITH_POSTGRES) scripts/test-postgis
 
 # The standard masks as a component: target/plugins/walmask_std.wasm.
 plugins:

@@ -124,6 +124,7 @@ fn the_python_guide_leads_to_masked_rows() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn python_s_randomness_never_repeats_across_rows_or_restarts() {
     let lab = lab_with_python("create table draws (id serial primary key, source text)");
     lab.mask("draws.source", "py.fresh");
@@ -139,6 +140,7 @@ fn python_s_randomness_never_repeats_across_rows_or_restarts() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn python_s_prints_and_errors_are_shown_by_plugin_test_and_never_by_run() {
     let lab = lab_with_python("create table notes (id int primary key, body text)");
     lab.env("RUST_LOG", "trace");

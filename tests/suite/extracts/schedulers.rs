@@ -47,6 +47,7 @@ fn submit(lab: &Lab, script: &str) -> Outcome {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn spark_with_a_task_that_fails_once_gives_the_rows_of_one_process() {
     let lab = lab_with_items("csv", 10_000);
     lab.spread("items");

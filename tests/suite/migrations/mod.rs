@@ -9,18 +9,20 @@ mod runner;
 use runner::{Group, Mode};
 
 macro_rules! in_each_mode {
-    ($($file:ident: $group:expr,)*) => {$(
+    ($($(#[$unless_backlog:meta])? $file:ident: $group:expr,)*) => {$(
         mod $file {
             use super::*;
 
             const CASES: &str = include_str!(concat!("cases/", stringify!($file), ".txt"));
 
             #[test]
+            $(#[$unless_backlog])?
             fn are_followed_live() {
                 runner::run(CASES, $group, Mode::Live);
             }
 
             #[test]
+            $(#[$unless_backlog])?
             fn are_followed_as_one_transaction() {
                 runner::run(CASES, $group, Mode::Transaction);
             }
@@ -34,8 +36,11 @@ macro_rules! in_each_mode {
 }
 
 in_each_mode! {
+    #[ignore = "long: `make test-long` runs it"]
     ordinary: Group::Plain,
+    #[ignore = "long: `make test-long` runs it"]
     refreshed: Group::Plain,
+    #[ignore = "long: `make test-long` runs it"]
     published: Group::ForeignPublication,
     repeating: Group::Plain,
     cheap: Group::NoBackfill,

@@ -171,6 +171,7 @@ fn a_resync_clears_a_column_that_has_come_to_be_omitted_in_someone_else_s_table(
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn hundreds_of_tables_are_loaded_in_bounded_transactions_and_all_are_remembered() {
     const TABLES: usize = 260;
     let lab = Lab::start("");

@@ -174,7 +174,7 @@ impl<'a> InheritedRules<'a> {
                 let is_gained = |mask: &&MaskRule| gained.iter().any(|it| ptr::eq(*it, *mask));
                 let mut later = masks(&self.now.rules, column).into_iter().skip_while(|it| !is_gained(it));
                 !(gained.is_empty() && lost.is_empty())
-                    && !later.any(|mask| !is_gained(&mask) && mask.passes_some())
+                    && later.all(|mask| is_gained(&mask) || !mask.passes_some())
                     && lost.iter().all(|mask| is_among(mask, self.now))
                     && gained.iter().all(|mask| only_hides(mask) || is_among(mask, &self.before))
                     && !documents.any(|it| it.covers(column))

@@ -10,7 +10,6 @@ use super::diff::{Action, action, displacement, is_adopted, record_of};
 use super::object::{Kind, Object};
 use super::plan::Wanted;
 use super::privileged::run_privileged;
-use super::records::Record;
 use crate::postgres::backfill::{LockRetry, digest, is_lock_failure};
 use crate::postgres::follow::{Build, Refusal};
 use crate::postgres::session::{Session, connect, query};
@@ -204,7 +203,7 @@ impl ReplicaWriter {
         let statements =
             Some(first.to_owned()).filter(|it| !it.is_empty()).into_iter().chain(statements).collect();
         // So that what a crash leaves of it is known to be walmask's.
-        self.objects.records.objects.entry(object.key.clone()).or_insert_with(Record::default);
+        self.objects.records.objects.entry(object.key.clone()).or_default();
         self.builds.queue(Build { source: None, subject: subject(object), statements });
         pass.is_partial = true;
         Ok(None)
