@@ -12,6 +12,8 @@ use super::objects::Address;
 use super::partitions::Tree;
 use super::source_ddl::PartKind;
 
+pub const NOT_VALID: &str = " NOT VALID";
+
 pub struct TableDesign {
     /// The rows that it is for. They have no fields if it is there without rows.
     pub relation: Arc<Relation>,
@@ -58,7 +60,7 @@ pub struct PartDesign {
     pub definition: String,
     /// What it keeps unique among all rows and at all times: columns and expressions, as Postgres prints them.
     pub unique: Vec<String>,
-    /// For one that a row of the source may fail here, for its masks or a function: what no row may make false or
+    /// For one that a row of the source may fail here, for its masks, a function or its age: what no row may make false or
     /// raise an error in. A table whose rows do goes without the part.
     pub condition: Option<String>,
 }
@@ -133,6 +135,14 @@ impl PartDesign {
             PartKind::Index { unique: false } => format!("CREATE INDEX {name} ON {table}{definition}"),
             _ => format!("ALTER TABLE {table} ADD CONSTRAINT {name} {definition}"),
         }
+    }
+
+    /// A statement that fails if a row does not meet its condition.
+    pub fn trial(&self, table: &TableName) -> Option<String> {
+        let (table, condition) = (table.sql(), self.condition.as_ref()?);
+        Some(format!(
+            "SELECT 1 / (1 - count(*)) FROM (SELECT FROM {table} WHERE ({condition}) IS FALSE LIMIT 1) failing"
+        ))
     }
 
     /// The statement that gives it its own name, if it was added under another.

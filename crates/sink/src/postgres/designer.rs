@@ -7,7 +7,7 @@ use walmask_core::event::{ColumnNumber, Field, Relation, TableName, display_iden
 use walmask_postgres::quote_literal;
 use walmask_sdk::Kind;
 
-use super::design::{ColumnDesign, PartDesign, TableDesign};
+use super::design::{ColumnDesign, NOT_VALID, PartDesign, TableDesign};
 use super::expression::{literals, may_quote_value, mentions};
 use super::objects::{
     Address, Availability, PG_CLASS, PG_COLLATION, PG_TYPE, SECRET, VOLATILE, holds_personal_data,
@@ -134,7 +134,10 @@ impl<'a> Designer<'a> {
     fn condition(&self, part: &Part) -> Option<String> {
         let runs_code = self.objects.runs_code(&part.needs);
         if let Some(check) = &part.check {
-            return (runs_code || part.columns.iter().any(|&it| self.is_hidden(it))).then(|| check.clone());
+            return (runs_code
+                || part.definition.ends_with(NOT_VALID)
+                || part.columns.iter().any(|&it| self.is_hidden(it)))
+            .then(|| check.clone());
         }
         let predicate = part.predicate.as_deref().unwrap_or("true");
         runs_code.then(|| {
@@ -246,9 +249,6 @@ impl<'a> Designer<'a> {
             PartKind::Check | PartKind::Exclusion if reads_empty => Some(STAYS_IN),
             PartKind::Key | PartKind::Index { unique: true } | PartKind::Check if is_derived => Some(BREAKS),
             _ if part.is_at_risk || is_masked && part.parses_text => Some(BREAKS),
-            PartKind::Check if part.definition.ends_with(" NOT VALID") => {
-                Some("the source's own rows may break it")
-            }
             PartKind::Check if self.objects.reads_tables(&part.needs) => {
                 Some("its function reads other rows")
             }

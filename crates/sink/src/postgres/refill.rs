@@ -6,6 +6,7 @@ use futures_util::SinkExt;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{Relation, TableName, quote_identifier};
 
+use super::design::NOT_VALID;
 use super::design::warn_of_missing_key;
 use super::follow::free_names;
 use super::foreign_objects::{refuse_cascade, warn_of_old_definition};
@@ -148,10 +149,16 @@ impl ReplicaWriter {
             self.tables.clear();
             for part in &design.parts {
                 let statement = part.statement(&design.target, &part.name);
-                if part.condition.is_none() {
+                let Some(trial) = part.trial(&design.target) else {
                     self.session.execute(&statement).await?;
-                } else if let Some(refusal) = self.attempt(&statement).await? {
-                    self.note_lacking(format!("{} of {}", part.name, design.target), refusal.message.clone());
+                    continue;
+                };
+                // A later copy could not load the rows that a `NOT VALID` check lets stay.
+                let trial = if statement.ends_with(NOT_VALID) { trial } else { String::new() };
+                if let Some(refusal) = self.attempt(&format!("{statement}; {trial}")).await? {
+                    let why =
+                        if trial.is_empty() { &refusal.message } else { "a delivered row does not meet it" };
+                    self.note_lacking(format!("{} of {}", part.name, design.target), why.to_owned());
                 }
             }
             // For the names of the partitions' indexes.

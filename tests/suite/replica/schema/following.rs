@@ -137,3 +137,22 @@ fn a_serial_becomes_an_identity_and_a_default_reads_a_table() {
     assert_same_schema(&lab, &replica);
     assert_eq!(replica.value("insert into prices default values returning id || currency"), "11EUR");
 }
+
+#[test]
+fn a_check_that_is_not_valid_comes_and_never_refuses_an_older_row() {
+    let lab = Lab::start("create table t (id int primary key, n int); insert into t values (1, 1), (2, -1)");
+    let replica = lab.replica("");
+    lab.catch_up();
+    replica.sql("create view theirs as table t");
+    lab.sql("insert into t values (3, -1); alter table t add constraint positive check (n > 0) not valid");
+    lab.catch_up();
+    assert_has(&replica, "CHECK ((n > 0)) NOT VALID");
+    replica.sql("delete from t");
+    lab.walmask(&["resync", "--all"]).succeeded();
+    lab.catch_up();
+    replica.assert_equal("t");
+    replica.sql("drop view theirs");
+    lab.sql("update t set n = 1; alter table t validate constraint positive");
+    lab.catch_up();
+    assert_same_schema(&lab, &replica);
+}

@@ -12,12 +12,10 @@ use super::lock_retry::{LockRetry, is_lock_failure};
 use super::preparation::is_any_large;
 use super::{MOST_TABLES_AT_ONCE, TURN};
 use crate::postgres::checkpoint_table::OwnKey;
-use crate::postgres::design::warn_of_missing_key;
+use crate::postgres::design::{NOT_VALID, warn_of_missing_key};
 use crate::postgres::partitions::Tree;
 use crate::postgres::session::{FREE_PLANS, KEYED_PLANS, Session, query};
 use crate::postgres::writer::ReplicaWriter;
-
-const NOT_VALID: &str = " NOT VALID";
 
 /// Its tables go by the target's names.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -277,11 +277,7 @@ impl LoadTable {
     /// The names of the parts that its rows do not meet, each with a warning. See [`PartDesign::condition`].
     pub async fn find_broken_parts(&self, session: &Session) -> Result<Vec<String>> {
         let mut broken = Vec::new();
-        for (part, condition) in self.parts().filter_map(|part| Some((part, part.condition.as_ref()?))) {
-            let rows = self.name.rows().sql();
-            let fail = format!(
-                "SELECT 1 / (1 - count(*)) FROM (SELECT FROM {rows} WHERE ({condition}) IS FALSE LIMIT 1) failing"
-            );
+        for (part, fail) in self.parts().filter_map(|part| Some((part, part.trial(&self.name.rows())?))) {
             if session.attempt(&format!("{FREE_PLANS}; {fail}; {KEYED_PLANS}")).await?.is_some() {
                 let message = format!(
                     "{} goes without {}, since a delivered row does not meet it",
@@ -290,7 +286,7 @@ impl LoadTable {
                 Diagnostic::warning(
                     Code::TargetLeftOut,
                     message,
-                    "if it is needed there, use a mask whose results meet it",
+                    "if it is needed there, correct the row or use a mask whose results meet it, and resync the table",
                 )
                 .log();
                 broken.push(part.name.clone());

@@ -7,6 +7,7 @@ use walmask_core::event::{ColumnNumber, TableName, quote_identifier};
 use super::names::DISPLACED;
 use crate::postgres::backfill::digest;
 use crate::postgres::checkpoint_table::Created;
+use crate::postgres::design::NOT_VALID;
 use crate::postgres::partitions::Tree;
 
 type Numbers = BTreeMap<String, ColumnNumber>;
@@ -120,6 +121,9 @@ impl OwnPart {
         let table = table.sql();
         if self.is_index() {
             return Some(vec![format!("{head}CONCURRENTLY {name} ON {table}{body}")]);
+        }
+        if statement.ends_with(NOT_VALID) {
+            return Some(vec![statement.clone()]);
         }
         if self.is_check() {
             let validate = format!("ALTER TABLE {table} VALIDATE CONSTRAINT {name}");

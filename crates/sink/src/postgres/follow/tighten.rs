@@ -15,7 +15,7 @@ use super::parts::{OwnPart, PartChanges};
 use super::{Refusal, rebuild, warn_of_missing_part};
 use crate::postgres::backfill::is_any_large;
 use crate::postgres::checkpoint_table::Created;
-use crate::postgres::design::TableDesign;
+use crate::postgres::design::{NOT_VALID, TableDesign};
 use crate::postgres::foreign_objects::warn_of_old_definition;
 use crate::postgres::objects::{Kind, Site, users_of_displaced};
 use crate::postgres::partitions::Tree;
@@ -229,7 +229,10 @@ impl ReplicaWriter {
         for row in query(&self.session.sql, select, &[&table.sql()]).await? {
             let (name, is_valid, drop): (&str, bool, &str) = (row.get(0), row.get(1), row.get(2));
             match own.remove(&quote_identifier(name)) {
-                Some(part) if is_valid && part.is_index() == drop.starts_with("DROP INDEX") => {
+                Some(part)
+                    if is_valid != part.statement.ends_with(NOT_VALID)
+                        && part.is_index() == drop.starts_with("DROP INDEX") =>
+                {
                     present.push(part)
                 }
                 None if !name.starts_with(DISPLACED) => {}
