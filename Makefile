@@ -3,8 +3,8 @@ WITH_POSTGRES := scripts/with-postgres
 # These are ignored like the long tests, but are no tests.
 NO_TOOLS := --skip harness::mock_cluster::serve --skip upgrades::record
 
-# Most tests wait for a server much of the time, so two run for each core.
-export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
+# Most tests wait for a server much of the time, so three run for each core.
+export RUST_TEST_THREADS ?= $(shell echo $$((3 * $$(getconf _NPROCESSORS_ONLN))))
 
 .PHONY: c-libraries demo dist test-install test test-long test-tools test-programs long-test-programs test-versions plugins demo-plugin fuzz torture lint bench
 
