@@ -53,6 +53,8 @@ fn a_hidden_column_that_is_renamed_as_its_partition_is_detached_stays_in() {
         "alter table t rename ssn to memo; alter table t detach partition t_1",
         "alter table t detach partition t_1; alter table t_1 rename ssn to x; alter table t_1 rename note to ssn;
          alter table t_1 rename x to note",
+        "alter table t detach partition t_1; alter table t_1 rename ssn to memo; alter table t_1 alter memo type varchar(50);
+         alter table t_1 add ssn text",
     ] {
         let lab = Lab::start(PARTITIONED);
         lab.rules(

@@ -135,16 +135,20 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
     let has_same_names = formers.len() == table.columns.len()
         && formers.iter().all(|former| record.live_columns().any(|it| it.name == former.name));
     let is_hidden = |it: &&&ColumnRecord| it.hidden_as.is_some();
-    let is_missing = |it: &&&ColumnRecord| it.name.as_ref().is_some_and(|name| table.column(name).is_none());
-    let hidden_elsewhere = formers.iter().filter(is_hidden).find(is_missing);
+    let has_numbered_alike = root.columns.len() == formers.len();
     for (place, column) in record.columns.iter_mut().filter(|it| it.dropped_by.is_none()).enumerate() {
         let namesake = formers.iter().position(|it| it.name == column.name);
         let hidden_here = formers.get(place).filter(is_hidden).filter(|it| it.data_type == column.data_type);
+        // A name that has been given up and added again comes later.
+        let has_left = |it: &&&ColumnRecord| {
+            table.columns.iter().take(place + 1).all(|own| Some(&own.name) != it.name.as_ref())
+        };
+        let hidden_elsewhere = formers.iter().filter(is_hidden).find(has_left);
         let is_itself = namesake.is_some_and(|it| {
-            it == place
+            it == place && table.dropped_columns.is_empty()
                 || formers[it].hidden_as.is_some()
-                || formers[it].number == column.number
-                || has_same_names && hidden_here.is_none()
+                || formers[it].number == column.number && (has_numbered_alike || is_unaltered)
+                || has_same_names && table.dropped_columns.is_empty() && hidden_here.is_none()
         });
         let Some(former) = namesake.filter(|_| is_itself).map(|it| formers[it]) else {
             column.hidden_as = hidden_here.or(hidden_elsewhere).and_then(|it| it.hidden_as.clone());
