@@ -144,6 +144,7 @@ fn a_first_copy_under_writes_survives_a_kill_in_each_index_build_and_holds_up_no
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_backfill_starts_over_if_its_load_table_is_gone_and_drops_it_if_its_table_is() {
     for is_deselected in [false, true] {
         let lab = Lab::start(STORE);
@@ -205,6 +206,7 @@ fn a_plain_resync_under_writes_mends_the_table_in_place() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_load_table_that_a_crash_leaves_after_its_switch_is_dropped() {
     let lab = Lab::start(STORE);
     let replica = lab.replica("");
@@ -228,6 +230,7 @@ fn a_load_table_that_a_crash_leaves_after_its_switch_is_dropped() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_restart_waits_for_an_orphaned_index_build_while_the_stream_flows() {
     let lab = Lab::start(STORE);
     let replica = lab.replica("");
@@ -257,6 +260,7 @@ fn a_restart_waits_for_an_orphaned_index_build_while_the_stream_flows() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_comparison_outlives_a_kill_and_is_not_made_again() {
     let lab = Lab::start(STORE);
     let replica = lab.replica("");
@@ -281,6 +285,7 @@ fn a_comparison_outlives_a_kill_and_is_not_made_again() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn tables_that_exist_and_get_no_changes_switch_together_without_a_foreign_key() {
     let lab = Lab::start(&format!(
         "{STORE}; create table labels as select 1 as id; alter table labels add primary key (id)"
@@ -301,6 +306,7 @@ fn tables_that_exist_and_get_no_changes_switch_together_without_a_foreign_key() 
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_changed_mask_swaps_the_table_once_no_reader_has_an_older_snapshot() {
     under_both_roles(STORE, |lab, replica| {
         lab.catch_up();
@@ -327,6 +333,7 @@ fn a_changed_mask_swaps_the_table_once_no_reader_has_an_older_snapshot() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_changed_mask_is_applied_in_place_for_a_view_or_a_reader_that_stays() {
     for has_view in [true, false] {
         let lab = Lab::start(STORE);
@@ -348,6 +355,7 @@ fn a_changed_mask_is_applied_in_place_for_a_view_or_a_reader_that_stays() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn rows_that_someone_else_loads_during_a_first_copy_are_not_replaced_unasked() {
     let lab = Lab::start(STORE);
     let replica = lab.replica("");
@@ -365,6 +373,7 @@ fn rows_that_someone_else_loads_during_a_first_copy_are_not_replaced_unasked() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_table_that_waits_for_another_and_for_no_reader_is_still_swapped() {
     let lab = Lab::start(&format!(
         "{STORE}; create table tags as select id, id as item, note from items;
@@ -391,6 +400,7 @@ fn a_table_that_waits_for_another_and_for_no_reader_is_still_swapped() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn the_wait_for_a_reader_does_not_start_over_when_the_sink_opens_again() {
     let lab = Lab::start(STORE);
     let replica = lab.replica("");
@@ -415,6 +425,7 @@ fn the_wait_for_a_reader_does_not_start_over_when_the_sink_opens_again() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_truncate_ends_the_comparison_that_it_would_wait_for() {
     let lab = Lab::start(STORE);
     let replica = lab.replica("");
@@ -462,6 +473,7 @@ fn a_foreign_key_is_validated_after_a_kill_or_dropped_if_it_does_not_hold() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_failed_index_is_reported_under_the_names_that_people_know() {
     let lab = Lab::start(STORE);
     let replica = lab.replica("");

@@ -30,7 +30,7 @@ fn a_column_without_a_rule_never_reaches_the_target() {
     lab.sql("insert into users values (2, 'b'); alter table users add tax_no text; insert into users values (3, 'c', 'canary')");
     running.wait_until("the rows", || replica.sql("table users").len() == 3);
     running.stop();
-    assert_eq!(replica.sql("table users").iter().map(Vec::len).collect::<Vec<_>>(), [2; 3]);
+    assert_eq!(replica.value("select count(to_jsonb(users) ->> 'tax_no') from users"), "0");
 
     lab.mask("users.tax_no", "hash");
     lab.catch_up();

@@ -14,6 +14,7 @@ fn writers(replica: &Replica<'_>, table: &str) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_resync_changes_only_the_rows_that_differ_in_the_named_table() {
     for action in ["", "on delete cascade on update cascade", "on delete restrict", "on delete set null"] {
         let schema = SHOP.replace("ACTION", action);

@@ -63,6 +63,8 @@ pub struct PartDesign {
     /// For one that a row of the source may fail here, for its masks, a function or its age: what no row may make false or
     /// raise an error in. A table whose rows do goes without the part.
     pub condition: Option<String>,
+    /// Whether only rows from before it may fail that. A backfill then adds it after its rows.
+    pub spares_old_rows: bool,
 }
 
 pub struct ForeignKeyDesign {

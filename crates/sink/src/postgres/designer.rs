@@ -116,6 +116,7 @@ impl<'a> Designer<'a> {
                 definition: part.definition.clone(),
                 unique: if is_key { part.keys.clone() } else { Vec::new() },
                 condition: self.condition(part),
+                spares_old_rows: part.definition.ends_with(NOT_VALID) && !self.may_fail_new_rows(part),
             };
             if part.is_at_risk && part.kind == (PartKind::Index { unique: true }) {
                 unsafe_indexes.push((design.name.clone(), design.statement(&self.target, &design.name)));
@@ -130,14 +131,16 @@ impl<'a> Designer<'a> {
         (parts, unsafe_indexes)
     }
 
+    fn may_fail_new_rows(&self, check: &Part) -> bool {
+        self.objects.runs_code(&check.needs) || check.columns.iter().any(|&it| self.is_hidden(it))
+    }
+
     /// See [`PartDesign::condition`].
     fn condition(&self, part: &Part) -> Option<String> {
         let runs_code = self.objects.runs_code(&part.needs);
         if let Some(check) = &part.check {
-            return (runs_code
-                || part.definition.ends_with(NOT_VALID)
-                || part.columns.iter().any(|&it| self.is_hidden(it)))
-            .then(|| check.clone());
+            return (self.may_fail_new_rows(part) || part.definition.ends_with(NOT_VALID))
+                .then(|| check.clone());
         }
         let predicate = part.predicate.as_deref().unwrap_or("true");
         runs_code.then(|| {

@@ -139,6 +139,15 @@ impl<'a> Owner<'a> {
         Ok(found.map(|row| Self { sink, settings, name: row.get(0) }))
     }
 
+    /// Whether another sink's owner role could put code in a schema that an extension needs on the search path.
+    pub async fn has_neighbour(sink: &Sql) -> Result<bool> {
+        let select = "
+            select from pg_roles r, pg_extension where starts_with(rolname, $1) and has_schema_privilege(r.oid, extnamespace, 'create')
+              and exists (select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
+                            and dbid = (select oid from pg_database where datname = current_database()))";
+        Ok(!query(sink, select, &[&PREFIX]).await?.is_empty())
+    }
+
     /// For a sink's role that has no owner role. Merely to read a table of another's could run the source's code.
     pub async fn refuse_others(sink: &Sql, tables: Vec<TableName>) -> Result<()> {
         let select = "

@@ -39,6 +39,7 @@ impl ReplicaWriter {
         }
         if !refilled.is_empty() {
             refuse_cascade(&self.session.sql, &refilled.iter().collect::<Vec<_>>()).await?;
+            self.lift_unvalidated_checks(&refilled).await?;
             self.session.execute(&delete_all(refilled.iter())).await?;
         }
         for design in
@@ -48,6 +49,26 @@ impl ReplicaWriter {
                 self.drop_partitions(&design).await?;
             }
             self.add_partitions(&design).await?;
+        }
+        Ok(())
+    }
+
+    /// The new rows may have older ones among them than the last copy had.
+    async fn lift_unvalidated_checks(&mut self, tables: &[TargetTable]) -> Result<()> {
+        let designs =
+            self.replica.designs.values().filter(|it| tables.iter().any(|table| table.name == it.target));
+        for design in designs.cloned().collect::<Vec<_>>() {
+            let checks: Vec<_> =
+                design.parts.iter().filter(|part| part.definition.ends_with(NOT_VALID)).collect();
+            for check in &checks {
+                self.attempt(&format!(
+                    "ALTER TABLE {} DROP CONSTRAINT IF EXISTS {}",
+                    design.target.sql(),
+                    check.name
+                ))
+                .await?;
+            }
+            self.load.unindexed.extend((!checks.is_empty()).then(|| (design.clone(), false)));
         }
         Ok(())
     }
@@ -82,7 +103,7 @@ impl ReplicaWriter {
         self.checkpoint_table.place(name, design.target.clone(), Some(design.created()));
         self.add_partitions(&design).await?;
         self.sequences.new_in.push(design.target.sql());
-        self.load.unindexed.push(design);
+        self.load.unindexed.push((design, true));
         Ok(())
     }
 
@@ -145,9 +166,9 @@ impl ReplicaWriter {
     /// Runs before the first change, which finds its row by a key.
     pub async fn create_indexes(&mut self) -> Result<()> {
         self.finish_copy_in().await?;
-        for design in std::mem::take(&mut self.load.unindexed) {
+        for (design, is_new) in std::mem::take(&mut self.load.unindexed) {
             self.tables.clear();
-            for part in &design.parts {
+            for part in design.parts.iter().filter(|part| is_new || part.definition.ends_with(NOT_VALID)) {
                 let statement = part.statement(&design.target, &part.name);
                 let Some(trial) = part.trial(&design.target) else {
                     self.session.execute(&statement).await?;

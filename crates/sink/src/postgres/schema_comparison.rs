@@ -84,8 +84,10 @@ async fn compare_table(sql: &Sql, design: &TableDesign) -> Result<Vec<(String, &
     }
     let part = |quoted: &str| there.parts.iter().find(|it| quote_identifier(&it.name) == quoted);
     for own in &design.parts {
-        let difference = part(&own.name)
-            .map_or(Some(MISSING), |it| (!is_same(&own.definition, &it.definition)).then_some(DIFFERS));
+        // One that a row has failed was left out, with a warning.
+        let difference = part(&own.name).map_or(own.condition.is_none().then_some(MISSING), |it| {
+            (!is_same(&own.definition, &it.definition)).then_some(DIFFERS)
+        });
         found.extend(difference.map(|it| (format!("{} of {name}", own.name), it)));
     }
     let lacking = design.foreign_keys.iter().filter(|key| part(&quote_identifier(&key.name)).is_none());

@@ -73,8 +73,9 @@ impl ReplicaWriter {
 pub struct SnapshotLoad {
     /// One `COPY` takes a whole table, so that a row may refer to a later one.
     pub copying: Option<(String, Pin<Box<CopyInSink<Bytes>>>)>,
-    /// The tables that still wait for their keys, checks and indexes.
-    pub unindexed: Vec<Arc<TableDesign>>,
+    /// The tables that still wait for their keys, checks and indexes, each with whether it is new. An old one waits only
+    /// for the checks that are `NOT VALID`.
+    pub unindexed: Vec<(Arc<TableDesign>, bool)>,
     /// By the source's names.
     pub tables: BTreeSet<TableName>,
 }

@@ -151,6 +151,7 @@ fn a_check_that_is_not_valid_comes_and_never_refuses_an_older_row() {
     lab.walmask(&["resync", "--all"]).succeeded();
     lab.catch_up();
     replica.assert_equal("t");
+    assert_has(&replica, "CHECK ((n > 0)) NOT VALID");
     replica.sql("drop view theirs");
     lab.sql("update t set n = 1; alter table t validate constraint positive");
     lab.catch_up();

@@ -106,3 +106,18 @@ fn what_people_added_outlasts_the_source_s_drops() {
     let detached = replica.value("select tablename from pg_indexes where indexname = 'my_index'");
     assert_eq!(replica.value(&format!("select count(*) from {detached}")), "0");
 }
+
+#[test]
+fn emptying_a_partition_does_not_cascade_into_people_s_rows() {
+    let lab = Lab::start(
+        "create table t (id int primary key) partition by list (id); create table one partition of t for values in (1); insert into t values (1)",
+    );
+    let replica = lab.replica("");
+    let role = replica.without_superuser();
+    lab.catch_up();
+    replica.sql(&format!("set role {role}; create table notes (id int references one on delete cascade); insert into notes values (1); reset role"));
+    lab.sql("drop table one");
+    lab.catch_up().says("is kept with its old rows");
+    replica.assert_equal("t");
+    assert_eq!(replica.value("table notes"), "1");
+}

@@ -169,3 +169,20 @@ fn a_coordinate_system_of_the_user_s_comes_with_postgis() {
     replica.assert_equal("places");
     assert_same_schema(&lab, &replica);
 }
+
+#[test]
+fn a_copy_has_a_check_that_is_not_valid_for_as_long_as_its_rows_meet_it() {
+    let lab = Lab::start(
+        "create table t (id int primary key); insert into t values (-1), (1); alter table t add check (id > 0) not valid",
+    );
+    let replica = lab.replica("");
+    lab.set("copy.mode", "replace");
+    let copy = |filter: &str| {
+        lab.rules(&format!("[[rules]]\ntables = ['public.t']\nkeep = ['id']\nwhere = '{filter}'"));
+        lab.walmask(&["copy", "--accept-change"]).succeeded()
+    };
+    copy("id > 0");
+    assert_same_schema(&lab, &replica);
+    copy("id > -5").says("a delivered row does not meet it");
+    replica.assert_equal("t");
+}

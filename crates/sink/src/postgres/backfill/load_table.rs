@@ -278,19 +278,18 @@ impl LoadTable {
     pub async fn find_broken_parts(&self, session: &Session) -> Result<Vec<String>> {
         let mut broken = Vec::new();
         for (part, fail) in self.parts().filter_map(|part| Some((part, part.trial(&self.name.rows())?))) {
-            if session.attempt(&format!("{FREE_PLANS}; {fail}; {KEYED_PLANS}")).await?.is_some() {
+            if session.attempt(&format!("{FREE_PLANS}; {fail}; {KEYED_PLANS}")).await?.is_none() {
+                continue;
+            }
+            if !part.spares_old_rows {
                 let message = format!(
                     "{} goes without {}, since a delivered row does not meet it",
                     self.target, part.name
                 );
-                Diagnostic::warning(
-                    Code::TargetLeftOut,
-                    message,
-                    "if it is needed there, correct the row or use a mask whose results meet it, and resync the table",
-                )
-                .log();
-                broken.push(part.name.clone());
+                let remedy = "if it is needed there, use a mask whose results meet it";
+                Diagnostic::warning(Code::TargetLeftOut, message, remedy).log();
             }
+            broken.push(part.name.clone());
         }
         Ok(broken)
     }

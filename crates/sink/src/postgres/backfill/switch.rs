@@ -108,7 +108,9 @@ fn broken_parts(load: &Load) -> &[String] {
 }
 
 fn without_broken_parts(mut created: Created, design: &TableDesign, load: &Load) -> Created {
-    for part in design.parts.iter().filter(|part| broken_parts(load).contains(&part.name)) {
+    for part in
+        design.parts.iter().filter(|part| broken_parts(load).contains(&part.name) && !part.spares_old_rows)
+    {
         created.definition.retain(|it| *it != part.statement(&design.target, &part.name));
     }
     created
@@ -216,6 +218,9 @@ async fn finish(writer: &mut ReplicaWriter, load: &Load, legacy: Legacy) -> Resu
     let table = &load.table;
     let removal = if load.is_spent() { table.name.retire_statement() } else { table.name.drop_statement() };
     writer.session.execute(&removal).await?;
+    for part in table.parts().filter(|part| broken_parts(load).contains(&part.name) && part.spares_old_rows) {
+        writer.attempt(&part.statement(&table.target, &part.name)).await?;
+    }
     writer.awaited.remove(&table.relation.name);
     writer.sequences.new_in.push(table.target.sql());
     writer.tables.remove(&table.relation.name);

@@ -25,13 +25,14 @@ const DETACHMENT: &str = "
     from pg_inherits where inhrelid = $1 and pg_partition_root(inhrelid) = $2::text::regclass";
 
 /// The statements that take the source's rows from a detached partition `$1`, and its ties to other tables. They leave
-/// tables `$2` alone.
+/// tables `$2` alone. Each comes with whether it deletes rows, and whether that would change another table's.
 const RELEASE: &str = "
     with tree(id) as (select $1::oid union select relid::oid from pg_partition_tree($1::oid) except select to_regclass(name) from unnest($2::text[]) name)
-    select format('DELETE FROM ONLY %s', id::regclass) from tree
-    union all select format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) from pg_constraint
+    select format('DELETE FROM ONLY %s', id::regclass), true, current_setting('session_replication_role') <> 'replica' and exists (
+        select from pg_constraint where confrelid = id and confdeltype not in ('a', 'r')) from tree
+    union all select format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname), false, false from pg_constraint
               where conrelid = $1 and contype = 'f' and conparentid = 0
-    union all select format('ALTER TABLE ONLY %s ALTER %I DROP DEFAULT', attrelid::regclass, attname) from pg_attribute
+    union all select format('ALTER TABLE ONLY %s ALTER %I DROP DEFAULT', attrelid::regclass, attname), false, false from pg_attribute
               where attrelid in (table tree) and atthasdef and attgenerated = ''";
 
 impl ReplicaWriter {
@@ -73,32 +74,36 @@ impl ReplicaWriter {
             let lifted = self.lift(partition.oid, Site::Table).await?;
             let (source, table) = (&design.relation.name, &design.target);
             let lost = self.lost_with(name, design, &created).await?;
-            let statement = match &lost {
-                None => format!("DROP TABLE {}", name.sql()),
-                Some(lost) => {
-                    let message = format!(
-                        "partition {name} is no longer as in the source, and is kept empty as table walmask_detached_{}, since dropping it would lose its {}",
-                        partition.oid,
-                        lost.trim_end()
-                    );
-                    Diagnostic::warning(Code::TargetLeftOut, message, "drop that table in the target").log();
-                    detachment.get(0)
-                }
-            };
+            let statement =
+                if lost.is_some() { detachment.get(0) } else { format!("DROP TABLE {}", name.sql()) };
             let refusal = self
                 .try_despite_own_keys(&statement, |from, _, key| from == source || key.references == *table)
                 .await?;
-            let is_detached = lost.is_some() && refusal.is_none();
-            for release in query(&self.session.sql, RELEASE, &[&partition.oid, &theirs])
-                .await?
-                .iter()
-                .filter(|_| is_detached)
-            {
-                self.attempt(release.get(0)).await?;
+            if let Some(lost) = lost.filter(|_| refusal.is_none()) {
+                self.release(&partition, &theirs, &lost).await?;
             }
             self.put_back(lifted).await?;
         }
         Ok(!surplus.is_empty())
+    }
+
+    /// For a partition that has been detached for the sake of what is `lost`.
+    async fn release(&mut self, partition: &TargetTable, theirs: &[String], lost: &str) -> Result<()> {
+        let mut is_empty = true;
+        for row in query(&self.session.sql, RELEASE, &[&partition.oid, &theirs]).await? {
+            let (statement, deletes, cascades): (&str, bool, bool) = (row.get(0), row.get(1), row.get(2));
+            let is_done = !cascades && self.attempt(statement).await?.is_none();
+            is_empty &= is_done || !deletes;
+        }
+        let message = format!(
+            "partition {} is no longer as in the source, and is kept {} as table walmask_detached_{}, since dropping it would lose its {}",
+            partition.name,
+            if is_empty { "empty" } else { "with its old rows" },
+            partition.oid,
+            lost.trim_end()
+        );
+        Diagnostic::warning(Code::TargetLeftOut, message, "drop that table in the target").log();
+        Ok(())
     }
 
     /// Something of other people's that would go with a partition.

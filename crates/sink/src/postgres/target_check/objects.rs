@@ -48,7 +48,9 @@ impl TargetChecker<'_> {
                 _ => drop(delegation.schemas.insert(target.schema)),
             }
         }
-        let needs_owner = self.sink_role.is_none() && !settings.trusts_source && objects.has_code(&criteria);
+        let may_need_owner = self.sink_role.is_none() && !settings.trusts_source;
+        let has_code = may_need_owner && objects.has_code(&criteria);
+        let needs_owner = has_code || may_need_owner && Owner::has_neighbour(&self.target).await?;
         let obstacle =
             if needs_owner { Owner::obstacle(&self.target, settings, &delegation).await? } else { None };
         criteria.may_run_code &= obstacle.is_none();
@@ -73,7 +75,7 @@ impl TargetChecker<'_> {
                 remedy,
             ));
         }
-        if let Some((obstacle, remedy)) = &obstacle {
+        if let Some((obstacle, remedy)) = obstacle.as_ref().filter(|_| has_code) {
             let count =
                 counted(plan.left_out.values().filter(|why| *why == NO_ROLE).count() as u64, "object");
             let message = format!(
