@@ -55,6 +55,8 @@ fn a_hidden_column_that_is_renamed_as_its_partition_is_detached_stays_in() {
          alter table t_1 rename x to note",
         "alter table t detach partition t_1; alter table t_1 rename ssn to memo; alter table t_1 alter memo type varchar(50);
          alter table t_1 add ssn text",
+        "alter table t detach partition t_1; alter table t_1 rename ssn to memo; alter table t_1 alter memo type varchar(50);
+         alter table t_1 rename note to ssn",
     ] {
         let lab = Lab::start(PARTITIONED);
         lab.rules(
@@ -100,6 +102,23 @@ fn a_detached_partition_s_column_in_a_hidden_one_s_place_leaves_on_the_operator_
     lab.sql("alter table t detach partition t_1; alter table t_1 add since date");
     lab.try_catch_up().says("t_1.note is withheld").never_says("t_1.since");
     lab.walmask(&["run", "--until-caught-up", "--accept-change"]).succeeded();
+    assert_eq!(lab.replay("t_1", "id")["2"]["note"], "n");
+    lab.assert_nowhere("canary");
+}
+
+#[test]
+fn a_column_that_was_dropped_long_ago_holds_no_detached_partition_back() {
+    let lab = Lab::start(
+        "create table t (id int primary key, n int, ssn text, note text) partition by list (id);
+         create table t_1 (old int, like t including all); alter table t_1 drop old; alter table t attach partition t_1 for values in (2);
+         insert into t values (2, 1, 'canary', 'n')",
+    );
+    lab.rules(
+        "[[rules]]\ntables = ['public.*']\nkeep = ['id', 'n', 'note']\nmask = [{ columns = ['ssn'], with = 'hash' }]",
+    );
+    lab.catch_up();
+    lab.sql("alter table t detach partition t_1");
+    lab.catch_up();
     assert_eq!(lab.replay("t_1", "id")["2"]["note"], "n");
     lab.assert_nowhere("canary");
 }

@@ -9,7 +9,7 @@ use super::design::TableDesign;
 use super::follow::has_type;
 use super::objects::{Records, differences, on_bare_path, read_target};
 use super::plan::ReplicaPlan;
-use super::session::connect;
+use super::session::{connect, query};
 use super::source_ddl::{PartKind, SourceDdl};
 use super::target::TargetTable;
 
@@ -84,10 +84,12 @@ async fn compare_table(sql: &Sql, design: &TableDesign) -> Result<Vec<(String, &
     }
     let part = |quoted: &str| there.parts.iter().find(|it| quote_identifier(&it.name) == quoted);
     for own in &design.parts {
-        // One that a row has failed was left out, with a warning.
-        let difference = part(&own.name).map_or(own.condition.is_none().then_some(MISSING), |it| {
-            (!is_same(&own.definition, &it.definition)).then_some(DIFFERS)
-        });
+        let difference = match (part(&own.name), own.trial(name)) {
+            (Some(it), _) => (!is_same(&own.definition, &it.definition)).then_some(DIFFERS),
+            // One that a row fails was left out, with a warning.
+            (None, Some(trial)) if query(sql, &trial, &[]).await.is_err() => None,
+            (None, _) => Some(MISSING),
+        };
         found.extend(difference.map(|it| (format!("{} of {name}", own.name), it)));
     }
     let lacking = design.foreign_keys.iter().filter(|key| part(&quote_identifier(&key.name)).is_none());

@@ -76,6 +76,11 @@ fn a_check_that_a_row_of_the_source_no_longer_meets_gives_way_to_the_row() {
     lab.sql("insert into t values (8, 1); create or replace function small(n int) returns boolean language sql return n < 3");
     lab.catch_up().says("goes without \"small\"");
     replica.assert_equal("t");
+    lab.walmask(&["verify"]).succeeded();
+    lab.sql("delete from t");
+    lab.catch_up();
+    replica.sql("alter table t drop constraint if exists small");
+    lab.walmask(&["verify"]).exited(1).says("\"small\" of public.t");
 }
 
 #[test]

@@ -8,6 +8,8 @@ mod whole;
 
 use std::process::Command;
 
+use regex::Regex;
+
 use crate::harness::{Lab, Replica};
 
 const SHOP: &str = include_str!("shop.sql");
@@ -28,7 +30,10 @@ fn dump(database: &Lab, options: &[&str]) -> String {
 }
 
 fn statements(database: &Lab) -> Result<Vec<String>, String> {
+    // Postgres 18 names each NOT NULL and tells whether it is inherited, which a replica does not follow.
+    let not_null = Regex::new(r"\n    (CONSTRAINT \w+ )?NOT NULL \w+,| CONSTRAINT \w+( NOT NULL)").unwrap();
     let dumped = try_dump(database, &["--schema-only"])?;
+    let dumped = not_null.replace_all(&dumped, "$2");
     let lines =
         dumped.lines().filter(|line| !line.is_empty() && !line.starts_with("--") && !line.starts_with('\\'));
     Ok((lines.collect::<Vec<_>>().join("\n") + "\n").split(";\n").map(str::to_owned).collect())

@@ -134,24 +134,25 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
     let formers: Vec<_> = root.live_columns().collect();
     let has_same_names = formers.len() == table.columns.len()
         && formers.iter().all(|former| record.live_columns().any(|it| it.name == former.name));
-    let is_hidden = |it: &&&ColumnRecord| it.hidden_as.is_some();
-    let has_numbered_alike = root.columns.len() == formers.len();
+    let has_same_order = formers.len() <= table.columns.len()
+        && formers.iter().zip(record.live_columns()).all(|(former, own)| former.name == own.name);
+    let (has_gaps, root_has_gaps) = (!table.dropped_columns.is_empty(), root.columns.len() > formers.len());
+    let hidden = || formers.iter().enumerate().filter(|(_, it)| it.hidden_as.is_some());
     for (place, column) in record.columns.iter_mut().filter(|it| it.dropped_by.is_none()).enumerate() {
-        let namesake = formers.iter().position(|it| it.name == column.name);
-        let hidden_here = formers.get(place).filter(is_hidden).filter(|it| it.data_type == column.data_type);
-        // A name that has been given up and added again comes later.
-        let has_left = |it: &&&ColumnRecord| {
-            table.columns.iter().take(place + 1).all(|own| Some(&own.name) != it.name.as_ref())
+        let mut alike = hidden().filter(|(_, it)| it.data_type == column.data_type);
+        let hidden_here = alike.clone().find(|it| it.0 == place);
+        let is_itself = |former: &&&ColumnRecord| {
+            let has_its_type = former.data_type == column.data_type;
+            former.hidden_as.is_some()
+                || former.number == column.number && (has_same_order || !root_has_gaps)
+                // After a drop, a later column may have moved up under this name.
+                || has_same_order && (!has_gaps || has_its_type && !alike.any(|it| it.0 > place))
+                || has_same_names && !has_gaps && has_its_type && hidden_here.is_none()
         };
-        let hidden_elsewhere = formers.iter().filter(is_hidden).find(has_left);
-        let is_itself = namesake.is_some_and(|it| {
-            it == place && table.dropped_columns.is_empty()
-                || formers[it].hidden_as.is_some()
-                || formers[it].number == column.number && (has_numbered_alike || is_unaltered)
-                || has_same_names && table.dropped_columns.is_empty() && hidden_here.is_none()
-        });
-        let Some(former) = namesake.filter(|_| is_itself).map(|it| formers[it]) else {
-            column.hidden_as = hidden_here.or(hidden_elsewhere).and_then(|it| it.hidden_as.clone());
+        let Some(former) = formers.iter().find(|it| it.name == column.name).filter(is_itself) else {
+            // Only one beyond the number that the root has is surely new.
+            let suspect = hidden_here.or(hidden().next()).filter(|_| place < formers.len());
+            column.hidden_as = suspect.and_then(|(_, it)| it.hidden_as.clone());
             continue;
         };
         column.covered = former.covered && is_unaltered && was_a_partition;
