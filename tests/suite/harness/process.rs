@@ -182,7 +182,8 @@ impl Running {
     pub fn wait(self) -> Outcome {
         let status = wait_for("walmask to end", || self.status());
         let outcome = Outcome { status, stdout: self.stdout(), stderr: self.log() };
-        assert!(!outcome.stderr.contains("error[internal]"), "walmask has a bug");
+        let bug = outcome.stderr.lines().find(|line| line.contains("error[internal]"));
+        assert_eq!(bug, None, "walmask has a bug");
         outcome
     }
 

@@ -57,7 +57,7 @@ pub struct Tree {
 impl Tree {
     /// From the rows of [`TREES`], by root.
     pub fn all(rows: &[tokio_postgres::Row]) -> HashMap<Oid, Self> {
-        let (mut trees, mut places): (HashMap<Oid, Self>, HashMap<Oid, usize>) = <_>::default();
+        let (mut trees, mut places): (HashMap<Oid, Self>, HashMap<(Oid, Oid), usize>) = <_>::default();
         for row in rows {
             let (tree, key) =
                 (trees.entry(row.get("root")).or_default(), row.get::<_, Option<String>>("key"));
@@ -67,10 +67,11 @@ impl Tree {
                 tree.key = key.unwrap_or_default();
                 continue;
             }
-            places.insert(row.get("id"), tree.partitions.len());
+            // A table that has just been attached is in its own tree and in its new root's.
+            places.insert((row.get("root"), row.get("id")), tree.partitions.len());
             tree.partitions.push(Partition {
                 name: TableName { schema: row.get("nspname"), name: row.get("relname") },
-                parent: places.get(&row.get("parent")).copied(),
+                parent: places.get(&(row.get("root"), row.get("parent"))).copied(),
                 bound: row.get::<_, Option<_>>("bound").unwrap_or_default(),
                 key,
                 indexes: row
