@@ -107,7 +107,7 @@ fn a_detached_partition_s_column_in_a_hidden_one_s_place_leaves_on_the_operator_
 }
 
 #[test]
-fn a_column_that_was_dropped_long_ago_holds_no_detached_partition_back() {
+fn neither_an_old_drop_nor_a_swap_of_kept_names_holds_a_detached_partition_back() {
     let lab = Lab::start(
         "create table t (id int primary key, n int, ssn text, note text) partition by list (id);
          create table t_1 (old int, like t including all); alter table t_1 drop old; alter table t attach partition t_1 for values in (2);
@@ -117,8 +117,8 @@ fn a_column_that_was_dropped_long_ago_holds_no_detached_partition_back() {
         "[[rules]]\ntables = ['public.*']\nkeep = ['id', 'n', 'note']\nmask = [{ columns = ['ssn'], with = 'hash' }]",
     );
     lab.catch_up();
-    lab.sql("alter table t detach partition t_1");
+    lab.sql("alter table t rename n to x; alter table t rename note to n; alter table t rename x to note; alter table t detach partition t_1");
     lab.catch_up();
-    assert_eq!(lab.replay("t_1", "id")["2"]["note"], "n");
+    assert_eq!(lab.replay("t_1", "id")["2"]["n"], "n");
     lab.assert_nowhere("canary");
 }

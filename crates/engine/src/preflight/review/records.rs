@@ -123,6 +123,13 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
     let had_it =
         |root: &&TableRecord| table.leaves.iter().any(|leaf| root.attachments.contains_key(&leaf.oid));
     let root = inputs.accepted?.tables.iter().filter(had_it).max_by_key(|root| root.snapshot_number)?;
+    // It shares what its root went through before the detach.
+    let mut root = root.clone();
+    let has_its_names =
+        |now: &&Table| now.columns.iter().map(|it| &it.name).eq(table.columns.iter().map(|it| &it.name));
+    if let Some(now) = inputs.catalog.table(root.oid).filter(has_its_names) {
+        columns::follow_catalog(&mut root, now, inputs.catalog.lsn);
+    }
     let mut record = new_record(table, None);
     columns::follow_catalog(&mut record, table, inputs.catalog.lsn);
     // It numbers its columns by itself, so only their order shows that no name has passed to another since.
@@ -138,8 +145,14 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
         && formers.iter().zip(record.live_columns()).all(|(former, own)| former.name == own.name);
     let (has_gaps, root_has_gaps) = (!table.dropped_columns.is_empty(), root.columns.len() > formers.len());
     let hidden = || formers.iter().enumerate().filter(|(_, it)| it.hidden_as.is_some());
+    // No other column can be a hidden one that still has its place and its name.
+    let is_in_place = |(place, former): &(usize, &&ColumnRecord)| {
+        let mut own = record.live_columns().enumerate().filter(|(_, own)| own.name == former.name);
+        own.any(|(at, own)| if has_gaps { own.number == former.number } else { at == *place })
+    };
+    let strays: Vec<_> = hidden().filter(|it| !is_in_place(it)).collect();
     for (place, column) in record.columns.iter_mut().filter(|it| it.dropped_by.is_none()).enumerate() {
-        let mut alike = hidden().filter(|(_, it)| it.data_type == column.data_type);
+        let mut alike = strays.iter().copied().filter(|(_, it)| it.data_type == column.data_type);
         let hidden_here = alike.clone().find(|it| it.0 == place);
         let is_itself = |former: &&&ColumnRecord| {
             let has_its_type = former.data_type == column.data_type;
@@ -151,7 +164,7 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
         };
         let Some(former) = formers.iter().find(|it| it.name == column.name).filter(is_itself) else {
             // Only one beyond the number that the root has is surely new.
-            let suspect = hidden_here.or(hidden().next()).filter(|_| place < formers.len());
+            let suspect = hidden_here.or(strays.first().copied()).filter(|_| place < formers.len());
             column.hidden_as = suspect.and_then(|(_, it)| it.hidden_as.clone());
             continue;
         };
