@@ -122,3 +122,28 @@ fn neither_an_old_drop_nor_a_swap_of_kept_names_holds_a_detached_partition_back(
     assert_eq!(lab.replay("t_1", "id")["2"]["n"], "n");
     lab.assert_nowhere("canary");
 }
+
+#[test]
+fn a_partition_with_an_order_of_its_own_lets_no_renamed_column_out() {
+    for renames in [
+        "alter table t_1 rename ssn to memo; alter table t_1 rename note to ssn",
+        "alter table t_1 drop note; alter table t_1 rename ssn to note",
+        "alter table t_1 rename ssn to memo; alter table t drop ssn; alter table t add memo text",
+    ] {
+        let order =
+            if renames.contains("t drop ssn") { "note text, ssn text" } else { "ssn text, note text" };
+        let lab = Lab::start(&format!(
+            "create table t (id int primary key, note text, ssn text) partition by list (id);
+             create table t_1 (id int primary key, {order}); alter table t attach partition t_1 for values in (2);
+             insert into t values (2, 'n', 'canary')"
+        ));
+        lab.rules(
+            "[[rules]]\ntables = ['public.*']\nkeep = ['id', 'note', 'memo']\noptional = true
+             mask = [{ columns = ['ssn'], with = 'hash' }]",
+        );
+        lab.catch_up();
+        lab.sql(&format!("alter table t detach partition t_1; {renames}"));
+        lab.try_catch_up().says("hidden as public.t.ssn");
+        lab.assert_nowhere("canary");
+    }
+}

@@ -127,7 +127,10 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
     let mut root = root.clone();
     let has_its_names =
         |now: &&Table| now.columns.iter().map(|it| &it.name).eq(table.columns.iter().map(|it| &it.name));
-    if let Some(now) = inputs.catalog.table(root.oid).filter(has_its_names) {
+    let has_all_hidden = |now: &&Table| {
+        root.live_columns().all(|it| it.hidden_as.is_none() || now.column_numbered(it.number).is_some())
+    };
+    if let Some(now) = inputs.catalog.table(root.oid).filter(has_its_names).filter(has_all_hidden) {
         columns::follow_catalog(&mut root, now, inputs.catalog.lsn);
     }
     let mut record = new_record(table, None);
@@ -145,19 +148,22 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
         && formers.iter().zip(record.live_columns()).all(|(former, own)| former.name == own.name);
     let (has_gaps, root_has_gaps) = (!table.dropped_columns.is_empty(), root.columns.len() > formers.len());
     let hidden = || formers.iter().enumerate().filter(|(_, it)| it.hidden_as.is_some());
-    // No other column can be a hidden one that still has its place and its name.
+    // No other column can be a hidden one that still has its place and its name, unless the partition has an order of
+    // its own, which only a new name among the old columns then gives away.
     let is_in_place = |(place, former): &(usize, &&ColumnRecord)| {
         let mut own = record.live_columns().enumerate().filter(|(_, own)| own.name == former.name);
         own.any(|(at, own)| if has_gaps { own.number == former.number } else { at == *place })
     };
-    let strays: Vec<_> = hidden().filter(|it| !is_in_place(it)).collect();
+    let has_new_name =
+        record.live_columns().take(formers.len()).any(|own| formers.iter().all(|it| it.name != own.name));
+    let strays: Vec<_> = hidden().filter(|it| has_new_name || !is_in_place(it)).collect();
     for (place, column) in record.columns.iter_mut().filter(|it| it.dropped_by.is_none()).enumerate() {
         let mut alike = strays.iter().copied().filter(|(_, it)| it.data_type == column.data_type);
         let hidden_here = alike.clone().find(|it| it.0 == place);
         let is_itself = |former: &&&ColumnRecord| {
             let has_its_type = former.data_type == column.data_type;
             former.hidden_as.is_some()
-                || former.number == column.number && (has_same_order || !root_has_gaps)
+                || former.number == column.number && (has_same_order || !root_has_gaps && strays.is_empty())
                 // After a drop, a later column may have moved up under this name.
                 || has_same_order && (!has_gaps || has_its_type && !alike.any(|it| it.0 > place))
                 || has_same_names && !has_gaps && has_its_type && hidden_here.is_none()
