@@ -146,7 +146,7 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
         && formers.iter().all(|former| record.live_columns().any(|it| it.name == former.name));
     let has_same_order = formers.len() <= table.columns.len()
         && formers.iter().zip(record.live_columns()).all(|(former, own)| former.name == own.name);
-    let (has_gaps, root_has_gaps) = (!table.dropped_columns.is_empty(), root.columns.len() > formers.len());
+    let has_gaps = !table.dropped_columns.is_empty();
     let hidden = || formers.iter().enumerate().filter(|(_, it)| it.hidden_as.is_some());
     // No other column can be a hidden one that still has its place and its name, unless the partition has an order of
     // its own, which only a new name among the old columns then gives away.
@@ -163,7 +163,7 @@ fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
         let is_itself = |former: &&&ColumnRecord| {
             let has_its_type = former.data_type == column.data_type;
             former.hidden_as.is_some()
-                || former.number == column.number && (has_same_order || !root_has_gaps && strays.is_empty())
+                || former.number == column.number && (has_same_order || has_its_type && alike.clone().next().is_none())
                 // After a drop, a later column may have moved up under this name.
                 || has_same_order && (!has_gaps || has_its_type && !alike.any(|it| it.0 > place))
                 || has_same_names && !has_gaps && has_its_type && hidden_here.is_none()
