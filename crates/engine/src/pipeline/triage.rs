@@ -48,6 +48,10 @@ pub struct Triage<'a> {
 
 impl Triage<'_> {
     pub fn decide(&mut self, failure: &Failure, until_caught_up: bool) -> Result<Retry, Failure> {
+        // The next run meets the same table, and backfills it.
+        if self.stop.is_requested() && failure.errors().all(|error| error.code == Code::TargetStale) {
+            return Ok(Retry::Later);
+        }
         // What went wrong as it stopped is the run's result.
         if self.stop.is_requested() && !failure.errors().all(|error| error.code.is_transient()) {
             return Ok(Retry::Never);
