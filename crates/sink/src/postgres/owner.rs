@@ -20,13 +20,11 @@ use crate::settings::PostgresSettings;
 const PREFIX: &str = "walmask_owner_";
 const TURN: &str = "hashtextextended('walmask owner', 0)";
 
-/// By what it has in this database, so that it is still found after the database has been renamed or cloned.
-const IN_USE: &str = "
-    select rolname::text from pg_roles r join pg_auth_members on roleid = r.oid
-    where starts_with(rolname, $1) and pg_get_userbyid(member) = session_user and exists (
-        select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
-          and dbid = (select oid from pg_database where datname = current_database()))
-    order by 1 limit 1";
+/// Whether role `r` is an owner role of this database. That goes by what it has there, so that it is still found after
+/// the database has been renamed or cloned.
+pub const IS_OWNER_HERE: &str = "starts_with(rolname, 'walmask_owner_') and exists (
+    select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
+      and dbid = (select oid from pg_database where datname = current_database()))";
 
 /// What of schemas `$1` and tables `$2` the sink's role cannot let the owner role use, or what would act otherwise under that role.
 /// Each comes with its remedy.
@@ -135,17 +133,20 @@ async fn execute(sink: &Sql, statements: &str) -> Result<()> {
 impl<'a> Owner<'a> {
     /// The role, if this database has anything of it.
     pub async fn find(sink: &'a Sql, settings: &'a PostgresSettings) -> Result<Option<Self>> {
-        let found = if settings.trusts_source { None } else { query(sink, IN_USE, &[&PREFIX]).await?.pop() };
+        let select = format!(
+            "select rolname::text from pg_roles r join pg_auth_members on roleid = r.oid
+             where pg_get_userbyid(member) = session_user and {IS_OWNER_HERE} order by 1 limit 1"
+        );
+        let found = if settings.trusts_source { None } else { query(sink, &select, &[]).await?.pop() };
         Ok(found.map(|row| Self { sink, settings, name: row.get(0) }))
     }
 
     /// Whether another sink's owner role could put code in a schema that an extension needs on the search path.
     pub async fn has_neighbour(sink: &Sql) -> Result<bool> {
-        let select = "
-            select from pg_roles r, pg_extension where starts_with(rolname, $1) and has_schema_privilege(r.oid, extnamespace, 'create')
-              and exists (select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
-                            and dbid = (select oid from pg_database where datname = current_database()))";
-        Ok(!query(sink, select, &[&PREFIX]).await?.is_empty())
+        let select = format!(
+            "select from pg_roles r, pg_extension where {IS_OWNER_HERE} and has_schema_privilege(r.oid, extnamespace, 'create')"
+        );
+        Ok(!query(sink, &select, &[]).await?.is_empty())
     }
 
     /// For a sink's role that has no owner role. Merely to read a table of another's could run the source's code.

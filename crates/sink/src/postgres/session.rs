@@ -11,7 +11,7 @@ use walmask_core::event::TableName;
 use walmask_postgres::{Address, Sql, within_stall};
 
 use super::follow::Refusal;
-use super::owner::Owner;
+use super::owner::{IS_OWNER_HERE, Owner};
 use crate::settings::PostgresSettings;
 
 /// Statements find rows by key, however few rows a table had when they were planned.
@@ -105,21 +105,19 @@ pub fn in_sink(sink: &str) -> impl Fn(Diagnostic) -> Diagnostic {
 /// A sink's own role keeps off it each schema in which another sink's owner role could put the source's code, unless that
 /// has an extension and nothing of that role's which could stand in for Postgres's own.
 pub async fn extend_search_path(sql: &Sql) -> Result<()> {
-    let statement = "
+    let statement = format!("
         select set_config('search_path', concat_ws(', ', 'pg_catalog', string_agg(schema::regnamespace::text, ', '
                                                                                   order by schema <> to_regnamespace('public'), schema)), false)
         from (select oid from pg_namespace where nspname = 'public' union select extnamespace from pg_extension
               union select pronamespace from pg_proc where oid >= 16384 and starts_with(current_user, 'walmask_owner_')
                                                        and pg_get_userbyid(proowner) = current_user) used(schema)
         where starts_with(current_user, 'walmask_owner_') or current_setting('walmask.trusts_source', true) = 'on' or not exists (
-            select from pg_roles r where starts_with(rolname, 'walmask_owner_') and has_schema_privilege(r.oid, schema, 'create')
-              and exists (select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
-                            and dbid = (select oid from pg_database where datname = current_database()))
+            select from pg_roles r where {IS_OWNER_HERE} and has_schema_privilege(r.oid, schema, 'create')
               and (schema not in (select extnamespace from pg_extension)
                    or exists (select from pg_operator where (oprnamespace, oprowner) = (schema, r.oid))
                    or exists (select from pg_proc own join pg_proc builtin using (proname)
-                              where (own.pronamespace, own.proowner) = (schema, r.oid) and builtin.oid < 16384)))";
-    query(sql, statement, &[]).await.map(drop)
+                              where (own.pronamespace, own.proowner) = (schema, r.oid) and builtin.oid < 16384)))");
+    query(sql, &statement, &[]).await.map(drop)
 }
 
 /// Gives the SQLSTATE and the names that the server supplies, and none of its texts, which quote rows.

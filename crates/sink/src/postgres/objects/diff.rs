@@ -9,6 +9,7 @@ use super::object::{Key, Kind, Object};
 use super::plan::ObjectPlan;
 use super::records::{Record, Records};
 use crate::postgres::backfill::digest;
+use crate::postgres::design::NOT_VALID;
 use crate::postgres::follow::DISPLACED;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -46,7 +47,7 @@ pub fn action(wanted: &Object, present: Option<&Object>, record: Option<&Record>
     let is_same = present.text() == wanted.text() && wanted.kind() != Kind::Contents;
     let is_own = record.is_some() || is_adopted(present) || upsert && is_same;
     // A build that was broken off leaves what is not valid.
-    let is_broken = present.text().contains(DISPLACED) || present.text().ends_with(" NOT VALID");
+    let is_broken = present.text().contains(DISPLACED) || present.text().ends_with(NOT_VALID);
     let is_current = |it: &Record| it.source == digest(wanted.text()) && it.version == wanted.version;
     match record {
         _ if is_same && is_own => Action::Record,

@@ -11,6 +11,7 @@ use super::object::{Kind, Object};
 use super::plan::Wanted;
 use super::privileged::run_privileged;
 use crate::postgres::backfill::{LockRetry, digest, is_lock_failure};
+use crate::postgres::design::NOT_VALID;
 use crate::postgres::follow::{Build, Refusal};
 use crate::postgres::session::{Session, connect, query};
 use crate::postgres::writer::ReplicaWriter;
@@ -115,7 +116,7 @@ impl ReplicaWriter {
             }
             Some(Some(refusal)) => {
                 // Rows that a new mask has not reached must not stay, and nor must half an index.
-                let is_void = |it: &&Object| it.kind() == Kind::Contents || it.text().ends_with(" NOT VALID");
+                let is_void = |it: &&Object| it.kind() == Kind::Contents || it.text().ends_with(NOT_VALID);
                 if let Some(void) = present.as_ref().filter(is_void) {
                     self.run_for(void, &void.removal, pass).await?;
                 }

@@ -7,6 +7,7 @@ use walmask_core::event::{Oid, TableName};
 use super::exposure::{aliases, holds_personal_data, holds_secret, quotes_hidden_value};
 use super::graph::Graph;
 use super::object::{Address, Key, Kind, Object, PG_CLASS, PG_EXTENSION, PG_OPERATOR, PG_PROC, PG_TYPE};
+use crate::postgres::design::NOT_VALID;
 use crate::postgres::expression::{may_quote_value, mentions, words};
 
 /// A chain of views or functions that is longer than this is left out.
@@ -455,7 +456,7 @@ impl Selector<'_> {
             Kind::Alias if !criteria.is_superuser => UNTRUSTED,
             Kind::DomainConstraint | Kind::Constraint if object.is_volatile => VOLATILE,
             Kind::DomainDefault | Kind::Default if object.is_volatile && !criteria.trusts_source => VOLATILE,
-            Kind::DomainConstraint | Kind::Constraint if text.ends_with(" NOT VALID") => {
+            Kind::DomainConstraint | Kind::Constraint if text.ends_with(NOT_VALID) => {
                 "the source's own rows may break it"
             }
             Kind::Rule if is_on_table && (!criteria.replica_role || criteria.upsert) => {
