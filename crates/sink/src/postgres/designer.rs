@@ -10,8 +10,8 @@ use walmask_sdk::Kind;
 use super::design::{ColumnDesign, NOT_VALID, PartDesign, TableDesign};
 use super::expression::{literals, may_quote_value, mentions};
 use super::objects::{
-    Address, Availability, PG_CLASS, PG_COLLATION, PG_TYPE, SECRET, VOLATILE, holds_personal_data,
-    holds_secret, partition_name,
+    Address, Availability, PG_CLASS, PG_COLLATION, PG_TYPE, SECRET, VOLATILE, dependent_name,
+    holds_personal_data, holds_secret, partition_name,
 };
 use super::partitions::Tree;
 use super::source_ddl::{Part, PartKind, SourceColumn, SourceDdl};
@@ -179,13 +179,8 @@ impl<'a> Designer<'a> {
         self.relation.fields.is_empty()
     }
 
-    /// Names of indexes and sequences are unique in a schema, so those of a renamed table get its name too.
     fn object_name(&self, name: &str) -> String {
-        match name.strip_prefix(&self.relation.name.name) {
-            Some(rest) => format!("{}{rest}", self.target.name),
-            None if self.relation.name.name == self.target.name => name.to_owned(),
-            None => format!("{}_{name}", self.target.name),
-        }
+        dependent_name(&self.relation.name, &self.target, name)
     }
 
     /// Whether a column holds something other than the source's values.

@@ -30,6 +30,6 @@ pub use object::{Address, Kind, Object, PG_CLASS, PG_COLLATION, PG_TYPE};
 pub use plan::{Availability, ObjectPlan, UNREADABLE};
 pub use privileged::prepare_target;
 pub use records::Records;
-pub use renamer::{Renamer, partition_name};
+pub use renamer::{Renamer, dependent_name, partition_name};
 pub use selection::{Criteria, HIDDEN_VALUE, Maker, NO_ROLE, Presence, SECRET, SourceObjects, VOLATILE};
 pub use watch::SchemaWatch;

@@ -22,12 +22,16 @@ pub fn partition_name(settings: &PostgresSettings, root: &TableName, partition: 
     if target == *root {
         return partition.clone();
     }
-    let name = match partition.name.strip_prefix(&root.name) {
+    TableName::new(&target.schema, dependent_name(root, &target, &partition.name))
+}
+
+/// Names of partitions, indexes and sequences are unique in a schema, so those of a renamed table get its name too.
+pub fn dependent_name(source: &TableName, target: &TableName, name: &str) -> String {
+    match name.strip_prefix(&source.name) {
         Some(rest) => format!("{}{rest}", target.name),
-        None if root.name == target.name => partition.name.clone(),
-        None => format!("{}_{}", target.name, partition.name),
-    };
-    TableName::new(target.schema, name)
+        None if source.name == target.name => name.to_owned(),
+        None => format!("{}_{name}", target.name),
+    }
 }
 
 impl Renamer {
