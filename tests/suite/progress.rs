@@ -16,6 +16,7 @@ fn a_terminal_shows_a_bar_with_an_estimate_below_whole_log_lines() {
     let proxy = lab.proxy();
     proxy.hold_at("hold here");
     let running = lab.on_a_terminal("run --until-caught-up");
+    proxy.wait_until_held(&running);
     let bar = Regex::new(r"^public\.notes █+.?░+ [\d,]{5,} of about 20,000 rows, \w+ left$").unwrap();
     running.wait_until("the bar", || screen(&running.stdout()).last().is_some_and(|line| bar.is_match(line)));
 

@@ -148,6 +148,7 @@ fn a_terminal_shows_a_bar() {
     let proxy = lab.proxy();
     proxy.hold_at("canary-15000");
     let running = lab.on_a_terminal("copy");
+    proxy.wait_until_held(&running);
     let bar = Regex::new(r"^public\.users █+.?░+ [\d,]+ of about 20,000 rows").unwrap();
     running.wait_until("the bar", || screen(&running.stdout()).last().is_some_and(|line| bar.is_match(line)));
     proxy.release();

@@ -103,9 +103,10 @@ impl Proxy {
         self.shared.state.lock().unwrap().delayed
     }
 
+    /// Also withdraws a marker that has not come, whose hold nothing would end.
     pub fn release(&self) {
         let mut state = self.shared.state.lock().unwrap();
-        (state.holding, state.stalled) = (false, false);
+        (state.marker, state.holding, state.stalled) = (None, false, false);
         self.shared.released.notify_all();
     }
 
