@@ -215,9 +215,8 @@ fn a_detached_partition_keeps_and_hides_what_its_root_did() {
     lab.sql(
         "alter table t detach partition t_2; alter table t_2 drop note; alter table t_2 rename memo to note",
     );
-    lab.try_catch_up()
-        .failed("unlisted-column")
-        .says("public.t_2.note is withheld: it was hidden as public.t.ssn");
+    lab.catch_up();
+    assert_eq!(lab.replay("t_2", "id")["2"], json!({"id": 2, "note": hash("canary")}));
     lab.assert_nowhere("canary");
 }
 

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use tokio_postgres::Row;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{
-    Collation, ForeignKey, Identity, Leaf, MissingValue, Oid, Table, TableColumn, TableName, UniqueKey,
+    Collation, ForeignKey, Identity, Leaf, MissingValue, Oid, Renumbering, Table, TableColumn, TableName,
+    UniqueKey,
 };
 
 use super::{Sql, Types};
@@ -102,7 +103,7 @@ pub async fn describe(sql: &Sql, listed: &[&Listed]) -> Result<Vec<Table>> {
             dropped_columns: rows(&columns, oid).filter(is_dropped).map(|row| row.get("number")).collect(),
             unique_keys: rows(&unique_keys, oid).map(unique_key).collect(),
             foreign_keys: rows(&foreign_keys, oid).map(foreign_key).collect(),
-            leaves: holders().filter(|row| !is_foreign(row)).map(leaf).collect(),
+            leaves: holders().filter(|row| !is_foreign(row)).map(|row| leaf(root, row)).collect(),
             partitions_without_wal: holders()
                 .filter(|row| row.get::<_, Oid>("member") != oid)
                 .filter(lacks_wal)
@@ -146,7 +147,9 @@ const MEMBERS: &str = "
                    on a.attrelid = member and a.attnum = any ((i.indkey::int2[])[0:i.indnkeyatts - 1])
                  where i.indrelid = member and i.indimmediate and i.indisvalid
                    and (c.relreplident = 'd' and i.indisprimary or c.relreplident = 'i' and i.indisreplident)
-                 order by a.attname) as key
+                 order by a.attname) as key,
+           array(select attnum from pg_attribute where attrelid = member and attnum > 0 and not attisdropped
+                 order by attname) as numbers
     from tree join pg_class c on c.oid = member join pg_namespace n on n.oid = c.relnamespace
     where c.relkind in ('r', 'p', 'f')
     order by member";
@@ -159,7 +162,7 @@ fn identity(row: &Row) -> Identity {
     }
 }
 
-fn leaf(row: &Row) -> Leaf {
+fn leaf(root: &Row, row: &Row) -> Leaf {
     Leaf {
         oid: row.get("member"),
         name: name(row, 1),
@@ -167,6 +170,7 @@ fn leaf(row: &Row) -> Leaf {
         attached_by: row.get::<_, Vec<i64>>("attached_by").into_iter().map(|id| id as u32).collect(),
         is_born_attached: row.get("is_born_attached"),
         identity: identity(row),
+        renumbering: Renumbering::between(root.get("numbers"), row.get("numbers")),
     }
 }
 

@@ -19,5 +19,5 @@ pub use position::{Lsn, Position};
 pub use shard::Shard;
 pub use table::{
     Collation, ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf, MissingValue, Oid, Provenance,
-    Relation, Table, TableColumn, UniqueKey,
+    Relation, Renumbering, Table, TableColumn, UniqueKey,
 };

@@ -1,3 +1,4 @@
+use serde::{Deserialize, Serialize};
 use walmask_sdk::{ColumnType, Kind};
 
 use super::TableName;
@@ -210,6 +211,29 @@ pub struct Leaf {
     /// Whether it has been a partition of its root since the statement that created it.
     pub is_born_attached: bool,
     pub identity: Identity,
+    pub renumbering: Renumbering,
+}
+
+/// The root's number and the partition's own, of each column for which they differ.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Renumbering(Vec<(ColumnNumber, ColumnNumber)>);
+
+impl Renumbering {
+    /// Takes the numbers of the same columns, in the same order.
+    pub fn between(root: Vec<ColumnNumber>, partition: Vec<ColumnNumber>) -> Self {
+        let mut pairs: Vec<_> = root.into_iter().zip(partition).filter(|(root, own)| root != own).collect();
+        pairs.sort_unstable();
+        Self(pairs)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The partition's number for a live column of the root.
+    pub fn apply(&self, number: ColumnNumber) -> ColumnNumber {
+        self.0.binary_search_by_key(&number, |pair| pair.0).map_or(number, |index| self.0[index].1)
+    }
 }
 
 impl Table {

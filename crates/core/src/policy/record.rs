@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Exposure, Fate, Healing, StaleRows, TypeEvidence};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::event::{ColumnNumber, Lsn, Oid, Provenance, TableName};
+use crate::event::{ColumnNumber, Lsn, Oid, Provenance, Renumbering, TableName};
 use crate::stored::Stored;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +65,9 @@ pub struct TableRecord {
     /// The transactions that attached each partition.
     #[serde(default)]
     pub attachments: BTreeMap<Oid, Vec<u32>>,
+    /// Of each partition that numbers its columns otherwise.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub renumberings: BTreeMap<Oid, Renumbering>,
     /// See [`crate::event::Table::definition`].
     #[serde(default)]
     pub definition: Option<i64>,

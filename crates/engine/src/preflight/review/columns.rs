@@ -47,6 +47,8 @@ pub fn follow_catalog(record: &mut TableRecord, table: &Table, now: Lsn) {
     record.files = table.leaves.iter().map(|leaf| (leaf.oid, leaf.file)).collect();
     let partitions = table.leaves.iter().filter(|_| table.partitioned);
     record.attachments = partitions.map(|leaf| (leaf.oid, leaf.attached_by.clone())).collect();
+    let renumbered = table.leaves.iter().filter(|leaf| !leaf.renumbering.is_empty());
+    record.renumberings = renumbered.map(|leaf| (leaf.oid, leaf.renumbering.clone())).collect();
 }
 
 /// Whether a table or one of its partitions was rewritten or truncated.

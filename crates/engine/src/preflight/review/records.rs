@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use walmask_core::diagnostic::{Code, Diagnostic, Place};
-use walmask_core::event::{Table, TableName};
+use walmask_core::event::{ColumnNumber, Leaf, Table, TableName};
 use walmask_core::policy::{
     AcceptedSchema, ColumnRecord, Fate, Selection, TablePattern, TableRecord, TableStatus,
 };
 
 use super::inputs::Inputs;
-use super::{columns, lineage};
+use super::lineage;
 
 /// A table's record as the last review left it, or a new one.
 pub struct PriorRecord {
@@ -58,10 +58,13 @@ pub fn take_records(
         let last_lineages = lineage::last(inputs, table);
         // It may have come by way of a name that was not selected, and that no review has seen.
         let delivered_as = renamed_from.filter(|_| own.is_none()).map(|it| it.lineage().cloned().collect());
-        let mut record = own.unwrap_or_else(|| match renamed_from {
-            None => detached_record(inputs, table).unwrap_or_else(|| new_record(table, None)),
-            Some(_) => new_record(table, renamed_from),
-        });
+        let has_moved = own.is_none() || last_lineages.iter().any(|it| it.first() != Some(&table.name));
+        let is_new = own.is_none() && renamed_from.is_none();
+        let mut record = own.unwrap_or_else(|| new_record(table, renamed_from));
+        let holders = if has_moved { former_holders(inputs, table, is_new) } else { Vec::new() };
+        if !holders.is_empty() {
+            take_over_columns(inputs, table, &holders, &mut record);
+        }
         // Under their last name its rows may have been held back, and `renamed_from` is then an older record.
         for last_name in last_lineages.iter().flat_map(|it| it.first()).filter(|it| **it != table.name) {
             let Some(last) = bearer(inputs, last_name).or(renamed_from) else { continue };
@@ -102,85 +105,76 @@ fn bearer<'a>(inputs: Inputs<'a>, name: &TableName) -> Option<&'a TableRecord> {
 
 /// A renamed table starts over, but what was kept, hidden or watermarked under its old name is remembered.
 fn new_record(table: &Table, renamed_from: Option<&TableRecord>) -> TableRecord {
-    let carry = |column: &ColumnRecord| ColumnRecord {
-        covered: column.fate == Some(Fate::Keep),
-        fate: None,
-        fingerprint: None,
-        ..column.clone()
-    };
     TableRecord {
         oid: table.oid,
         name: table.name.clone(),
         files: renamed_from.map(|record| record.files.clone()).unwrap_or_default(),
         watermarks: renamed_from.map(|record| record.watermarks.clone()).unwrap_or_default(),
-        columns: renamed_from.iter().flat_map(|record| &record.columns).map(carry).collect(),
+        columns: renamed_from.iter().flat_map(|record| &record.columns).map(carried).collect(),
         ..TableRecord::default()
     }
 }
 
-/// A partition that was detached takes over what was hidden in its root, and what a `keep` pattern covered there.
-fn detached_record(inputs: Inputs<'_>, table: &Table) -> Option<TableRecord> {
-    let had_it =
-        |root: &&TableRecord| table.leaves.iter().any(|leaf| root.attachments.contains_key(&leaf.oid));
-    let root = inputs.accepted?.tables.iter().filter(had_it).max_by_key(|root| root.snapshot_number)?;
-    // It shares what its root went through before the detach.
-    let mut root = root.clone();
-    let has_its_names =
-        |now: &&Table| now.columns.iter().map(|it| &it.name).eq(table.columns.iter().map(|it| &it.name));
-    let has_all_hidden = |now: &&Table| {
-        root.live_columns().all(|it| it.hidden_as.is_none() || now.column_numbered(it.number).is_some())
+fn carried(column: &ColumnRecord) -> ColumnRecord {
+    ColumnRecord { covered: column.fate == Some(Fate::Keep), fate: None, fingerprint: None, ..column.clone() }
+}
+
+/// The records of the other tables that had a table's rows, one for each leaf that has any: the root that it
+/// was detached from, or the tables that a new root has taken as partitions.
+fn former_holders<'a>(
+    inputs: Inputs<'a>,
+    table: &'a Table,
+    is_new: bool,
+) -> Vec<(&'a Leaf, &'a TableRecord)> {
+    let Some(accepted) = inputs.accepted else { return Vec::new() };
+    // What an older record says, the table's own has had time to overrule.
+    let last_root = || bearer(inputs, accepted.lineages.get(&table.oid)?.first()?);
+    let records: Vec<_> = if is_new { accepted.tables.iter().collect() } else { Vec::from_iter(last_root()) };
+    let holder = |leaf: &'a Leaf| {
+        let had_it = |it: &&&TableRecord| it.oid == leaf.oid || it.attachments.contains_key(&leaf.oid);
+        let others = records.iter().filter(|it| it.oid != table.oid);
+        Some((leaf, *others.filter(had_it).max_by_key(|it| it.snapshot_number)?))
     };
-    if let Some(now) = inputs.catalog.table(root.oid).filter(has_its_names).filter(has_all_hidden) {
-        columns::follow_catalog(&mut root, now, inputs.catalog.lsn);
-    }
-    let mut record = new_record(table, None);
-    columns::follow_catalog(&mut record, table, inputs.catalog.lsn);
-    // It numbers its columns by itself, so only their order shows that no name has passed to another since.
-    let is_unaltered = root.live_columns().count() == table.columns.len()
-        && root.live_columns().zip(record.live_columns()).all(|(former, own)| {
-            former.name == own.name && (former.number == own.number || table.dropped_columns.is_empty())
+    table.leaves.iter().filter_map(holder).collect()
+}
+
+/// Gives each column the history that it has in the tables that held its rows, as if the table had been renamed.
+/// A leaf's own column numbers link the two, since names may have changed and each table numbers by itself.
+fn take_over_columns(
+    inputs: Inputs<'_>,
+    table: &Table,
+    holders: &[(&Leaf, &TableRecord)],
+    record: &mut TableRecord,
+) {
+    // A new root may have other rows too, which no `keep` pattern was accepted for.
+    let was_a_partition = inputs.accepted.is_some_and(|it| it.lineages.contains_key(&table.oid));
+    let column = |number: ColumnNumber| {
+        let is_live = table.column_numbered(number).is_some();
+        let comparable = holders.iter().filter(|(leaf, _)| is_live || leaf.renumbering.is_empty());
+        let formers = comparable.filter_map(|(leaf, holder)| {
+            let earlier = holder.renumberings.get(&leaf.oid);
+            let in_leaf = |it: &ColumnRecord| earlier.map_or(it.number, |pairs| pairs.apply(it.number));
+            holder.live_columns().find(|it| in_leaf(it) == leaf.renumbering.apply(number))
         });
-    let was_a_partition = inputs.accepted?.lineages.contains_key(&table.oid);
-    let formers: Vec<_> = root.live_columns().collect();
-    let has_same_names = formers.len() == table.columns.len()
-        && formers.iter().all(|former| record.live_columns().any(|it| it.name == former.name));
-    let has_same_order = formers.len() <= table.columns.len()
-        && formers.iter().zip(record.live_columns()).all(|(former, own)| former.name == own.name);
-    let has_gaps = !table.dropped_columns.is_empty();
-    let hidden = || formers.iter().enumerate().filter(|(_, it)| it.hidden_as.is_some());
-    // No other column can be a hidden one that still has its place and its name, unless the partition has an order of
-    // its own, which only a new name among the old columns then gives away.
-    let is_in_place = |(place, former): &(usize, &&ColumnRecord)| {
-        let mut own = record.live_columns().enumerate().filter(|(_, own)| own.name == former.name);
-        own.any(|(at, own)| if has_gaps { own.number == former.number } else { at == *place })
+        let known = record.column(number).into_iter().chain(formers);
+        match known.max_by_key(|it| (it.hidden_as.is_some(), it.was_hidden_whole, it.repeats_hidden)) {
+            Some(former) => {
+                let carried = carried(former);
+                ColumnRecord { number, covered: carried.covered && was_a_partition, ..carried }
+            }
+            // The review prolongs the watch.
+            None => ColumnRecord {
+                number,
+                added_by: inputs.catalog.lsn,
+                watched_until: Some(inputs.catalog.taken_at),
+                ..ColumnRecord::default()
+            },
+        }
     };
-    let has_new_name =
-        record.live_columns().take(formers.len()).any(|own| formers.iter().all(|it| it.name != own.name));
-    let strays: Vec<_> = hidden().filter(|it| has_new_name || !is_in_place(it)).collect();
-    for (place, column) in record.columns.iter_mut().filter(|it| it.dropped_by.is_none()).enumerate() {
-        let mut alike = strays.iter().copied().filter(|(_, it)| it.data_type == column.data_type);
-        let hidden_here = alike.clone().find(|it| it.0 == place);
-        let is_itself = |former: &&&ColumnRecord| {
-            let has_its_type = former.data_type == column.data_type;
-            former.hidden_as.is_some()
-                || former.number == column.number && (has_same_order || has_its_type && alike.clone().next().is_none())
-                // After a drop, a later column may have moved up under this name.
-                || has_same_order && (!has_gaps || has_its_type && !alike.any(|it| it.0 > place))
-                || has_same_names && !has_gaps && has_its_type && hidden_here.is_none()
-        };
-        let Some(former) = formers.iter().find(|it| it.name == column.name).filter(is_itself) else {
-            // Only one beyond the number that the root has is surely new.
-            let suspect = hidden_here.or(strays.first().copied()).filter(|_| place < formers.len());
-            column.hidden_as = suspect.and_then(|(_, it)| it.hidden_as.clone());
-            continue;
-        };
-        column.covered = former.covered && is_unaltered && was_a_partition;
-        (column.hidden_as, column.ruled_as) = (former.hidden_as.clone(), former.ruled_as.clone());
-        (column.was_hidden_whole, column.repeats_hidden) = (former.was_hidden_whole, former.repeats_hidden);
-        // It may have been rewritten since. The review prolongs this.
-        column.watched_until = former.watched_until.or(column.covered.then_some(inputs.catalog.taken_at));
-    }
-    Some(record)
+    let numbers = table.columns.iter().map(|it| it.number).chain(table.dropped_columns.iter().copied());
+    record.columns = BTreeSet::from_iter(numbers).into_iter().map(column).collect();
+    record.files =
+        holders.iter().filter_map(|(leaf, it)| Some((leaf.oid, *it.files.get(&leaf.oid)?))).collect();
 }
 
 fn retire(inputs: Inputs<'_>, record: &mut TableRecord, name_now: Option<&TableName>) -> Option<Diagnostic> {

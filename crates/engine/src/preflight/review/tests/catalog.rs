@@ -157,6 +157,7 @@ impl Catalog {
                         file: oid,
                         attached_by: vec![oid],
                         is_born_attached: true,
+                        renumbering: <_>::default(),
                         identity,
                     });
                     table.partitioned = true;
@@ -178,6 +179,7 @@ impl Catalog {
                 file: oid,
                 attached_by: Vec::new(),
                 is_born_attached: true,
+                renumbering: <_>::default(),
                 identity: table.identity.clone(),
             });
         }
