@@ -16,6 +16,8 @@ pub struct LoadRequest {
     pub origin: Origin,
     /// Those that others refer to come first.
     pub tables: Vec<(Arc<Relation>, WriteMode)>,
+    /// The names of the tables that the source has dropped or renamed, and that a replica is to drop.
+    pub dropped: Vec<TableName>,
 }
 
 impl LoadRequest {

@@ -60,7 +60,7 @@ impl SinkSettings {
         match scope {
             StaleScope::All | StaleScope::Unstreamed => true,
             StaleScope::Events => self.capabilities().old_rows != OldRows::Replaced,
-            StaleScope::Mirrors => !self.keeps_dropped_partitions,
+            StaleScope::Mirrors | StaleScope::LostPartition => !self.keeps_dropped_partitions,
         }
     }
 

@@ -67,6 +67,15 @@ impl Replica<'_> {
         role
     }
 
+    /// Makes a role with these options, which may create in `public` and `walmask`.
+    pub fn url_of_new_role(&self, options: &str) -> String {
+        let (role, secret) = (format!("{}_other", self.name), scram_secret(PASSWORD));
+        self.sql(&format!(
+            "create role {role} login password '{secret}' {options}; grant create on schema public, walmask to {role}"
+        ));
+        self.url_as(&role, PASSWORD)
+    }
+
     /// Starts `run`, and waits until the target has committed its first copies, which is after streaming begins.
     #[track_caller]
     pub fn follow(&self) -> Running {

@@ -23,6 +23,8 @@ pub enum StaleScope {
     Events,
     /// Not a sink that keeps the rows of dropped partitions.
     Mirrors,
+    /// The same, and not a replica that drops the partition itself.
+    LostPartition,
     /// All, but rows change this way all the time, so a backfill that is under way is left to finish.
     Unstreamed,
 }
@@ -51,6 +53,8 @@ impl StaleRows {
         let noticed_at = self.noticed_at.max(later.noticed_at);
         match (self.scope, later.scope) {
             (one, other) if one == other || one == StaleScope::All => Self { noticed_at, ..self },
+            (StaleScope::Mirrors, StaleScope::LostPartition) => Self { noticed_at, ..self },
+            (StaleScope::LostPartition, StaleScope::Mirrors) => Self { noticed_at, ..later },
             _ => Self { noticed_at, scope: StaleScope::All, ..later },
         }
     }

@@ -62,6 +62,9 @@ impl Attempt<'_> {
         if self.reloader.must_precede(&plan.resyncs) {
             return Ok(Ending::Reconnect(Reconnect::RulesReloaded));
         }
+        for (sink, replica) in plan.sinks.iter().enumerate() {
+            replica.iter().flatten().for_each(|replica| run_state.note_plan(sink, replica));
+        }
         let inputs = Inputs::new(self.config, &source.server, mask_registry, &plan.catalog, None);
         reporter.show_review(self.config, inputs, &plan.review);
         let started =

@@ -79,6 +79,7 @@ impl Context<'_> {
         let inputs = Inputs::new(self.config, &source.server, self.mask_registry, &schema.catalog, accepted);
         let inspected = inspect_sink(&source, inputs, &schema.review, sink, (&claims, only)).await?;
         self.reporter.warn(Failure::check(inspected.problems)?);
+        inspected.replica.iter().for_each(|plan| self.run_state.note_plan(sink, plan));
         Ok(inspected.replica)
     }
 

@@ -9,7 +9,7 @@ use walmask_core::diagnostic::Result;
 use walmask_core::event::{Leaf, Oid, Origin};
 use walmask_core::policy::StaleScope;
 use walmask_postgres::Sql;
-use walmask_postgres::source::new_partitions::rows_written_by;
+use walmask_postgres::source::partition_rows::rows_written_by;
 use walmask_postgres::source::pgoutput::RelationMessage;
 
 use super::schema_tracker::SchemaTracker;

@@ -232,6 +232,7 @@ fn changed_tables(before: &Schema, now: &Schema) -> BTreeSet<TableName> {
         Some(new) => {
             (old.definition, &old.foreign_keys) != (new.definition, &new.foreign_keys)
                 || old.columns != new.columns
+                || old.leaves.iter().map(|it| it.oid).ne(new.leaves.iter().map(|it| it.oid))
                 || rows(before, old.oid) != rows(now, old.oid)
                 || new.foreign_keys.iter().any(|key| name(before, key.target) != name(now, key.target))
         }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_core::event::{Lsn, TableName};
 use walmask_core::policy::AcceptedSchema;
+use walmask_sink::postgres::ReplicaPlan;
 
 use super::backfill_pacing::BackfillPacing;
 use super::progress::Progress;
@@ -45,6 +46,8 @@ pub struct RunState {
     pub retried: RefCell<Vec<TableName>>,
     pub tries: RefCell<Tries>,
     pub pacing: RefCell<BackfillPacing>,
+    /// Whether each replica itself drops the partitions that a table loses, as its last plan says.
+    prunes: RefCell<BTreeMap<(SinkId, TableName), bool>>,
     /// How many attempts have left the whole pipeline blocked.
     pub failures: Cell<usize>,
 }
@@ -53,7 +56,7 @@ impl RunState {
     pub fn new(config: &Config) -> Self {
         let (has_started, goal, threads, set_aside, returning, probation, returns, claims, fed, given_up) =
             <_>::default();
-        let (faults, retried, tries, pacing, failures) = <_>::default();
+        let (faults, retried, tries, pacing, prunes, failures) = <_>::default();
         let progress = Progress::new(config.sinks.iter().map(|sink| &sink.name));
         Self {
             launched: Instant::now(),
@@ -72,8 +75,19 @@ impl RunState {
             retried,
             tries,
             pacing,
+            prunes,
             failures,
         }
+    }
+
+    pub fn note_plan(&self, sink: SinkId, plan: &ReplicaPlan) {
+        let tables = plan.prunes.iter().map(|(table, prunes)| ((sink, table.clone()), *prunes));
+        self.prunes.borrow_mut().extend(tables);
+    }
+
+    pub fn prunes(&self, sink: SinkId, table: &TableName) -> bool {
+        self.prunes.borrow().get(&(sink, table.clone())) == Some(&true)
+            && !self.set_aside.borrow().contains_key(&sink)
     }
 
     /// A fault of a table that is unknown stays, so that it is not taken for a new one when it comes again.

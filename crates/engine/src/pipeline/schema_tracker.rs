@@ -271,12 +271,20 @@ impl<'a> SchemaTracker<'a> {
             pacing.follow(|table| supervisor.is_backfilling(table), now);
             let records = schema.review.accepted_schema.tables.iter().enumerate();
             let stale = records.filter(|(_, it)| it.is_active()).filter_map(|(place, record)| {
-                let (scope, is_backfilling) =
-                    (record.stale.as_ref()?.scope, supervisor.is_backfilling(&record.name));
+                let (table, scope) = (&record.name, record.stale.as_ref()?.scope);
+                let prunes = |sink| {
+                    scope == StaleScope::LostPartition
+                        && self.run_state.prunes(sink, table)
+                        && !supervisor.unfinished().any(|it| (it.0, it.1) == (table, sink))
+                };
+                let sinks = self.config.sinks.iter().enumerate();
+                let sinks: Vec<_> =
+                    sinks.filter(|(id, sink)| sink.is_within(scope) && !prunes(*id)).collect();
                 // `--until-caught-up` is not paced, since it ends.
-                let is_due = self.run_state.goal.get().is_some()
-                    || pacing.admits(&record.name, scope, is_backfilling, now);
-                is_due.then_some(place)
+                let is_due = sinks.is_empty()
+                    || self.run_state.goal.get().is_some()
+                    || pacing.admits(table, scope, supervisor.is_backfilling(table), now);
+                is_due.then_some((place, sinks))
             });
             stale.collect()
         };
@@ -285,15 +293,16 @@ impl<'a> SchemaTracker<'a> {
         }
         let (looked_at, accepted_schema) =
             (schema.catalog.lsn, &mut Rc::make_mut(&mut schema).review.accepted_schema);
-        for place in due {
-            let Some(stale) = accepted_schema.tables[place].stale.take() else { continue };
+        for (place, sinks) in due {
+            let stale = accepted_schema.tables[place].stale.take();
+            let Some(stale) = stale.filter(|_| !sinks.is_empty()) else { continue };
             let number = accepted_schema.next_snapshot_number();
             let record = &mut accepted_schema.tables[place];
             tracing::info!(
                 "{}",
                 Printable(&format!("{} is stale, and is backfilled: {}", record.name, stale.reason))
             );
-            for sink in self.config.sinks.iter().filter(|sink| sink.is_within(stale.scope)) {
+            for (_, sink) in sinks {
                 record.resync(&sink.name, number, stale.noticed_at.max(looked_at));
             }
             record.healing = Some(Healing::Stale);

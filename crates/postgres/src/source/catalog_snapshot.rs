@@ -7,7 +7,7 @@ use walmask_core::event::moment::now_micros;
 use walmask_core::event::{Identity, Lsn, Oid, Table};
 use walmask_core::policy::AcceptedSchema;
 
-use super::new_partitions::came_with_rows;
+use super::partition_rows::came_with_rows;
 use super::publication::{Member, Publication};
 use super::unfit::{IdentityFault, NonTable, identity_indexes};
 use super::{Visibility, insert_publication};

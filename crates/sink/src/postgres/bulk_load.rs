@@ -86,7 +86,15 @@ impl PostgresBulkLoad {
         if !std::mem::replace(&mut self.is_prepared, true) {
             let emptied = self.request.tables.iter().filter(|(_, write_mode)| !write_mode.adds());
             let emptied: Vec<_> = emptied.map(|(relation, _)| relation.clone()).collect();
-            sink.run(async |writer| writer.empty_tables(&emptied).await)?;
+            let dropped = &mut self.request.dropped;
+            sink.run(async |writer| {
+                let gone = writer.untie_gone().await?;
+                dropped.retain(|table| gone.contains(table));
+                for table in std::mem::take(&mut writer.replica.outdated) {
+                    writer.drop_undesigned_keys(&writer.replica.designs[&table].clone()).await?;
+                }
+                writer.empty_tables(&emptied).await
+            })?;
         }
         Ok(sink)
     }
@@ -130,6 +138,8 @@ impl Sink for PostgresBulkLoad {
         }
         let prefix = self.staging.as_ref().map(|staging| staging.prefix.clone());
         let postponed = std::mem::take(&mut self.postponed);
+        self.prepared()?;
+        let dropped = std::mem::take(&mut self.request.dropped);
         let (tables, role, mut shard_rows) =
             (self.request.tables.clone(), self.request.role, BTreeMap::new());
         self.prepared()?.run(async |writer| {
@@ -146,6 +156,9 @@ impl Sink for PostgresBulkLoad {
             }
             writer.delete_postponed(&postponed, &tables).await?;
             writer.session.run_deferred_checks().await?;
+            for table in &dropped {
+                writer.drop_gone(table, &writer.replica.settings.target_name(table)).await?;
+            }
             writer.make_hollow_tables().await?;
             writer.create_indexes().await?;
             writer.check_constraints(&tables).await?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{ColumnNumber, Lsn, Position, Relation, TableName};
+use walmask_core::event::{ColumnNumber, Lsn, Oid, Position, Relation, TableName};
 use walmask_io::failpoint::{self, Point};
 use walmask_postgres::Sql;
 
@@ -15,6 +15,7 @@ use super::backfill::PendingKey;
 use super::design::TableDesign;
 use super::follow::DISPLACED;
 use super::objects::Records;
+use super::partitions::Tree;
 use super::session::{Session, call, query};
 use crate::settings::PostgresSettings;
 use crate::{IncrementalCursor, SinkCheckpoint, SinkContext, TableSync};
@@ -77,6 +78,9 @@ pub struct Created {
     pub empty: BTreeSet<ColumnNumber>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub partitions: BTreeSet<TableName>,
+    /// The source's partitions whose rows it may have.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub leaves: BTreeSet<Oid>,
 }
 
 impl Created {
@@ -88,6 +92,11 @@ impl Created {
 
     pub fn is_empty(&self, column: &str) -> bool {
         self.columns.get(column).is_some_and(|number| self.empty.contains(number))
+    }
+
+    pub fn note_partitions(&mut self, tree: &Tree) {
+        self.partitions.extend(tree.partitions.iter().map(|it| it.name.clone()));
+        self.leaves.extend(tree.leaf_oids());
     }
 
     pub fn has_partition(&self, name: &TableName) -> bool {

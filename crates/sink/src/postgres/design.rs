@@ -241,16 +241,13 @@ impl TableDesign {
             self.columns.iter().filter_map(|it| Some((it.name.clone(), it.number?))).collect();
         let tree =
             Vec::from_iter(self.tree.as_ref().map(|tree| format!("-- {}", digest(&format!("{tree:?}")))));
-        Created {
+        let mut created = Created {
             definition: [self.create_statements(), self.part_statements(), tree].concat(),
             columns,
             empty: self.columns.iter().filter(|it| it.is_empty).filter_map(|it| it.number).collect(),
-            partitions: self
-                .tree
-                .iter()
-                .flat_map(|tree| &tree.partitions)
-                .map(|it| it.name.clone())
-                .collect(),
-        }
+            ..Created::default()
+        };
+        self.tree.iter().for_each(|tree| created.note_partitions(tree));
+        created
     }
 }

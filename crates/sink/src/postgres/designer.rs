@@ -43,6 +43,21 @@ fn hides_type(field: &Field, source: &SourceColumn) -> bool {
     field.source.masked && source.has_user_parts && !gives_all_labels
 }
 
+/// Such a type takes only the names of what is there. Text search configurations are always made ahead of the rows.
+fn names_objects(field: &Field) -> bool {
+    const TYPES: [&str; 8] = [
+        "regclass",
+        "regnamespace",
+        "regoper",
+        "regoperator",
+        "regproc",
+        "regprocedure",
+        "regrole",
+        "regtype",
+    ];
+    TYPES.contains(&&*field.data_type.scalar.name)
+}
+
 /// As in `'INV-' || nextval(…)`, where no literal is a whole value.
 fn only_dresses_a_number(default: &Part) -> bool {
     let is_short = |literal: &String| literal.len() <= if literal.parse::<f64>().is_ok() { 2 } else { 12 };
@@ -194,10 +209,12 @@ impl<'a> Designer<'a> {
     /// Whether a column has another type than the source's, apart from its domains.
     fn is_retyped(&self, number: ColumnNumber) -> bool {
         self.source_ddl.column(number).is_some_and(|column| {
-            let is_masked_away = |field: &Field| {
-                field.data_type.kind() != column.data_type.kind() || hides_type(field, column)
+            let becomes_text = |field: &Field| {
+                field.data_type.kind() != column.data_type.kind()
+                    || hides_type(field, column)
+                    || names_objects(field)
             };
-            !self.objects.has((PG_TYPE, column.base.oid)) || self.field(number).is_some_and(is_masked_away)
+            !self.objects.has((PG_TYPE, column.base.oid)) || self.field(number).is_some_and(becomes_text)
         })
     }
 
@@ -319,7 +336,12 @@ impl<'a> Designer<'a> {
                 ..<_>::default()
             };
         };
-        let has_type = fits(&field.data_type, &source.data_type) && !hides_type(field, source);
+        let has_type =
+            fits(&field.data_type, &source.data_type) && !hides_type(field, source) && !names_objects(field);
+        if names_objects(field) {
+            let what = format!("the type of {}", display_identifier(&name));
+            self.left_out.push((what, "its values name objects that the target may lack"));
+        }
         // A domain's checks and default are for raw values.
         let mut design = self.column(source, has_type && !field.source.masked, has_type);
         if !has_type {

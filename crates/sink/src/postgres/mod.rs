@@ -22,6 +22,7 @@ mod partitions;
 mod plan;
 mod refill;
 mod schema_comparison;
+mod search_path;
 mod sequences;
 mod session;
 mod sink;

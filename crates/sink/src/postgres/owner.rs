@@ -249,6 +249,15 @@ impl<'a> Owner<'a> {
         }
     }
 
+    /// Whether the role is yet to be made, or to get a schema that a plan needs.
+    pub async fn lacks_rights(sink: &'a Sql, replica: &'a ReplicaPlan) -> Result<bool> {
+        let Some(owner) = Self::find(sink, &replica.settings).await? else { return Ok(true) };
+        let select = "select from pg_namespace where nspname = any ($2) and not has_schema_privilege($1, oid, 'create')";
+        Ok(!query(sink, select, &[&owner.name, &Vec::from_iter(&replica.delegation.schemas)])
+            .await?
+            .is_empty())
+    }
+
     /// Makes the role if need be. It keeps the turn until `sink` closes.
     pub async fn establish(sink: &'a Sql, settings: &'a PostgresSettings) -> Result<Self> {
         execute(sink, &format!("SELECT pg_advisory_lock({TURN})")).await?;

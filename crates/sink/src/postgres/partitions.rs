@@ -32,6 +32,7 @@ pub const TREES: &str = "
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Partition {
+    pub oid: Oid,
     pub name: TableName,
     /// The place of its parent among the partitions. `None` for the root.
     pub parent: Option<usize>,
@@ -70,6 +71,7 @@ impl Tree {
             // A table that has just been attached is in its own tree and in its new root's.
             places.insert((row.get("root"), row.get("id")), tree.partitions.len());
             tree.partitions.push(Partition {
+                oid: row.get("id"),
                 name: TableName { schema: row.get("nspname"), name: row.get("relname") },
                 parent: places.get(&(row.get("root"), row.get("parent"))).copied(),
                 bound: row.get::<_, Option<_>>("bound").unwrap_or_default(),
@@ -147,6 +149,10 @@ impl Tree {
         self.partitions.iter().filter(|it| it.key.is_none()).map(|it| &it.name)
     }
 
+    pub fn leaf_oids(&self) -> impl Iterator<Item = Oid> {
+        self.partitions.iter().filter(|it| it.key.is_none()).map(|it| it.oid)
+    }
+
     /// The statements that give the partitions of `present` and their indexes its names. They go by way of names of their
     /// own, since two may have swapped theirs.
     pub fn renaming(&self, present: &Self) -> Vec<String> {
@@ -189,6 +195,10 @@ impl Tree {
             return Ok(None);
         };
         session.run_deferred_checks().await?;
+        // A reader locks the root first, and the other order would deadlock with it.
+        if self.renaming(&present).iter().any(|it| it.starts_with("ALTER TABLE")) {
+            refusal = session.attempt(&format!("LOCK TABLE ONLY {}", root.sql())).await?;
+        }
         for (_, statement) in self.creation(root, &present) {
             refusal = refusal.or(session.attempt(&statement).await?);
         }
@@ -208,6 +218,7 @@ mod tests {
     /// Each partition has a name, its parent's place and its bound.
     fn tree(partitions: &[(&str, Option<usize>, &str)]) -> Tree {
         let partition = |&(name, parent, bound): &(&str, Option<usize>, &str)| Partition {
+            oid: 0,
             name: TableName::new("s", name),
             parent,
             bound: bound.to_owned(),

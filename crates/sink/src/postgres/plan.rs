@@ -37,6 +37,8 @@ pub struct ReplicaPlan {
     pub checkpoint: SinkCheckpoint,
     /// By the source's name, the columns of each key of the tables that exist.
     pub keys: HashMap<TableName, Vec<Vec<String>>>,
+    /// By the source's name, whether the sink itself drops the partitions that each table loses.
+    pub prunes: HashMap<TableName, bool>,
     pub(super) settings: PostgresSettings,
     /// Names the sink's row in `walmask.sinks`.
     pub(super) key: String,

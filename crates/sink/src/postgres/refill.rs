@@ -6,8 +6,8 @@ use futures_util::SinkExt;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{Relation, TableName, quote_identifier};
 
-use super::design::NOT_VALID;
-use super::design::warn_of_missing_key;
+use super::checkpoint_table::OwnKey;
+use super::design::{NOT_VALID, warn_of_missing_key};
 use super::follow::free_names;
 use super::foreign_objects::{refuse_cascade, warn_of_old_definition};
 use super::objects::Site;
@@ -201,25 +201,25 @@ impl ReplicaWriter {
                 .execute(&format!("ANALYZE {}", self.replica.settings.target_name(name).sql()))
                 .await?;
         }
-        for (name, design) in
-            self.replica.designs.iter().filter(|(name, _)| self.checkpoint_table.created(name).is_some())
-        {
-            for key in design
-                .foreign_keys
-                .iter()
-                .filter(|key| loaded.contains(name) || loaded.contains(&key.references))
-            {
+        for (name, design) in &self.replica.designs {
+            let is_own = self.checkpoint_table.created(name).is_some();
+            let keys = design.foreign_keys.iter().filter(|_| is_own);
+            for key in keys.filter(|key| loaded.contains(name) || loaded.contains(&key.references)) {
                 let exists = "select from pg_constraint where conrelid = $1::text::regclass and conname = $2";
-                if !query(&self.session.sql, exists, &[&design.target.sql(), &key.name]).await?.is_empty() {
-                    continue;
-                }
                 // The other table may be someone else's, with other rows or without the key.
-                if let Err(problem) =
-                    self.session.execute(&format!("SAVEPOINT link; {}; RELEASE link", key.statement)).await
+                if query(&self.session.sql, exists, &[&design.target.sql(), &key.name]).await?.is_empty()
+                    && let Err(problem) = self
+                        .session
+                        .execute(&format!("SAVEPOINT link; {}; RELEASE link", key.statement))
+                        .await
                 {
                     self.session.execute("ROLLBACK TO link; RELEASE link").await?;
                     warn_of_missing_key(&design.target, &key.name, &problem);
+                    continue;
                 }
+                let references = self.replica.settings.target_name(&key.references);
+                let own = OwnKey { references, statement: key.statement.clone() };
+                self.checkpoint_table.amend(name, |it| drop(it.foreign_keys.insert(key.name.clone(), own)));
             }
         }
         self.session.execute(KEYED_PLANS).await

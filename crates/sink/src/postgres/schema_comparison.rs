@@ -7,8 +7,9 @@ use walmask_postgres::Sql;
 
 use super::design::TableDesign;
 use super::follow::has_type;
-use super::objects::{Records, differences, on_bare_path, read_target};
+use super::objects::{Records, differences, read_target};
 use super::plan::ReplicaPlan;
+use super::search_path::on_bare_path;
 use super::session::{connect, query};
 use super::source_ddl::{PartKind, SourceDdl};
 use super::target::TargetTable;

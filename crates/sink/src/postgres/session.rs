@@ -11,7 +11,8 @@ use walmask_core::event::TableName;
 use walmask_postgres::{Address, Sql, within_stall};
 
 use super::follow::Refusal;
-use super::owner::{IS_OWNER_HERE, Owner};
+use super::owner::Owner;
+use super::search_path::{self, PathGuard};
 use crate::settings::PostgresSettings;
 
 /// Statements find rows by key, however few rows a table had when they were planned.
@@ -26,6 +27,10 @@ const MAX_PREPARED: usize = 4096;
 pub struct Session {
     pub sql: Sql,
     in_transaction: bool,
+    /// What follows each `begin`, if this is the sink's own role. See [`PathGuard`].
+    guard: Option<String>,
+    /// Whether it still holds up grants between its transactions too.
+    holds_grants: bool,
     prepared: HashMap<String, Statement>,
     /// The table of a deferred check that has failed, by the target's name. That ends the session.
     pub refused_by: OnceLock<TableName>,
@@ -44,28 +49,46 @@ pub fn start_runtime() -> Result<Runtime> {
 
 /// Connects as the owner role if the target has one, and otherwise as the sink's own.
 pub async fn connect(settings: &PostgresSettings) -> Result<Sql> {
-    Ok(connect_both(settings, None).await?.0)
+    Ok(connect_both(settings).await?.0)
 }
 
 /// Also gives the connection of the sink's own role, if that is another.
-pub async fn connect_both(
+pub async fn connect_both(settings: &PostgresSettings) -> Result<(Sql, Option<Sql>)> {
+    connect_at(settings, None).await.map(|(sql, sink, _)| (sql, sink))
+}
+
+/// Like [`connect`], with nothing but `pg_catalog` on the search path. It keeps no other sink waiting.
+pub async fn connect_bare(settings: &PostgresSettings) -> Result<Sql> {
+    let sink = log_in(settings, None).await?;
+    let owner = async {
+        match Owner::find(&sink, settings).await? {
+            Some(owner) => owner.log_in().await.map_err(blame_target).map(Some),
+            None => Ok(None),
+        }
+    };
+    Ok(owner.await.map_err(in_sink(&settings.name))?.unwrap_or(sink))
+}
+
+async fn connect_at(
     settings: &PostgresSettings,
     address: Option<&Address>,
-) -> Result<(Sql, Option<Sql>)> {
+) -> Result<(Sql, Option<Sql>, Option<PathGuard>)> {
     let sink = log_in(settings, address).await?;
     let connected = async {
-        let owner = match Owner::find(&sink, settings).await? {
-            Some(owner) => Some(owner.log_in().await.map_err(blame_target)?),
-            None => None,
-        };
         if settings.trusts_source {
-            query(&sink, "select set_config('walmask.trusts_source', 'on', false)", &[]).await?;
+            return search_path::extend(&sink, true).await.map(|_| (None, None));
         }
-        extend_search_path(owner.as_ref().unwrap_or(&sink)).await.map(|()| owner)
+        search_path::hold_grants(&sink).await?;
+        let Some(owner) = Owner::find(&sink, settings).await? else {
+            return Ok((None, Some(search_path::extend(&sink, false).await?)));
+        };
+        search_path::let_grants_go_on(&sink).await?;
+        let owner = owner.log_in().await.map_err(blame_target)?;
+        search_path::extend(&owner, true).await.map(|_| (Some(owner), None))
     };
     Ok(match connected.await.map_err(in_sink(&settings.name))? {
-        Some(owner) => (owner, Some(sink)),
-        None => (sink, None),
+        (Some(owner), _) => (owner, Some(sink), None),
+        (None, guard) => (sink, None, guard),
     })
 }
 
@@ -99,25 +122,6 @@ pub fn in_sink(sink: &str) -> impl Fn(Diagnostic) -> Diagnostic {
         let message = format!("sink {sink}: {}", problem.message);
         problem.with_message(message)
     }
-}
-
-/// An extension's operators, and what a function or a trigger names without a schema, are found only on the search path.
-/// A sink's own role keeps off it each schema in which another sink's owner role could put the source's code, unless that
-/// has an extension and nothing of that role's which could stand in for Postgres's own.
-pub async fn extend_search_path(sql: &Sql) -> Result<()> {
-    let statement = format!("
-        select set_config('search_path', concat_ws(', ', 'pg_catalog', string_agg(schema::regnamespace::text, ', '
-                                                                                  order by schema <> to_regnamespace('public'), schema)), false)
-        from (select oid from pg_namespace where nspname = 'public' union select extnamespace from pg_extension
-              union select pronamespace from pg_proc where oid >= 16384 and starts_with(current_user, 'walmask_owner_')
-                                                       and pg_get_userbyid(proowner) = current_user) used(schema)
-        where starts_with(current_user, 'walmask_owner_') or current_setting('walmask.trusts_source', true) = 'on' or not exists (
-            select from pg_roles r where {IS_OWNER_HERE} and has_schema_privilege(r.oid, schema, 'create')
-              and (schema not in (select extnamespace from pg_extension)
-                   or exists (select from pg_operator where (oprnamespace, oprowner) = (schema, r.oid))
-                   or exists (select from pg_proc own join pg_proc builtin using (proname)
-                              where (own.pronamespace, own.proowner) = (schema, r.oid) and builtin.oid < 16384)))");
-    query(sql, &statement, &[]).await.map(drop)
 }
 
 /// Gives the SQLSTATE and the names that the server supplies, and none of its texts, which quote rows.
@@ -185,11 +189,11 @@ pub async fn try_replica_role(sql: &Sql) -> bool {
 impl Session {
     /// Connects to the server that was checked.
     pub async fn open(settings: &PostgresSettings, address: &Address, replica_role: bool) -> Result<Self> {
-        let (sql, _) = connect_both(settings, Some(address)).await?;
-        Self::set_up(sql, replica_role).await.map_err(in_sink(&settings.name))
+        let (sql, _, guard) = connect_at(settings, Some(address)).await?;
+        Self::set_up(sql, guard, replica_role).await.map_err(in_sink(&settings.name))
     }
 
-    async fn set_up(sql: Sql, replica_role: bool) -> Result<Self> {
+    async fn set_up(sql: Sql, guard: Option<PathGuard>, replica_role: bool) -> Result<Self> {
         // A commit that the target could still lose must not be confirmed to the source.
         let settings = format!(
             "select set_config('synchronous_commit', 'local', false) where current_setting('synchronous_commit') = 'off';
@@ -200,7 +204,11 @@ impl Session {
         if replica_role {
             try_replica_role(&sql).await;
         }
-        Ok(Self::new(sql))
+        let guard = match guard {
+            Some(guard) => Some(guard.prepare(&sql).await?),
+            None => None,
+        };
+        Ok(Self { holds_grants: guard.is_some(), guard, ..Self::new(sql) })
     }
 
     /// Takes the lock of the sink with this `key`. That also waits for the last commit of a session that was cut off.
@@ -210,7 +218,8 @@ impl Session {
     }
 
     pub fn new(sql: Sql) -> Self {
-        Self { sql, in_transaction: false, prepared: HashMap::new(), refused_by: OnceLock::new() }
+        let (in_transaction, guard, holds_grants, prepared, refused_by) = <_>::default();
+        Self { sql, in_transaction, guard, holds_grants, prepared, refused_by }
     }
 
     pub fn is_in_transaction(&self) -> bool {
@@ -261,7 +270,20 @@ impl Session {
 
     pub async fn begin(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.in_transaction, true) {
-            call("begin", self.sql.client.batch_execute(BEGIN)).await?;
+            self.begin_now().await?;
+        }
+        Ok(())
+    }
+
+    async fn begin_now(&self) -> Result<()> {
+        let statements = format!("{BEGIN}; {}", self.guard.as_deref().unwrap_or_default());
+        PathGuard::check(&call("begin", self.sql.client.simple_query(&statements)).await?)
+    }
+
+    /// Lets other sinks' owner roles gain schemas between its transactions. It must run nothing outside one from now on.
+    pub async fn yield_between_transactions(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.holds_grants) {
+            search_path::let_grants_go_on(&self.sql).await?;
         }
         Ok(())
     }
@@ -289,10 +311,11 @@ impl Session {
         })
     }
 
-    /// Like [`Self::execute`], but the same message commits the open transaction and begins the next. So the server
-    /// finishes and keeps the work even if this connection is cut meanwhile.
+    /// Like [`Self::execute`], but the same message commits the open transaction. So the server finishes and keeps
+    /// the work even if this connection is cut meanwhile. It then begins the next.
     pub async fn execute_and_commit(&self, statement: &str) -> Result<()> {
-        self.execute(&format!("{statement}; COMMIT; {BEGIN}")).await
+        self.execute(&format!("{statement}; COMMIT")).await?;
+        self.begin_now().await
     }
 
     pub async fn prepare(&mut self, doing: &str, statement: &str) -> Result<Statement> {

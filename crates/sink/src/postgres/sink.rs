@@ -139,6 +139,7 @@ async fn open_parts(replica: ReplicaPlan, session: Session) -> Result<(ReplicaWr
     prepare(&mut writer).await?;
     writer.checkpoint_table.commit_unmoved(&mut writer.session).await?;
     let backfills = Backfills::open(&mut writer).await?;
+    writer.session.yield_between_transactions().await?;
     Ok((writer, backfills))
 }
 

@@ -9,7 +9,7 @@ use walmask_core::checksum::sha256;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::TableName;
 
-use super::session::{Session, call, connect, query, start_runtime};
+use super::session::{Session, call, connect_bare, query, start_runtime};
 use crate::format::copy_text;
 use crate::settings::PostgresSettings;
 use crate::{BatchSlice, CopyRole, LoadRequest};
@@ -45,7 +45,7 @@ impl Staging {
             owned,
             part,
             indexes: request.tables.iter().map(|(relation, _)| relation.name.clone()).zip(0..).collect(),
-            session: Session::new(runtime.block_on(connect(settings))?),
+            session: Session::new(runtime.block_on(connect_bare(settings))?),
             runtime: None,
         };
         let begun = runtime.block_on(staging.begin(request));

@@ -167,6 +167,37 @@ fn another_role_in_the_sink_s_url_is_guarded_too() {
     replica.assert_equal("t");
 }
 
+/// The other pipeline has no code, so it writes as its sink's own role until it learns of the first.
+#[test]
+fn a_sink_that_is_running_when_another_source_brings_code_never_runs_it() {
+    for rights in [Some("superuser"), Some("in role pg_read_all_data, pg_write_all_data"), None] {
+        let lab = Lab::start("create extension citext; create table plain (id int primary key)");
+        let replica = lab.replica(VAULT);
+        lab.catch_up();
+        let other =
+            Lab::start("create extension citext; create table mails (address citext primary key, n int)");
+        other.set("source.rescan_seconds", 600);
+        let variable = "[[sinks]]\nname = 'staging'\ntype = 'postgres'\nurl = '${STAGING_URL}'";
+        other.set("sinks", variable.parse::<toml::Table>().unwrap()["sinks"].clone());
+        other.env("STAGING_URL", &rights.map_or(replica.url(), |rights| replica.url_of_new_role(rights)));
+        let running = other.stream();
+        other.sql("insert into mails values ('a@example.org', 1)");
+        replica.wait_for_sql("select exists (select from pg_stat_user_tables where relname = 'mails')");
+        replica.wait_for_sql("select count(*) = 1 from mails");
+
+        lab.set("masking.unlisted", "keep");
+        lab.sql(PLANTED);
+        lab.catch_up();
+        other.sql("update mails set n = 2");
+        replica.wait_for_sql("select n = 2 from mails");
+        let outcome = running.stop().succeeded();
+        assert_no_trace(&replica);
+        if rights.is_some_and(|it| it != "superuser") {
+            outcome.says("goes without the operators of extensions");
+        }
+    }
+}
+
 #[test]
 fn a_c_function_is_made_only_if_it_renames_one_that_anyone_may_call() {
     let lab = Lab::start(

@@ -3,6 +3,7 @@
 mod code;
 mod exposure;
 mod following;
+mod partitions;
 mod staging;
 mod whole;
 

@@ -171,6 +171,63 @@ fn a_coordinate_system_of_the_user_s_comes_with_postgis() {
 }
 
 #[test]
+fn a_second_copy_follows_renames_and_drops_under_either_role() {
+    for is_superuser in [true, false] {
+        let lab = Lab::start(
+            "create table users (id int primary key); insert into users values (1), (2);
+             create table orders (id serial primary key, user_id int references users on delete cascade);
+             create table notes (user_id int primary key references users); create view sold as table orders;
+             insert into orders (user_id) values (1), (2); insert into notes values (2)",
+        );
+        let replica = lab.replica("");
+        let _ = (!is_superuser).then(|| replica.without_superuser());
+        lab.set("masking.unlisted", "keep");
+        lab.set("copy.mode", "replace");
+        lab.walmask(&["copy"]).succeeded();
+        for migration in [
+            "alter table orders rename to sales; drop table notes; delete from users where id = 2",
+            "alter table users rename to people",
+            "alter table sales drop constraint orders_user_id_fkey; insert into sales (user_id) values (7)",
+        ] {
+            lab.sql(migration);
+            lab.walmask(&["copy"]).succeeded();
+            replica.assert_equal("sold");
+            let names = "select relname from pg_class where relnamespace = 'public'::regnamespace
+                         union all select conname from pg_constraint where contype = 'f'";
+            replica.assert_rows(names, names);
+        }
+        if is_superuser {
+            assert_same_schema(&lab, &replica);
+        }
+    }
+}
+
+#[test]
+fn a_value_may_name_a_table_or_a_role_that_the_target_lacks() {
+    let lab = Lab::start(
+        "create table secrets (id int primary key); create table audit (id int primary key, what regclass, kinds regtype[]);
+         create index on audit (what); insert into audit values (1, 'secrets', '{secrets}')",
+    );
+    let replica = lab.replica("");
+    lab.set("source.except", vec!["public.secrets"]);
+    lab.catch_up().says("the type of what, since its values name objects");
+    assert_eq!(replica.value("select concat(what, kinds) from audit"), "public.secrets{public.secrets}");
+    lab.walmask(&["verify"]).succeeded();
+}
+
+#[test]
+fn what_a_table_is_not_made_as_is_reported() {
+    let lab = Lab::start(
+        "create type pair as (id int, n int); create table typed of pair (primary key (id));
+         create table days (id int primary key) partition by list (id); create unlogged table quick partition of days default",
+    );
+    let _replica = lab.replica("");
+    lab.catch_up();
+    let left_out = left_out(&lab).join("\n");
+    assert!(left_out.contains("public.typed") && left_out.contains("public.quick"), "{left_out}");
+}
+
+#[test]
 fn a_copy_has_a_check_that_is_not_valid_for_as_long_as_its_rows_meet_it() {
     let lab = Lab::start(
         "create table t (id int primary key); insert into t values (-1), (1); alter table t add check (id > 0) not valid",

@@ -16,6 +16,7 @@ use walmask_io::failpoint::{self, Point};
 use walmask_mask::{Access, MaskRegistry};
 use walmask_postgres::Sql;
 use walmask_postgres::source::snapshot::Snapshot;
+use walmask_sink::settings::CopyMode;
 use walmask_sink::{CopyRole, LoadRequest, SinkCheckpoint, TableSync, WriteMode};
 
 use super::copy_sink::CopySink;
@@ -250,6 +251,8 @@ impl<'a> CopyJob<'a> {
         (snapshot, announcement): (&Snapshot, &SnapshotAnnouncement),
     ) -> Result<Vec<Option<CopySink>>> {
         let (mut sinks, role) = (Vec::new(), self.options.role);
+        let dropped =
+            if self.config.copy.mode == CopyMode::Replace { plan.superseded(tables) } else { Vec::new() };
         for (index, settings) in self.config.sinks.iter().enumerate() {
             // What an earlier attempt sent cannot be taken back, but it can be declared void.
             let may_have_rows = self.receipt.is_some() && !settings.capabilities().is_atomic;
@@ -266,6 +269,7 @@ impl<'a> CopyJob<'a> {
                 role,
                 origin: snapshot.origin,
                 tables: ordered.collect(),
+                dropped: dropped.clone(),
             };
             // Opening also finishes a commit that was cut short.
             let (bulk_load, checkpoint) = walmask_sink::open_bulk_load(

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::event::TableName;
 use walmask_core::policy::TableStatus;
 use walmask_mask::MaskRegistry;
 use walmask_postgres::source::CatalogSnapshot;
@@ -50,6 +51,16 @@ pub struct CopyPlan {
     /// For each sink, as is the next.
     pub(crate) checkpoints: Vec<SinkCheckpoint>,
     pub(crate) replicas: Vec<Option<ReplicaPlan>>,
+}
+
+impl CopyPlan {
+    /// The former names of the tables that are dropped, or are among those `copied` under a new one.
+    pub(crate) fn superseded(&self, copied: &[PlannedTable]) -> Vec<TableName> {
+        let is_left_out =
+            |oid| self.catalog.table(oid).is_some() && copied.iter().all(|planned| planned.table.oid != oid);
+        let records = self.review.accepted_schema.tables.iter();
+        records.filter(|it| !it.is_active() && !is_left_out(it.oid)).map(|it| it.name.clone()).collect()
+    }
 }
 
 /// Checks the rules, the sinks, the incremental tables and the mapping store, and plans what each sink gets.

@@ -132,8 +132,8 @@ impl Evidence<'_> {
             Some((format!("partition {} {what}", leaf.name), StaleScope::All))
         };
         let has_lost_one = self.before.files.keys().any(|leaf| !record.files.contains_key(leaf));
-        let lost =
-            has_lost_one.then(|| ("a partition was detached or dropped".to_owned(), StaleScope::Mirrors));
+        let lost = has_lost_one
+            .then(|| ("a partition was detached or dropped".to_owned(), StaleScope::LostPartition));
         table.leaves.iter().find_map(fault).into_iter().chain(lost).collect()
     }
 }

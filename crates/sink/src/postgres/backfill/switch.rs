@@ -84,9 +84,7 @@ pub async fn switch_together(writer: &mut ReplicaWriter, loads: &mut [Load]) -> 
                         .map_err(|it| table.blame(it))?;
                 }
                 let mut created = without_broken_parts(design.created(), design, load);
-                created
-                    .partitions
-                    .extend(table.tree().into_iter().flat_map(|it| it.partitions).map(|it| it.name));
+                table.tree().iter().for_each(|tree| created.note_partitions(tree));
                 writer.checkpoint_table.place(source, table.target.clone(), Some(created));
             }
         }

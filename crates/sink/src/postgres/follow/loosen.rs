@@ -25,10 +25,7 @@ impl ReplicaWriter {
         for relation in std::mem::take(&mut self.replica.compared) {
             self.check_old_rows(&relation)?;
         }
-        for gone in std::mem::take(&mut self.replica.gone) {
-            let target = self.replica.settings.target_name(&gone);
-            self.drop_own_keys(|table, _, key| *table == gone || key.references == target).await?;
-        }
+        self.untie_gone().await?;
         for name in tables {
             let design = self.replica.designs.get(name).cloned();
             if let Some(design) = design.filter(|it| self.is_outdated(it) && !it.is_hollow()) {
@@ -38,16 +35,34 @@ impl ReplicaWriter {
         Ok(())
     }
 
+    /// Drops the foreign keys of and to the tables that the source no longer has, and gives those tables.
+    pub async fn untie_gone(&mut self) -> Result<Vec<TableName>> {
+        let tables = std::mem::take(&mut self.replica.gone);
+        for gone in &tables {
+            let target = self.replica.settings.target_name(gone);
+            self.drop_own_keys(|table, _, key| table == gone || key.references == target).await?;
+        }
+        Ok(tables)
+    }
+
+    /// Drops walmask's foreign keys of a table that its design no longer has.
+    pub async fn drop_undesigned_keys(&mut self, design: &TableDesign) -> Result<()> {
+        let is_designed = |name: &str, statement: &str| {
+            design.foreign_keys.iter().any(|it| it.name == name && it.statement == statement)
+        };
+        self.drop_own_keys(|table, name, key| {
+            *table == design.relation.name && !is_designed(name, &key.statement)
+        })
+        .await
+    }
+
     async fn loosen_table(&mut self, design: &TableDesign) -> Result<()> {
         let (source, table) = (&design.relation.name, &design.target);
         let Some(created) = self.checkpoint_table.created(source).cloned() else { return Ok(()) };
         let Some(target) = TargetTable::read(&self.session.sql, table).await? else { return Ok(()) };
         self.builds.stop(&self.session, source).await?;
         let heirs = self.lift(target.oid, Site::Inheritance).await?;
-        let is_designed = |name: &str, statement: &str| {
-            design.foreign_keys.iter().any(|it| it.name == name && it.statement == statement)
-        };
-        self.drop_own_keys(|table, name, key| table == source && !is_designed(name, &key.statement)).await?;
+        self.drop_undesigned_keys(design).await?;
 
         let changes =
             PartChanges::between(OwnPart::all(&created, table), OwnPart::all(&design.created(), table));

@@ -15,14 +15,17 @@ pub const DISPLACED: &str = "walmask_displaced_";
 /// Renames walmask's view, and what its other tables have, under the names that the design needs.
 pub async fn free_names(writer: &ReplicaWriter, design: &TableDesign) -> Result<()> {
     let select = "
-        select format('ALTER TABLE %s RENAME TO %I', c.oid::regclass, $2::text || c.oid), nspname::text, owner.relname::text
+        -- A reader locks a root before its partitions, and the other order would deadlock with it.
+        select format('LOCK TABLE ONLY %s; ALTER TABLE %s RENAME TO %I', owner.oid::regclass, c.oid::regclass, $2::text || c.oid),
+               nspname::text, owner.relname::text
         from unnest($1::text[]) name join pg_class c on c.oid = to_regclass(name), lateral (
             select indrelid from pg_index where indexrelid = c.oid
             union all select c.oid where c.relispartition and c.relkind in ('r', 'p')
             union all
             select refobjid from pg_depend where c.relkind = 'S' and classid = 'pg_class'::regclass and objid = c.oid
               and refclassid = classid) holder(id)
-        join pg_class owner on owner.oid = coalesce(pg_partition_root(id)::oid, id) join pg_namespace n on n.oid = owner.relnamespace";
+        join pg_class owner on owner.oid = coalesce(pg_partition_root(id)::oid, id) join pg_namespace n on n.oid = owner.relnamespace
+        where owner.relkind in ('r', 'p')";
     let view = "select format('ALTER TABLE %s RENAME TO %I', oid::regclass, $2::text || oid), identity
                 from pg_class, pg_identify_object(tableoid, oid, 0) where oid = to_regclass($1) and relkind in ('v', 'm')";
     for row in query(&writer.session.sql, view, &[&design.target.sql(), &DISPLACED]).await? {

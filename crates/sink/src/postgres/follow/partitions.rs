@@ -2,13 +2,16 @@
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
+use walmask_postgres::Sql;
+use walmask_postgres::source::partition_rows::has_no_row;
 
-use super::Refusal;
 use super::names::free_names;
+use super::{Refusal, stale};
 use crate::postgres::checkpoint_table::Created;
 use crate::postgres::design::TableDesign;
 use crate::postgres::objects::Site;
 use crate::postgres::partitions::Tree;
+use crate::postgres::search_path::on_bare_path;
 use crate::postgres::session::query;
 use crate::postgres::target::TargetTable;
 use crate::postgres::writer::ReplicaWriter;
@@ -43,17 +46,63 @@ impl ReplicaWriter {
         self.tables.remove(&design.relation.name);
         let refusal = tree.extend(&self.session, &design.target).await?;
         self.checkpoint_table.amend(&design.relation.name, |placement| {
-            placement
-                .created
-                .iter_mut()
-                .for_each(|it| it.partitions.extend(tree.partitions.iter().map(|it| it.name.clone())));
+            placement.created.iter_mut().for_each(|it| it.note_partitions(tree));
         });
         Ok(refusal)
+    }
+
+    /// Takes out the rows of the partitions that the source has lost, by dropping their copies. That stands in for a
+    /// backfill, so it asks for one unless just those rows go.
+    pub async fn prune_partitions(&mut self, design: &TableDesign) -> Result<()> {
+        let (source, wanted) = (&design.relation.name, design.created().leaves);
+        let created = self.checkpoint_table.created(source).filter(|_| !design.is_hollow());
+        let lost = created.map_or(0, |it| it.leaves.difference(&wanted).count());
+        if lost == 0 {
+            return self.drop_partitions(design).await.map(drop);
+        }
+        let before = self.surplus_leaves(design).await?;
+        if before.len() != lost {
+            return Err(stale(source, "another partition has the bounds of one that was dropped"));
+        }
+        // Until now a copy has also taken the rows that the source put into a default or a new partition.
+        let (endpoint, address) = &self.replica.source;
+        let in_source = Sql::connect_to(endpoint, address).await?;
+        if !has_no_row(&in_source, (design.relation.oid, source), &before.join(" or ")).await {
+            return Err(stale(
+                source,
+                "another partition may have rows in the bounds of one that was dropped",
+            ));
+        }
+        self.drop_partitions(design).await?;
+        if !self.surplus_leaves(design).await?.is_empty() {
+            return Err(stale(source, "the target refuses to drop a partition"));
+        }
+        Ok(())
+    }
+
+    /// For each leaf that the design lacks, the condition on its rows. Gives none unless the source can safely run them.
+    async fn surplus_leaves(&self, design: &TableDesign) -> Result<Vec<String>> {
+        let (sql, present) = (&self.session.sql, Tree::read(&self.session.sql, &design.target).await?);
+        let alike =
+            design.tree.as_ref().zip(present).filter(|(tree, it)| tree.key == it.key && !it.has_user_parts);
+        let Some(((tree, present), created)) =
+            alike.zip(self.checkpoint_table.created(&design.relation.name))
+        else {
+            return Ok(Vec::new());
+        };
+        let surplus = tree.surplus(&present);
+        let own = present.leaves().filter(|it| surplus.contains(it) && created.has_partition(it));
+        let own: Vec<_> = own.map(TableName::sql).collect();
+        let select = "select coalesce(pg_get_partition_constraintdef(name::regclass), 'true') from unnest($1::text[]) name";
+        Ok(on_bare_path(sql, query(sql, select, &[&own])).await?.iter().map(|row| row.get(0)).collect())
     }
 
     /// Drops walmask's partitions that the source no longer has, with their rows, and gives whether there were any. One
     /// that people have added to is detached instead.
     pub async fn drop_partitions(&mut self, design: &TableDesign) -> Result<bool> {
+        self.checkpoint_table.amend(&design.relation.name, |placement| {
+            placement.created.iter_mut().for_each(|it| it.leaves = design.created().leaves);
+        });
         let created = self.checkpoint_table.created(&design.relation.name).cloned();
         let Some((tree, created)) = design.tree.as_ref().zip(created) else { return Ok(false) };
         let Some(present) = Tree::read(&self.session.sql, &design.target).await? else { return Ok(false) };

@@ -71,12 +71,12 @@ impl ReplicaWriter {
     }
 
     async fn tighten_partitions(&mut self, design: &TableDesign) -> Result<Refusal> {
+        self.prune_partitions(design).await?;
         let present = Tree::read(&self.session.sql, &design.target).await?;
         if present.as_ref().map(|it| &it.key) != design.tree.as_ref().map(|it| &it.key) {
             return Ok(Some(misfit(format!("{} is not partitioned as the source's is", design.target))));
         }
         self.drop_attached(design).await?;
-        self.drop_partitions(design).await?;
         Ok(self.add_partitions(design).await?.map(|refusal| misfit(refusal.message.clone())))
     }
 

@@ -9,7 +9,7 @@ use walmask_core::event::{Oid, TableName};
 use walmask_postgres::{Sql, quote_literal};
 
 use super::object::{Key, Kind, Object};
-use crate::postgres::session::{blame_target, extend_search_path, query, with_free_plans};
+use crate::postgres::search_path::on_bare_path;
 use crate::postgres::source_ddl::IS_VOLATILE;
 
 const DOING: &str = "read the schema's objects";
@@ -34,14 +34,6 @@ fn users_objects() -> String {
              select from pg_depend where (classid, objid, objsubid) = (class, id, 0)
                and (deptype = 'e' or deptype = 'i' and kind <> 'comment on' and refobjid <> id))"
     )
-}
-
-/// Reads from a target, whose search path is longer otherwise.
-pub async fn on_bare_path<T>(target: &Sql, reading: impl Future<Output = Result<T>>) -> Result<T> {
-    let bare = "select pg_catalog.set_config('search_path', 'pg_catalog', false)";
-    query(target, bare, &[]).await?;
-    let read = with_free_plans(target, reading).await.map_err(blame_target)?;
-    extend_search_path(target).await.map(|()| read)
 }
 
 pub async fn read_target(target: &Sql) -> Result<BTreeMap<Key, Object>> {

@@ -6,11 +6,12 @@ use walmask_core::diagnostic::Result;
 use walmask_core::event::{Oid, TableName};
 use walmask_postgres::Sql;
 
-use super::catalog::{Side, on_bare_path, read};
+use super::catalog::{Side, read};
 use super::graph::Graph;
 use super::object::{Address, Kind, Object, PG_CLASS, PG_PROC};
 use crate::postgres::backfill::is_any_large;
 use crate::postgres::follow::DISPLACED;
+use crate::postgres::search_path::on_bare_path;
 use crate::postgres::session::{blame_target, query, with_free_plans};
 use crate::postgres::writer::ReplicaWriter;
 

@@ -22,7 +22,7 @@ mod survey;
 mod watch;
 
 pub use apply::Objects;
-pub use catalog::{Side, on_bare_path, read_all, read_target};
+pub use catalog::{Side, read_all, read_target};
 pub use diff::differences;
 pub use exposure::{holds_personal_data, holds_secret};
 pub use lift::{Site, users_of_displaced};

@@ -8,6 +8,7 @@ use crate::postgres::backfill::LockRetry;
 use crate::postgres::follow::Refusal;
 use crate::postgres::owner::Owner;
 use crate::postgres::plan::ReplicaPlan;
+use crate::postgres::search_path::await_turn_to_grant;
 use crate::postgres::session::{Session, log_in};
 
 /// It commits at once. The statement must not come from the target.
@@ -34,6 +35,9 @@ pub async fn prepare_target(replica: &ReplicaPlan) -> Result<()> {
         return Ok(());
     }
     let session = Session::new(log_in(&replica.settings, Some(&replica.address)).await?);
+    if replica.has_owner && Owner::lacks_rights(&session.sql, replica).await? {
+        await_turn_to_grant(&session.sql).await?;
+    }
     let owner =
         if replica.has_owner { Some(Owner::establish(&session.sql, &replica.settings).await?) } else { None };
     for schema in &replica.new_schemas {

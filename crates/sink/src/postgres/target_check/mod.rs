@@ -72,7 +72,7 @@ pub async fn inspect(
     upstream: Upstream<'_>,
     tables: &[DeliveredTable<'_>],
 ) -> Result<(ReplicaPlan, Vec<Diagnostic>)> {
-    let (target, sink_role) = connect_both(settings, None).await?;
+    let (target, sink_role) = connect_both(settings).await?;
     let key = checkpoint_table::key(&sink.name, context);
     let mut checker = TargetChecker {
         source_settings: upstream.settings,
@@ -163,10 +163,12 @@ impl TargetChecker<'_> {
         self.check_schema_privileges(Vec::from_iter(plans.schemas_to_create_in)).await?;
 
         let outdated = plans.designs.iter().filter(|(_, design)| self.checkpoint_table.is_outdated(design));
+        let planned = self.tables.iter().filter(|it| !it.is_planned).map(|it| &it.table.name);
         let plan = ReplicaPlan {
             surveyed,
             outdated: outdated.map(|(name, _)| name.clone()).collect(),
-            gone: if command == Command::Run { self.find_gone(source).await? } else { Vec::new() },
+            gone: self.find_gone(source).await?,
+            prunes: planned.map(|name| (name.clone(), self.prunes(name, &plans.designs))).collect(),
             checkpoint,
             keys: plans.keys,
             settings: self.settings.clone(),
@@ -189,6 +191,14 @@ impl TargetChecker<'_> {
             database,
         };
         Ok((plan, std::mem::take(&mut self.problems)))
+    }
+
+    /// A backfill that is under way may have read a partition that the table itself never had.
+    fn prunes(&self, table: &TableName, designs: &HashMap<TableName, Arc<TableDesign>>) -> bool {
+        let sync = self.checkpoint_table.checkpoint.tables.get(&table.to_string());
+        designs.get(table).is_some_and(|design| design.tree.is_some())
+            && self.checkpoint_table.created(table).is_none_or(|created| !created.leaves.is_empty())
+            && sync.is_none_or(|sync| sync.backfill.is_none())
     }
 
     async fn plan_tables(

@@ -87,6 +87,13 @@ impl TargetChecker<'_> {
             );
             problems.push(Diagnostic::warning(Code::TargetRole, message, remedy));
         }
+        if let Some((obstacle, remedy)) = obstacle.as_ref().filter(|_| !has_code) {
+            let message = format!(
+                "sink {} goes without the operators of extensions, since another source's code is beside them and {obstacle}",
+                self.sink
+            );
+            problems.push(Diagnostic::warning(Code::TargetRole, message, remedy));
+        }
         self.problems.append(&mut problems);
         Ok((plan, (self.sink_role.is_some() || needs_owner && obstacle.is_none()).then_some(delegation)))
     }

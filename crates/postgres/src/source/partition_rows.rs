@@ -1,12 +1,12 @@
-//! Looks into a new partition for what the stream of its root does not show.
+//! Looks into partitions for what the stream of their root does not show.
 
 use tokio_postgres::types::FromSqlOwned;
 use walmask_core::diagnostic::Result;
-use walmask_core::event::Leaf;
+use walmask_core::event::{Leaf, Oid, TableName};
 
 use crate::{Sql, stall};
 
-const DOING: &str = "look into a new partition";
+const DOING: &str = "look into a partition";
 
 /// Whether a partition may have a row that is older than its attachment, and so is in no change of its root.
 ///
@@ -29,7 +29,7 @@ pub(super) async fn came_with_rows(sql: &Sql, leaf: &Leaf) -> bool {
                 or coalesce((select pg_relation_size(reltoastrelid) > 0 from pg_class where oid = $1), false)",
         leaf.name.sql()
     );
-    let may_hold = async |query: &str| ask(sql, leaf, query).await.unwrap_or(true);
+    let may_hold = async |query: &str| ask(sql, (leaf.oid, &leaf.name), query).await.unwrap_or(true);
     may_hold("select pg_relation_size($1::oid) > 0").await && may_hold(&has_older_row).await
 }
 
@@ -49,22 +49,29 @@ pub async fn rows_written_by(
         writers.join(" or "),
         row_filter.unwrap_or("true")
     );
-    ask::<i64>(sql, leaf, &query).await?.try_into().ok()
+    ask::<i64>(sql, (leaf.oid, &leaf.name), &query).await?.try_into().ok()
 }
 
-/// The one value of a query that has the partition's OID for `$1`. Gives `None` if the partition is locked or may not
-/// be read, if the answer is slow to come, or if the partition's name has passed to another table.
-async fn ask<T: FromSqlOwned>(sql: &Sql, leaf: &Leaf, query: &str) -> Option<T> {
+/// Whether a table surely has no row that meets a condition.
+pub async fn has_no_row(sql: &Sql, table: (Oid, &TableName), condition: &str) -> bool {
+    let query =
+        format!("select not exists (select from {} where $1::oid > 0 and ({condition}))", table.1.sql());
+    ask(sql, table, &query).await.unwrap_or(false)
+}
+
+/// The one value of a query that has the table's OID for `$1`. Gives `None` if the table is locked or may not be read,
+/// if the answer is slow to come, or if its name has passed to another.
+async fn ask<T: FromSqlOwned>(sql: &Sql, (oid, name): (Oid, &TableName), query: &str) -> Option<T> {
     let begin = format!(
         "begin read only; set local lock_timeout = '1s'; set local statement_timeout = {}; set local row_security = off",
         stall().as_millis() / 2
     );
     let answer: Result<Option<T>> = async {
         sql.execute(DOING, &begin).await?;
-        let row = sql.query_one(DOING, query, &[&leaf.oid]).await?;
+        let row = sql.query_one(DOING, query, &[&oid]).await?;
         // Asked second, since the table that was read is now locked, and cannot be renamed.
         let is_same = "select to_regclass($2)::oid is not distinct from $1";
-        let is_same: bool = sql.query_one(DOING, is_same, &[&leaf.oid, &leaf.name.sql()]).await?.get(0);
+        let is_same: bool = sql.query_one(DOING, is_same, &[&oid, &name.sql()]).await?.get(0);
         Ok(row.get::<_, Option<T>>(0).filter(|_| is_same))
     }
     .await;
