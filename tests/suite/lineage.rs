@@ -160,3 +160,25 @@ fn an_inherited_mask_does_not_blind_the_table_s_own() {
     lab.try_catch_up().says("rules-changed");
     lab.assert_nowhere("canary");
 }
+
+#[test]
+fn a_hidden_column_that_is_renamed_to_fit_another_root_stays_in() {
+    let root = "create table n (id int primary key, memo text, note text) partition by list (id)";
+    let attach = "alter table t detach partition t_1; alter table t_1 rename ssn to memo; alter table n attach partition t_1 default";
+    let readd = [
+        "alter table t drop ssn; alter table t detach partition t_1",
+        "alter table t attach partition t_1 default",
+        "alter table t add ssn text default 'canary'",
+    ];
+    for steps in [&[root, attach][..], &[&readd[..], &[&format!("{root}; {attach}")]].concat()] {
+        let lab = Lab::start(PARTITIONED);
+        lab.rules(KEEPS_MEMO);
+        lab.catch_up();
+        for step in steps {
+            lab.sql(step);
+            lab.try_catch_up();
+        }
+        lab.assert_nowhere("canary");
+        assert_eq!(lab.replay("n", "id")["2"]["note"], "n");
+    }
+}

@@ -18,6 +18,6 @@ pub use number::is_json_number;
 pub use position::{Lsn, Position};
 pub use shard::Shard;
 pub use table::{
-    Collation, ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf, MissingValue, Oid, Provenance,
-    Relation, Renumbering, Table, TableColumn, UniqueKey,
+    Attachment, Collation, ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf, MissingValue, Oid,
+    Provenance, Relation, Renumbering, Table, TableColumn, UniqueKey,
 };

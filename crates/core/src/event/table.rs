@@ -214,6 +214,9 @@ pub struct Leaf {
     pub renumbering: Renumbering,
 }
 
+/// A partition for as long as it stays attached: its OID and [`Leaf::attached_by`].
+pub type Attachment = (Oid, Vec<u32>);
+
 /// The root's number and the partition's own, of each column for which they differ.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Renumbering(Vec<(ColumnNumber, ColumnNumber)>);

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Exposure, Fate, Healing, StaleRows, TypeEvidence};
 use crate::diagnostic::{Code, Diagnostic};
-use crate::event::{ColumnNumber, Lsn, Oid, Provenance, Renumbering, TableName};
+use crate::event::{Attachment, ColumnNumber, Lsn, Oid, Provenance, Renumbering, TableName};
 use crate::stored::Stored;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +73,9 @@ pub struct TableRecord {
     pub definition: Option<i64>,
     /// Until the backfill that mends it has been asked for.
     pub stale: Option<StaleRows>,
+    /// The partitions that it is stale for having lost.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub lost_partitions: BTreeSet<Attachment>,
     #[serde(default)]
     pub healing: Option<Healing>,
     /// Where the WAL was when it was admitted, and when each sink's later snapshot was asked for.

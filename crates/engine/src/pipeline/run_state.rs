@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use walmask_core::diagnostic::{Code, Diagnostic};
-use walmask_core::event::{Lsn, TableName};
-use walmask_core::policy::AcceptedSchema;
+use walmask_core::event::{Attachment, Lsn, TableName};
+use walmask_core::policy::{AcceptedSchema, TableRecord};
 use walmask_sink::postgres::ReplicaPlan;
 
 use super::backfill_pacing::BackfillPacing;
@@ -46,8 +46,8 @@ pub struct RunState {
     pub retried: RefCell<Vec<TableName>>,
     pub tries: RefCell<Tries>,
     pub pacing: RefCell<BackfillPacing>,
-    /// Whether each replica itself drops the partitions that a table loses, as its last plan says.
-    prunes: RefCell<BTreeMap<(SinkId, TableName), bool>>,
+    /// The partitions that each replica itself drops when they are lost, as its last plan says.
+    prunes: RefCell<BTreeMap<(SinkId, TableName), BTreeSet<Attachment>>>,
     /// How many attempts have left the whole pipeline blocked.
     pub failures: Cell<usize>,
 }
@@ -81,12 +81,14 @@ impl RunState {
     }
 
     pub fn note_plan(&self, sink: SinkId, plan: &ReplicaPlan) {
-        let tables = plan.prunes.iter().map(|(table, prunes)| ((sink, table.clone()), *prunes));
+        let tables = plan.prunes.iter().map(|(table, prunes)| ((sink, table.clone()), prunes.clone()));
         self.prunes.borrow_mut().extend(tables);
     }
 
-    pub fn prunes(&self, sink: SinkId, table: &TableName) -> bool {
-        self.prunes.borrow().get(&(sink, table.clone())) == Some(&true)
+    /// Whether a sink needs no backfill for the partitions that a table has lost.
+    pub fn prunes(&self, sink: SinkId, record: &TableRecord) -> bool {
+        let prunes = self.prunes.borrow();
+        prunes.get(&(sink, record.name.clone())).is_some_and(|it| it.is_superset(&record.lost_partitions))
             && !self.set_aside.borrow().contains_key(&sink)
     }
 

@@ -274,7 +274,7 @@ impl<'a> SchemaTracker<'a> {
                 let (table, scope) = (&record.name, record.stale.as_ref()?.scope);
                 let prunes = |sink| {
                     scope == StaleScope::LostPartition
-                        && self.run_state.prunes(sink, table)
+                        && self.run_state.prunes(sink, record)
                         && !supervisor.unfinished().any(|it| (it.0, it.1) == (table, sink))
                 };
                 let sinks = self.config.sinks.iter().enumerate();
@@ -294,6 +294,7 @@ impl<'a> SchemaTracker<'a> {
         let (looked_at, accepted_schema) =
             (schema.catalog.lsn, &mut Rc::make_mut(&mut schema).review.accepted_schema);
         for (place, sinks) in due {
+            accepted_schema.tables[place].lost_partitions.clear();
             let stale = accepted_schema.tables[place].stale.take();
             let Some(stale) = stale.filter(|_| !sinks.is_empty()) else { continue };
             let number = accepted_schema.next_snapshot_number();

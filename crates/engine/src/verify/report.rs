@@ -61,7 +61,7 @@ impl SinkReport {
     pub fn problems(&self) -> impl Iterator<Item = Diagnostic> {
         let sink = &self.sink;
         let schema = self.schema.iter().map(move |SchemaDifference { object, difference }| {
-            let remedy = "let `walmask run` catch up; if it still differs, drop it or its table in the target, and start `run` again";
+            let remedy = "let `walmask run` catch up; if it still differs, drop it in the target, or its table if it is missing or a part of one, and start `run` again";
             Diagnostic::error(Code::SinkDiffers, format!("in sink {sink}, {object} {difference}"), remedy)
         });
         let tables = self.tables.iter().filter_map(move |TableReport { table, result, counts, .. }| {

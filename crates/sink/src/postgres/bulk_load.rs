@@ -89,9 +89,12 @@ impl PostgresBulkLoad {
             let dropped = &mut self.request.dropped;
             sink.run(async |writer| {
                 let gone = writer.untie_gone().await?;
-                dropped.retain(|table| gone.contains(table));
+                // An incremental table may be an archive of rows that the source has deleted.
+                let cursors = &writer.checkpoint_table.checkpoint.cursors;
+                dropped.retain(|table| gone.contains(table) && !cursors.contains_key(&table.to_string()));
                 for table in std::mem::take(&mut writer.replica.outdated) {
-                    writer.drop_undesigned_keys(&writer.replica.designs[&table].clone()).await?;
+                    let design = writer.replica.designs[&table].clone();
+                    writer.drop_undesigned_keys(&design).await?;
                 }
                 writer.empty_tables(&emptied).await
             })?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{ColumnNumber, Lsn, Oid, Position, Relation, TableName};
+use walmask_core::event::{Attachment, ColumnNumber, Lsn, Position, Relation, TableName};
 use walmask_io::failpoint::{self, Point};
 use walmask_postgres::Sql;
 
@@ -80,7 +80,7 @@ pub struct Created {
     pub partitions: BTreeSet<TableName>,
     /// The source's partitions whose rows it may have.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub leaves: BTreeSet<Oid>,
+    pub leaves: BTreeSet<Attachment>,
 }
 
 impl Created {
@@ -96,7 +96,7 @@ impl Created {
 
     pub fn note_partitions(&mut self, tree: &Tree) {
         self.partitions.extend(tree.partitions.iter().map(|it| it.name.clone()));
-        self.leaves.extend(tree.leaf_oids());
+        self.leaves.extend(tree.attachments());
     }
 
     pub fn has_partition(&self, name: &TableName) -> bool {

@@ -10,7 +10,7 @@ use walmask_sdk::Kind;
 use super::design::{ColumnDesign, NOT_VALID, PartDesign, TableDesign};
 use super::expression::{literals, may_quote_value, mentions};
 use super::objects::{
-    Address, Availability, PG_CLASS, PG_COLLATION, PG_TYPE, SECRET, VOLATILE, dependent_name,
+    Address, Availability, NAME_TYPES, PG_CLASS, PG_COLLATION, PG_TYPE, SECRET, VOLATILE, dependent_name,
     holds_personal_data, holds_secret, partition_name,
 };
 use super::partitions::Tree;
@@ -43,19 +43,8 @@ fn hides_type(field: &Field, source: &SourceColumn) -> bool {
     field.source.masked && source.has_user_parts && !gives_all_labels
 }
 
-/// Such a type takes only the names of what is there. Text search configurations are always made ahead of the rows.
 fn names_objects(field: &Field) -> bool {
-    const TYPES: [&str; 8] = [
-        "regclass",
-        "regnamespace",
-        "regoper",
-        "regoperator",
-        "regproc",
-        "regprocedure",
-        "regrole",
-        "regtype",
-    ];
-    TYPES.contains(&&*field.data_type.scalar.name)
+    NAME_TYPES.iter().any(|(name, _)| field.data_type.scalar.name == *name)
 }
 
 /// As in `'INV-' || nextval(…)`, where no literal is a whole value.

@@ -26,6 +26,10 @@ pub const IS_OWNER_HERE: &str = "starts_with(rolname, 'walmask_owner_') and exis
     select from pg_shdepend where (refclassid, refobjid) = ('pg_authid'::regclass, r.oid)
       and dbid = (select oid from pg_database where datname = current_database()))";
 
+/// Whether role `r` is the owner role of the session's.
+pub const IS_OWN: &str =
+    "exists (select from pg_auth_members where roleid = r.oid and pg_get_userbyid(member) = session_user)";
+
 /// What of schemas `$1` and tables `$2` the sink's role cannot let the owner role use, or what would act otherwise under that role.
 /// Each comes with its remedy.
 const UNSHARABLE: &str = "
@@ -38,7 +42,14 @@ const UNSHARABLE: &str = "
            case when acts then 'drop that from the table'
                 else format('on the target, run GRANT ALL ON %s TO %I WITH GRANT OPTION', oid::regclass, session_user) end
     from pg_class c, lateral (select relrowsecurity or exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal)) a(acts)
-    where oid in (select to_regclass(name) from unnest($2::text[]) name) and (acts or not has_table_privilege(oid, 'insert with grant option'))";
+    where oid in (select to_regclass(name) from unnest($2::text[]) name) and (acts or not has_table_privilege(oid, 'insert with grant option'))
+    union all
+    select format('role %I may not grant rights on sequence %s', session_user, seqrelid::regclass),
+           format('on the target, run GRANT ALL ON SEQUENCE %s TO %I WITH GRANT OPTION', seqrelid::regclass, session_user)
+    from pg_sequence, lateral (select array(select to_regclass(name)::oid from unnest($2::text[]) name)) t(tables)
+    where not has_sequence_privilege(seqrelid, 'update with grant option') and seqrelid in (
+        select objid from pg_depend where classid = 'pg_class'::regclass and refobjid = any (tables)
+        union select refobjid from pg_depend join pg_attrdef f on f.oid = objid where adrelid = any (tables))";
 
 /// The statements that give role `$1` tables `$2` with their partitions, the sink's role's types and sequences named `$3`,
 /// and the objects named `$5` that are newer than the replica. With `$4` it gets only what the sink's role owns, but of
@@ -134,19 +145,30 @@ impl<'a> Owner<'a> {
     /// The role, if this database has anything of it.
     pub async fn find(sink: &'a Sql, settings: &'a PostgresSettings) -> Result<Option<Self>> {
         let select = format!(
-            "select rolname::text from pg_roles r join pg_auth_members on roleid = r.oid
-             where pg_get_userbyid(member) = session_user and {IS_OWNER_HERE} order by 1 limit 1"
+            "select rolname::text from pg_roles r where {IS_OWN} and {IS_OWNER_HERE} order by 1 limit 1"
         );
         let found = if settings.trusts_source { None } else { query(sink, &select, &[]).await?.pop() };
         Ok(found.map(|row| Self { sink, settings, name: row.get(0) }))
     }
 
-    /// Whether another sink's owner role could put code in a schema that an extension needs on the search path.
-    pub async fn has_neighbour(sink: &Sql) -> Result<bool> {
+    /// `None` unless another sink has an owner role. Otherwise whether one may create beside an extension.
+    pub async fn neighbours(sink: &Sql) -> Result<Option<bool>> {
         let select = format!(
-            "select from pg_roles r, pg_extension where {IS_OWNER_HERE} and has_schema_privilege(r.oid, extnamespace, 'create')"
+            "select bool_or(exists (select from pg_extension where has_schema_privilege(r.oid, extnamespace, 'create')))
+             from pg_roles r where {IS_OWNER_HERE}"
         );
-        Ok(!query(sink, &select, &[]).await?.is_empty())
+        Ok(query(sink, &select, &[]).await?.first().and_then(|row| row.get(0)))
+    }
+
+    /// One of these objects that another sink's owner role has made. A type, say, can run that source's code.
+    pub async fn find_theirs(sink: &Sql, identities: Vec<&String>) -> Result<Option<String>> {
+        let select = format!(
+            "select identity from pg_shdepend d join pg_database b on b.oid = dbid and datname = current_database()
+             join pg_roles r on r.oid = refobjid, pg_identify_object(classid, objid, 0)
+             where deptype = 'o' and starts_with(rolname, '{PREFIX}') and not {IS_OWN}
+               and classid <> 'pg_namespace'::regclass and identity = any ($1) limit 1"
+        );
+        Ok(query(sink, &select, &[&identities]).await?.first().map(|row| row.get(0)))
     }
 
     /// For a sink's role that has no owner role. Merely to read a table of another's could run the source's code.

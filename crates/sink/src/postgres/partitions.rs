@@ -4,19 +4,19 @@ use std::collections::HashMap;
 use std::time::SystemTime;
 
 use walmask_core::diagnostic::Result;
-use walmask_core::event::{Oid, TableName, quote_identifier};
+use walmask_core::event::{Attachment, Oid, TableName, quote_identifier};
 use walmask_postgres::Sql;
 
-use super::backfill::digest;
+use super::backfill::{digest, lock_when_free};
 use super::follow::{DISPLACED, Refusal};
 use super::session::{Session, query, with_free_plans};
 
 /// The partitions of tables `$1`, each after its parent, with each index that belongs to one of the root's.
 pub const TREES: &str = "
-    with recursive tree(root, parent, id, depth) as (
-        select oid, 0::oid, oid, 0 from pg_class where oid = any ($1) and relkind = 'p'
-        union all select root, id, inhrelid, depth + 1 from tree join pg_inherits on inhparent = id)
-    select root, parent, id, nspname::text, relname::text, pg_get_expr(relpartbound, id) as bound, pg_get_partkeydef(id) as key,
+    with recursive tree(root, parent, id, depth, attached_by) as (
+        select oid, 0::oid, oid, 0, '{}'::int8[] from pg_class where oid = any ($1) and relkind = 'p'
+        union all select root, id, inhrelid, depth + 1, attached_by || i.xmin::text::int8 from tree join pg_inherits i on inhparent = id)
+    select root, parent, id, attached_by, nspname::text, relname::text, pg_get_expr(relpartbound, id) as bound, pg_get_partkeydef(id) as key,
            array(select attname::text from pg_depend join pg_attribute on (attrelid, attnum) = (objid, objsubid)
                  where (classid, objid, refobjid, deptype) = ('pg_class'::regclass, id, id, 'i')) as key_columns,
            array(select array[refclassid, refobjid] from pg_depend where (classid, objid, objsubid) = ('pg_class'::regclass, id, 0)
@@ -32,7 +32,7 @@ pub const TREES: &str = "
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Partition {
-    pub oid: Oid,
+    pub attachment: Attachment,
     pub name: TableName,
     /// The place of its parent among the partitions. `None` for the root.
     pub parent: Option<usize>,
@@ -71,7 +71,10 @@ impl Tree {
             // A table that has just been attached is in its own tree and in its new root's.
             places.insert((row.get("root"), row.get("id")), tree.partitions.len());
             tree.partitions.push(Partition {
-                oid: row.get("id"),
+                attachment: (
+                    row.get("id"),
+                    row.get::<_, Vec<i64>>("attached_by").into_iter().map(|id| id as u32).collect(),
+                ),
                 name: TableName { schema: row.get("nspname"), name: row.get("relname") },
                 parent: places.get(&(row.get("root"), row.get("parent"))).copied(),
                 bound: row.get::<_, Option<_>>("bound").unwrap_or_default(),
@@ -149,8 +152,8 @@ impl Tree {
         self.partitions.iter().filter(|it| it.key.is_none()).map(|it| &it.name)
     }
 
-    pub fn leaf_oids(&self) -> impl Iterator<Item = Oid> {
-        self.partitions.iter().filter(|it| it.key.is_none()).map(|it| it.oid)
+    pub fn attachments(&self) -> impl Iterator<Item = Attachment> {
+        self.partitions.iter().filter(|it| it.key.is_none()).map(|it| it.attachment.clone())
     }
 
     /// The statements that give the partitions of `present` and their indexes its names. They go by way of names of their
@@ -195,9 +198,8 @@ impl Tree {
             return Ok(None);
         };
         session.run_deferred_checks().await?;
-        // A reader locks the root first, and the other order would deadlock with it.
         if self.renaming(&present).iter().any(|it| it.starts_with("ALTER TABLE")) {
-            refusal = session.attempt(&format!("LOCK TABLE ONLY {}", root.sql())).await?;
+            lock_when_free(session, root).await?;
         }
         for (_, statement) in self.creation(root, &present) {
             refusal = refusal.or(session.attempt(&statement).await?);
@@ -218,7 +220,7 @@ mod tests {
     /// Each partition has a name, its parent's place and its bound.
     fn tree(partitions: &[(&str, Option<usize>, &str)]) -> Tree {
         let partition = |&(name, parent, bound): &(&str, Option<usize>, &str)| Partition {
-            oid: 0,
+            attachment: Attachment::default(),
             name: TableName::new("s", name),
             parent,
             bound: bound.to_owned(),

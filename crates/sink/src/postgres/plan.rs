@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{Lsn, Relation, Table, TableName};
+use walmask_core::event::{Attachment, Lsn, Relation, Table, TableName};
 use walmask_core::policy::TableRecord;
 use walmask_mask::Masker;
 use walmask_postgres::{Address, Endpoint, Sql};
@@ -37,8 +37,8 @@ pub struct ReplicaPlan {
     pub checkpoint: SinkCheckpoint,
     /// By the source's name, the columns of each key of the tables that exist.
     pub keys: HashMap<TableName, Vec<Vec<String>>>,
-    /// By the source's name, whether the sink itself drops the partitions that each table loses.
-    pub prunes: HashMap<TableName, bool>,
+    /// By the source's name, the partitions of each table that the sink itself drops when they are lost.
+    pub prunes: HashMap<TableName, BTreeSet<Attachment>>,
     pub(super) settings: PostgresSettings,
     /// Names the sink's row in `walmask.sinks`.
     pub(super) key: String,

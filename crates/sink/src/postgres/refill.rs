@@ -190,8 +190,8 @@ impl ReplicaWriter {
 
     /// Runs last, when all tables are consistent with each other. It also analyzes the loaded tables.
     pub async fn add_foreign_keys(&mut self) -> Result<()> {
-        let loaded = std::mem::take(&mut self.load.tables);
-        if loaded.is_empty() {
+        let (loaded, untied) = (std::mem::take(&mut self.load.tables), std::mem::take(&mut self.load.untied));
+        if loaded.is_empty() && untied.is_empty() {
             return Ok(());
         }
         self.tables.clear();
@@ -204,7 +204,9 @@ impl ReplicaWriter {
         for (name, design) in &self.replica.designs {
             let is_own = self.checkpoint_table.created(name).is_some();
             let keys = design.foreign_keys.iter().filter(|_| is_own);
-            for key in keys.filter(|key| loaded.contains(name) || loaded.contains(&key.references)) {
+            for key in keys.filter(|key| {
+                untied.contains(name) || loaded.contains(name) || loaded.contains(&key.references)
+            }) {
                 let exists = "select from pg_constraint where conrelid = $1::text::regclass and conname = $2";
                 // The other table may be someone else's, with other rows or without the key.
                 if query(&self.session.sql, exists, &[&design.target.sql(), &key.name]).await?.is_empty()

@@ -12,7 +12,7 @@ use walmask_core::event::Oid;
 use walmask_postgres::{Sql, quote_literal, within_stall};
 
 use super::backfill::is_lock_failure;
-use super::owner::IS_OWNER_HERE;
+use super::owner::{IS_OWN, IS_OWNER_HERE};
 use super::session::{blame_target, call, query, with_free_plans};
 
 /// An advisory lock's key. It is a literal, since no function on the path can be trusted to compute it.
@@ -21,6 +21,7 @@ const BARE: &str = "select pg_catalog.set_config('search_path', 'pg_catalog', fa
 
 /// What a session of the sink's own role needs to find out whether its path is still safe.
 pub struct PathGuard {
+    owner_roles: Vec<Oid>,
     schemas: Vec<Oid>,
     path: String,
 }
@@ -40,7 +41,10 @@ pub async fn await_turn_to_grant(sql: &Sql) -> Result<()> {
     let lock = format!("set local lock_timeout = 500; select pg_advisory_lock({GRANTS})");
     let wait = async {
         // Others queue behind each try, and one of them may be what the holder waits for.
-        loop {
+        for tries in 1.. {
+            if tries == 8 {
+                tracing::info!("the source's code waits for the transactions of the target's other sinks");
+            }
             match call(DOING, sql.client.batch_execute(&lock)).await {
                 Err(problem) if is_lock_failure(&problem) => {
                     tokio::time::sleep(Duration::from_millis(200)).await
@@ -48,23 +52,23 @@ pub async fn await_turn_to_grant(sql: &Sql) -> Result<()> {
                 result => return result,
             }
         }
+        Ok(())
     };
     within_stall(DOING, wait).await?
 }
 
-/// Adds `public`, and the schemas of extensions and of an owner role's functions. Unless the role `is_exposed` to the
-/// source's code anyway, it goes without those in which an owner role may create.
-pub async fn extend(sql: &Sql, is_exposed: bool) -> Result<PathGuard> {
+/// Adds `public`, and the schemas of extensions and of an owner role's functions. Unless the session `is_owner` role's,
+/// it goes without those in which another sink's may create.
+pub async fn extend(sql: &Sql, is_owner: bool) -> Result<PathGuard> {
     let statement = format!("
         select set_config('search_path', concat_ws(', ', 'pg_catalog', string_agg(schema::regnamespace::text, ', '
                                                                                   order by schema <> to_regnamespace('public'), schema)), false),
-               coalesce(array_agg(schema), '{{}}')
+               coalesce(array_agg(schema), '{{}}'), array(select oid from pg_roles r where {IS_OWNER_HERE})
         from (select oid from pg_namespace where nspname = 'public' union select extnamespace from pg_extension
-              union select pronamespace from pg_proc where oid >= 16384 and starts_with(current_user, 'walmask_owner_')
-                                                       and pg_get_userbyid(proowner) = current_user) used(schema)
-        where $1 or not exists (select from pg_roles r where {IS_OWNER_HERE} and has_schema_privilege(r.oid, schema, 'create'))");
-    let row = call("read the target", sql.client.query_one(&statement, &[&is_exposed])).await?;
-    Ok(PathGuard { path: row.get(0), schemas: row.get(1) })
+              union select pronamespace from pg_proc where oid >= 16384 and $1 and pg_get_userbyid(proowner) = current_user) used(schema)
+        where $1 or not exists (select from pg_roles r where {IS_OWNER_HERE} and not {IS_OWN} and has_schema_privilege(r.oid, schema, 'create'))");
+    let row = call("read the target", sql.client.query_one(&statement, &[&is_owner])).await?;
+    Ok(PathGuard { path: row.get(0), schemas: row.get(1), owner_roles: row.get(2) })
 }
 
 /// For a read whose names must come with their schemas.
@@ -80,12 +84,12 @@ pub async fn on_bare_path<T>(target: &Sql, reading: impl Future<Output = Result<
 impl PathGuard {
     /// Gives the statements that follow each `begin`, for a session that then holds the lock only in its transactions.
     pub async fn prepare(self, sql: &Sql) -> Result<String> {
-        let schemas: Vec<_> = self.schemas.iter().map(Oid::to_string).collect();
+        let [roles, schemas] = [&self.owner_roles, &self.schemas].map(|oids| {
+            format!("'{{{}}}'::oid[]", oids.iter().map(Oid::to_string).collect::<Vec<_>>().join(","))
+        });
         let prepare = format!(
-            "prepare new_owner_roles as select from pg_roles r where {IS_OWNER_HERE} and (
-                 exists (select from unnest('{{{}}}'::oid[]) schema where has_schema_privilege(r.oid, schema, 'create'))
-                 or exists (select from pg_auth_members where roleid = r.oid and pg_get_userbyid(member) = session_user))",
-            schemas.join(",")
+            "prepare new_owner_roles as select from pg_roles r where {IS_OWNER_HERE} and (r.oid <> all ({roles})
+                 or not {IS_OWN} and exists (select from unnest({schemas}) schema where has_schema_privilege(r.oid, schema, 'create')))"
         );
         call("set up the target's connection", sql.client.batch_execute(&prepare)).await?;
         Ok(format!(
@@ -97,14 +101,12 @@ impl PathGuard {
 
     /// Takes the answers to those statements.
     pub fn check(answers: &[SimpleQueryMessage]) -> Result<()> {
-        if answers.iter().any(|it| matches!(it, SimpleQueryMessage::Row(row) if row.is_empty())) {
-            let message = "another sink has brought code into the target";
-            return Err(Diagnostic::error(
-                Code::CatalogChanged,
-                message,
-                "nothing to do: the sink opens again",
-            ));
-        }
-        Ok(())
+        let has_found = answers.iter().any(|it| matches!(it, SimpleQueryMessage::Row(row) if row.is_empty()));
+        if has_found { Err(Self::outdated()) } else { Ok(()) }
+    }
+
+    pub fn outdated() -> Diagnostic {
+        let message = "another sink has brought code into the target";
+        Diagnostic::error(Code::CatalogChanged, message, "nothing to do: the sink opens again")
     }
 }

@@ -75,9 +75,6 @@ async fn connect_at(
 ) -> Result<(Sql, Option<Sql>, Option<PathGuard>)> {
     let sink = log_in(settings, address).await?;
     let connected = async {
-        if settings.trusts_source {
-            return search_path::extend(&sink, true).await.map(|_| (None, None));
-        }
         search_path::hold_grants(&sink).await?;
         let Some(owner) = Owner::find(&sink, settings).await? else {
             return Ok((None, Some(search_path::extend(&sink, false).await?)));
@@ -220,6 +217,11 @@ impl Session {
     pub fn new(sql: Sql) -> Self {
         let (in_transaction, guard, holds_grants, prepared, refused_by) = <_>::default();
         Self { sql, in_transaction, guard, holds_grants, prepared, refused_by }
+    }
+
+    /// For one that [`Self::open`] gave.
+    pub fn is_owner_role(&self) -> bool {
+        self.guard.is_none()
     }
 
     pub fn is_in_transaction(&self) -> bool {

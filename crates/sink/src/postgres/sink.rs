@@ -14,6 +14,7 @@ use super::follow::{Builds, free_names, is_misfit, rebuild};
 use super::liveness::LivenessProbe;
 use super::objects::{Records, prepare_target};
 use super::plan::{Opening, ReplicaPlan, Reshaping};
+use super::search_path::PathGuard;
 use super::session::{Session, in_sink, start_runtime};
 use super::writer::ReplicaWriter;
 use crate::{BatchSlice, Flushed, Sink, SinkCheckpoint, SnapshotStart};
@@ -42,6 +43,9 @@ impl PostgresSink {
         let session =
             runtime.block_on(Session::open(&replica.settings, &replica.address, replica.replica_role))?;
         let opened = runtime.block_on(async {
+            if session.is_owner_role() && !replica.has_owner {
+                return Err(PathGuard::outdated());
+            }
             session.lock(&replica.key).await?;
             let liveness = LivenessProbe::new(&session.sql, &replica.settings).await?;
             let parts = liveness.watch(open_parts(replica, session)).await?;

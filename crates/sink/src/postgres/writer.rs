@@ -78,6 +78,8 @@ pub struct SnapshotLoad {
     pub unindexed: Vec<(Arc<TableDesign>, bool)>,
     /// By the source's names.
     pub tables: BTreeSet<TableName>,
+    /// Those that have lost a foreign key, which a `copy` adds in its new form.
+    pub untied: BTreeSet<TableName>,
 }
 
 impl SnapshotLoad {

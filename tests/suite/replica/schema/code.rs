@@ -167,22 +167,36 @@ fn another_role_in_the_sink_s_url_is_guarded_too() {
     replica.assert_equal("t");
 }
 
+/// A second pipeline into the replica's database, under a new role with these options or else the same role.
+fn neighbour(replica: &Replica<'_>, schema: &str, rights: Option<&str>) -> Lab {
+    let other = Lab::start(schema);
+    let sinks = "[[sinks]]\nname = 'staging'\ntype = 'postgres'\nurl = '${STAGING_URL}'";
+    other.set("sinks", sinks.parse::<toml::Table>().unwrap()["sinks"].clone());
+    other.env("STAGING_URL", &rights.map_or(replica.url(), |rights| replica.url_of_new_role(rights)));
+    other
+}
+
+const WRITES_ALL: &str = "in role pg_read_all_data, pg_write_all_data";
+
 /// The other pipeline has no code, so it writes as its sink's own role until it learns of the first.
 #[test]
 fn a_sink_that_is_running_when_another_source_brings_code_never_runs_it() {
-    for rights in [Some("superuser"), Some("in role pg_read_all_data, pg_write_all_data"), None] {
+    for (rights, trusts) in
+        [(Some("superuser"), false), (Some("superuser"), true), (Some(WRITES_ALL), false), (None, false)]
+    {
         let lab = Lab::start("create extension citext; create table plain (id int primary key)");
         let replica = lab.replica(VAULT);
         lab.catch_up();
-        let other =
-            Lab::start("create extension citext; create table mails (address citext primary key, n int)");
+        let other = neighbour(
+            &replica,
+            "create extension citext; create table mails (address citext primary key, n int)",
+            rights,
+        );
         other.set("source.rescan_seconds", 600);
-        let variable = "[[sinks]]\nname = 'staging'\ntype = 'postgres'\nurl = '${STAGING_URL}'";
-        other.set("sinks", variable.parse::<toml::Table>().unwrap()["sinks"].clone());
-        other.env("STAGING_URL", &rights.map_or(replica.url(), |rights| replica.url_of_new_role(rights)));
+        other.set("sinks.0.trust_source", trusts);
         let running = other.stream();
         other.sql("insert into mails values ('a@example.org', 1)");
-        replica.wait_for_sql("select exists (select from pg_stat_user_tables where relname = 'mails')");
+        replica.wait_for_sql("select to_regclass('mails') is not null");
         replica.wait_for_sql("select count(*) = 1 from mails");
 
         lab.set("masking.unlisted", "keep");
@@ -192,10 +206,68 @@ fn a_sink_that_is_running_when_another_source_brings_code_never_runs_it() {
         replica.wait_for_sql("select n = 2 from mails");
         let outcome = running.stop().succeeded();
         assert_no_trace(&replica);
-        if rights.is_some_and(|it| it != "superuser") {
+        if rights == Some(WRITES_ALL) {
             outcome.says("goes without the operators of extensions");
         }
     }
+}
+
+#[test]
+fn another_source_s_type_of_the_same_name_runs_no_code_as_the_sink_s_role() {
+    let lab = Lab::start(PLANTED);
+    let replica = lab.replica(VAULT);
+    lab.catch_up();
+    let schema = "create domain checked as int; create table u (id int primary key, n checked); insert into u values (1, 1)";
+    let other = neighbour(&replica, schema, Some(WRITES_ALL));
+    other.try_catch_up().refused("missing-privilege").says("would use public.checked").says("CREATEROLE");
+
+    replica.sql(&format!("alter role {}_other superuser", replica.name));
+    other.catch_up();
+    assert_eq!(replica.value("select n from u"), "1");
+    assert_no_trace(&replica);
+}
+
+#[test]
+fn a_sink_without_code_starts_beside_one_with_code_that_has_its_role() {
+    for command in [&["copy"][..], &["run", "--until-caught-up"]] {
+        let lab = Lab::start(
+            "create table t (id int primary key); create function f() returns int return 1; insert into t values (1)",
+        );
+        let replica = lab.replica("");
+        let _second = lab.add_replica("second", "");
+        lab.env("SECOND_URL", &replica.url());
+        lab.set("sinks.1.schema", "tables");
+        lab.set("sinks.1.remap.public", "second");
+        lab.walmask(command).succeeded();
+        assert_eq!(replica.value("select count(*) from t natural join second.t"), "1");
+    }
+}
+
+#[test]
+fn the_remedies_for_sharing_someone_s_table_lead_to_an_owner_role() {
+    let table = "create table t (id serial primary key)";
+    let lab = Lab::start(&format!(
+        "{table}; create table own (id int primary key); create function f() returns int return 1"
+    ));
+    let replica = lab.replica(table);
+    let role = replica.without_superuser();
+    replica.sql(&format!("grant all on t, t_id_seq to {role}"));
+    let mut remedies = Vec::new();
+    loop {
+        lab.sql("insert into t default values");
+        let output = lab.catch_up().to_string();
+        let mut about_role =
+            output.split("[target-role]").skip(1).filter_map(|it| it.split_once("on the target, run "));
+        let Some((_, remedy)) = about_role.next() else { break };
+        let remedy = remedy.split([';', '\n']).next().unwrap().to_owned();
+        assert!(!remedies.contains(&remedy), "{output}");
+        replica.sql(&remedy);
+        remedies.push(remedy);
+    }
+    lab.catch_up();
+    assert!(remedies.iter().any(|it| it.contains("ON SEQUENCE public.t_id_seq")), "{remedies:?}");
+    assert_eq!(replica.value("select f()"), "1");
+    replica.assert_equal("t");
 }
 
 #[test]

@@ -82,7 +82,7 @@ fn a_source_that_cannot_be_asked_brings_a_backfill_and_a_stop_meanwhile_is_clean
     let replica = lab.replica("");
     lab.catch_up();
     lab.sql("drop table t_1");
-    let mut migration = lab.connect();
+    let migration = lab.connect();
     migration.query("begin; lock table rest").unwrap();
     let running = lab.spawn();
     lab.wait_for_sql(
@@ -93,4 +93,59 @@ fn a_source_that_cannot_be_asked_brings_a_backfill_and_a_stop_meanwhile_is_clean
     migration.query("rollback").unwrap();
     lab.catch_up();
     replica.assert_equal("t");
+}
+
+#[test]
+fn partitions_that_come_go_and_return_while_a_reader_holds_the_table_leave_no_row() {
+    let lab = start();
+    lab.set("source.tables", vec!["public.t"]);
+    let replica = lab.replica("");
+    let running = replica.follow();
+    let reader = replica.connect();
+    reader.query("begin; table t").unwrap();
+    lab.sql("alter table t detach partition t_1");
+    running.wait_for_log("waits for its readers");
+    lab.sql("delete from t_1; alter table t attach partition t_1 for values from (10) to (20); insert into t values (98)");
+    replica.wait_for_sql("select exists (select from t where day = 98)");
+    reader.query("commit").unwrap();
+    wait_for_days(&replica, "21,31,32,98,99");
+
+    for pause in [0.02, 0.2] {
+        lab.sql("create table brief partition of t for values from (50) to (60); insert into t values (55)");
+        lab.sql(&format!("select pg_sleep({pause}); drop table brief"));
+    }
+    running.stop().succeeded();
+    lab.catch_up();
+    replica.assert_equal("t");
+}
+
+#[test]
+fn a_detached_partition_s_new_name_waits_for_a_reader_and_holds_up_no_other() {
+    let lab = start();
+    let replica = lab.replica("");
+    let running = replica.follow();
+    let reader = replica.connect();
+    reader.query("begin; table t").unwrap();
+    lab.sql("alter table t detach partition t_1");
+    running.wait_for_log("a new name for a part of public.t waits");
+    replica.sql("set local lock_timeout = '20s'; table t");
+    reader.query("commit").unwrap();
+    wait_for_days(&replica, "21,31,32,99");
+    running.stop().succeeded();
+}
+
+#[test]
+fn ranges_of_text_are_dropped_only_under_the_same_collation() {
+    for (locale, is_backfilled) in [("C", false), ("C.utf8", true)] {
+        let lab = Lab::with_database(
+            "locale 'C'",
+            "create table t (name text primary key) partition by range (name); create table t_2 partition of t default;
+             create table t_1 partition of t for values from (minvalue) to ('m'); insert into t values ('ann'), ('zoe')",
+        );
+        let replica = lab.replica_in(Lab::with_database(&format!("locale '{locale}'"), ""));
+        lab.catch_up();
+        lab.sql("drop table t_1");
+        assert_eq!(lab.catch_up().to_string().contains("backfilled"), is_backfilled);
+        replica.assert_equal("t");
+    }
 }

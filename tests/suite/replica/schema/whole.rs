@@ -203,15 +203,45 @@ fn a_second_copy_follows_renames_and_drops_under_either_role() {
 }
 
 #[test]
+fn a_copy_drops_neither_a_table_that_is_only_left_out_nor_an_archive() {
+    let lab = Lab::start(
+        "create schema attic; create table moved (id int primary key); create table log (id int primary key);
+         create table lines (id int primary key, log int references log); insert into moved values (1); insert into log values (1), (2)",
+    );
+    let replica = lab.replica("");
+    lab.set("source.tables", vec!["public.*"]);
+    lab.set("masking.unlisted", "keep");
+    lab.set("copy.mode", "replace");
+    let incremental = "'public.l*' = { column = 'id', deletes = false }";
+    lab.set("copy.incremental", incremental.parse::<toml::Table>().unwrap());
+    let copy = || lab.walmask(&["copy"]).succeeded();
+    copy();
+    lab.sql("alter table lines drop constraint lines_log_fkey, add constraint linked foreign key (log) references log");
+    copy();
+    assert_eq!(replica.values("select conname from pg_constraint where contype = 'f'"), ["linked"]);
+
+    lab.sql(
+        "alter table moved set schema attic; delete from log where id = 1; alter table log rename to ledger",
+    );
+    copy();
+    copy();
+    assert_eq!(
+        replica.value("select concat((select count(*) from moved), (select count(*) from log))"),
+        "12"
+    );
+}
+
+#[test]
 fn a_value_may_name_a_table_or_a_role_that_the_target_lacks() {
     let lab = Lab::start(
         "create table secrets (id int primary key); create table audit (id int primary key, what regclass, kinds regtype[]);
+         create view named as select relname from audit join pg_class c on c.oid = what; create view plain as table audit;
          create index on audit (what); insert into audit values (1, 'secrets', '{secrets}')",
     );
     let replica = lab.replica("");
     lab.set("source.except", vec!["public.secrets"]);
-    lab.catch_up().says("the type of what, since its values name objects");
-    assert_eq!(replica.value("select concat(what, kinds) from audit"), "public.secrets{public.secrets}");
+    lab.catch_up().says("the type of what, since its values name objects").says("without view public.named");
+    assert_eq!(replica.value("select concat(what, kinds) from plain"), "public.secrets{public.secrets}");
     lab.walmask(&["verify"]).succeeded();
 }
 

@@ -56,8 +56,10 @@ pub struct CopyPlan {
 impl CopyPlan {
     /// The former names of the tables that are dropped, or are among those `copied` under a new one.
     pub(crate) fn superseded(&self, copied: &[PlannedTable]) -> Vec<TableName> {
-        let is_left_out =
-            |oid| self.catalog.table(oid).is_some() && copied.iter().all(|planned| planned.table.oid != oid);
+        let is_left_out = |oid| {
+            self.catalog.listed.iter().any(|it| it.oid == oid)
+                && copied.iter().all(|planned| planned.table.oid != oid)
+        };
         let records = self.review.accepted_schema.tables.iter();
         records.filter(|it| !it.is_active() && !is_left_out(it.oid)).map(|it| it.name.clone()).collect()
     }

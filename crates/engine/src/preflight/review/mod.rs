@@ -13,6 +13,7 @@ pub mod inputs;
 mod lineage;
 mod masking_key;
 mod messages;
+mod moved_rows;
 mod names;
 mod null_comparisons;
 pub mod publication;

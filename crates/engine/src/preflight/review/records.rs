@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use walmask_core::diagnostic::{Code, Diagnostic, Place};
-use walmask_core::event::{ColumnNumber, Leaf, Table, TableName};
+use walmask_core::event::{Table, TableName};
 use walmask_core::policy::{
     AcceptedSchema, ColumnRecord, Fate, Selection, TablePattern, TableRecord, TableStatus,
 };
 
 use super::inputs::Inputs;
-use super::lineage;
+use super::{lineage, moved_rows};
 
 /// A table's record as the last review left it, or a new one.
 pub struct PriorRecord {
@@ -61,10 +61,10 @@ pub fn take_records(
         let has_moved = own.is_none() || last_lineages.iter().any(|it| it.first() != Some(&table.name));
         let is_new = own.is_none() && renamed_from.is_none();
         let mut record = own.unwrap_or_else(|| new_record(table, renamed_from));
-        let holders = if has_moved { former_holders(inputs, table, is_new) } else { Vec::new() };
-        if !holders.is_empty() {
-            take_over_columns(inputs, table, &holders, &mut record);
+        if has_moved {
+            moved_rows::take_over_columns(inputs, table, &mut record, is_new);
         }
+        moved_rows::hide_renamed_in_new_partitions(inputs, table, &mut record);
         // Under their last name its rows may have been held back, and `renamed_from` is then an older record.
         for last_name in last_lineages.iter().flat_map(|it| it.first()).filter(|it| **it != table.name) {
             let Some(last) = bearer(inputs, last_name).or(renamed_from) else { continue };
@@ -97,7 +97,7 @@ pub fn take_records(
 }
 
 /// The record of the table that had a name at the last review.
-fn bearer<'a>(inputs: Inputs<'a>, name: &TableName) -> Option<&'a TableRecord> {
+pub fn bearer<'a>(inputs: Inputs<'a>, name: &TableName) -> Option<&'a TableRecord> {
     let accepted = inputs.accepted?;
     let had_it = |it: &TableRecord| accepted.lineages.get(&it.oid).and_then(|it| it.first()) == Some(name);
     accepted.tables.iter().find(|it| it.name == *name && had_it(it))
@@ -115,66 +115,9 @@ fn new_record(table: &Table, renamed_from: Option<&TableRecord>) -> TableRecord 
     }
 }
 
-fn carried(column: &ColumnRecord) -> ColumnRecord {
+/// What a column takes along when its rows come under another name.
+pub fn carried(column: &ColumnRecord) -> ColumnRecord {
     ColumnRecord { covered: column.fate == Some(Fate::Keep), fate: None, fingerprint: None, ..column.clone() }
-}
-
-/// The records of the other tables that had a table's rows, one for each leaf that has any: the root that it
-/// was detached from, or the tables that a new root has taken as partitions.
-fn former_holders<'a>(
-    inputs: Inputs<'a>,
-    table: &'a Table,
-    is_new: bool,
-) -> Vec<(&'a Leaf, &'a TableRecord)> {
-    let Some(accepted) = inputs.accepted else { return Vec::new() };
-    // What an older record says, the table's own has had time to overrule.
-    let last_root = || bearer(inputs, accepted.lineages.get(&table.oid)?.first()?);
-    let records: Vec<_> = if is_new { accepted.tables.iter().collect() } else { Vec::from_iter(last_root()) };
-    let holder = |leaf: &'a Leaf| {
-        let had_it = |it: &&&TableRecord| it.oid == leaf.oid || it.attachments.contains_key(&leaf.oid);
-        let others = records.iter().filter(|it| it.oid != table.oid);
-        Some((leaf, *others.filter(had_it).max_by_key(|it| it.snapshot_number)?))
-    };
-    table.leaves.iter().filter_map(holder).collect()
-}
-
-/// Gives each column the history that it has in the tables that held its rows, as if the table had been renamed.
-/// A leaf's own column numbers link the two, since names may have changed and each table numbers by itself.
-fn take_over_columns(
-    inputs: Inputs<'_>,
-    table: &Table,
-    holders: &[(&Leaf, &TableRecord)],
-    record: &mut TableRecord,
-) {
-    // A new root may have other rows too, which no `keep` pattern was accepted for.
-    let was_a_partition = inputs.accepted.is_some_and(|it| it.lineages.contains_key(&table.oid));
-    let column = |number: ColumnNumber| {
-        let is_live = table.column_numbered(number).is_some();
-        let comparable = holders.iter().filter(|(leaf, _)| is_live || leaf.renumbering.is_empty());
-        let formers = comparable.filter_map(|(leaf, holder)| {
-            let earlier = holder.renumberings.get(&leaf.oid);
-            let in_leaf = |it: &ColumnRecord| earlier.map_or(it.number, |pairs| pairs.apply(it.number));
-            holder.live_columns().find(|it| in_leaf(it) == leaf.renumbering.apply(number))
-        });
-        let known = record.column(number).into_iter().chain(formers);
-        match known.max_by_key(|it| (it.hidden_as.is_some(), it.was_hidden_whole, it.repeats_hidden)) {
-            Some(former) => {
-                let carried = carried(former);
-                ColumnRecord { number, covered: carried.covered && was_a_partition, ..carried }
-            }
-            // The review prolongs the watch.
-            None => ColumnRecord {
-                number,
-                added_by: inputs.catalog.lsn,
-                watched_until: Some(inputs.catalog.taken_at),
-                ..ColumnRecord::default()
-            },
-        }
-    };
-    let numbers = table.columns.iter().map(|it| it.number).chain(table.dropped_columns.iter().copied());
-    record.columns = BTreeSet::from_iter(numbers).into_iter().map(column).collect();
-    record.files =
-        holders.iter().filter_map(|(leaf, it)| Some((leaf.oid, *it.files.get(&leaf.oid)?))).collect();
 }
 
 fn retire(inputs: Inputs<'_>, record: &mut TableRecord, name_now: Option<&TableName>) -> Option<Diagnostic> {

@@ -20,6 +20,15 @@ pub fn detect(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, before: &TableR
     let columns = candidate.table.columns.iter().filter_map(|column| evidence.column(column));
     let key = evidence.key();
     let causes: Vec<_> = columns.chain(key.clone()).chain(evidence.storage()).collect();
+    let record = &mut candidate.record;
+    if record.stale.is_none() {
+        record.lost_partitions.clear();
+    }
+    // A state of format 1 has no attachments.
+    let lost = before.files.keys().filter(|leaf| !record.files.contains_key(leaf) && !inputs.is_copy);
+    let lost: Vec<_> =
+        lost.map(|leaf| (*leaf, before.attachments.get(leaf).cloned().unwrap_or_default())).collect();
+    record.lost_partitions.extend(lost);
     key.iter().for_each(|_| rekey(inputs, &mut candidate.record));
     causes.into_iter().for_each(|(reason, scope)| note(inputs, &mut candidate.record, reason, scope));
 }

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use walmask_core::diagnostic::Diagnostic;
+use walmask_core::diagnostic::{Diagnostic, Result};
+use walmask_core::event::TableName;
+
+use crate::postgres::session::Session;
 
 const QUICK_TRIES: u32 = 4;
 
@@ -38,6 +41,25 @@ impl LockRetry {
         let pause = Duration::from_millis(if self.failures <= QUICK_TRIES { 500 } else { 10_000 });
         self.not_before = Some(Instant::now() + pause);
         self.failures == 1
+    }
+}
+
+/// For a step that cannot be put off. The sink waits, but new readers do not queue behind it for long. A table is locked
+/// before its partitions, since a reader does so, and the other order would deadlock with it.
+pub async fn lock_when_free(session: &Session, table: &TableName) -> Result<()> {
+    let mut retry = LockRetry::default();
+    loop {
+        match session
+            .attempt(&format!("{}; LOCK TABLE {}; {}", retry.limit(), table.sql(), LockRetry::NO_LIMIT))
+            .await
+        {
+            Err(problem) if problem.sqlstate.as_deref() == Some("55P03") => {}
+            result => return result.map(drop),
+        }
+        if retry.fail() {
+            tracing::info!("a new name for a part of {table} waits for its readers in the target");
+        }
+        tokio::time::sleep_until(retry.not_before.unwrap_or_else(Instant::now).into()).await;
     }
 }
 

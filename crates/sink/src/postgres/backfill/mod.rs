@@ -27,7 +27,7 @@ pub use foreign_keys::{PendingKey, queue_unrecorded};
 use load::Load;
 pub use load_table::digest;
 use load_table::{LoadName, LoadTable};
-pub use lock_retry::{LockRetry, is_lock_failure};
+pub use lock_retry::{LockRetry, is_lock_failure, lock_when_free};
 use old_rows::OldRows;
 pub use preparation::is_any_large;
 use spent::SpentTables;

@@ -128,8 +128,16 @@ async fn make_room(writer: &mut ReplicaWriter, load: &Load, old: &TargetTable) -
     writer.checkpoint_table.amend(&design.relation.name, |it| {
         it.created = it.created.take().map(|created| without_broken_parts(created, design, load));
     });
+    let read =
+        design.tree.iter().cloned().chain(load.table.tree()).flat_map(|it| Vec::from_iter(it.attachments()));
     let design = writer.replica.designs.get(&design.relation.name).unwrap_or(design).clone();
     let mut has_all_rows = !writer.drop_partitions(&design).await?;
+    // The load may have rows of a partition that the source has lost since.
+    writer.checkpoint_table.amend(&design.relation.name, |placement| {
+        if let Some(created) = &mut placement.created {
+            created.leaves.extend(read);
+        }
+    });
     // A default partition may have the rows of a new one.
     if writer.add_partitions(&design).await?.is_some_and(|it| it.sqlstate.as_deref() == Some("23514")) {
         writer.session.execute(&delete_all([old].into_iter())).await?;

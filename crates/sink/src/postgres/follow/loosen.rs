@@ -145,6 +145,7 @@ impl ReplicaWriter {
             self.session.execute(&drop_statement(&table, &name)).await?;
             self.checkpoint_table.pending_keys_mut().retain(|pending| !pending.is(&table, &name));
             self.checkpoint_table.amend(&source, |placement| drop(placement.foreign_keys.remove(&name)));
+            self.load.untied.insert(source);
             self.tables.clear();
         }
         Ok(())

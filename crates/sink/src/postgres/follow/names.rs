@@ -4,6 +4,7 @@
 use walmask_core::diagnostic::Result;
 use walmask_core::event::TableName;
 
+use crate::postgres::backfill::lock_when_free;
 use crate::postgres::design::TableDesign;
 use crate::postgres::objects::Kind;
 use crate::postgres::session::query;
@@ -15,17 +16,14 @@ pub const DISPLACED: &str = "walmask_displaced_";
 /// Renames walmask's view, and what its other tables have, under the names that the design needs.
 pub async fn free_names(writer: &ReplicaWriter, design: &TableDesign) -> Result<()> {
     let select = "
-        -- A reader locks a root before its partitions, and the other order would deadlock with it.
-        select format('LOCK TABLE ONLY %s; ALTER TABLE %s RENAME TO %I', owner.oid::regclass, c.oid::regclass, $2::text || c.oid),
-               nspname::text, owner.relname::text
+        select format('ALTER TABLE %s RENAME TO %I', c.oid::regclass, $2::text || c.oid), nspname::text, owner.relname::text
         from unnest($1::text[]) name join pg_class c on c.oid = to_regclass(name), lateral (
             select indrelid from pg_index where indexrelid = c.oid
             union all select c.oid where c.relispartition and c.relkind in ('r', 'p')
             union all
             select refobjid from pg_depend where c.relkind = 'S' and classid = 'pg_class'::regclass and objid = c.oid
               and refclassid = classid) holder(id)
-        join pg_class owner on owner.oid = coalesce(pg_partition_root(id)::oid, id) join pg_namespace n on n.oid = owner.relnamespace
-        where owner.relkind in ('r', 'p')";
+        join pg_class owner on owner.oid = coalesce(pg_partition_root(id)::oid, id) join pg_namespace n on n.oid = owner.relnamespace";
     let view = "select format('ALTER TABLE %s RENAME TO %I', oid::regclass, $2::text || oid), identity
                 from pg_class, pg_identify_object(tableoid, oid, 0) where oid = to_regclass($1) and relkind in ('v', 'm')";
     for row in query(&writer.session.sql, view, &[&design.target.sql(), &DISPLACED]).await? {
@@ -42,6 +40,7 @@ pub async fn free_names(writer: &ReplicaWriter, design: &TableDesign) -> Result<
         let owner = TableName { schema: row.get(1), name: row.get(2) };
         let mut placements = writer.checkpoint_table.tables.values();
         if owner != design.target && placements.any(|it| it.target == owner && it.created.is_some()) {
+            lock_when_free(&writer.session, &owner).await?;
             writer.session.execute(row.get(0)).await?;
         }
     }

@@ -26,7 +26,7 @@ pub use catalog::{Side, read_all, read_target};
 pub use diff::differences;
 pub use exposure::{holds_personal_data, holds_secret};
 pub use lift::{Site, users_of_displaced};
-pub use object::{Address, Kind, Object, PG_CLASS, PG_COLLATION, PG_TYPE};
+pub use object::{Address, Kind, NAME_TYPES, Object, PG_CLASS, PG_COLLATION, PG_TYPE};
 pub use plan::{Availability, ObjectPlan, UNREADABLE};
 pub use privileged::prepare_target;
 pub use records::Records;

@@ -135,6 +135,19 @@ impl Kind {
     }
 }
 
+/// The types that take only the names of what is there, so that a replica has text in their place. Text search
+/// configurations are not among them, since those are made ahead of the rows.
+pub const NAME_TYPES: [(&str, Oid); 8] = [
+    ("regproc", 24),
+    ("regprocedure", 2202),
+    ("regoper", 2203),
+    ("regoperator", 2204),
+    ("regclass", 2205),
+    ("regtype", 2206),
+    ("regnamespace", 4089),
+    ("regrole", 4096),
+];
+
 /// Tells an object from all others of its database, and is the same in the source and the target.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {

@@ -6,7 +6,9 @@ use walmask_core::event::{Oid, TableName};
 
 use super::exposure::{aliases, holds_personal_data, holds_secret, quotes_hidden_value};
 use super::graph::Graph;
-use super::object::{Address, Key, Kind, Object, PG_CLASS, PG_EXTENSION, PG_OPERATOR, PG_PROC, PG_TYPE};
+use super::object::{
+    Address, Key, Kind, NAME_TYPES, Object, PG_CLASS, PG_EXTENSION, PG_OPERATOR, PG_PROC, PG_TYPE,
+};
 use crate::postgres::design::NOT_VALID;
 use crate::postgres::expression::{may_quote_value, mentions, words};
 
@@ -444,6 +446,12 @@ impl Selector<'_> {
         };
         let is_foreign_key = kind == Kind::Constraint && text.contains(" FOREIGN KEY (");
         let is_condition = [" CHECK (", " EXCLUDE USING "].iter().any(|it| text.contains(it));
+        let mut columns =
+            reach.tables.iter().filter_map(|it| self.source.tables.get(it)).flat_map(|it| &it.columns);
+        let takes_name_for_oid = text.contains("::oid")
+            && columns.any(|(name, type_oid)| {
+                NAME_TYPES.iter().any(|it| it.1 == *type_oid) && mentions(text, name)
+            });
         Some(match kind {
             Kind::ForcedRowSecurity => "it would hold for walmask's own writes",
             _ if object.creation.is_none() => "walmask does not copy that",
@@ -467,6 +475,7 @@ impl Selector<'_> {
                 "only some rows of the table that it refers to leave"
             }
             _ if reads_hidden && (is_condition || kind == Kind::NotNull) => "masked values could break it",
+            _ if takes_name_for_oid => "a column of it becomes text",
             _ if self.is_harmless(object) => return None,
             _ if holds_secret(text) => SECRET,
             _ if self.source.quoting.contains(&object.key) => HIDDEN_VALUE,

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use checker::TargetChecker;
 use inventory::Inventory;
 use walmask_core::diagnostic::{Diagnostic, Result};
-use walmask_core::event::{Relation, TableName};
+use walmask_core::event::{Attachment, Relation, TableName};
 use walmask_mask::Keyring;
 use walmask_postgres::Sql;
 use walmask_postgres::source::SourceSettings;
@@ -193,12 +193,19 @@ impl TargetChecker<'_> {
         Ok((plan, std::mem::take(&mut self.problems)))
     }
 
-    /// A backfill that is under way may have read a partition that the table itself never had.
-    fn prunes(&self, table: &TableName, designs: &HashMap<TableName, Arc<TableDesign>>) -> bool {
+    fn prunes(
+        &self,
+        table: &TableName,
+        designs: &HashMap<TableName, Arc<TableDesign>>,
+    ) -> BTreeSet<Attachment> {
+        // A backfill that is under way may have read a partition that the table itself never had.
         let sync = self.checkpoint_table.checkpoint.tables.get(&table.to_string());
-        designs.get(table).is_some_and(|design| design.tree.is_some())
-            && self.checkpoint_table.created(table).is_none_or(|created| !created.leaves.is_empty())
-            && sync.is_none_or(|sync| sync.backfill.is_none())
+        let tree = designs
+            .get(table)
+            .and_then(|it| it.tree.as_ref())
+            .filter(|_| sync.is_none_or(|it| it.backfill.is_none()));
+        let had = self.checkpoint_table.created(table).into_iter().flat_map(|it| it.leaves.iter().cloned());
+        tree.map(|tree| had.chain(tree.attachments()).collect()).unwrap_or_default()
     }
 
     async fn plan_tables(

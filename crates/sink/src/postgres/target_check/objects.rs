@@ -50,7 +50,8 @@ impl TargetChecker<'_> {
         }
         let may_need_owner = self.sink_role.is_none() && !settings.trusts_source;
         let has_code = may_need_owner && objects.has_code(&criteria);
-        let needs_owner = has_code || may_need_owner && Owner::has_neighbour(&self.target).await?;
+        let neighbours = if self.sink_role.is_none() { Owner::neighbours(&self.target).await? } else { None };
+        let needs_owner = has_code || may_need_owner && neighbours.is_some();
         let obstacle =
             if needs_owner { Owner::obstacle(&self.target, settings, &delegation).await? } else { None };
         criteria.may_run_code &= obstacle.is_none();
@@ -87,14 +88,28 @@ impl TargetChecker<'_> {
             );
             problems.push(Diagnostic::warning(Code::TargetRole, message, remedy));
         }
-        if let Some((obstacle, remedy)) = obstacle.as_ref().filter(|_| !has_code) {
+        if let Some((obstacle, remedy)) = obstacle.as_ref().filter(|_| !has_code && neighbours == Some(true))
+        {
             let message = format!(
                 "sink {} goes without the operators of extensions, since another source's code is beside them and {obstacle}",
                 self.sink
             );
             problems.push(Diagnostic::warning(Code::TargetRole, message, remedy));
         }
+        let has_owner = self.sink_role.is_some() || needs_owner && obstacle.is_none();
+        if neighbours.is_some() && !has_owner {
+            let wanted = plan.wanted.iter().map(|it| &it.object.key.name).collect();
+            if let Some(theirs) = Owner::find_theirs(&self.target, wanted).await? {
+                let message = format!(
+                    "sink {} would use {theirs}, which is another source's and may run its code",
+                    self.sink
+                );
+                let remedy = obstacle.map_or("remove trust_source".to_owned(), |(_, remedy)| remedy);
+                let remedy = format!("{remedy}; or give the sink a database of its own");
+                problems.push(Diagnostic::error(Code::MissingPrivilege, message, remedy));
+            }
+        }
         self.problems.append(&mut problems);
-        Ok((plan, (self.sink_role.is_some() || needs_owner && obstacle.is_none()).then_some(delegation)))
+        Ok((plan, has_owner.then_some(delegation)))
     }
 }

@@ -62,17 +62,22 @@ impl TargetChecker<'_> {
     ) -> Result<()> {
         let fields = delivered.masker.output.fields.iter();
         let sequences: Vec<_> = fields.filter_map(|field| existing.column(&field.name)?.sequence).collect();
-        let denied = "select id::regclass::text from unnest($1::oid[]) id
+        let denied = "select id::regclass::text, quote_ident(session_user) from unnest($1::oid[]) id
                       where not (has_sequence_privilege(id, 'update') and has_sequence_privilege(id, 'select, usage'))";
-        for row in query(&self.target, denied, &[&sequences]).await? {
-            let message =
-                format!("the role of sink {} may not advance sequence {}", self.sink, row.get::<_, &str>(0));
-            self.refuse(
-                Code::MissingPrivilege,
-                &delivered.table.name,
-                message,
-                "grant it SELECT and UPDATE on that sequence",
-            );
+        let mut denied = query(&self.target, denied, &[&sequences]).await?;
+        // An owner role gets them from the sink's role, as the sink opens.
+        if let Some(sink_role) = self.sink_role.as_ref().filter(|_| !denied.is_empty()) {
+            let unsharable = "select id::regclass::text, quote_ident(session_user) from unnest($1::oid[]) id
+                              where not has_sequence_privilege(id, 'update with grant option')";
+            denied = query(sink_role, unsharable, &[&sequences]).await?;
+        }
+        let option = if self.sink_role.is_some() { " WITH GRANT OPTION" } else { "" };
+        for row in denied {
+            let (sequence, role): (&str, &str) = (row.get(0), row.get(1));
+            let message = format!("the role of sink {} may not advance sequence {sequence}", self.sink);
+            let remedy =
+                format!("on the target, run GRANT SELECT, UPDATE ON SEQUENCE {sequence} TO {role}{option}");
+            self.refuse(Code::MissingPrivilege, &delivered.table.name, message, &remedy);
         }
         Ok(())
     }
