@@ -265,7 +265,7 @@ fn the_remedies_for_sharing_someone_s_table_lead_to_an_owner_role() {
         remedies.push(remedy);
     }
     lab.catch_up();
-    assert!(remedies.iter().any(|it| it.contains("ON SEQUENCE public.t_id_seq")), "{remedies:?}");
+    assert!(remedies.iter().any(|it| it.contains("ON SEQUENCE t_id_seq")), "{remedies:?}");
     assert_eq!(replica.value("select f()"), "1");
     replica.assert_equal("t");
 }
