@@ -165,12 +165,15 @@ fn an_inherited_mask_does_not_blind_the_table_s_own() {
 fn a_hidden_column_that_is_renamed_to_fit_another_root_stays_in() {
     let root = "create table n (id int primary key, memo text, note text) partition by list (id)";
     let attach = "alter table t detach partition t_1; alter table t_1 rename ssn to memo; alter table n attach partition t_1 default";
+    let (narrow, widen) = (root.replace("memo text, ", ""), format!("alter table n add memo text; {attach}"));
     let readd = [
         "alter table t drop ssn; alter table t detach partition t_1",
         "alter table t attach partition t_1 default",
         "alter table t add ssn text default 'canary'",
     ];
-    for steps in [&[root, attach][..], &[&readd[..], &[&format!("{root}; {attach}")]].concat()] {
+    for steps in
+        [&[root, attach][..], &[&narrow, &widen], &[&readd[..], &[&format!("{root}; {attach}")]].concat()]
+    {
         let lab = Lab::start(PARTITIONED);
         lab.rules(KEEPS_MEMO);
         lab.catch_up();

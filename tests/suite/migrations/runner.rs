@@ -14,7 +14,7 @@ const KEPT: [&str; 17] = [
 ];
 /// What the log says as a backfill begins.
 const COPYING: &str = " copying ";
-/// Only a sink that stays wrong should reach this. It is several times the longest wait between backfills.
+/// Only a sink that stays wrong should go so long without a case becoming equal. It is several times the longest wait between backfills.
 const TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -145,10 +145,11 @@ impl<'a> Trial<'a> {
     /// Notes the cases that differ. Given a process and some cases, it first waits for those to be equal.
     fn compare(&mut self, when: &str, awaited: Option<(&Running, Vec<&'a Case>)>) {
         let (running, mut pending) = awaited.map_or((None, self.sound_cases()), |it| (Some(it.0), it.1));
-        let (began, mut pause) = (Instant::now(), Duration::from_millis(200));
+        let (mut progressed, mut pause) = (Instant::now(), Duration::from_millis(200));
         pending.retain(|case| !self.failures.contains_key(&case.name));
         while !pending.is_empty() {
-            let is_last = running.is_none_or(|it| it.status().is_some() || began.elapsed() > TIMEOUT);
+            let is_last = running.is_none_or(|it| it.status().is_some() || progressed.elapsed() > TIMEOUT);
+            let before = pending.len();
             if !is_last {
                 // A comparison is costly, and would take the core from what it waits for.
                 sleep(pause);
@@ -163,6 +164,9 @@ impl<'a> Trial<'a> {
                 }
                 !is_last && !found.is_empty()
             });
+            if pending.len() < before {
+                progressed = Instant::now();
+            }
         }
     }
 

@@ -160,6 +160,9 @@ impl<'a> Designer<'a> {
         let obstacle = match () {
             () if source.columns.iter().any(is_hidden) => Some("their bounds could hold a hidden value"),
             () if source.has_user_parts => Some("their key needs a function or the like of the user's"),
+            () if source.sorts_text && self.objects.has_other_collation => {
+                Some("the target's collation would sort rows into other ranges")
+            }
             () if relations > MOST_RELATIONS => Some("they are too many to make in one transaction"),
             () => None,
         };

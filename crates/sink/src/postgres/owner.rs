@@ -155,7 +155,7 @@ impl<'a> Owner<'a> {
     pub async fn neighbours(sink: &Sql) -> Result<Option<bool>> {
         let select = format!(
             "select bool_or(exists (select from pg_extension where has_schema_privilege(r.oid, extnamespace, 'create')))
-             from pg_roles r where {IS_OWNER_HERE}"
+             from pg_roles r where {IS_OWNER_HERE} and not {IS_OWN}"
         );
         Ok(query(sink, &select, &[]).await?.first().and_then(|row| row.get(0)))
     }

@@ -21,6 +21,7 @@ pub const TREES: &str = "
                  where (classid, objid, refobjid, deptype) = ('pg_class'::regclass, id, id, 'i')) as key_columns,
            array(select array[refclassid, refobjid] from pg_depend where (classid, objid, objsubid) = ('pg_class'::regclass, id, 0)
                  and refobjid >= 16384 and refclassid not in ('pg_class'::regclass, 'pg_namespace'::regclass)) <> '{}' as has_user_parts,
+           exists (select from pg_partitioned_table where (partrelid, partstrat) = (id, 'r') and 100 = any (partcollation::oid[])) as sorts_text,
            indexes.*
     from tree join pg_class c on c.oid = id join pg_namespace n on n.oid = relnamespace, lateral (
         select coalesce(array_agg(top.relname::text order by top.relname), '{}') as root_indexes,
@@ -53,6 +54,8 @@ pub struct Tree {
     pub columns: Vec<String>,
     /// Whether a key calls a function of the user's, or the like.
     pub has_user_parts: bool,
+    /// Whether a key has ranges of text, in the order of the database's collation.
+    pub sorts_text: bool,
 }
 
 impl Tree {
@@ -64,6 +67,7 @@ impl Tree {
                 (trees.entry(row.get("root")).or_default(), row.get::<_, Option<String>>("key"));
             tree.columns.extend(row.get::<_, Vec<String>>("key_columns"));
             tree.has_user_parts |= row.get::<_, bool>("has_user_parts");
+            tree.sorts_text |= row.get::<_, bool>("sorts_text");
             if row.get::<_, Oid>("parent") == 0 {
                 tree.key = key.unwrap_or_default();
                 continue;
@@ -192,20 +196,21 @@ impl Tree {
     }
 
     /// Makes the partitions that a table lacks, and names them all. Gives the first refusal, as for one whose rows a
-    /// partition that the source has dropped still takes.
-    pub async fn extend(&self, session: &Session, root: &TableName) -> Result<Refusal> {
+    /// partition that the source has dropped still takes. If names would wait for readers, they stay unless it `may_wait`.
+    pub async fn extend(&self, session: &Session, root: &TableName, may_wait: bool) -> Result<Refusal> {
         let (Some(present), mut refusal) = (Tree::read(&session.sql, root).await?, None) else {
             return Ok(None);
         };
         session.run_deferred_checks().await?;
-        if self.renaming(&present).iter().any(|it| it.starts_with("ALTER TABLE")) {
+        let needs_lock = self.renaming(&present).iter().any(|it| it.starts_with("ALTER TABLE"));
+        if needs_lock && may_wait {
             lock_when_free(session, root).await?;
         }
         for (_, statement) in self.creation(root, &present) {
             refusal = refusal.or(session.attempt(&statement).await?);
         }
         let renaming = self.renaming(&Tree::read(&session.sql, root).await?.unwrap_or_default());
-        Ok(if renaming.is_empty() {
+        Ok(if renaming.is_empty() || needs_lock && !may_wait {
             refusal
         } else {
             refusal.or(session.attempt(&renaming.join("; ")).await?)

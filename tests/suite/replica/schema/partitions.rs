@@ -126,16 +126,19 @@ fn a_detached_partition_s_new_name_waits_for_a_reader_and_holds_up_no_other() {
     let running = replica.follow();
     let reader = replica.connect();
     reader.query("begin; table t").unwrap();
-    lab.sql("alter table t detach partition t_1");
+    lab.sql("alter table t_2 rename to second; insert into t values (98)");
+    replica.wait_for_sql("select exists (select from t where day = 98)");
+    lab.sql("delete from t where day = 98; alter table t detach partition t_1");
     running.wait_for_log("a new name for a part of public.t waits");
     replica.sql("set local lock_timeout = '20s'; table t");
     reader.query("commit").unwrap();
     wait_for_days(&replica, "21,31,32,99");
+    replica.wait_for_sql("select to_regclass('second') is not null");
     running.stop().succeeded();
 }
 
 #[test]
-fn ranges_of_text_are_dropped_only_under_the_same_collation() {
+fn ranges_of_text_are_copied_and_dropped_only_under_the_same_collation() {
     for (locale, is_backfilled) in [("C", false), ("C.utf8", true)] {
         let lab = Lab::with_database(
             "locale 'C'",
@@ -143,7 +146,7 @@ fn ranges_of_text_are_dropped_only_under_the_same_collation() {
              create table t_1 partition of t for values from (minvalue) to ('m'); insert into t values ('ann'), ('zoe')",
         );
         let replica = lab.replica_in(Lab::with_database(&format!("locale '{locale}'"), ""));
-        lab.catch_up();
+        assert_eq!(lab.catch_up().to_string().contains("into other ranges"), is_backfilled);
         lab.sql("drop table t_1");
         assert_eq!(lab.catch_up().to_string().contains("backfilled"), is_backfilled);
         replica.assert_equal("t");

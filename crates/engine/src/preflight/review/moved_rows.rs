@@ -81,8 +81,13 @@ pub fn take_over_columns(inputs: Inputs<'_>, table: &Table, record: &mut TableRe
 }
 
 /// A root's own rules decide for the rows that are attached to it, but not for a hidden column that was renamed to fit it.
-pub fn hide_renamed_in_new_partitions(inputs: Inputs<'_>, table: &Table, record: &mut TableRecord) {
-    let new = table.leaves.iter().filter(|leaf| table.partitioned && !record.files.contains_key(&leaf.oid));
+pub fn hide_renamed_in_new_partitions(
+    inputs: Inputs<'_>,
+    table: &Table,
+    before: &TableRecord,
+    record: &mut TableRecord,
+) {
+    let new = table.leaves.iter().filter(|leaf| table.partitioned && !before.files.contains_key(&leaf.oid));
     let holders: Vec<_> =
         new.filter_map(|leaf| Holder::of(table, leaf, last_record(inputs, leaf.oid)?)).collect();
     for column in record.columns.iter_mut().filter(|it| it.hidden_as.is_none()) {

@@ -64,7 +64,6 @@ pub fn take_records(
         if has_moved {
             moved_rows::take_over_columns(inputs, table, &mut record, is_new);
         }
-        moved_rows::hide_renamed_in_new_partitions(inputs, table, &mut record);
         // Under their last name its rows may have been held back, and `renamed_from` is then an older record.
         for last_name in last_lineages.iter().flat_map(|it| it.first()).filter(|it| **it != table.name) {
             let Some(last) = bearer(inputs, last_name).or(renamed_from) else { continue };

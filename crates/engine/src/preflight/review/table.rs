@@ -7,13 +7,14 @@ use walmask_mask::Masker;
 use super::candidate::Candidate;
 use super::inputs::Inputs;
 use super::records::PriorRecord;
-use super::{access, changes, columns, constraints, lineage, messages, stale, suspension};
+use super::{access, changes, columns, constraints, lineage, messages, moved_rows, stale, suspension};
 
 pub fn review<'a>(inputs: Inputs<'_>, table: &'a Table, mut prior: PriorRecord) -> Candidate<'a> {
     let is_recovering = suspension::lift(inputs, table, &mut prior.record);
     let before = prior.record.clone();
     let rules = inputs.rule_config.rules.for_table(table.lineage());
     columns::follow_catalog(&mut prior.record, table, inputs.catalog.lsn);
+    moved_rows::hide_renamed_in_new_partitions(inputs, table, &before, &mut prior.record);
     columns::extend_coverage(inputs, table, &rules, &mut prior);
     columns::follow_hidden(inputs, table, &rules, &mut prior.record);
     columns::watch(inputs, table, &before, &mut prior);

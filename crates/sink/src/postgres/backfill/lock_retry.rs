@@ -44,23 +44,23 @@ impl LockRetry {
     }
 }
 
-/// For a step that cannot be put off. The sink waits, but new readers do not queue behind it for long. A table is locked
-/// before its partitions, since a reader does so, and the other order would deadlock with it.
+/// For a step that cannot be put off. New readers queue behind each try, so the tries begin short. They grow, since
+/// overlapping readers would otherwise hold up the sink for good. A table is locked before its partitions, as a reader does.
 pub async fn lock_when_free(session: &Session, table: &TableName) -> Result<()> {
-    let mut retry = LockRetry::default();
-    loop {
-        match session
-            .attempt(&format!("{}; LOCK TABLE {}; {}", retry.limit(), table.sql(), LockRetry::NO_LIMIT))
-            .await
-        {
+    let lock = |limit: u32| {
+        format!("SET LOCAL lock_timeout = {limit}; LOCK TABLE {}; {}", table.sql(), LockRetry::NO_LIMIT)
+    };
+    for (tries, limit) in [100, 100, 100, 1100, 1100, 5000, 5000].into_iter().enumerate() {
+        match session.attempt(&lock(limit)).await {
             Err(problem) if problem.sqlstate.as_deref() == Some("55P03") => {}
             result => return result.map(drop),
         }
-        if retry.fail() {
+        if tries == 0 {
             tracing::info!("a new name for a part of {table} waits for its readers in the target");
         }
-        tokio::time::sleep_until(retry.not_before.unwrap_or_else(Instant::now).into()).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
+    session.attempt(&lock(0)).await.map(drop)
 }
 
 /// Whether a statement failed for a lock timeout or a deadlock.

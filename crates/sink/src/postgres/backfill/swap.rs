@@ -155,7 +155,7 @@ pub async fn move_into_place(
     session.execute(&statements.join("; ")).await?;
     match table.tree() {
         // One whose name is taken gets it when the table is next tightened.
-        Some(tree) => tree.extend(session, target).await.map(drop),
+        Some(tree) => tree.extend(session, target, true).await.map(drop),
         None => Ok(()),
     }
 }

@@ -81,7 +81,7 @@ impl ReplicaWriter {
         for statement in nullable_statements(design, &target, &created) {
             self.try_altering(&statement).await?;
         }
-        self.add_partitions(design).await?;
+        self.extend_tree(design, false).await?;
         self.put_back(heirs).await.map(drop)
     }
 

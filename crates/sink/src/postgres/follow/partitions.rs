@@ -38,22 +38,18 @@ const RELEASE: &str = "
     union all select format('ALTER TABLE ONLY %s ALTER %I DROP DEFAULT', attrelid::regclass, attname), false, false from pg_attribute
               where attrelid in (table tree) and atthasdef and attgenerated = ''";
 
-/// The collations by which table `$1` and its partitions sort text into ranges.
-const COLLATIONS: &str = "
-    select distinct concat_ws(' ', variadic array(
-        -- The columns differ from version to version.
-        select value from jsonb_each_text(case c.oid when 100 then to_jsonb(d) else to_jsonb(c) end)
-        where key ~ '(collate|locale|rules)$' order by value collate \"C\")) collate \"C\"
-    from pg_partitioned_table join pg_collation c on c.oid = any (partcollation::oid[]), pg_database d
-    where pg_partition_root(partrelid) = to_regclass($1) and partstrat = 'r' and datname = current_database() order by 1";
-
 impl ReplicaWriter {
     /// Makes the partitions that a table lacks, and gives the target's first refusal.
     pub async fn add_partitions(&mut self, design: &TableDesign) -> Result<Refusal> {
+        self.extend_tree(design, true).await
+    }
+
+    /// Unless it `may_wait` for the table's readers, the partitions that it has keep their names.
+    pub(super) async fn extend_tree(&mut self, design: &TableDesign, may_wait: bool) -> Result<Refusal> {
         let Some(tree) = &design.tree else { return Ok(None) };
         free_names(self, design).await?;
         self.tables.remove(&design.relation.name);
-        let refusal = tree.extend(&self.session, &design.target).await?;
+        let refusal = tree.extend(&self.session, &design.target, may_wait).await?;
         self.checkpoint_table.amend(&design.relation.name, |placement| {
             placement.created.iter_mut().for_each(|it| it.note_partitions(tree));
         });
@@ -76,14 +72,6 @@ impl ReplicaWriter {
         // Until now a copy has also taken the rows that the source put into a default or a new partition.
         let (endpoint, address) = &self.replica.source;
         let in_source = Sql::connect_to(endpoint, address).await?;
-        let (here, there) = (
-            on_bare_path(&self.session.sql, query(&self.session.sql, COLLATIONS, &[&design.target.sql()]))
-                .await?,
-            in_source.query("read the catalog", COLLATIONS, &[&source.sql()]).await?,
-        );
-        if here.iter().map(|it| it.get::<_, &str>(0)).ne(there.iter().map(|it| it.get::<_, &str>(0))) {
-            return Err(stale(source, "the target sorts its rows into partitions by another collation"));
-        }
         if !has_no_row(&in_source, (design.relation.oid, source), &before.join(" or ")).await {
             return Err(stale(
                 source,

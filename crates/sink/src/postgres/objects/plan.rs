@@ -47,6 +47,8 @@ pub struct ObjectPlan {
 #[derive(Default)]
 pub struct Availability {
     pub renamer: Renamer,
+    /// Whether the target's default collation differs from the source's.
+    pub has_other_collation: bool,
     graph: Graph,
     /// Those that are there before the tables, each with whether it runs code of the source's.
     early: HashMap<Address, bool>,
@@ -154,8 +156,15 @@ impl SourceObjects {
         plan.left_out
             .extend(selection.left_out.iter().map(|(key, why)| (renamed(key).to_string(), why.clone())));
         let table_readers = self.table_readers();
-        plan.availability =
-            Availability { renamer, graph: self.graph, early, late, table_readers, lack_a_role };
+        plan.availability = Availability {
+            renamer,
+            graph: self.graph,
+            early,
+            late,
+            table_readers,
+            lack_a_role,
+            has_other_collation: false,
+        };
         Ok(plan)
     }
 }

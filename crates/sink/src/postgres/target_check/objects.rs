@@ -13,6 +13,11 @@ use crate::postgres::objects::{
 use crate::postgres::owner::{Delegation, Owner};
 use crate::postgres::session::query;
 
+/// The database's default collation. The columns that describe it differ from version to version.
+const COLLATION: &str = "
+    select string_agg(replace(lower(value), '-', ''), ' ' order by key) from pg_database d, jsonb_each_text(to_jsonb(d))
+    where datname = current_database() and key ~ '(collate|locale|rules)$'";
+
 impl TargetChecker<'_> {
     /// Also gives what the owner role needs so far, if the sink is to log in as that.
     pub async fn plan_objects(
@@ -58,7 +63,10 @@ impl TargetChecker<'_> {
         let relations =
             if settings.remaps.is_empty() { Vec::new() } else { objects.relations(source).await? };
         let renamer = Renamer::new(settings, relations, &objects);
-        let plan = objects.plan(source, &criteria, renamer, is_source_database).await?;
+        let mut plan = objects.plan(source, &criteria, renamer, is_source_database).await?;
+        let ours: Option<String> = source.query_one("read the catalog", COLLATION, &[]).await?.get(0);
+        plan.availability.has_other_collation =
+            query(&self.target, COLLATION, &[]).await?.iter().any(|it| ours != it.get(0));
 
         let is_news = |(what, why): &(&String, &String)| inventory.records.left_out.get(*what) != Some(why);
         let mut problems = Vec::new();
@@ -94,6 +102,14 @@ impl TargetChecker<'_> {
                 "sink {} goes without the operators of extensions, since another source's code is beside them and {obstacle}",
                 self.sink
             );
+            problems.push(Diagnostic::warning(Code::TargetRole, message, remedy));
+        }
+        if settings.trusts_source && neighbours.is_some() {
+            let message = format!(
+                "in sink {}, code finds nothing by a bare name in a schema that another source's code may write to",
+                self.sink
+            );
+            let remedy = "remove trust_source, or give the sink a database of its own";
             problems.push(Diagnostic::warning(Code::TargetRole, message, remedy));
         }
         let has_owner = self.sink_role.is_some() || needs_owner && obstacle.is_none();
