@@ -14,6 +14,7 @@ use super::plan::ReplicaPlan;
 use super::session::{FREE_PLANS, connect, diagnose, query};
 use super::sink::PostgresSink;
 use super::staging::{Staging, staged_table};
+use super::statements::widen;
 use super::target::TargetTable;
 use super::writer::ReplicaWriter;
 use crate::settings::PostgresSettings;
@@ -211,10 +212,11 @@ impl ReplicaWriter {
             let name = quote_identifier(&column.name);
             let range = format!("select min({name})::int8, max({name})::int8 from {}", table.target.only());
             let range = client.query_one(&range, &[]).await.map_err(failed)?;
-            if let (Some(least), Some(greatest)) = (range.get(0), range.get(1)) {
-                let range = self.sequences.ranges.entry(sequence).or_insert((least, greatest));
-                *range = (range.0.min(least), range.1.max(greatest));
-            }
+            widen(
+                &mut self.sequences.ranges,
+                sequence,
+                [0, 1].into_iter().filter_map(|end| range.get::<_, Option<i64>>(end)),
+            );
         }
         let count = format!("select count(*) from {staged} where part < {shards}");
         Ok(client.query_one(&count, &[]).await.map_err(failed)?.get::<_, i64>(0).unsigned_abs())

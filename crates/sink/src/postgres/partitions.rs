@@ -21,7 +21,8 @@ pub const TREES: &str = "
                  where (classid, objid, refobjid, deptype) = ('pg_class'::regclass, id, id, 'i')) as key_columns,
            array(select array[refclassid, refobjid] from pg_depend where (classid, objid, objsubid) = ('pg_class'::regclass, id, 0)
                  and refobjid >= 16384 and refclassid not in ('pg_class'::regclass, 'pg_namespace'::regclass)) <> '{}' as has_user_parts,
-           exists (select from pg_partitioned_table where (partrelid, partstrat) = (id, 'r') and 100 = any (partcollation::oid[])) as sorts_text,
+           exists (select from pg_partitioned_table where (partrelid, partstrat) = (id, 'r') and (100 = any (partcollation::oid[])
+                   or partclass::oid[] && array(select oid from pg_opclass where opcname in ('jsonb_ops', 'array_ops', 'record_ops')))) as sorts_text,
            indexes.*
     from tree join pg_class c on c.oid = id join pg_namespace n on n.oid = relnamespace, lateral (
         select coalesce(array_agg(top.relname::text order by top.relname), '{}') as root_indexes,
@@ -54,7 +55,7 @@ pub struct Tree {
     pub columns: Vec<String>,
     /// Whether a key calls a function of the user's, or the like.
     pub has_user_parts: bool,
-    /// Whether a key has ranges of text, in the order of the database's collation.
+    /// Whether a key may have ranges of text, in the order of the database's collation.
     pub sorts_text: bool,
 }
 
@@ -151,6 +152,18 @@ impl Tree {
         statements.collect()
     }
 
+    /// The default partitions of `present` beside which it lacks one. To attach that takes an exclusive lock on them.
+    fn narrowed_defaults<'a>(&self, present: &'a Self) -> Vec<&'a TableName> {
+        let counterparts = self.counterparts(present);
+        let lacking = self.partitions.iter().zip(&counterparts).filter(|(_, there)| there.is_none());
+        let parents: Vec<_> = lacking
+            .filter_map(|(it, _)| it.parent.map_or(Some(None), |parent| counterparts[parent].map(Some)))
+            .collect();
+        let defaults =
+            present.partitions.iter().filter(|it| it.bound == "DEFAULT" && parents.contains(&it.parent));
+        defaults.map(|it| &it.name).collect()
+    }
+
     /// The partitions that hold rows.
     pub fn leaves(&self) -> impl Iterator<Item = &TableName> {
         self.partitions.iter().filter(|it| it.key.is_none()).map(|it| &it.name)
@@ -206,6 +219,9 @@ impl Tree {
         if needs_lock && may_wait {
             lock_when_free(session, root).await?;
         }
+        for default in self.narrowed_defaults(&present) {
+            lock_when_free(session, default).await?;
+        }
         for (_, statement) in self.creation(root, &present) {
             refusal = refusal.or(session.attempt(&statement).await?);
         }
@@ -233,6 +249,20 @@ mod tests {
             indexes: Vec::new(),
         };
         Tree { partitions: partitions.iter().map(partition).collect(), ..Tree::default() }
+    }
+
+    #[test]
+    fn only_a_default_beside_a_new_partition_is_locked() {
+        let present = [("a", None, "1"), ("rest", None, "DEFAULT"), ("a_rest", Some(0), "DEFAULT")];
+        let locked = |new| {
+            tree(&[&present[..], &[new]].concat())
+                .narrowed_defaults(&tree(&present))
+                .iter()
+                .map(|it| it.name.clone())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(locked(("b", None, "2")), ["rest"]);
+        assert_eq!(locked(("a1", Some(0), "x")), ["a_rest"]);
     }
 
     #[test]

@@ -129,7 +129,7 @@ fn a_detached_partition_s_new_name_waits_for_a_reader_and_holds_up_no_other() {
     lab.sql("alter table t_2 rename to second; insert into t values (98)");
     replica.wait_for_sql("select exists (select from t where day = 98)");
     lab.sql("delete from t where day = 98; alter table t detach partition t_1");
-    running.wait_for_log("a new name for a part of public.t waits");
+    running.wait_for_log("the sink waits for the readers of public.t ");
     replica.sql("set local lock_timeout = '20s'; table t");
     reader.query("commit").unwrap();
     wait_for_days(&replica, "21,31,32,99");

@@ -47,20 +47,21 @@ impl LockRetry {
 /// For a step that cannot be put off. New readers queue behind each try, so the tries begin short. They grow, since
 /// overlapping readers would otherwise hold up the sink for good. A table is locked before its partitions, as a reader does.
 pub async fn lock_when_free(session: &Session, table: &TableName) -> Result<()> {
-    let lock = |limit: u32| {
-        format!("SET LOCAL lock_timeout = {limit}; LOCK TABLE {}; {}", table.sql(), LockRetry::NO_LIMIT)
-    };
-    for (tries, limit) in [100, 100, 100, 1100, 1100, 5000, 5000].into_iter().enumerate() {
-        match session.attempt(&lock(limit)).await {
+    let mut limit = 100;
+    loop {
+        let lock =
+            format!("SET LOCAL lock_timeout = {limit}; LOCK TABLE {}; {}", table.sql(), LockRetry::NO_LIMIT);
+        match session.attempt(&lock).await {
             Err(problem) if problem.sqlstate.as_deref() == Some("55P03") => {}
             result => return result.map(drop),
         }
-        if tries == 0 {
-            tracing::info!("a new name for a part of {table} waits for its readers in the target");
+        if limit == 100 {
+            tracing::info!("the sink waits for the readers of {table} in the target");
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
+        // A try outlives a process that is stopped, so each has a limit.
+        limit = (limit * 2).min(30_000);
     }
-    session.attempt(&lock(0)).await.map(drop)
 }
 
 /// Whether a statement failed for a lock timeout or a deadlock.

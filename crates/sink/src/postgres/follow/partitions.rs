@@ -67,7 +67,10 @@ impl ReplicaWriter {
         }
         let before = self.surplus_leaves(design).await?;
         if before.len() != lost {
-            return Err(stale(source, "another partition has the bounds of one that was dropped"));
+            return Err(stale(
+                source,
+                "the rows of the partitions that it is to lose are not in partitions of their own",
+            ));
         }
         // Until now a copy has also taken the rows that the source put into a default or a new partition.
         let (endpoint, address) = &self.replica.source;

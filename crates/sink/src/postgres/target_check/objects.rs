@@ -16,7 +16,8 @@ use crate::postgres::session::query;
 /// The database's default collation. The columns that describe it differ from version to version.
 const COLLATION: &str = "
     select string_agg(replace(lower(value), '-', ''), ' ' order by key) from pg_database d, jsonb_each_text(to_jsonb(d))
-    where datname = current_database() and key ~ '(collate|locale|rules)$'";
+    where datname = current_database() and key ~ '(collate|locale|rules)$'
+      and (key <> 'datcollate' or coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') = 'c')";
 
 impl TargetChecker<'_> {
     /// Also gives what the owner role needs so far, if the sink is to log in as that.
