@@ -15,9 +15,10 @@ use crate::postgres::session::query;
 
 /// The database's default collation. The columns that describe it differ from version to version.
 const COLLATION: &str = "
-    select string_agg(replace(lower(value), '-', ''), ' ' order by key) from pg_database d, jsonb_each_text(to_jsonb(d))
-    where datname = current_database() and key ~ '(collate|locale|rules)$'
-      and (key <> 'datcollate' or coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') = 'c')";
+    select provider || string_agg(replace(lower(value), '-', ''), ' ' order by key)
+    from pg_database d, coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') provider, jsonb_each_text(to_jsonb(d))
+    where datname = current_database() and key ~ '(collate|locale|rules)$' and (key <> 'datcollate' or provider = 'c')
+    group by provider";
 
 impl TargetChecker<'_> {
     /// Also gives what the owner role needs so far, if the sink is to log in as that.
