@@ -119,6 +119,7 @@ fn lab_with_python(schema: &str) -> Lab {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn the_python_guide_leads_to_masked_rows() {
     LazyLock::force(&PYTHON);
 }

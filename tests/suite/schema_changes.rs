@@ -216,6 +216,7 @@ fn a_label_that_came_and_was_renamed_unseen_is_not_left_in_the_sink() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_table_that_keeps_going_stale_waits_for_its_next_backfill() {
     let lab = people();
     lab.set("source.rescan_seconds", 0.1);
