@@ -22,8 +22,7 @@ pub const TREES: &str = "
            array(select array[refclassid, refobjid] from pg_depend where (classid, objid, objsubid) = ('pg_class'::regclass, id, 0)
                  and refobjid >= 16384 and refclassid not in ('pg_class'::regclass, 'pg_namespace'::regclass)) <> '{}' as has_user_parts,
            exists (select from pg_partitioned_table where (partrelid, partstrat) = (id, 'r') and (100 = any (partcollation::oid[])
-                   or partclass::oid[] && array(select oid from pg_opclass where opcname in ('jsonb_ops', 'array_ops', 'record_ops')
-                       or opcname in ('range_ops', 'multirange_ops') and exists (select from pg_range where rngcollation = 100)))) as sorts_text,
+                   or partclass::oid[] && array(select oid from pg_opclass where opcname in ('jsonb_ops', 'array_ops', 'record_ops', 'range_ops', 'multirange_ops')))) as sorts_text,
            indexes.*
     from tree join pg_class c on c.oid = id join pg_namespace n on n.oid = relnamespace, lateral (
         select coalesce(array_agg(top.relname::text order by top.relname), '{}') as root_indexes,
