@@ -1,10 +1,10 @@
 //! A table as walmask creates it, and the statements for that. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic};
-use walmask_core::event::{ColumnNumber, Relation, TableName, quote_identifier};
+use walmask_core::event::{Attachment, ColumnNumber, Relation, TableName, quote_identifier};
 
 use super::backfill::digest;
 use super::checkpoint_table::Created;
@@ -234,6 +234,11 @@ impl TableDesign {
             .chain([table])
             .chain(self.columns.iter().filter_map(|column| column.sequence.1.clone()))
             .collect()
+    }
+
+    /// The source's partitions whose rows go into partitions of its own.
+    pub fn leaves(&self) -> BTreeSet<Attachment> {
+        self.tree.iter().flat_map(Tree::attachments).collect()
     }
 
     pub fn created(&self) -> Created {

@@ -29,8 +29,6 @@ pub struct Session {
     in_transaction: bool,
     /// What follows each `begin`, if this is the sink's own role. See [`PathGuard`].
     guard: Option<String>,
-    /// Whether it still holds up grants between its transactions too.
-    holds_grants: bool,
     prepared: HashMap<String, Statement>,
     /// The table of a deferred check that has failed, by the target's name. That ends the session.
     pub refused_by: OnceLock<TableName>,
@@ -205,7 +203,7 @@ impl Session {
             Some(guard) => Some(guard.prepare(&sql).await?),
             None => None,
         };
-        Ok(Self { holds_grants: guard.is_some(), guard, ..Self::new(sql) })
+        Ok(Self { guard, ..Self::new(sql) })
     }
 
     /// Takes the lock of the sink with this `key`. That also waits for the last commit of a session that was cut off.
@@ -215,8 +213,13 @@ impl Session {
     }
 
     pub fn new(sql: Sql) -> Self {
-        let (in_transaction, guard, holds_grants, prepared, refused_by) = <_>::default();
-        Self { sql, in_transaction, guard, holds_grants, prepared, refused_by }
+        Self {
+            sql,
+            in_transaction: false,
+            guard: None,
+            prepared: HashMap::new(),
+            refused_by: OnceLock::new(),
+        }
     }
 
     /// For one that [`Self::open`] gave.
@@ -283,8 +286,8 @@ impl Session {
     }
 
     /// Lets other sinks' owner roles gain schemas between its transactions. It must run nothing outside one from now on.
-    pub async fn yield_between_transactions(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.holds_grants) {
+    pub async fn yield_between_transactions(&self) -> Result<()> {
+        if !self.is_owner_role() {
             search_path::let_grants_go_on(&self.sql).await?;
         }
         Ok(())

@@ -15,6 +15,7 @@ use crate::postgres::design::TableDesign;
 use crate::postgres::follow::free_names;
 use crate::postgres::foreign_objects::{not_empty, warn_of_old_definition};
 use crate::postgres::objects::Site;
+use crate::postgres::partitions::Tree;
 use crate::postgres::statements::{delete_all, widen};
 use crate::postgres::target::{TargetTable, dropped};
 use crate::postgres::writer::ReplicaWriter;
@@ -128,8 +129,8 @@ async fn make_room(writer: &mut ReplicaWriter, load: &Load, old: &TargetTable) -
     writer.checkpoint_table.amend(&design.relation.name, |it| {
         it.created = it.created.take().map(|created| without_broken_parts(created, design, load));
     });
-    let read =
-        design.tree.iter().cloned().chain(load.table.tree()).flat_map(|it| Vec::from_iter(it.attachments()));
+    let mut read = design.leaves();
+    read.extend(load.table.tree().iter().flat_map(Tree::attachments));
     let design = writer.replica.designs.get(&design.relation.name).unwrap_or(design).clone();
     let mut has_all_rows = !writer.drop_partitions(&design).await?;
     // The load may have rows of a partition that the source has lost since.

@@ -59,7 +59,7 @@ impl ReplicaWriter {
     /// Takes out the rows of the partitions that the source has lost, by dropping their copies. That stands in for a
     /// backfill, so it asks for one unless just those rows go.
     pub async fn prune_partitions(&mut self, design: &TableDesign) -> Result<()> {
-        let (source, wanted) = (&design.relation.name, design.created().leaves);
+        let (source, wanted) = (&design.relation.name, design.leaves());
         let created = self.checkpoint_table.created(source).filter(|_| !design.is_hollow());
         let lost = created.map_or(0, |it| it.leaves.difference(&wanted).count());
         if lost == 0 {
@@ -109,7 +109,7 @@ impl ReplicaWriter {
     /// that people have added to is detached instead.
     pub async fn drop_partitions(&mut self, design: &TableDesign) -> Result<bool> {
         self.checkpoint_table.amend(&design.relation.name, |placement| {
-            placement.created.iter_mut().for_each(|it| it.leaves = design.created().leaves);
+            placement.created.iter_mut().for_each(|it| it.leaves = design.leaves());
         });
         let created = self.checkpoint_table.created(&design.relation.name).cloned();
         let Some((tree, created)) = design.tree.as_ref().zip(created) else { return Ok(false) };
