@@ -94,9 +94,9 @@ lint: c-libraries
 	scripts/lint
 
 # See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
-BENCHES := stream kafka replica snapshot backfill extracts latency idle shapes sql_decoding schemas store plugins memory
+BENCHES := stream kafka replica peers snapshot backfill extracts latency idle many_tables shapes schemas store plugins memory
 bench: c-libraries plugins
-	scripts/need kcat "command -v kcat"
+	scripts/need "kcat iproute2 openssl util-linux" "command -v kcat && command -v ip && command -v openssl && command -v setpriv"
 	scripts/test-venv
 	$(if $(filter stream,$(BENCHES)),scripts/need default-jdk-headless "javac -version")
 	$(if $(filter backfill,$(BENCHES)),scripts/test-kafka)

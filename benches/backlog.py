@@ -1,15 +1,18 @@
 """Changes that wait in a slot, and the readers that walmask is measured beside."""
 
-import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from common import HERE, WORKLOADS, Measurement, measure
-from server import DATABASE, READER, Server
+from network import Route
+from server import DATABASE, READER, BenchError, Server
 
-LAST_CHANGE = "the end of the backlog"
+DEBEZIUM = HERE / "debezium" / "run"
+DECODE = """select count(*) from pg_logical_slot_peek_binary_changes(
+  'measured', null, null, 'proto_version', '1', 'publication_names', 'bench')"""
 # Now, so that neither runs during a measurement.
 SETTLE = "vacuum (freeze, analyze); checkpoint"
 DROP_SLOTS = """select pg_terminate_backend(active_pid, 60000) from pg_replication_slots where active;
@@ -45,14 +48,9 @@ def load(server: Server, workload: str, rows: int, per_transaction: int = 100) -
 def backlog(server: Server, workload: str, rows: int, per_transaction: int = 100) -> Iterator[None]:
     """Leaves that many changes waiting in the slot `original`."""
     with published(server, workload):
-        # Only drain.py reads this table, to know where to stop.
-        server.sql("create schema if not exists bench; create table bench.finish (mark text)")
-        server.sql("create publication finish for table bench.finish")
         server.sql("select pg_create_logical_replication_slot('original', 'pgoutput')")
-        server.sql(script(workload), rows=rows, per_transaction=per_transaction)
-        server.sql(f"insert into bench.finish values ('{LAST_CHANGE}'); {SETTLE}")
+        load(server, workload, rows, per_transaction)
         yield
-        server.sql("drop publication finish; drop table bench.finish")
 
 
 @contextmanager
@@ -63,25 +61,21 @@ def copied_slot(server: Server) -> Iterator[None]:
     server.sql(f"{DROP_SLOTS} where slot_name = 'measured'")
 
 
-def drain(server: Server) -> Measurement:
-    with copied_slot(server):
-        command = [
-            sys.executable,
-            str(HERE / "drain.py"),
-            str(server.port),
-            DATABASE,
-            "measured",
-            LAST_CHANGE,
-        ]
-        cost, printed = measure(command, {})
-    # Its own clock leaves out Python's start-up, which is no part of the limit.
-    return replace(cost, seconds=float(printed))
+def decoding_alone(server: Server, rows: int) -> Measurement:
+    """The limit for any reader of one slot: the server decodes the backlog, and sends none of it."""
+    with copied_slot(server), server.session() as query:
+        query("select 1")
+        started = time.perf_counter()
+        if int(query(DECODE)) < rows:
+            raise BenchError("the slot has fewer changes than were made")
+        return Measurement(time.perf_counter() - started)
 
 
-def debezium(server: Server, rows: int, output: Path) -> Measurement:
+def debezium(server: Server, route: Route, rows: int, output: Path) -> Measurement:
+    # Its packages cannot be fetched from within a namespace.
+    measure([DEBEZIUM], {})
     with copied_slot(server):
-        cost, printed = measure(
-            [HERE / "debezium" / "run", str(server.port), DATABASE, str(rows), output], {}
-        )
+        place = [route.host, str(server.port), DATABASE, route.sslmode]
+        cost, printed = measure([*route.reader.enter, DEBEZIUM, *place, str(rows), output], {})
     # Its own clock starts with its first batch, after the JVM and the connector.
     return replace(cost, seconds=rows / int(printed.split()[-1]))

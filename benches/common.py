@@ -122,7 +122,7 @@ def run_benchmark(benchmark: Callable[[Options], None], description: str | None)
     parser.add_argument("--runs", type=positive, default=5, help="measured runs of each reader")
     parser.add_argument("--binary", type=Path, default=BUILD / "release" / "walmask")
     parser.add_argument(
-        "--only", default="", help="a part of the title of a shape, or of backfill.py's parts"
+        "--only", default="", help="a part of the title of a shape, or of one of a benchmark's parts"
     )
     parser.add_argument("--baseline", type=Path, help="for backfill.py, another build to time beside it")
     arguments = parser.parse_args()

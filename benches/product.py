@@ -14,7 +14,7 @@ from pathlib import Path
 
 import targets
 from common import BUILD, PATIENCE_S, WORKLOADS, Measurement, environment, measure
-from server import BenchError, free_port
+from server import THIS_MACHINE, BenchError, Host, free_port
 
 VARIABLES = {
     "PLUGIN": str(BUILD / "plugins" / "walmask_std.wasm"),
@@ -83,9 +83,13 @@ class Live:
         self.process.wait()
 
     def peak_mb(self) -> float:
-        """Linux only, as are the next two."""
+        """Linux only, as are the next three."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+    def written_bytes(self) -> int:
+        """What it has passed to `write`, which is nearly all for files."""
+        return int(Path(f"/proc/{self.process.pid}/io").read_text().partition("wchar:")[2].split()[0])
 
     def cpu_seconds(self) -> float:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
@@ -113,6 +117,7 @@ class Walmask:
     """A file in workloads/."""
     source: str = ""
     """More lines of `[source]`."""
+    host: Host = THIS_MACHINE
 
     def command(self, extra: str = "", verb: str = "run") -> list[str | Path]:
         source = f'[source]\nurl = "{self.source_url}"\npublication = "bench"\n{self.source}\n'
@@ -120,7 +125,7 @@ class Walmask:
         config.write_text(
             source + COMMON + (WORKLOADS / f"{self.rules}.toml").read_text() + self.sinks + extra
         )
-        return [self.binary, verb, "--config", config]
+        return [*self.host.enter, self.binary, verb, "--config", config]
 
     def catch_up(self) -> Measurement:
         """The clock covers the whole process, from start-up and preflight to the last sync."""

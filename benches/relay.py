@@ -1,14 +1,16 @@
-"""A TCP relay on loopback, whose connections can be cut."""
+"""A TCP relay on loopback, whose connections can be cut, and whose answers can be delayed."""
 
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from queue import SimpleQueue
 
 
 class Relay:
-    def __init__(self, listener: socket.socket, server_port: int) -> None:
-        self.listener, self.server_port = listener, server_port
+    def __init__(self, listener: socket.socket, server_port: int, delay: float) -> None:
+        self.listener, self.server_port, self.delay = listener, server_port, delay
         self.port: int = listener.getsockname()[1]
         self.open: set[socket.socket] = set()
 
@@ -28,7 +30,10 @@ class Relay:
             self.open.update((client, server))
             requests = threading.Thread(target=forward, args=[client, server], daemon=True)
             requests.start()
-            forward(server, client)
+            if self.delay:
+                forward_late(server, client, self.delay)
+            else:
+                forward(server, client)
             requests.join()
             self.open.difference_update((client, server))
 
@@ -42,6 +47,25 @@ def forward(sender: socket.socket, receiver: socket.socket) -> None:
     hang_up(sender, receiver)
 
 
+def forward_late(sender: socket.socket, receiver: socket.socket, delay: float) -> None:
+    """Each piece is late by `delay`, however many are on their way, as on a long line."""
+    pieces: SimpleQueue[tuple[float, bytes]] = SimpleQueue()
+
+    def read() -> None:
+        with suppress(OSError):
+            while piece := sender.recv(1 << 16):
+                pieces.put((time.monotonic() + delay, piece))
+        pieces.put((0, b""))
+
+    threading.Thread(target=read, daemon=True).start()
+    with suppress(OSError):
+        receiver.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for due, piece in iter(pieces.get, (0, b"")):
+            time.sleep(max(due - time.monotonic(), 0))
+            receiver.sendall(piece)
+    hang_up(sender, receiver)
+
+
 def hang_up(*ends: socket.socket) -> None:
     for end in ends:
         with suppress(OSError):  # The other side was quicker.
@@ -49,9 +73,9 @@ def hang_up(*ends: socket.socket) -> None:
 
 
 @contextmanager
-def relay_to(server_port: int) -> Iterator[Relay]:
+def relay_to(server_port: int, delay: float = 0) -> Iterator[Relay]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        relay = Relay(listener, server_port)
+        relay = Relay(listener, server_port, delay)
         threading.Thread(target=relay.accept, daemon=True).start()
         try:
             yield relay

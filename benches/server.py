@@ -12,14 +12,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-# drain.py logs in with no password, so that way in leads only to a role with no power.
+# Readers log in with no password, so that way in leads only to a role with no power.
 SUPERUSER = "admin"
 READER = "postgres"
 DATABASE = "bench"
 ACCESS = f"""local all all trust
-host {DATABASE} {READER} 127.0.0.1/32 trust
-host all {SUPERUSER} 127.0.0.1/32 scram-sha-256
+host {DATABASE} {READER} samenet trust
+host all {SUPERUSER} samenet scram-sha-256
 """
+CERTIFY = "openssl req -x509 -nodes -subj /CN=bench -keyout data/server.key -out data/server.crt"
 
 
 class BenchError(Exception):
@@ -27,7 +28,24 @@ class BenchError(Exception):
 
 
 @dataclass(frozen=True)
+class Host:
+    """This machine, or a network namespace on it."""
+
+    namespace: str = ""
+    address: str = "127.0.0.1"
+
+    @property
+    def enter(self) -> list[str]:
+        """What goes before a command that is to run there."""
+        return ["nsenter", f"--net=/run/netns/{self.namespace}"] if self.namespace else []
+
+
+THIS_MACHINE = Host()
+
+
+@dataclass(frozen=True)
 class Server:
+    host: Host
     programs: Path
     folder: Path
     port: int
@@ -42,7 +60,7 @@ class Server:
         """Each call sets a new password, so that only the last URL works."""
         password = secrets.token_hex(16)
         self.sql(f"alter role {SUPERUSER} password '{password}'")
-        return f"postgres://{SUPERUSER}:{password}@127.0.0.1:{self.port}/{database}"
+        return f"postgres://{SUPERUSER}:{password}@{self.host.address}:{self.port}/{database}"
 
     def sql(self, script: str, database: str = DATABASE, **variables: int) -> str:
         options = [f"--set={name}={value}" for name, value in {"ON_ERROR_STOP": 1, **variables}.items()]
@@ -70,36 +88,44 @@ class Server:
             yield query
 
     def run(self, program: str, *arguments: str, stdin: str = "") -> str:
+        return self.run_as_owner([str(self.programs / program), *arguments], stdin)
+
+    def run_as_owner(self, command: list[str], stdin: str = "") -> str:
+        account = self.account
+        demote = (
+            ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups"]
+            if account
+            else []
+        )
         done = subprocess.run(
-            [self.programs / program, *arguments],
+            [*self.host.enter, *demote, *command],
             input=stdin,
             capture_output=True,
             text=True,
             cwd=self.folder,
             env={"PATH": os.defpath, "LC_ALL": "C"},
-            user=self.account.pw_uid if self.account else None,
-            group=self.account.pw_gid if self.account else None,
-            extra_groups=[] if self.account else None,
         )
         if done.returncode != 0:
-            raise BenchError(f"{program} failed: {done.stderr.strip()}")
+            raise BenchError(f"{command[0]} failed: {done.stderr.strip()}")
         return done.stdout.strip()
 
 
 @contextmanager
-def throwaway_server(**more_settings: str) -> Iterator[Server]:
+def throwaway_server(host: Host = THIS_MACHINE, /, **more_settings: str) -> Iterator[Server]:
+    """In a namespace, it also offers TLS."""
     programs = os.environ.get("WALMASK_PG_BIN")
     if not programs:
         raise BenchError("WALMASK_PG_BIN is not set: run this through `make bench` or scripts/with-postgres")
     with tempfile.TemporaryDirectory(prefix="walmask-bench-") as folder:
-        server = Server(Path(programs), Path(folder), free_port(), unprivileged_account())
+        server = Server(host, Path(programs), Path(folder), free_port(), unprivileged_account())
         (server.folder / "hba.conf").write_text(ACCESS)
         if server.account:
             for path in (server.folder / "hba.conf", server.folder):
                 shutil.chown(path, server.account.pw_uid, server.account.pw_gid)
         settings = {
             "port": server.port,
-            "listen_addresses": "127.0.0.1",
+            "listen_addresses": ",".join({"127.0.0.1", host.address}),
+            "ssl": "on" if host.namespace else "off",
             "unix_socket_directories": folder,
             "hba_file": f"{folder}/hba.conf",
             "wal_level": "logical",
@@ -107,6 +133,8 @@ def throwaway_server(**more_settings: str) -> Iterator[Server]:
         }
         options = " ".join(f"-c {name}='{value}'" for name, value in settings.items())
         server.run("initdb", "--no-sync", "--locale=C", "--encoding=UTF8", f"--username={SUPERUSER}", "data")
+        if host.namespace:
+            server.run_as_owner(CERTIFY.split())
         try:
             server.run("pg_ctl", "start", "--pgdata=data", "--log=log", f"--options={options}")
             server.sql(f"create database {DATABASE}; create role {READER} login replication", "postgres")

@@ -1,11 +1,11 @@
-"""Times walmask beside drain.py on backlogs of other shapes, each also at ten times its size."""
+"""Times walmask beside decoding alone on backlogs of other shapes, each also at ten times its size."""
 
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import targets
-from backlog import backlog, copied_slot, drain
+from backlog import backlog, copied_slot, decoding_alone
 from common import Measurement, Options, median_seconds, peak_mb, run_benchmark, spread, take_turns
 from outputs import check_events
 from product import ADOPTED_SLOT, Walmask, scratch
@@ -45,7 +45,7 @@ def to_files(server: Server, binary: Path, shape: Shape, rows: int) -> Measureme
 def measure_shape(server: Server, options: Options, shape: Shape, rows: int) -> list[Measurement]:
     with backlog(server, shape.workload, rows, shape.per_transaction):
         readers = {
-            "drain.py": partial(drain, server),
+            "decoding alone": partial(decoding_alone, server, rows),
             "walmask": partial(to_files, server, options.binary, shape, rows),
         }
         limit, own = take_turns(readers, options).values()
@@ -64,7 +64,9 @@ def main(options: Options) -> None:
         with backlog(server, "customers", 100):
             to_files(server, options.binary, SHAPES[0], 100)
         print(
-            "| Shape | Events | `drain.py`, s | walmask, s | Ratio | CPU s | Peak MB |\n" + "|---" * 7 + "|"
+            "| Shape | Events | Decoding alone, s | walmask, s | Ratio | CPU s | Peak MB |\n"
+            + "|---" * 7
+            + "|"
         )
         for shape in filter(lambda shape: options.only in shape.title, SHAPES):
             # pgbench's transactions have three changes.

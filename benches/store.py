@@ -4,7 +4,8 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from common import HERE, Measurement, Options, measure, report, run_benchmark
+import targets
+from common import HERE, Measurement, Options, measure, peak_mb, report, run_benchmark
 from product import scratch
 from server import BenchError, Server, throwaway_server
 
@@ -74,6 +75,9 @@ def main(options: Options) -> None:
             report(dict(zip(PASSES, zip(*costs, strict=True), strict=True)), rows)
             print(f"\nThe store takes {max(sizes) / 1e6:,.0f} MB on disk.")
             server.sql("drop table people")
+    plain, new, _ = costs[0]
+    targets.GUARANTEE.record(new.seconds / plain.seconds)
+    targets.GUARANTEE_MEMORY.record(peak_mb(costs[0]))
 
 
 if __name__ == "__main__":

@@ -1,31 +1,42 @@
-"""Times walmask, masking a backlog to files, beside a reader that discards it and beside Debezium."""
+"""Times walmask, masking a backlog to files by four routes, beside decoding alone and beside Debezium."""
 
 import re
 import statistics
+from collections.abc import Callable
 from functools import partial
 
 import targets
-from backlog import backlog, copied_slot, debezium, drain
+from backlog import backlog, copied_slot, debezium, decoding_alone
 from common import Measurement, Options, median_seconds, report, run_benchmark, take_turns
+from network import Route, network
 from outputs import KEYED, REDACTED, check_customers, files
 from product import ADOPTED_SLOT, Walmask, scratch
-from server import Server, throwaway_server
+from server import THIS_MACHINE, Server, throwaway_server
 
 REDACT, MASKS = "walmask, `redact`", "walmask, `email`, `fpe`, `hash`"
+LOOPBACK = Route("loopback", THIS_MACHINE, "127.0.0.1")
 
 
 def to_files(
-    server: Server, options: Options, rules: str = "customers", masked: re.Pattern[bytes] = REDACTED
+    server: Server,
+    options: Options,
+    route: Route = LOOPBACK,
+    rules: str = "customers",
+    masked: re.Pattern[bytes] = REDACTED,
+    source: str = "",
 ) -> Measurement:
     with copied_slot(server), scratch() as folder:
-        cost = Walmask(options.binary, folder, server.url, rules=rules, source=ADOPTED_SLOT).catch_up()
+        source = f"{ADOPTED_SLOT}\n{source}"
+        cost = Walmask(
+            options.binary, folder, route.url(server), rules=rules, source=source, host=route.reader
+        ).catch_up()
         check_customers(files(folder), options.rows, masked)
     return cost
 
 
-def through_debezium(server: Server, rows: int) -> Measurement:
+def through_debezium(server: Server, route: Route, rows: int) -> Measurement:
     with scratch() as folder:
-        cost = debezium(server, rows, folder / "events")
+        cost = debezium(server, route, rows, folder / "events")
         check_customers([folder / "events"], rows)
     return cost
 
@@ -57,24 +68,38 @@ def measure_overhead(server: Server, options: Options) -> None:
     targets.METRIC.record(max(distances))
 
 
-def main(options: Options) -> None:
-    with throwaway_server() as server, backlog(server, "customers", options.rows):
+def measure_routes(options: Options) -> None:
+    with (
+        network() as hosts,
+        throwaway_server(hosts.servers) as server,
+        backlog(server, "customers", options.rows),
+    ):
         print(f"{options.heading(server)}\n\n{options.rows:,} inserts, 100 a transaction\n", flush=True)
+        run, tls = partial(to_files, server, options), hosts.tls
         # Warms the page cache and compiles the plugin.
-        to_files(server, options)
-        readers = {
-            "drain.py": partial(drain, server),
-            REDACT: partial(to_files, server, options),
-            MASKS: partial(to_files, server, options, "keyed", KEYED),
-            "Debezium, MaskField": partial(through_debezium, server, options.rows),
+        run(tls)
+        readers: dict[str, Callable[[], Measurement]] = {
+            "decoding alone": partial(decoding_alone, server, options.rows),
+            **{f"{REDACT}, {route.title}": partial(run, route) for route in hosts.routes(server)},
+            f"{MASKS}, {tls.title}": partial(run, tls, "keyed", KEYED),
+            f"{REDACT}, `catch_up_mb = 0`, {tls.title}": partial(run, tls, source="catch_up_mb = 0"),
+            f"Debezium, MaskField, {tls.title}": partial(through_debezium, server, tls, options.rows),
         }
         results = take_turns(readers, options)
-        report(results, options.rows)
-        limit, redact, keyed, peer = map(median_seconds, results.values())
-        targets.FILES.record(redact / limit)
-        targets.DEBEZIUM.record(peer / redact)
-        targets.KEYED.record(keyed / redact)
-        measure_overhead(server, options)
+    report(results, options.rows)
+    limit, encrypted, _, loopback, _, keyed, _, peer = map(median_seconds, results.values())
+    targets.FILES_UNDER_TLS.record(encrypted / limit)
+    targets.FILES.record(loopback / limit)
+    targets.DEBEZIUM.record(peer / encrypted)
+    targets.KEYED.record(keyed / encrypted)
+
+
+def main(options: Options) -> None:
+    if options.only in "routes":
+        measure_routes(options)
+    if options.only in "overhead":
+        with throwaway_server() as server, backlog(server, "customers", options.rows):
+            measure_overhead(server, options)
 
 
 if __name__ == "__main__":

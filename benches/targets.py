@@ -46,23 +46,36 @@ class Target:
         return float(self.path.read_text()) if self.path.exists() else None
 
 
-FILES = Target("files", "Stream to files, time against `drain.py`", "x", 1.5, 1.1)
-DEBEZIUM = Target("debezium", "The same, events a second against Debezium", "x", 4, 10, True)
-KEYED = Target("keyed", "With `email`, `fpe` and `hash`, time against `redact`", "x", 2, 1.25)
+FILES_UNDER_TLS = Target(
+    "files-tls", "Backlog to files over veth and TLS, time against decoding alone", "x", 3, 1.5
+)
+FILES = Target("files", "The same on loopback", "x", 2.4, 1.3)
+DEBEZIUM = Target("debezium", "Events a second against Debezium, both over veth and TLS", "x", 8, 15, True)
+KEYED = Target("keyed", "With `email`, `fpe` and `hash`, time against `redact`", "x", 1.3, 1.1)
 OVERHEAD = Target("overhead", "Masking overhead an event, three columns", " µs", 1, 0.2)
 METRIC = Target("metric", "The overhead metric's distance from that figure", "%", 25)
 KAFKA = Target("kafka", "Stream to Kafka, events a second against `kcat` or files", "x", 0.6, 0.9, True)
-REPLICA = Target("replica", "Stream to Postgres, rows a second against a subscription", "x", 1, 2, True)
+REPLICA = Target("replica", "Stream to Postgres, rows a second against a subscription", "x", 1.1, 2, True)
+FAR_REPLICA = Target("far-replica", "The same with 2 ms of delay to the target", "x", 1.1, 2, True)
+PGSTREAM = Target("pgstream", "Stream to Postgres, rows a second against pgstream", "x", 3, 10, True)
+PGSTREAM_COPY = Target(
+    "pgstream-copy", "`copy` to Postgres, rows a second against pgstream", "x", 1.5, 3, True
+)
+GREENMASK_COPY = Target("greenmask-copy", "The same against Greenmask", "x", 1.5, 3, True)
 COPY_TO_FILES = Target("copy-to-files", "Snapshot to files, time against `COPY` into a file", "x", 3, 1.5)
 COPY_TO_POSTGRES = Target("copy-to-postgres", "Snapshot to Postgres, time against a `COPY` pipe", "x", 1.5, 1)
 COPY_TO_CSV = Target("copy-to-csv", "`copy` to CSV, time against `COPY` into a file", "x", 2)
 CSV_MEMORY = Target("csv-memory", "`copy` to CSV, peak memory", " MB", 128)
 PARQUET_MEMORY = Target("parquet-memory", "`copy` to Parquet, peak memory", " MB", 256)
-KAFKA_LATENCY = Target("kafka-latency", "Commit to Kafka at 5,000 events a second, p99", " ms", 50, 10)
-REPLICA_LATENCY = Target("replica-latency", "Commit to Postgres at 5,000 events a second, p99", " ms", 50, 10)
+KAFKA_LATENCY = Target("kafka-latency", "Commit to Kafka at 5,000 events a second, p99", " ms", 20, 10)
+REPLICA_LATENCY = Target("replica-latency", "Commit to Postgres at 5,000 events a second, p99", " ms", 20, 10)
 MEMORY = Target("memory", "Peak memory, with a Rust plugin", " MB", 128, 48)
 TENFOLD = Target("tenfold", "Ten times the rows, time", "x", 11)
 TENFOLD_MEMORY = Target("tenfold-memory", "Ten times the rows, peak memory", "x", 1.5)
+GUARANTEE = Target("guarantee", "New originals under a `guarantee`, time against none", "x", 12, 5)
+GUARANTEE_MEMORY = Target("guarantee-memory", "Under a `guarantee`, peak memory", " MB", 128, 64)
+MANY_TABLES_WRITES = Target("many-writes", "5,000 tables, bytes written against the events'", "x", 10, 3)
+MANY_TABLES_MEMORY = Target("many-memory", "5,000 tables, peak memory", " MB", 128, 64)
 IDLE = Target("idle", "Idle, share of a core", "%", 1)
 BACKFILL_LAG = Target("backfill-lag", "Backfill, another table's p99 lag above its usual", " s", 2)
 BACKFILL_AGAIN = Target("backfill-again", "Backfill, rows read again after a kill at 80%", "%", 5)

@@ -5,6 +5,7 @@ use std::fs;
 use std::process::Stdio;
 
 use walmask::demo::cleanup::Process;
+use walmask_io::failpoint::Timer;
 
 use crate::harness::{Event, Lab, ops, wait_for};
 
@@ -197,4 +198,45 @@ fn what_a_closed_pipe_did_not_take_comes_with_the_next_run() {
     assert_eq!(wait_for("walmask to end", || run.status().unwrap()).code(), Some(1));
 
     assert_eq!(Event::parse_lines(&lab.catch_up().stdout).len(), 2000);
+}
+
+#[test]
+fn a_commit_does_not_repeat_many_tables_and_a_lost_list_of_them_is_refused() {
+    let lab =
+        Lab::start(&(0..40).map(|n| format!("create table t{n} (id int primary key);")).collect::<String>());
+    lab.add_standard_output();
+    lab.catch_up();
+    let lists = || {
+        let files = [lab.all_files("state"), lab.all_files("out")].concat().into_iter();
+        files
+            .filter(|file| file.file_name().unwrap().to_str().unwrap().contains("tables-"))
+            .collect::<Vec<_>>()
+    };
+    lab.failpoints().shorten(Timer::Pace, 10);
+    let running = lab.stream();
+    let mut rows = 0;
+    running.wait_until("checkpoints without tables", || {
+        rows += 1;
+        lab.sql(&format!("insert into t7 values ({rows})"));
+        lab.wait_for_events(&running, rows);
+        let is_short = |file| !fs::read_to_string(lab.path(file)).unwrap().contains("public.t8");
+        is_short("out/.walmask/manifest.json") && is_short("state/sink-pipe.json")
+    });
+    running.stop();
+
+    lab.sql("insert into t8 values (1)");
+    assert_eq!(lab.catch_up().stdout.lines().count(), 1);
+    assert_eq!((lab.events().len(), lists().len()), (rows + 1, 2));
+
+    for (list, (code, checkpoint)) in
+        [("state-unusable", "state/sink-pipe.json"), ("sink-failed", "out/.walmask/manifest.json")]
+            .into_iter()
+            .enumerate()
+    {
+        fs::remove_file(&lists()[list]).unwrap();
+        lab.assert_refused(code).says(checkpoint.rsplit('/').next().unwrap());
+        fs::remove_file(lab.path(checkpoint)).unwrap();
+        lab.catch_up();
+    }
+    lab.walmask(&["verify"]).succeeded();
 }

@@ -5,6 +5,7 @@ mod harness;
 
 mod absent_values;
 mod backfills;
+mod backlogs;
 mod bad_input;
 mod claims;
 mod completions;

@@ -77,6 +77,12 @@ impl Server {
         matches!((self.major_version, self.minor_version), (14, ..18) | (15, ..13) | (16, ..9) | (17, ..5))
     }
 
+    /// Whether `pg_replication_slot_advance` can let vacuum take catalog rows that the slot still needs.
+    pub fn may_advance_too_far(&self) -> bool {
+        // The same minor releases fixed both.
+        self.may_miss_joined_tables()
+    }
+
     /// A standby's connections outlast a promotion, after which its WAL is that of another timeline.
     pub async fn has_left_its_timeline(&self, sql: &Sql) -> Result<bool> {
         Ok(self.standby && standby_timeline(sql).await? != self.standby_timeline)

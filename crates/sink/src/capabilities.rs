@@ -11,6 +11,8 @@ pub struct Capabilities {
     pub is_atomic: bool,
     /// Whether a step may rightly take any time, so that the sink tells a slow step from a stalled one itself.
     pub detects_stalls: bool,
+    /// Whether each write waits for a server's answer, so that it is best given all that is waiting at once.
+    pub awaits_each_write: bool,
     pub storage: Storage,
     /// Whether it refuses a row that does not fit a column's type, length or constraints.
     pub enforces_constraints: bool,
@@ -71,6 +73,7 @@ impl SinkSettings {
             old_rows: truncated(OldRows::Truncated),
             is_atomic: false,
             detects_stalls: false,
+            awaits_each_write: false,
             storage: Storage::None,
             enforces_constraints: false,
             finds_rows: false,
@@ -97,6 +100,7 @@ impl SinkSettings {
                 old_rows: OldRows::Replaced,
                 is_atomic: true,
                 detects_stalls: true,
+                awaits_each_write: true,
                 storage: Storage::Replaceable,
                 enforces_constraints: true,
                 finds_rows: true,

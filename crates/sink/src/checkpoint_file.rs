@@ -2,12 +2,14 @@
 //! so a crash between the two sends some of the data again.
 
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::stored::Stored;
 use walmask_io::durable;
 
+use super::table_list::SavedList;
 use super::{SinkCheckpoint, TableSync};
 
 /// Where a sink's messages go. What a checkpoint says was sent holds only there.
@@ -40,10 +42,14 @@ struct Saved {
     checkpoint: SinkCheckpoint,
     #[serde(skip_serializing_if = "Option::is_none")]
     destination: Option<Destination>,
+    /// Names the [`crate::table_list::TableList`] that has the rest of the checkpoint's tables.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    table_list: Option<String>,
 }
 
 impl Stored for Saved {
-    const FORMAT_VERSION: u32 = 1;
+    /// Version 1 has no `table_list`.
+    const FORMAT_VERSION: u32 = 2;
 }
 
 #[derive(Clone)]
@@ -53,14 +59,58 @@ pub struct CheckpointFile {
     destination: Destination,
     /// Whether a checkpoint that names no destination is known to belong to a different one.
     is_unnamed_elsewhere: bool,
+    /// That of the last checkpoint that this process saved.
+    tables: Option<SavedList>,
 }
 
 fn path(sink: &str, state_dir: &Path) -> PathBuf {
     state_dir.join(format!("sink-{sink}.json"))
 }
 
-fn read(path: &Path) -> Result<Option<Saved>> {
+fn list_path(path: &Path, name: &str) -> PathBuf {
+    path.with_extension(format!("tables-{name}.json"))
+}
+
+fn load<T: Stored>(path: &Path) -> Result<Option<T>> {
     durable::load(path).map_err(|error| Diagnostic::io(Code::StateUnusable, "read", path, &error))
+}
+
+fn write<T: Stored>(path: &Path, content: &T) -> Result<()> {
+    durable::save(path, content).map_err(|error| Diagnostic::io(Code::StateUnusable, "write", path, &error))
+}
+
+/// With the whole checkpoint.
+fn read(path: &Path) -> Result<Option<Saved>> {
+    let mut missing = None;
+    loop {
+        let Some(mut saved) = load::<Saved>(path)? else { return Ok(None) };
+        let Some(name) = saved.table_list.clone() else { return Ok(Some(saved)) };
+        let list_path = list_path(path, &name);
+        if let Some(list) = load(&list_path)? {
+            SavedList::join(name, list, &mut saved.checkpoint);
+            return Ok(Some(saved));
+        }
+        // A writer may have just replaced it.
+        if missing.replace(name.clone()) == Some(name) {
+            let remedy =
+                format!("restore it, or delete {} to have every table copied afresh", path.display());
+            let error = io::ErrorKind::NotFound.into();
+            return Err(Diagnostic::io(Code::StateUnusable, "read", &list_path, &error).with_remedy(remedy));
+        }
+    }
+}
+
+/// Removes the lists of the checkpoint at `path`, but for the one that it names.
+fn remove_lists(path: &Path, kept: Option<&str>) -> io::Result<()> {
+    let (start, kept) = (path.with_extension("tables-"), kept.map(|name| list_path(path, name)));
+    for file in fs::read_dir(path.parent().unwrap_or(path))? {
+        let file = file?.path();
+        let is_list = file.as_os_str().as_encoded_bytes().starts_with(start.as_os_str().as_encoded_bytes());
+        if is_list && Some(&file) != kept.as_ref() {
+            durable::remove_if_present(&file)?;
+        }
+    }
+    Ok(())
 }
 
 impl CheckpointFile {
@@ -70,7 +120,13 @@ impl CheckpointFile {
     }
 
     pub fn of(sink: &str, state_dir: &Path, destination: Destination) -> Self {
-        Self { sink: sink.to_owned(), path: path(sink, state_dir), destination, is_unnamed_elsewhere: false }
+        Self {
+            sink: sink.to_owned(),
+            path: path(sink, state_dir),
+            destination,
+            is_unnamed_elsewhere: false,
+            tables: None,
+        }
     }
 
     /// An older release saved no destination. For such a checkpoint, `is_elsewhere` tells whether it is of another.
@@ -91,7 +147,7 @@ impl CheckpointFile {
     }
 
     /// Loads it, and records the destination before anything is sent there.
-    pub fn take_over(&self) -> Result<SinkCheckpoint> {
+    pub fn take_over(&mut self) -> Result<SinkCheckpoint> {
         let Some(saved) = read(&self.path)? else { return Ok(SinkCheckpoint::default()) };
         if self.has_moved(&saved) {
             tracing::info!("sink {} has a new destination, which holds none of its copies", self.sink);
@@ -101,10 +157,17 @@ impl CheckpointFile {
         if is_recorded { Ok(checkpoint) } else { self.save(&checkpoint).map(|()| checkpoint) }
     }
 
-    pub fn save(&self, checkpoint: &SinkCheckpoint) -> Result<()> {
-        let saved = Saved { checkpoint: checkpoint.clone(), destination: Some(self.destination.clone()) };
-        durable::save(&self.path, &saved)
-            .map_err(|error| Diagnostic::io(Code::StateUnusable, "write", &self.path, &error))
+    pub fn save(&mut self, checkpoint: &SinkCheckpoint) -> Result<()> {
+        let (path, replaced) = (&self.path, self.tables.as_ref().map(|tables| tables.name.clone()));
+        let tables = self.tables.get_or_insert_default();
+        let checkpoint = tables.split(checkpoint, |name, list| write(&list_path(path, name), list))?;
+        let (destination, table_list) = (Some(self.destination.clone()), tables.name.clone());
+        write(path, &Saved { checkpoint, destination, table_list })?;
+        if replaced.as_ref() == Some(&tables.name) {
+            return Ok(());
+        }
+        remove_lists(path, tables.name.as_deref())
+            .map_err(|error| Diagnostic::io(Code::StateUnusable, "remove the old lists of", path, &error))
     }
 
     fn has_moved(&self, saved: &Saved) -> bool {

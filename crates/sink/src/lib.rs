@@ -26,6 +26,7 @@ mod sink;
 mod stdout;
 mod subjects;
 mod table_check;
+mod table_list;
 
 pub use bulk_load::{CopyRole, ExistingData, LoadRequest, WriteMode};
 pub use capabilities::{Capabilities, OldRows, Storage};

@@ -34,7 +34,7 @@ pub async fn open(
         SinkKind::Kafka(_) => Err(crate::feature::Feature::Kafka.missing()),
         #[cfg(feature = "kafka")]
         SinkKind::Kafka(kafka) => {
-            let (sink, saved) = crate::kafka::KafkaSink::open(kafka, context).await?;
+            let (sink, mut saved) = crate::kafka::KafkaSink::open(kafka, context).await?;
             Ok((Box::new(sink), saved.take_over()?))
         }
         SinkKind::Postgres(_) => {

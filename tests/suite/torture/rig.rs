@@ -65,6 +65,8 @@ impl<'a> Rig<'a> {
     pub fn new(source: &'a Lab, servers: &Servers) -> Self {
         source.rules(RULES);
         source.set("source.rescan_seconds", 1);
+        // The backlog after most faults is then read through SQL.
+        source.set("source.catch_up_mb", 0.125);
         source.set(RATE, chunked::ROWS_PER_SECOND);
         source.set("sinks.0.roll_mb", 0.03);
         source.env("RUST_LOG", "trace");

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Event, Lab, Replica, ops};
 
-const FORMATS: [u32; 2] = [1, 2];
+const FORMATS: [u32; 3] = [1, 2, 3];
 const ADA_AGAIN: &str = "insert into users select 3, email, name, nick, password, region, note, bio, score from users where id = 1";
 
 /// Ada's second row is masked as her first was, in the files and in the target, whose old rows were not written again.

@@ -3,17 +3,14 @@
 use std::fs;
 use std::process::Command;
 
-use serde_json::Value;
-
+use super::FORMATS;
 use super::fixture::{configure, fixture, ids, source};
 use crate::harness::Lab;
 
 #[test]
 #[ignore = "it writes fixtures, and is run once for each new format"]
 fn record_the_current_format() {
-    for (scenario, schema_file) in
-        [("run", "tables.json"), ("copy", "copied.json"), ("meanings", "tables.json")]
-    {
+    for scenario in ["run", "copy", "meanings"] {
         let lab = source();
         let replica = configure(&lab, scenario);
         if scenario == "copy" {
@@ -25,9 +22,7 @@ fn record_the_current_format() {
             leave_notes(&lab);
         }
 
-        let accepted_schema: Value =
-            serde_json::from_slice(&fs::read(lab.path("state").join(schema_file)).unwrap()).unwrap();
-        let folder = fixture(&format!("format-{}/{scenario}", accepted_schema["format_version"]));
+        let folder = fixture(&format!("format-{}/{scenario}", FORMATS[FORMATS.len() - 1]));
         assert!(!folder.exists(), "this format has its fixtures");
         let save = |name: &str, content: &[u8]| {
             fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();

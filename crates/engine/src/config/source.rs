@@ -55,6 +55,12 @@ keys! { pub KEYS:
         "The most rows that all backfills together read in a second. By default there is no limit.",
         WholeNumber(1, 1_000_000_000),
     );
+    const CATCH_UP_MB: Defaulted<Number> = key(
+        "catch_up_mb",
+        "The most WAL that one query decodes while walmask catches up on a backlog. With 0, it only streams.",
+        Number(0.0, 1024.0),
+    )
+    .or(128.0);
     const RESCAN_SECONDS: Defaulted<Number> =
         key("rescan_seconds", "How often to look for new, renamed and dropped tables.", Number(0.1, 86_400.0))
             .or(10.0);
@@ -79,6 +85,7 @@ pub fn read(mut source: Section<'_>, cores: usize) -> SourceSettings {
             .read(&mut source)
             .map_or((cores / 2).clamp(1, 4), |it| it as usize),
         backfill_rows_per_second: BACKFILL_ROWS_PER_SECOND.read(&mut source).map(|it| it as u64),
+        range_bytes: (CATCH_UP_MB.read(&mut source) * f64::from(1 << 20)) as u64,
         rescan: Duration::from_secs_f64(RESCAN_SECONDS.read(&mut source)),
     }
 }

@@ -2,11 +2,9 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::select_all;
-use tokio::time::timeout;
 use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_core::event::Lsn;
 use walmask_mask::MaskRegistry;
@@ -30,6 +28,7 @@ use super::reporter::Reporter;
 use super::run_state::RunState;
 use super::schema_tracker::SchemaTracker;
 use super::signals::StopSignal;
+use super::slot_reader::SlotReader;
 use super::start::{Started, Starter};
 use super::supervisor::Supervisor;
 use super::{insert_stream, refresh};
@@ -37,9 +36,6 @@ use crate::config::Config;
 use crate::preflight::{self, Inputs, RunPlan, RunRequest};
 use crate::source::Source;
 use crate::state::StateDir;
-
-/// A server that does not answer must not hold a stop up. The next run confirms what this one could not.
-const LAST_CONFIRMATION: Duration = Duration::from_secs(2);
 
 pub struct Attempt<'a> {
     pub config: &'a Arc<Config>,
@@ -136,7 +132,7 @@ impl Attempt<'_> {
         reporter.show_backfills(&control.read());
         reporter.ready()?;
 
-        let (mut streaming, last_lane) = (None, Cell::new(MAIN_LANE));
+        let (mut reader, last_lane) = (SlotReader::default(), Cell::new(MAIN_LANE));
         let ending = |position, _| self.ending(context, position);
         let follower = Follower { lane: &lane, access: SlotAccess::Own(&confirmer), ending: &ending };
         let last_commit = last_commit.filter(|_| confirmed == lane.junction.flushed().lsn);
@@ -145,7 +141,7 @@ impl Attempt<'_> {
         let delivered = tokio::select! {
             biased;
             () = stop.requested() => Err(Halt::Stop),
-            ended = lane.run(follower.follow(connection, last_commit, &mut streaming)) => ended.map_err(Halt::from),
+            ended = lane.run(follower.follow(connection, last_commit, &mut reader)) => ended.map_err(Halt::from),
             ended = monitor(context, reloader) => ended.map_err(Halt::from),
             ended = tracker.keep_looking() => ended.map_err(Halt::from),
             ending = recover_tables(context) => Ok(ending),
@@ -161,13 +157,15 @@ impl Attempt<'_> {
         if let Err(Halt::Failed(failure)) = &delivered {
             // Draining waits for a stalled sink, and the walsender must not wait with it.
             reporter.blocked(failure.errors().cloned().collect());
-            streaming.take_if(|_| failure.errors().any(|error| error.code == Code::Stalled));
+            if failure.errors().any(|error| error.code == Code::Stalled) {
+                reader.disconnect();
+            }
         }
-        let drained = Drain { context, stop, after: &delivered }.run(lane.stages, || streaming = None).await;
+        let drained =
+            Drain { context, stop, after: &delivered }.run(lane.stages, || reader.disconnect()).await;
         let confirmed = confirmer.save().await;
-        if let (Some((stream, mut feedback)), Ok(confirmed)) = (streaming, &confirmed) {
-            let _ = timeout(LAST_CONFIRMATION, feedback.confirm(&source.sql, *confirmed)).await;
-            stream.close(feedback).await;
+        if let Ok(confirmed) = confirmed {
+            reader.confirm_and_close(&source.sql, confirmed).await;
         }
         drained?;
         confirmed?;

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until};
 use walmask_core::diagnostic::{Code, Diagnostic, Failure};
 use walmask_core::event::{Lsn, Oid, Op, Origin, Position};
 use walmask_postgres::source::pgoutput::Tuple;
-use walmask_postgres::source::replication::Stream;
+use walmask_postgres::source::replication::Changes;
 use walmask_postgres::source::transactions::StreamEvent;
 use walmask_postgres::source::{BATCH_BYTES, BATCH_ROWS, row_too_large};
 use walmask_postgres::stall;
@@ -33,6 +33,8 @@ pub type EndingAt<'a> = &'a dyn Fn(Lsn, bool) -> Option<Ending>;
 pub enum Stopped {
     Ended(Ending),
     ForNewWalsender,
+    /// Another reader must go on from the last change, which may be inside a transaction.
+    RanOut,
 }
 
 pub struct Batcher<'a> {
@@ -87,8 +89,8 @@ impl<'a> Batcher<'a> {
         }
     }
 
-    /// Stops only between two transactions.
-    pub async fn run(mut self, stream: &mut Stream) -> Result<Stopped, Failure> {
+    /// Stops only between two transactions, unless the stream runs out.
+    pub async fn run(&mut self, stream: &mut impl Changes) -> Result<Stopped, Failure> {
         let (junction, mut events) = (&self.lane.junction, self.lane.context.control.subscribe());
         let (mut silent_since, longest_silence) = (None, stall());
         let mut turn = junction.take_turn_for_stream().await;
@@ -118,7 +120,11 @@ impl<'a> Batcher<'a> {
                 let stall = *silent_since.get_or_insert(now) + longest_silence;
                 tokio::select! {
                     biased;
-                    filled = stream.fill() => silent_since = filled.map(|()| None)?,
+                    has_more = stream.fill() => if has_more? {
+                        silent_since = None;
+                    } else {
+                        return self.flush().await.map(|()| Stopped::RanOut);
+                    },
                     () = junction.wished() => {}
                     _ = events.changed() => {}
                     () = sleep_until(due.unwrap_or(stall)) => if stall <= Instant::now() {
@@ -190,6 +196,7 @@ impl<'a> Batcher<'a> {
                 self.is_latest = true;
                 self.advance(Position::between_transactions(lsn));
             }
+            StreamEvent::Passed(lsn) => self.advance(Position::between_transactions(lsn)),
             StreamEvent::Nothing => {}
         }
         Ok(())

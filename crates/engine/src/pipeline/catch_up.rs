@@ -18,6 +18,7 @@ use super::lane::{Lane, MAIN_LANE, OpenSink};
 use super::outcome::{Ending, Halt, Reconnect};
 use super::retry::{Attempts, Backoff, Retry, retry};
 use super::signals::StopSignal;
+use super::slot_reader::SlotReader;
 use super::stages::join;
 use super::supervisor::{LaneId, SinkId};
 use crate::preflight::check_current;
@@ -119,7 +120,7 @@ impl Attempts for CatchUp<'_> {
                 .then_some(Ending::Reconnect(Reconnect::SinkReturned))
         };
         let follower = Follower { lane: &lane, access, ending: &may_rejoin };
-        lane.run(follower.follow(connection, None, &mut None)).await?;
+        lane.run(follower.follow(connection, None, &mut SlotReader::default())).await?;
         // Its rows are only queued. Many faults, such as a full disk, show only as it writes them.
         join(lane.stages.close_all()).await?;
         self.wait_for_thread().await?;

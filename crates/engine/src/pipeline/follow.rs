@@ -1,4 +1,5 @@
-//! Reads the slot from a lane's position on, over as many walsenders as the server needs.
+//! Reads the slot from a lane's position on: a large backlog through SQL, and the rest over as many walsenders as the
+//! server needs.
 //!
 //! Before Postgres 14.18, 15.13, 16.9 and 17.5, a table can join a publication while an open transaction has written
 //! to it. A walsender that decodes that transaction caches the table as unpublished, and drops all its later changes.
@@ -7,25 +8,32 @@
 
 use std::convert::Infallible;
 use std::ops::Bound;
-use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::sleep;
-use walmask_core::diagnostic::{Failure, Result};
+use tokio::time::{Instant, sleep};
+use walmask_core::diagnostic::{Failure, Printable, Result};
+use walmask_core::event::Lsn;
 use walmask_io::failpoint::{self, Point, Timer};
 use walmask_postgres::source::connection::Connection;
-use walmask_postgres::source::replication::{Feedback, Stream};
+use walmask_postgres::source::replication::Feedback;
 use walmask_postgres::source::slot::{Slot, end_walsender};
+use walmask_postgres::source::sql_decoding::{Backlog, Request, SqlStream};
 
 use super::batcher::{Batcher, EndingAt, Stopped};
 use super::confirmer::Confirmer;
 use super::lane::Lane;
 use super::outcome::Ending;
+use super::slot_reader::SlotReader;
 use super::supervisor::SinkId;
 use crate::source::Source;
 use crate::state::{InsertStream, LastCommit};
 
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(500);
+/// Without a walsender, each confirmation has the server read the WAL again from the slot's restart position.
+const ADVANCE_INTERVAL: Duration = Duration::from_secs(5);
+/// How often a stream looks whether it has fallen behind, and for how long at most it does not look after a catch-up.
+const LAG_INTERVAL: Duration = Duration::from_secs(5);
+const LONGEST_REST: Duration = Duration::from_secs(600);
 
 /// Which slot a lane reads.
 #[derive(Clone, Copy)]
@@ -56,46 +64,120 @@ pub struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    /// `last_commit` is the last transaction before the lane's position, if that is known. The open stream is left in
-    /// `streaming`, for the last confirmation.
+    /// `last_commit` is the last transaction before the lane's position, if that is known. The open connection is left
+    /// in `reader`, for the last confirmation.
     pub async fn follow(
         &self,
-        mut connection: Connection,
-        mut last_commit: Option<LastCommit>,
-        streaming: &mut Option<(Stream, Feedback)>,
+        connection: Connection,
+        last_commit: Option<LastCommit>,
+        reader: &mut SlotReader,
     ) -> Result<Ending, Failure> {
-        let (lane, source) = (self.lane, self.lane.context.source);
-        let (settings, mut start) = (&source.config.source, pin!(self.log_start()));
-        loop {
-            let (walsender, from) = (connection.pid, lane.junction.flushed().lsn);
-            let slot = match self.access {
-                SlotAccess::Own(_) => settings.slot.clone(),
-                SlotAccess::Copy(_) => connection.temporary_slot(),
-            };
-            let inserts_from = lane.context.tracker.identities.inserts_from.get();
-            let publications = InsertStream::publications(settings, inserts_from, from);
-            let (stream, feedback) =
-                streaming.insert(connection.stream_all(&slot, &publications, from).await?);
-            lane.junction.note_opened(from);
+        let read = async {
+            let (mut connection, mut last_commit, mut rest) = (connection, last_commit, LAG_INTERVAL);
+            loop {
+                let walsender = connection.pid;
+                if let Stopped::Ended(ending) =
+                    self.read(connection, last_commit.take(), reader, &mut rest).await?
+                {
+                    return Ok(ending);
+                }
+                reader.disconnect();
+                // Only to save time, and the role may not be allowed to: a walsender that lingers is waited for.
+                let _ = self.lane.context.tracker.ask(async |sql| end_walsender(sql, walsender).await).await;
+                connection = self.access.connect(self.lane.context.source).await?;
+            }
+        };
+        tokio::select! {
+            biased;
+            never = self.log_start() => match never {},
+            ended = read => ended,
+        }
+    }
 
-            let mut later_snapshots = lane.snapshot_starts.range((Bound::Excluded(from), Bound::Unbounded));
-            let limit = later_snapshots.next().copied().filter(|_| source.server.may_miss_joined_tables());
-            let limit = limit.into_iter().chain(inserts_from.filter(|&start| from < start)).min();
-            let batcher = Batcher::new(lane, last_commit.take(), self.ending, limit);
+    /// Reads for as long as one walsender will do. `rest` is how long that streams before it may give way to SQL.
+    async fn read(
+        &self,
+        connection: Connection,
+        last_commit: Option<LastCommit>,
+        reader: &mut SlotReader,
+        rest: &mut Duration,
+    ) -> Result<Stopped, Failure> {
+        let (lane, source) = (self.lane, self.lane.context.source);
+        let (settings, from) = (&source.config.source, lane.junction.flushed().lsn);
+        let slot = match self.access {
+            SlotAccess::Own(_) => settings.slot.clone(),
+            SlotAccess::Copy(_) => connection.temporary_slot(),
+        };
+        let inserts_from = lane.context.tracker.identities.inserts_from.get();
+        let publications = InsertStream::publications(settings, inserts_from, from);
+        let mut later_snapshots = lane.snapshot_starts.range((Bound::Excluded(from), Bound::Unbounded));
+        let limit = later_snapshots.next().copied().filter(|_| source.server.may_miss_joined_tables());
+        let limit = limit.into_iter().chain(inserts_from.filter(|&start| from < start)).min();
+        let mut batcher = Batcher::new(lane, last_commit, self.ending, limit);
+        lane.junction.note_opened(from);
+
+        let (connection, mut transactions) = (reader.wait(connection, &slot), <_>::default());
+        if let Some(bytes) = self.large_backlog(&slot).await? {
+            tracing::info!("catching up on {} MB of WAL through SQL", bytes.div_ceil(1 << 20));
+            let mut stream = SqlStream::open(Request {
+                endpoint: source.endpoint.clone(),
+                address: source.sql.address.clone(),
+                slot: slot.clone(),
+                publications: publications.clone(),
+                from,
+                range_bytes: settings.range_bytes,
+            });
             let stopped = tokio::select! {
                 biased;
-                never = &mut start => match never {},
-                lost = self.keep_confirming(feedback) => match lost? {},
-                stopped = batcher.run(stream) => stopped?,
+                lost = self.keep_advancing(connection, &slot) => match lost? {},
+                stopped = batcher.run(&mut stream) => stopped?,
             };
-            if let Stopped::Ended(ending) = stopped {
-                return Ok(ending);
+            if stopped != Stopped::RanOut {
+                return Ok(stopped);
             }
+            let reason;
+            (reason, transactions) = stream.hand_over().await;
+            tracing::info!("the walsender takes over: {}", Printable(&reason));
+        }
 
-            *streaming = None;
-            // Only to save time, and the role may not be allowed to: a walsender that lingers is waited for.
-            let _ = lane.context.tracker.ask(async |sql| end_walsender(sql, walsender).await).await;
-            connection = self.access.connect(source).await?;
+        let (stream, feedback) = reader.stream(&publications, lane.junction.flushed().lsn).await?;
+        stream.take_over(transactions);
+        tokio::select! {
+            biased;
+            lost = self.keep_confirming(feedback) => match lost? {},
+            stopped = batcher.run(stream) => stopped,
+            lost = self.reopen_when_behind(&slot, rest) => match lost? {},
+        }
+    }
+
+    /// The bytes of WAL after the lane's position, if reading them through SQL is likely to pay.
+    async fn large_backlog(&self, slot: &str) -> Result<Option<u64>> {
+        let source = self.lane.context.source;
+        let range_bytes = source.config.source.range_bytes;
+        if range_bytes == 0 || source.server.may_advance_too_far() {
+            return Ok(None);
+        }
+        let backlog = Backlog::read(&source.sql, slot).await?;
+        Ok(backlog.and_then(|it| it.worthwhile_bytes(self.lane.junction.flushed().lsn, range_bytes)))
+    }
+
+    /// Stops the stream once the source writes more than the walsender sends. It waits longer each time that this
+    /// happens again soon, since SQL then did not help.
+    async fn reopen_when_behind(&self, slot: &str, rest: &mut Duration) -> Result<Infallible> {
+        let (junction, began) = (&self.lane.junction, Instant::now());
+        sleep(failpoint::shorten(Timer::Pace, *rest)).await;
+        loop {
+            let before = junction.flushed();
+            sleep(failpoint::shorten(Timer::Pace, LAG_INTERVAL)).await;
+            let is_the_limit = junction.flushed() > before && self.lane.stages.want_more();
+            if is_the_limit && self.large_backlog(slot).await?.is_some() {
+                *rest = if began.elapsed() > *rest + LONGEST_REST {
+                    LAG_INTERVAL
+                } else {
+                    LONGEST_REST.min(*rest * 2)
+                };
+                junction.reopen(junction.flushed().lsn).await;
+            }
         }
     }
 
@@ -115,16 +197,27 @@ impl Follower<'_> {
         std::future::pending().await
     }
 
+    /// How far the slot may move.
+    async fn held(&self) -> Result<Lsn> {
+        match self.access {
+            SlotAccess::Own(confirmer) => confirmer.save().await,
+            SlotAccess::Copy(sink) => Ok(self.lane.context.run_state.progress.held_by(sink)),
+        }
+    }
+
     async fn keep_confirming(&self, feedback: &mut Feedback) -> Result<Infallible> {
-        let context = self.lane.context;
         loop {
-            let held = match self.access {
-                SlotAccess::Own(confirmer) => confirmer.save().await?,
-                SlotAccess::Copy(sink) => context.run_state.progress.held_by(sink),
-            };
-            feedback.confirm(&context.source.sql, held).await?;
+            feedback.confirm(&self.lane.context.source.sql, self.held().await?).await?;
             failpoint::reach(Point::Confirmed);
             sleep(failpoint::shorten(Timer::Pace, CONFIRM_INTERVAL)).await;
+        }
+    }
+
+    async fn keep_advancing(&self, connection: &mut Connection, slot: &str) -> Result<Infallible> {
+        loop {
+            sleep(failpoint::shorten(Timer::Pace, ADVANCE_INTERVAL)).await;
+            connection.advance_slot(slot, self.held().await?).await?;
+            failpoint::reach(Point::Confirmed);
         }
     }
 }

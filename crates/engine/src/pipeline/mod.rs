@@ -46,6 +46,7 @@ mod run_state;
 mod schema_tracker;
 mod signals;
 mod sink_driver;
+mod slot_reader;
 mod snapshot;
 mod stages;
 mod start;

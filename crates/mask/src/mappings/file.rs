@@ -13,8 +13,8 @@ use redb::{
 
 use super::unrepaired::Unrepaired;
 
-/// Holds the branch pages of ten million originals, so that a lookup reads one page.
-const CACHE_BYTES: usize = 32 << 20;
+/// Holds most branch pages of ten million originals, so that a lookup reads one page or two.
+const CACHE_BYTES: usize = 12 << 20;
 
 pub struct StoreFile {
     path: PathBuf,

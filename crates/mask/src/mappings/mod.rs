@@ -1,9 +1,12 @@
 //! The store behind `guarantee`: entries by keyed digest, which are added and never changed.
 
+mod entry;
 mod error;
 mod file;
+mod filter;
 mod folder;
 mod recent;
+mod runs;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -12,13 +15,23 @@ mod unrepaired;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub(super) use entry::Id;
 pub use folder::{StoreFolder, StoreVersion};
-pub(super) use recent::Id;
 use store::{Store, View};
 use walmask_core::diagnostic::Result;
 
-/// How much of the newest entries is held in memory. More of it means fewer rewrites of each page of the tree.
-const RECENT_BYTES: usize = 32 << 20;
+/// In bytes. They bound the store's memory, whatever its size.
+#[derive(Clone, Copy)]
+struct Limits {
+    /// The newest entries.
+    recent: usize,
+    /// Small runs are merged, in memory, once they add up to this.
+    large_run: usize,
+    /// The runs' filters, which take 2.5 bytes for each original.
+    filters: usize,
+}
+
+const LIMITS: Limits = Limits { recent: 12 << 20, large_run: 6 << 20, filters: 32 << 20 };
 
 /// What a command does about an original that the store has no result for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +49,7 @@ pub struct Mappings {
     /// `None` for a command without a config.
     folder: Option<StoreFolder>,
     access: Access,
-    recent_bytes: usize,
+    limits: Limits,
     inner: Mutex<Inner>,
 }
 
@@ -55,7 +68,7 @@ pub(super) struct Entries<'a> {
 
 impl Mappings {
     pub fn new(folder: Option<StoreFolder>, access: Access) -> Arc<Self> {
-        Arc::new(Self { folder, access, recent_bytes: RECENT_BYTES, inner: Mutex::default() })
+        Arc::new(Self { folder, access, limits: LIMITS, inner: Mutex::default() })
     }
 
     pub(super) fn access(&self) -> Access {
@@ -88,7 +101,7 @@ impl Mappings {
     /// Makes all that was put durable. It costs nothing if that is nothing.
     pub(super) fn sync(&self) -> Result<()> {
         let mut inner = self.lock();
-        let synced = inner.store.as_mut().map_or(Ok(()), |store| store.commit(self.recent_bytes));
+        let synced = inner.store.as_mut().map_or(Ok(()), Store::commit);
         // After a failed write, such as to a full disk, only the file knows what is in it.
         synced.inspect_err(|_| inner.store = None)
     }
@@ -116,7 +129,7 @@ impl Mappings {
         let synced = folder.checkpointed_version()?;
         let expected: Vec<_> = noted.into_iter().chain(synced).collect();
 
-        let store = Store::open(folder, self.access == Access::Write)?;
+        let store = Store::open(folder, self.access == Access::Write, self.limits)?;
         if let Some(why) = mismatch(store.as_ref().map(Store::store_version), &expected) {
             return Err(error::unusable(folder, &why));
         }
@@ -128,7 +141,7 @@ impl Mappings {
         let Some(folder) = &self.folder else { return Ok(None) };
         let store_version = match &mut inner.store {
             Some(store) => store.store_version(),
-            absent => absent.insert(Store::create(folder)?).store_version(),
+            absent => absent.insert(Store::create(folder, self.limits)?).store_version(),
         };
         folder.save_version(store_version)?;
         Ok(Some(store_version))

@@ -1,17 +1,14 @@
-//! The newest entries, which are in memory and in the journal but not yet in the tree.
+//! The newest entries, which are in memory and in the journal.
 //!
-//! Ids are random, so adding a batch to the tree would rewrite a page or two for each entry. Instead a batch is
-//! appended to the journal. When memory is full, the fullest sixteenth of the ids moves to the tree in one sorted
-//! pass, which rewrites each page once for many entries and is short enough not to stall the stream.
+//! Ids are random, so adding a batch to a tree would rewrite a page or two for each entry. Instead a batch is
+//! appended to the journal. When memory is full, the fullest sixteenth of the ids leaves it, to become a run.
 
 use std::ops::RangeInclusive;
 
 use redb::{Error, ReadableTable, Table};
 
-/// The start of a keyed digest.
-pub type Id = [u8; 16];
+use super::entry::{self, Id, SHARDS, shard_of};
 
-const SHARDS: u8 = 16;
 const VACANT: u32 = u32::MAX;
 
 /// A shard and the number of a commit.
@@ -22,7 +19,7 @@ pub struct Recent([Shard; SHARDS as usize]);
 
 #[derive(Default)]
 struct Shard {
-    /// Entries as the journal has them: the id, the value's length in four little-endian bytes, and the value.
+    /// Entries as the journal has them.
     packed: Vec<u8>,
     /// A hash table of where each entry starts, at most half full. A `HashMap` would hold every id a second time.
     starts: Vec<u32>,
@@ -32,26 +29,14 @@ struct Shard {
     commits: Option<RangeInclusive<u64>>,
 }
 
-fn shard_of(id: &Id) -> usize {
-    usize::from(id[0]) * usize::from(SHARDS) / 256
-}
-
-/// The first of some packed entries, and the others.
-fn unpack(packed: &[u8]) -> Option<(&Id, &[u8], &[u8])> {
-    let (id, rest) = packed.split_first_chunk()?;
-    let (length, rest) = rest.split_first_chunk()?;
-    let (value, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-    Some((id, value, rest))
-}
-
 impl Recent {
     pub fn get(&self, id: &Id) -> Option<&[u8]> {
-        let shard = &self.0[shard_of(id)];
+        let shard = &self.0[usize::from(shard_of(id))];
         shard.entry_at(shard.starts[shard.place_of(id)?]).map(|(_, value)| value)
     }
 
     pub fn put(&mut self, id: Id, value: &[u8]) {
-        self.0[shard_of(&id)].put(id, value);
+        self.0[usize::from(shard_of(&id))].put(id, value);
     }
 
     pub fn is_journaled(&self) -> bool {
@@ -68,11 +53,9 @@ impl Recent {
             let next = shard.commits.as_ref().map_or(0, |commits| commits.end() + 1);
             for record in journal.range((number, next)..(number + 1, 0))? {
                 let (key, packed) = record?;
-                let mut rest = packed.value();
-                while !rest.is_empty() {
-                    let (id, value, others) = unpack(rest).ok_or(Error::Corrupted(String::new()))?;
+                for entry in entry::unpack(packed.value()) {
+                    let (id, value) = entry?;
                     shard.put(*id, value);
-                    rest = others;
                 }
                 shard.note_journaled(key.value().1);
             }
@@ -80,28 +63,25 @@ impl Recent {
         Ok(())
     }
 
-    /// Writes the new entries as part of a commit, and leaves at most `limit` bytes in memory.
+    /// Takes the fullest shard's entries out of memory and the journal, if all take more than `limit` bytes.
+    pub fn take_excess(
+        &mut self,
+        limit: usize,
+        journal: &mut Table<'_, JournalKey, &'static [u8]>,
+    ) -> Result<Option<(u8, Vec<u8>)>, Error> {
+        let is_full = self.0.iter().map(Shard::bytes).sum::<usize>() > limit;
+        let fullest = (0..SHARDS).zip(&mut self.0).max_by_key(|(_, it)| it.bytes());
+        let Some((number, fullest)) = fullest.filter(|_| is_full) else { return Ok(None) };
+        journal.retain_in((number, 0)..(number + 1, 0), |_, _| false)?;
+        Ok(Some((number, std::mem::take(fullest).packed)))
+    }
+
+    /// Appends the new entries to the journal, as part of a commit.
     pub fn save(
         &mut self,
         commit: u64,
-        limit: usize,
         journal: &mut Table<'_, JournalKey, &'static [u8]>,
-        tree: &mut Table<'_, &'static Id, &'static [u8]>,
     ) -> Result<(), Error> {
-        while self.0.iter().map(Shard::bytes).sum::<usize>() > limit
-            && let Some((number, fullest)) = (0..SHARDS).zip(&mut self.0).max_by_key(|(_, it)| it.bytes())
-        {
-            let mut starts = std::mem::take(&mut fullest.starts);
-            starts.retain(|&start| start != VACANT);
-            starts.sort_unstable_by_key(|&start| {
-                fullest.entry_at(start).map(|(id, _)| u128::from_be_bytes(*id))
-            });
-            for (id, value) in starts.into_iter().filter_map(|start| fullest.entry_at(start)) {
-                tree.insert(id, value)?;
-            }
-            journal.retain_in((number, 0)..(number + 1, 0), |_, _| false)?;
-            *fullest = Shard::default();
-        }
         for (number, shard) in (0..).zip(&mut self.0).filter(|(_, it)| it.journaled < it.packed.len()) {
             journal.insert((number, commit), &shard.packed[shard.journaled..])?;
             shard.note_journaled(commit);
@@ -112,7 +92,7 @@ impl Recent {
 
 impl Shard {
     fn entry_at(&self, start: u32) -> Option<(&Id, &[u8])> {
-        unpack(self.packed.get(start as usize..)?).map(|(id, value, _)| (id, value))
+        entry::first(self.packed.get(start as usize..)?)
     }
 
     /// The place in `starts` that has this id, or else the vacant one where it goes. An id is its own hash.
@@ -129,15 +109,12 @@ impl Shard {
     }
 
     fn put(&mut self, id: Id, value: &[u8]) {
-        let (start, length) = (self.packed.len(), (value.len() as u32).to_le_bytes());
-        let needed = id.len() + length.len() + value.len();
+        let (start, needed) = (self.packed.len(), entry::OVERHEAD + value.len());
         // Spare room counts against the limit, so it does not double.
         if self.packed.capacity() < start + needed {
             self.packed.reserve_exact(needed + start / 4);
         }
-        for part in [&id[..], &length, value] {
-            self.packed.extend_from_slice(part);
-        }
+        entry::pack(&id, value, &mut self.packed);
         self.entries += 1;
         if self.starts.len() < 2 * self.entries {
             let earlier = std::mem::replace(&mut self.starts, vec![VACANT; 4 * self.entries]);

@@ -1,18 +1,19 @@
 use std::fs;
 use std::ops::Range;
 
+use redb::{ReadableTableMetadata, TableHandle};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use walmask_core::diagnostic::Code;
 
 use super::*;
 
-/// About 80 entries, so that most reach the tree.
-const LITTLE_MEMORY: usize = 5000;
+/// About 80 recent entries and 20 runs, so that some of a few hundred entries are in each place.
+const LITTLE_MEMORY: Limits = Limits { recent: 5000, large_run: 500, filters: 640 };
 
 fn open(folder: &TempDir, access: Access) -> Mappings {
     let folder = Some(StoreFolder::new(folder.path(), |_| Ok(None)));
-    Mappings { folder, access, recent_bytes: LITTLE_MEMORY, inner: Mutex::default() }
+    Mappings { folder, access, limits: LITTLE_MEMORY, inner: Mutex::default() }
 }
 
 fn writer(folder: &TempDir) -> Mappings {
@@ -53,7 +54,7 @@ fn crashed(folder: &TempDir) -> TempDir {
 }
 
 #[test]
-fn a_reader_follows_entries_from_the_journal_into_the_tree() {
+fn a_reader_follows_entries_from_the_journal_through_runs_into_the_tree() {
     let folder = TempDir::new().unwrap();
     let (writer, reader) = (writer(&folder), open(&folder, Access::Recall));
     for batch in 0..12 {
@@ -63,6 +64,44 @@ fn a_reader_follows_entries_from_the_journal_into_the_tree() {
         }
     }
     assert_holds_exactly(&writer, 360);
+    drop((writer, reader));
+    assert!(rows(&folder).iter().all(|&rows| rows > 0));
+}
+
+/// Of the journal, the runs and the tree.
+fn rows(folder: &TempDir) -> [u64; 3] {
+    let file = file::StoreFile::open(&folder.path().join("mappings.redb"), false).unwrap();
+    let transaction = file.read().unwrap();
+    ["journal", "runs", "entries"].map(|name| {
+        let table = transaction.list_tables().unwrap().find(|table| table.name() == name).unwrap();
+        transaction.open_untyped_table(table).unwrap().len().unwrap()
+    })
+}
+
+#[test]
+fn entries_of_any_length_and_with_like_ids_are_found_across_the_blocks_of_a_run() {
+    let entry = |number: u32| {
+        // All in one shard, and three to each first half.
+        let id = [&u64::from(number / 3).to_be_bytes(), &entry(number).0[8..]].concat().try_into().unwrap();
+        (id, vec![number as u8; [0, 900, 30, 5000][number as usize % 4]])
+    };
+    let folder = TempDir::new().unwrap();
+    let limits = Limits { recent: 20_000, large_run: 60_000, filters: 150 };
+    let writer = Mappings { limits, ..open(&folder, Access::Write) };
+    writer.prepare().unwrap();
+    for batch in 0..20 {
+        let numbers = (0..200).filter(|number| number % 20 == batch);
+        writer.with_entries(|it| numbers.map(entry).for_each(|(id, value)| it.put(id, &value))).unwrap();
+        writer.sync().unwrap();
+    }
+    for mappings in [&open(&folder, Access::Recall), &writer] {
+        for (number, (id, value)) in (0..230).map(entry).enumerate() {
+            let found = mappings.with_entries(|it| it.get(&id)).unwrap().unwrap();
+            assert!(found == (number < 200).then_some(value), "entry {number}");
+        }
+    }
+    drop(writer);
+    assert!(rows(&folder)[1..].iter().all(|&rows| rows > 10));
 }
 
 #[test]
@@ -123,11 +162,41 @@ fn damage_anywhere_is_refused_unless_every_entry_survives_it() {
 }
 
 #[test]
+fn record() {
+    let folder = TempDir::new().unwrap();
+    let writer = writer(&folder);
+    (0..6).for_each(|batch| commit(&writer, batch * 60..(batch + 1) * 60));
+    drop(writer);
+    redb::Database::open(folder.path().join("mappings.redb")).unwrap().compact().unwrap();
+    fs::copy(folder.path().join("mappings.redb"), "src/mappings/fixture/mappings.redb").unwrap();
+    fs::copy(folder.path().join("mappings.json"), "src/mappings/fixture/mappings.json").unwrap();
+}
+
+/// The fixture was written with [`LITTLE_MEMORY`], and is never recorded again.
+#[test]
+fn a_store_of_version_2_opens_whole_and_takes_more() {
+    let folder = TempDir::new().unwrap();
+    for name in ["mappings.redb", "mappings.json"] {
+        fs::copy(
+            format!("{}/src/mappings/fixture/{name}", env!("CARGO_MANIFEST_DIR")),
+            folder.path().join(name),
+        )
+        .unwrap();
+    }
+    assert!(rows(&folder).iter().all(|&rows| rows > 0));
+    assert_holds_exactly(&open(&folder, Access::Recall), 360);
+
+    let writer = writer(&folder);
+    commit(&writer, 360..500);
+    assert_holds_exactly(&writer, 500);
+}
+
+#[test]
 fn a_later_format_is_refused() {
     let folder = TempDir::new().unwrap();
     drop(writer(&folder));
     let mut file = file::StoreFile::open(&folder.path().join("mappings.redb"), true).unwrap();
-    file.write(|it| Ok(it.open_table(store::HEADER)?.insert("format_version", 2).map(drop)?)).unwrap();
+    file.write(|it| Ok(it.open_table(store::HEADER)?.insert("format_version", 3).map(drop)?)).unwrap();
     drop(file);
 
     assert!(open(&folder, Access::Write).prepare().unwrap_err().message.contains("newer walmask"));

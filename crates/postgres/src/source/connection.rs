@@ -26,6 +26,8 @@ pub struct Connection {
     pub(super) pacer: Pacer,
     /// The walsender's process id.
     pub pid: i32,
+    /// Whether the server has yet to say that it is done with the last command, as after an error or a cancelled call.
+    is_busy: bool,
 }
 
 /// Which server this is, and which branch of its history.
@@ -45,17 +47,34 @@ impl Writer {
         let write = async { self.0.write_all(&message).await.and(self.0.flush().await) };
         within_stall(doing, write).await?.map_err(|_| connection_lost(doing))
     }
+
+    pub async fn terminate(&mut self) -> Result<()> {
+        self.send(|out| {
+            frontend::terminate(out);
+            Ok(())
+        })
+        .await
+    }
 }
 
 impl Connection {
     /// `address` is that of an SQL connection, and this one reaches the same server.
     pub async fn open(endpoint: &Endpoint, address: &Address, server: &Server) -> Result<Self> {
-        let doing = "open a replication connection";
         let (pacer, paced) = Pacer::new(address);
-        let (reader, writer) =
-            tokio::io::split(endpoint.log_in(&paced, Some(&server.database)).await?.socket);
-        let mut connection =
-            Self { reader: Frames::new(reader), writer: Writer(BufWriter::new(writer)), pacer, pid: 0 };
+        let socket = endpoint.log_in(&paced, Some(&server.database)).await?.socket;
+        Self::over(socket, pacer, address, "open a replication connection").await
+    }
+
+    /// An ordinary session, for answers that are too long for [`crate::Sql`] to read quickly.
+    pub(super) async fn open_for_sql(endpoint: &Endpoint, address: &Address) -> Result<Self> {
+        let socket = endpoint.log_in(address, None).await?.socket;
+        Self::over(socket, Pacer::new(address).0, address, "open a connection").await
+    }
+
+    async fn over(socket: Box<dyn Socket>, pacer: Pacer, address: &Address, doing: &str) -> Result<Self> {
+        let (reader, writer) = tokio::io::split(socket);
+        let (reader, writer) = (Frames::new(reader), Writer(BufWriter::new(writer)));
+        let mut connection = Self { reader, writer, pacer, pid: 0, is_busy: false };
         let description = within_stall(doing, connection.set_up(doing)).await??;
         address.check_same_server(description.first().map_or("", String::as_str))?;
         Ok(connection)
@@ -74,13 +93,21 @@ impl Connection {
 
     /// Runs a command with no time limit, and gives the fields of its last row.
     pub(super) async fn command(&mut self, doing: &str, command: &str) -> Result<Vec<String>> {
+        self.writer.send(|_| Ok(())).await?;
+        while self.is_busy {
+            self.is_busy = self.reader.next().await?.0 != b'Z';
+        }
+        self.is_busy = true;
         self.writer.send(|out| frontend::query(command, out)).await?;
         let mut row = Vec::new();
         loop {
             match self.reader.next().await? {
                 (b'D', body) => row = data_row(Cursor(body)).ok_or_else(|| malformed("a row"))?,
                 (b'E', body) => return Err(diagnose(body, doing)),
-                (b'Z' | b'W', _) => return Ok(row),
+                (b'Z' | b'W', _) => {
+                    self.is_busy = false;
+                    return Ok(row);
+                }
                 _ => {}
             }
         }
@@ -116,10 +143,29 @@ impl Connection {
 
     /// Makes the temporary slot a copy of another, which may be in use.
     pub async fn copy_slot(&mut self, name: &str) -> Result<()> {
-        let (doing, copy) = ("copy the slot", self.temporary_slot());
+        self.copy_slot_as(name, &self.temporary_slot()).await
+    }
+
+    pub(super) async fn copy_slot_as(&mut self, name: &str, copy: &str) -> Result<()> {
+        let doing = "copy the slot";
         let query =
             format!("select pg_copy_logical_replication_slot({}, '{copy}', true)", quote_literal(name));
         within_stall(doing, self.command(doing, &query)).await?.map(drop)
+    }
+
+    /// Confirms `to` for a slot that is behind it, and that no walsender reads.
+    pub async fn advance_slot(&mut self, name: &str, to: Lsn) -> Result<()> {
+        let doing = "advance the slot";
+        let query = format!(
+            "select pg_replication_slot_advance(slot_name, '{to}') from pg_replication_slots
+             where slot_name = {} and confirmed_flush_lsn < '{to}'",
+            quote_literal(name)
+        );
+        within_stall(doing, self.command(doing, &query)).await?.map(drop)
+    }
+
+    pub async fn terminate(mut self) -> Result<()> {
+        self.writer.terminate().await
     }
 
     /// Creates the named slot, or a temporary one. It waits for every transaction that has written to end.

@@ -18,6 +18,7 @@ pub mod replication;
 mod settings;
 pub mod slot;
 pub mod snapshot;
+pub mod sql_decoding;
 pub mod synchronous;
 mod table_reader;
 pub mod transactions;

@@ -26,6 +26,17 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Only a keepalive tells that a stretch which ends in other tables' work is over.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The slot's changes, in order.
+pub trait Changes {
+    /// The event of the next message that has been read whole, and that message's size.
+    fn next_buffered(&mut self) -> Result<Option<(StreamEvent<'_>, usize)>>;
+
+    /// Waits for more, once all that was buffered has been taken. Gives `false` if no more will come. Cancelling it
+    /// loses nothing.
+    fn fill(&mut self) -> impl Future<Output = Result<bool>>;
+}
+
+/// The changes as a walsender sends them.
 pub struct Stream {
     reader: Reader,
     transactions: TransactionTracker,
@@ -51,11 +62,10 @@ impl Connection {
         publications: &[String],
         from: Lsn,
     ) -> Result<(Stream, Feedback)> {
-        let names: Vec<_> = publications.iter().map(|name| quote_identifier(name)).collect();
         let command = format!(
             "START_REPLICATION SLOT {} LOGICAL {from} (proto_version '1', publication_names {})",
             quote_identifier(slot),
-            quote_literal(&names.join(",")),
+            quote_literal(&publication_names(publications)),
         );
         within_stall(DOING, self.command(DOING, &command)).await??;
 
@@ -71,10 +81,13 @@ impl Connection {
     }
 }
 
-impl Stream {
-    /// The event of the next message that has been read whole, and that message's size.
+pub(super) fn publication_names(publications: &[String]) -> String {
+    publications.iter().map(|name| quote_identifier(name)).collect::<Vec<_>>().join(",")
+}
+
+impl Changes for Stream {
     #[inline]
-    pub fn next_buffered(&mut self) -> Result<Option<(StreamEvent<'_>, usize)>> {
+    fn next_buffered(&mut self) -> Result<Option<(StreamEvent<'_>, usize)>> {
         let Some((tag, body)) = self.reader.buffered()? else { return Ok(None) };
         let event = match tag {
             b'd' => copy_data(Cursor(body), &mut self.transactions),
@@ -90,6 +103,19 @@ impl Stream {
             _ => Some(StreamEvent::Nothing),
         };
         Ok(Some((event.ok_or_else(|| malformed("a change"))?, body.len())))
+    }
+
+    async fn fill(&mut self) -> Result<bool> {
+        self.pacer.wait();
+        self.pacer.note_read(self.reader.fill().await?);
+        Ok(true)
+    }
+}
+
+impl Stream {
+    /// Has it go on after the last change of an earlier reader. It must start at that change's transaction.
+    pub fn take_over(&mut self, transactions: TransactionTracker) {
+        self.transactions = transactions;
     }
 
     /// Shows `visit` the events of the transactions that commit before `end`, until it breaks. Confirms nothing.
@@ -124,21 +150,10 @@ impl Stream {
         }
     }
 
-    /// Waits for more. Cancelling it loses nothing.
-    pub async fn fill(&mut self) -> Result<()> {
-        self.pacer.wait();
-        self.pacer.note_read(self.reader.fill().await?);
-        Ok(())
-    }
-
     /// Says goodbye and waits for the walsender to go, so that the last confirmation counts and the slot is free.
     pub async fn close(mut self, mut feedback: Feedback) {
         let closing = async {
-            let terminate = |out: &mut BytesMut| {
-                frontend::terminate(out);
-                Ok(())
-            };
-            if feedback.writer.send(terminate).await.is_ok() {
+            if feedback.writer.terminate().await.is_ok() {
                 while self.reader.next().await.is_ok() {}
             }
         };

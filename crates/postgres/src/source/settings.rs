@@ -18,6 +18,8 @@ pub struct SourceSettings {
     /// Whether an event trigger unpublishes a table as it loses its replica identity.
     pub guard: bool,
     pub rescan: Duration,
+    /// The most WAL that one query decodes of a backlog. With 0, only the walsender reads the slot.
+    pub range_bytes: u64,
     /// How many connections read tables at once.
     pub copy_connections: usize,
     /// The most rows that all backfills together read in a second.

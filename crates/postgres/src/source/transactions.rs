@@ -30,6 +30,8 @@ pub enum StreamEvent<'a> {
     },
     /// Between two transactions, the walsender has run out of WAL at this place.
     Idle(Lsn),
+    /// Between two transactions, a range of a backlog has ended at this place.
+    Passed(Lsn),
     Nothing,
 }
 
@@ -38,23 +40,45 @@ impl StreamEvent<'_> {
     pub fn reached(&self) -> Option<Lsn> {
         match *self {
             Self::Begin(origin) => Some(origin.position.lsn),
-            Self::Commit { end, .. } | Self::Idle(end) => Some(end),
+            Self::Commit { end, .. } | Self::Idle(end) | Self::Passed(end) => Some(end),
             _ => None,
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct TransactionTracker {
+pub struct TransactionTracker {
     /// The origin of the last change, inside a transaction.
     open: Option<Origin>,
+    /// The last change that an earlier stream gave of the transaction which this one starts with.
+    repeats_through: Option<Origin>,
 }
 
 impl TransactionTracker {
+    /// For a stream that sends the open transaction again from its start. It passes over what has been given.
+    pub(super) fn for_new_stream(self) -> Self {
+        Self { open: None, repeats_through: self.open }
+    }
+
     /// `written_at` is the place of the message's record in the WAL. Gives `None` for a change or a commit outside a
-    /// transaction.
+    /// transaction, and for a transaction that comes again and differs.
     #[inline]
-    pub fn take<'a>(&mut self, message: Message<'a>, written_at: Lsn) -> Option<StreamEvent<'a>> {
+    pub(super) fn take<'a>(&mut self, message: Message<'a>, written_at: Lsn) -> Option<StreamEvent<'a>> {
+        let event = self.follow(message, written_at)?;
+        let Some(last) = self.repeats_through else { return Some(event) };
+        if matches!(event, StreamEvent::Relation(_) | StreamEvent::Nothing) {
+            return Some(event);
+        }
+        let now = self.open.filter(|now| now.position.lsn == last.position.lsn)?;
+        if now.position >= last.position {
+            ((now.position, now.written_at) == (last.position, last.written_at)).then_some(())?;
+            self.repeats_through = None;
+        }
+        Some(StreamEvent::Nothing)
+    }
+
+    #[inline]
+    fn follow<'a>(&mut self, message: Message<'a>, written_at: Lsn) -> Option<StreamEvent<'a>> {
         Some(match message {
             Message::Row { table, op, old, new } => {
                 StreamEvent::Row { table, op, old, new, origin: self.next_change(written_at)? }
@@ -82,8 +106,12 @@ impl TransactionTracker {
     }
 
     /// Inside a transaction, a keepalive says nothing of what has been sent.
-    pub fn take_keepalive<'a>(&self, lsn: Lsn) -> StreamEvent<'a> {
-        if self.open.is_some() { StreamEvent::Nothing } else { StreamEvent::Idle(lsn) }
+    pub(super) fn take_keepalive<'a>(&self, lsn: Lsn) -> StreamEvent<'a> {
+        if self.open.or(self.repeats_through).is_some() {
+            StreamEvent::Nothing
+        } else {
+            StreamEvent::Idle(lsn)
+        }
     }
 
     #[inline]
@@ -122,6 +150,42 @@ mod tests {
         assert!(
             origins.iter().all(|it| (it.position.lsn, it.transaction, it.micros) == (Lsn(90), Some(7), 5))
         );
+    }
+
+    /// After that many messages of a transaction of three rows, whose records are at 1, 2 and 3.
+    fn cut_after(messages: usize) -> TransactionTracker {
+        let mut tracker = TransactionTracker::default();
+        for (written_at, message) in (0..).zip([BEGIN, ROW, ROW, ROW]).take(messages) {
+            tracker.take(message, Lsn(written_at)).unwrap();
+        }
+        tracker.for_new_stream()
+    }
+
+    #[test]
+    fn a_transaction_that_comes_again_goes_on_after_its_last_change() {
+        for cut in 0..=4 {
+            let mut tracker = cut_after(cut);
+            assert_eq!(tracker.take_keepalive(Lsn(80)).reached().is_some(), cut == 0);
+            let given = (0..).zip([BEGIN, ROW, ROW, ROW, COMMIT]).filter_map(|(at, message)| {
+                match tracker.take(message, Lsn(at)).unwrap() {
+                    StreamEvent::Nothing => None,
+                    StreamEvent::Row { origin, .. } => Some(origin.position.ordinal),
+                    _ => Some(at),
+                }
+            });
+            assert!(given.eq(cut as u64..5), "{cut}");
+        }
+    }
+
+    #[test]
+    fn a_transaction_that_comes_again_and_differs_is_refused() {
+        let other = Message::Begin { commit_lsn: Lsn(91), micros: 5, transaction: 8 };
+        assert!(cut_after(2).take(other, Lsn(0)).is_none());
+        for (message, written_at) in [(COMMIT, 1), (ROW, 2), (Message::Truncate(vec![1, 2]), 1)] {
+            let mut tracker = cut_after(2);
+            tracker.take(BEGIN, Lsn(0)).unwrap();
+            assert!(tracker.take(message, Lsn(written_at)).is_none());
+        }
     }
 
     #[test]

@@ -138,10 +138,16 @@ impl<R: AsyncRead + Unpin> Frames<R> {
         Ok(bytes)
     }
 
-    pub async fn next(&mut self) -> Result<(u8, &[u8])> {
+    /// The tag of the next frame, which stays unread.
+    pub async fn peek(&mut self) -> Result<u8> {
         while !self.has_frame()? {
             self.fill().await?;
         }
+        Ok(self.buffer[self.start])
+    }
+
+    pub async fn next(&mut self) -> Result<(u8, &[u8])> {
+        self.peek().await?;
         self.buffered()?.ok_or_else(|| malformed("a frame"))
     }
 }

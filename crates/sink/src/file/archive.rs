@@ -16,10 +16,13 @@ use super::spool::{Spool, Spooled};
 use super::store::{self, Store};
 use crate::format_settings::FormatSettings;
 use crate::settings::FileSettings;
+use crate::table_list::SavedList;
 use crate::{SinkCheckpoint, SinkContext};
 
 pub struct Archive {
+    /// With the whole checkpoint.
     pub manifest: Manifest,
+    tables: SavedList,
     store: Box<dyn Store>,
     path: PathBuf,
     /// That of the files which it is to commit.
@@ -30,7 +33,7 @@ impl Archive {
     /// Only looks. Where there is no manifest yet, it has an empty one.
     pub fn read(settings: &FileSettings) -> Result<Self> {
         let mut archive = Self::unread(settings)?;
-        archive.manifest = archive.load(MANIFEST)?.unwrap_or_default();
+        archive.manifest = archive.load_manifest()?.unwrap_or_default();
         Ok(archive)
     }
 
@@ -54,26 +57,49 @@ impl Archive {
                 archive.number_after(folder)?;
             }
         }
+        // Found before a bucket is taken over, so that none is the list of a later writer.
+        let mut lists = archive.hidden_files()?;
+        let own = archive.tables.name.as_deref().map(layout::table_list);
+        lists.retain(|name| name.starts_with(layout::TABLE_LIST) && Some(name) != own.as_ref());
         if settings.bucket.is_some() {
             archive.manifest.writer = Some(unique_name()?);
             archive.save_manifest()?;
         }
         archive.publish()?;
+        archive.discard(&Vec::from_iter(lists))?;
         archive.sweep().map(|()| archive)
     }
 
     fn unread(settings: &FileSettings) -> Result<Self> {
         Ok(Self {
             manifest: Manifest::default(),
+            tables: SavedList::default(),
             store: store::open(settings)?,
             path: settings.path.clone(),
             format: FormatSettings::of_files(settings),
         })
     }
 
+    fn load_manifest(&mut self) -> Result<Option<Manifest>> {
+        let mut missing = None;
+        loop {
+            let Some(mut manifest) = self.load::<Manifest>(MANIFEST)? else { return Ok(None) };
+            let Some(name) = manifest.table_list.clone() else { return Ok(Some(manifest)) };
+            let file = layout::table_list(&name);
+            if let Some(list) = self.load(&file)? {
+                self.tables = SavedList::join(name, list, &mut manifest.checkpoint);
+                return Ok(Some(manifest));
+            }
+            // A writer may have just replaced it.
+            if missing.replace(name.clone()) == Some(name) {
+                return Err(self.unreadable(&file, &io::ErrorKind::NotFound.into()));
+            }
+        }
+    }
+
     fn load_own_manifest(&mut self, context: SinkContext<'_>) -> Result<()> {
         let (database, slot) = (context.database.to_owned(), context.slot.to_owned());
-        self.manifest = self.load(MANIFEST)?.unwrap_or(Manifest { database, slot, ..Manifest::default() });
+        self.manifest = self.load_manifest()?.unwrap_or(Manifest { database, slot, ..Manifest::default() });
         let Manifest { database, slot, .. } = &self.manifest;
         if database == context.database && slot == context.slot {
             return Ok(());
@@ -99,10 +125,12 @@ impl Archive {
     /// Reads a hidden file.
     pub fn load<T: Stored>(&mut self, name: &str) -> Result<Option<T>> {
         let bytes = self.with_store(|store| store.read_hidden(name))?;
-        bytes.map(|bytes| stored::decode(&bytes)).transpose().map_err(|error| {
-            Diagnostic::io(Code::SinkFailed, &format!("read {name} in"), &self.path, &error)
-                .with_remedy("restore it, or delete it to have every table copied afresh")
-        })
+        bytes.map(|bytes| stored::decode(&bytes)).transpose().map_err(|error| self.unreadable(name, &error))
+    }
+
+    fn unreadable(&self, name: &str, error: &io::Error) -> Diagnostic {
+        Diagnostic::io(Code::SinkFailed, &format!("read {name} in"), &self.path, error)
+            .with_remedy(format!("restore it, or delete {MANIFEST} to have every table copied afresh"))
     }
 
     pub fn save<T: Stored>(&mut self, name: &str, content: &T) -> Result<()> {
@@ -110,8 +138,18 @@ impl Archive {
     }
 
     fn save_manifest(&mut self) -> Result<()> {
-        let bytes = stored::encode(&self.manifest);
-        self.with_store(|store| store.save_hidden(MANIFEST, &bytes?))
+        let (mut tables, replaced) = (std::mem::take(&mut self.tables), self.manifest.table_list.clone());
+        let whole = std::mem::take(&mut self.manifest.checkpoint);
+        let saved =
+            tables.split(&whole, |name, list| self.save(&layout::table_list(name), list)).and_then(|part| {
+                (self.manifest.checkpoint, self.manifest.table_list) = (part, tables.name.clone());
+                let bytes = stored::encode(&self.manifest);
+                self.with_store(|store| store.save_hidden(MANIFEST, &bytes?))
+            });
+        (self.tables, self.manifest.checkpoint) = (tables, whole);
+        saved?;
+        let replaced = replaced.filter(|name| Some(name) != self.tables.name.as_ref());
+        replaced.iter().try_for_each(|name| self.discard(&[layout::table_list(name)]))
     }
 
     pub fn spool(&mut self, settings: &FileSettings) -> Result<Spool> {

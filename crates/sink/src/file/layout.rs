@@ -6,6 +6,8 @@ use walmask_core::checksum::sha256;
 use walmask_core::event::TableName;
 
 pub const MANIFEST: &str = "manifest.json";
+/// Starts the name of a list of tables.
+pub const TABLE_LIST: &str = "tables-";
 /// Ends the name of every hidden file that is of no use once its writer has gone.
 pub const UNFINISHED: &str = ".part";
 pub const LINES: &str = "jsonl";
@@ -21,6 +23,10 @@ pub fn unfinished(writer: &str, serial: u64, extension: &str) -> String {
 /// The list of the files that a shard of a copy has written.
 pub fn shard_list(job: &str, index: u32) -> String {
     format!("{job}-shard-{index}{UNFINISHED}")
+}
+
+pub fn table_list(name: &str) -> String {
+    format!("{TABLE_LIST}{name}.json")
 }
 
 pub fn finished(number: u64, unfinished: &str) -> String {

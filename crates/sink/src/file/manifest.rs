@@ -15,6 +15,9 @@ pub struct Manifest {
     pub slot: String,
     #[serde(rename = "ledger")]
     pub checkpoint: SinkCheckpoint,
+    /// Names the [`crate::table_list::TableList`] that has the rest of the saved checkpoint's tables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub table_list: Option<String>,
     /// The number of the next file. One series serves all tables.
     pub next_file: u64,
     /// The files of the last commit.
@@ -40,7 +43,8 @@ pub struct CommittedFile {
 }
 
 impl Stored for Manifest {
-    const FORMAT_VERSION: u32 = 1;
+    /// Version 1 has no `table_list`.
+    const FORMAT_VERSION: u32 = 2;
 }
 
 impl Manifest {

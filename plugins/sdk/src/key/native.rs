@@ -1,7 +1,9 @@
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
+use zeroize::Zeroizing;
 
 use super::Direction;
 use super::ff1::{Ff1, SMALLEST_SIZE};
@@ -12,7 +14,8 @@ use crate::{Digest, Error, Member, Result};
 #[derive(Clone)]
 pub struct Key {
     mac: Hmac<Sha256>,
-    permutations: Arc<(Ff1, SwapOrNot)>,
+    /// The key of FF1, and the shuffle.
+    permutations: Arc<(Zeroizing<Digest>, SwapOrNot)>,
 }
 
 fn keyed(key: &[u8]) -> Hmac<Sha256> {
@@ -28,7 +31,7 @@ impl Key {
         // The cipher keys come from the master key, which `digest` never uses. No label has the byte 0xFF,
         // so they are not another label's digest key either.
         let permutations =
-            (Ff1::new(&subkey(b"\xffff1\xff")), SwapOrNot::new(&subkey(b"\xffswap-or-not\xff")));
+            (Zeroizing::new(subkey(b"\xffff1\xff")), SwapOrNot::new(&subkey(b"\xffswap-or-not\xff")));
         Self { mac: keyed(&subkey(b"")), permutations: Arc::new(permutations) }
     }
 
@@ -84,7 +87,8 @@ impl Key {
         if members.iter().any(|member| member.value >= member.size) {
             return Err(Error::new("a value to permute is not below its size"));
         }
-        let (ff1, swap_or_not) = &*self.permutations;
+        let (ff1_key, swap_or_not) = &*self.permutations;
+        let ff1 = LazyCell::new(|| Ff1::new(ff1_key));
         let small = members.iter_mut().filter(|member| (2..SMALLEST_SIZE).contains(&member.size));
         swap_or_not.permute(small, direction);
         let mut large = members.iter_mut().filter(|member| member.size >= SMALLEST_SIZE);

@@ -1,5 +1,6 @@
 //! Feeds one sink: skips what it holds, keeps its checkpoint, and commits when that is due.
 
+mod inlet;
 mod journal;
 mod tables;
 mod writer;
@@ -10,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use inlet::Inlet;
 pub use journal::Journal;
 use prometheus::Histogram;
 use tables::SinkTables;
@@ -112,11 +114,11 @@ impl SinkDriver {
 
     pub fn run(
         &mut self,
-        inlet: &Receiver<Delivered>,
+        queue: Receiver<Delivered>,
         busy: &Busy,
         reporter: &UnboundedSender<Report>,
     ) -> Result<()> {
-        self.take_all(inlet, busy, reporter).map_err(|error| {
+        self.take_all(&mut Inlet::new(queue), busy, reporter).map_err(|error| {
             let refused = error.table.as_ref().filter(|_| REFUSALS_OF_A_ROW.contains(&error.code));
             let is_in_doubt = refused.is_some() && refused == self.in_doubt.as_ref();
             // The row may be mended in the source, and must then be read again.
@@ -126,12 +128,7 @@ impl SinkDriver {
         })
     }
 
-    fn take_all(
-        &mut self,
-        inlet: &Receiver<Delivered>,
-        busy: &Busy,
-        reporter: &UnboundedSender<Report>,
-    ) -> Result<()> {
+    fn take_all(&mut self, inlet: &mut Inlet, busy: &Busy, reporter: &UnboundedSender<Report>) -> Result<()> {
         loop {
             self.reports.drain(..).for_each(|report| drop(reporter.send(report)));
             let may_commit =
@@ -139,20 +136,23 @@ impl SinkDriver {
             let due_since = self.uncommitted_since.filter(|_| may_commit());
             let item = match due_since.map(|since| self.commit_interval().saturating_sub(since.elapsed())) {
                 Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
-                Some(_) if self.is_latest && !self.commit_times.is_empty() => match inlet.try_recv() {
-                    Ok(item) => Ok(item),
-                    Err(_) => {
-                        busy.during(|| self.flush())?;
-                        continue;
+                Some(_) if self.is_latest && !self.commit_times.is_empty() => {
+                    match inlet.take(Duration::ZERO) {
+                        Ok(item) => Ok(item),
+                        Err(_) => {
+                            busy.during(|| self.flush())?;
+                            continue;
+                        }
                     }
-                },
-                None => inlet.recv().map_err(RecvTimeoutError::from),
-                Some(left) => inlet.recv_timeout(left),
+                }
+                left => inlet.take(left.unwrap_or(Duration::MAX)),
             };
             match item {
-                Ok(Delivered { batches, step, cost, _room }) => {
-                    let began = Instant::now();
-                    busy.during(|| self.take(&batches, step))?;
+                Ok(first) => {
+                    let joins = self.capabilities.awaits_each_write && !self.tables.lacks_snapshots();
+                    let joined = if joins { inlet.take_joined(&first) } else { Vec::new() };
+                    let (Delivered { batches, step, cost, _room }, began) = (first, Instant::now());
+                    busy.during(|| self.take(&batches, step, &joined))?;
                     cost.note(began.elapsed());
                     busy.count_item();
                 }
@@ -177,9 +177,14 @@ impl SinkDriver {
         self.tables.whole().next().is_some() || !self.unsettled.is_empty() || self.is_settling
     }
 
-    fn take(&mut self, batches: &[Masked], step: Step) -> Result<()> {
+    /// `joined` are further stretches of the stream.
+    fn take(&mut self, batches: &[Masked], step: Step, joined: &[Delivered]) -> Result<()> {
         let has_worked = match step {
-            Step::Stream(progress) => self.stream(batches, progress)?,
+            Step::Stream(own) => {
+                let progress =
+                    if let Some(Step::Stream(last)) = joined.last().map(|it| &it.step) { *last } else { own };
+                self.stream(batches.iter().chain(joined.iter().flat_map(|it| &*it.batches)), progress)?
+            }
             // This comes first, and the checkpoint may have been prepared for a new slot, so it counts as work.
             Step::Expect(tables, replica) => {
                 let relations: Vec<_> =
@@ -208,7 +213,11 @@ impl SinkDriver {
     }
 
     /// Tells whether there was anything that the sink lacked.
-    fn stream(&mut self, batches: &[Masked], progress: StreamProgress) -> Result<bool> {
+    fn stream<'a>(
+        &mut self,
+        batches: impl Iterator<Item = &'a Masked>,
+        progress: StreamProgress,
+    ) -> Result<bool> {
         let (mut shown, mut has_unshown) = (Vec::new(), false);
         for batch in batches {
             let table = batch.relation.name.to_string();

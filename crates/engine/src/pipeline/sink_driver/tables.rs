@@ -120,6 +120,10 @@ impl SinkTables {
         }
     }
 
+    pub fn lacks_snapshots(&self) -> bool {
+        !self.expected.is_empty() || !self.loads.is_empty()
+    }
+
     pub fn number(&self, table: &str) -> u64 {
         self.checkpoint.tables.get(table).map_or(0, |sync| sync.snapshot_number)
     }

@@ -100,7 +100,7 @@ impl Stages {
         let detects_stalls = driver.capabilities.detects_stalls;
         let ((queue, inlet), busy) = (channel(), Busy::default());
         let (own_busy, reporter, on_error) = (busy.clone(), self.reporter.clone(), self.reporter.clone());
-        let work = move || driver.run(&inlet, &own_busy, &reporter).map(|()| done(driver));
+        let work = move || driver.run(inlet, &own_busy, &reporter).map(|()| done(driver));
         let thread =
             Thread::spawn(&name, work, move |cause| drop(on_error.send(Report::SinkLeft { sink, cause })))?;
         let thread = SinkThread { name, thread, busy, detects_stalls };
@@ -126,6 +126,11 @@ impl Stages {
 
     pub fn sinks(&self) -> Vec<SinkId> {
         self.outlets.borrow().keys().copied().collect()
+    }
+
+    /// Whether the masks and every sink keep up with the stream.
+    pub fn want_more(&self) -> bool {
+        self.outlets.borrow().values().all(|outlet| outlet.wants_more())
     }
 
     pub fn masking(&self) -> InProgress {
