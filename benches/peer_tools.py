@@ -14,6 +14,8 @@ from product import scratch
 from replicas import FINISH
 from server import DATABASE, BenchError, Host, Server
 
+# Neither widens a column for a longer mask, as walmask does.
+WIDEN = "alter table customers alter ssn type text"
 HIDDEN = ("email", "ssn", "phone")
 # Its default would leave the last batch waiting, and that wait would be most of a short run.
 PGSTREAM_BATCH = {"timeout": 100}
@@ -98,7 +100,7 @@ class Pgstream:
         return [*self.host.enter, "pgstream", verb, "--config", config, "--log-level=warn"]
 
     def set_up(self, source: Server, target: Server) -> None:
-        target.sql(f"{script('customers-schema')}; {FINISH}", self.database)
+        target.sql(f"{script('customers-schema')}; {WIDEN}; {FINISH}", self.database)
         with scratch() as folder:
             measure(self.command(folder, source, target, "init"), {})
 

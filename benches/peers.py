@@ -14,7 +14,7 @@ from backlog import load, published
 from common import Measurement, Options, environment, median_seconds, report, run_benchmark, take_turns
 from network import Network, network
 from outputs import checksum
-from peer_tools import Pgstream, greenmask_copy, pgstream_copy
+from peer_tools import WIDEN, Pgstream, greenmask_copy, pgstream_copy
 from product import Walmask, scratch, to_postgres
 from replicas import Sidecar, contest, worst_ratio
 from server import DATABASE, BenchError, Host, Server, throwaway_server
@@ -58,6 +58,7 @@ def copies(hosts: Network, source: Server, target: Server, options: Options) -> 
         if is_installed(title)
     }
     with published(source):
+        source.sql(WIDEN)
         load(source, "customers", options.rows)
         raw, masked = (source.sql(checksum(masked)) for masked in (False, True))
         readers = {

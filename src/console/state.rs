@@ -39,13 +39,20 @@ pub struct Reviewed {
     pub plugins: Plugins,
     pub server: Server,
     pub catalog: CatalogSnapshot,
-    pub accepted_schema: AcceptedSchema,
+    /// The pipeline's latest, so that the two share it.
+    accepted_schema: Mutex<Arc<AcceptedSchema>>,
     pub coverage: Coverage,
     pub plugin_reports: Vec<PluginReport>,
     pub warnings: Vec<Diagnostic>,
     pub redactor: Redactor,
     /// `accepted_schema` with the fingerprints that it would have under the playground's key.
-    pub baseline: OnceLock<AcceptedSchema>,
+    pub baseline: OnceLock<Arc<AcceptedSchema>>,
+}
+
+impl Reviewed {
+    pub fn accepted_schema(&self) -> MutexGuard<'_, Arc<AcceptedSchema>> {
+        self.accepted_schema.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Console {
@@ -68,7 +75,7 @@ impl Observer for Console {
             plugins: inputs.mask_registry.plugins(),
             server: inputs.server.clone(),
             catalog: inputs.catalog.clone(),
-            accepted_schema: review.accepted_schema.clone(),
+            accepted_schema: Mutex::new(review.accepted_schema.clone()),
             coverage: Coverage::new(inputs.catalog, review, &config.sinks, &|text| redactor.as_written(text)),
             plugin_reports: inputs.mask_registry.describe_plugins(),
             warnings: warnings.map(|problem| redactor.problem(problem)).collect(),
@@ -80,11 +87,12 @@ impl Observer for Console {
         published.revision += 1;
     }
 
-    fn show_accepted_schema(&self, accepted_schema: &AcceptedSchema) {
+    fn show_accepted_schema(&self, accepted_schema: &Arc<AcceptedSchema>) {
         let stale: Vec<_> = accepted_schema.tables.iter().filter_map(stale_warning).collect();
         let mut published = self.published();
         published.revision += u64::from(published.stale != stale);
         published.stale = stale;
+        published.reviewed.iter().for_each(|reviewed| reviewed.accepted_schema().clone_from(accepted_schema));
     }
 
     fn show_refused_reload(&self, problems: &[Diagnostic]) {

@@ -95,9 +95,10 @@ impl Timeline {
     pub fn record(&self) -> Vec<Sample> {
         let mut samples = self.samples.lock().unwrap_or_else(PoisonError::into_inner);
         if samples.back().is_none_or(|(taken, _)| taken.elapsed() >= FASTEST_PACE) {
+            let (events, seconds) = self.metrics.by_table.overhead();
             let sample = Sample {
                 age: 0.0,
-                masking: total(&self.metrics.event_overhead),
+                masking: Timed { events, seconds },
                 delivery: total(&self.metrics.commit_to_sink),
                 lag_bytes: self.metrics.slot_lag.get(),
                 retained_bytes: self.metrics.retained_wal.get(),

@@ -28,8 +28,8 @@ pub fn state(console: &Console) -> Value {
         None => problem.clone(),
     };
     activity.sinks.values_mut().for_each(|sink| sink.cause = sink.cause.as_ref().map(redacted));
-    let mut busiest = Vec::from_iter(counts_by(&metrics.events, "table"));
-    busiest.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+    let mut busiest = metrics.by_table.events();
+    busiest.sort_by(|(_, one), (_, other)| other.cmp(one));
     busiest.truncate(BUSIEST_TABLES);
     json!({
         "version": env!("CARGO_PKG_VERSION"),

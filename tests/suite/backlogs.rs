@@ -94,7 +94,9 @@ fn the_walsender_takes_over_inside_a_transaction_from_a_range_that_stalls() {
 
     let running = lab.spawn();
     proxy.wait_until_held(&running);
+    lab.set("state.dir", "elsewhere");
     lab.walmask(&["check"]).says("is in use by process");
+    lab.unset("state.dir");
     running.wait_for_log("the walsender takes over");
     lab.wait_for_events(&running, 7000);
     proxy.release();
@@ -109,13 +111,14 @@ fn the_walsender_takes_over_inside_a_transaction_from_a_range_that_stalls() {
 #[test]
 fn a_source_that_limits_temporary_files_or_has_no_slots_to_spare_is_streamed() {
     let lab =
-        with_settings(&[("temp_file_limit", "0"), ("work_mem", "64kB"), ("max_replication_slots", "4")]);
-    write_backlog(&lab, 1);
-    lab.catch_up().says(THROUGH_SQL).says("the walsender takes over: cannot").never_says("trying again");
+        with_settings(&[("temp_file_limit", "0"), ("work_mem", "512kB"), ("max_replication_slots", "4")]);
+    lab.set("source.catch_up_mb", 4);
+    lab.sql(&insert(1, 7000, "'a note'"));
+    lab.catch_up().says(THROUGH_SQL).says("exceeds temp_file_limit").never_says("trying again");
 
     lab.wait_for_sql("select count(*) = 1 from pg_replication_slots");
     lab.sql("select pg_create_physical_replication_slot('standby')");
-    write_backlog(&lab, 3001);
+    lab.sql(&insert(7001, 14_000, "'a note'"));
     lab.catch_up().never_says(THROUGH_SQL);
     assert_has_each_row_once(&lab);
 }

@@ -238,5 +238,6 @@ fn a_commit_does_not_repeat_many_tables_and_a_lost_list_of_them_is_refused() {
         fs::remove_file(lab.path(checkpoint)).unwrap();
         lab.catch_up();
     }
-    lab.walmask(&["verify"]).succeeded();
+    lab.assert_replays("t7", "id", |_| ());
+    assert_eq!(lists().len(), 2);
 }

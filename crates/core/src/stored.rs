@@ -41,7 +41,11 @@ pub fn decode<T: Stored>(bytes: &[u8]) -> io::Result<T> {
 }
 
 pub fn encode<T: Stored>(content: &T) -> io::Result<Vec<u8>> {
-    let mut bytes = serde_json::to_vec_pretty(&Versioned { format_version: T::FORMAT_VERSION, content })?;
-    bytes.push(b'\n');
-    Ok(bytes)
+    let mut bytes = Vec::new();
+    write(content, &mut bytes).map(|()| bytes)
+}
+
+pub fn write<T: Stored>(content: &T, mut out: impl io::Write) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut out, &Versioned { format_version: T::FORMAT_VERSION, content })?;
+    out.write_all(b"\n").and_then(|()| out.flush())
 }

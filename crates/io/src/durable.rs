@@ -1,12 +1,12 @@
 //! Small files that survive a crash whole, and the locks that keep them to one process.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use walmask_core::stored::{Stored, decode, encode};
+use walmask_core::stored::{self, Stored, decode, encode};
 
 use crate::failpoint::{self, Point};
 
@@ -27,7 +27,7 @@ pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
 
 /// Replaces the file in one step, readable by its owner only.
 pub fn save<T: Stored>(path: &Path, content: &T) -> io::Result<()> {
-    save_parts(path, [Ok(encode(content)?)])
+    replace(path, |file| stored::write(content, BufWriter::with_capacity(64 << 10, file)))
 }
 
 /// Like [`save`], for bytes that need not all be in memory at once.
@@ -35,10 +35,25 @@ pub fn save_parts(
     path: &Path,
     parts: impl IntoIterator<Item = io::Result<impl AsRef<[u8]>>>,
 ) -> io::Result<()> {
-    let (temporary, file) = create_beside(path)?;
-    for part in parts {
-        failpoint::write_all(Point::Saving, &file, part?.as_ref())?;
+    replace(path, |mut file| parts.into_iter().try_for_each(|part| file.write_all(part?.as_ref())))
+}
+
+/// The next version of a file.
+struct Saving<'a>(&'a File);
+
+impl Write for Saving<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        failpoint::write_all(Point::Saving, self.0, bytes).map(|()| bytes.len())
     }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn replace(path: &Path, write: impl FnOnce(Saving<'_>) -> io::Result<()>) -> io::Result<()> {
+    let (temporary, file) = create_beside(path)?;
+    write(Saving(&file))?;
     file.sync_data()?;
     failpoint::reach(Point::SaveSynced);
     fs::rename(&temporary, path)?;

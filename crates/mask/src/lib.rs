@@ -41,10 +41,22 @@ pub use wasm::{PluginSettings, check_plugin_column};
 pub use workbench::{BoundMask, Usage, Workbench};
 
 /// Rows that have been through their table's plan.
+#[derive(Clone)]
 pub struct Masked {
     batch: Batch,
     /// For each field, the name that the config knows it by, which is newer than its own after a rename.
     rule_names: Arc<[String]>,
+}
+
+impl Masked {
+    pub fn has_shape_of(&self, other: &Self) -> bool {
+        (&self.relation, &self.rule_names) == (&other.relation, &other.rule_names)
+    }
+
+    /// Adds the changes of a later batch, which must have its shape.
+    pub fn append(&mut self, later: &Self) {
+        self.batch.append(later);
+    }
 }
 
 impl Deref for Masked {

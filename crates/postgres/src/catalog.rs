@@ -2,6 +2,7 @@
 //! Callers run it in a repeatable-read transaction, so that the answers agree.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use tokio_postgres::Row;
 use walmask_core::diagnostic::Result;
@@ -13,6 +14,8 @@ use walmask_core::event::{
 use super::{Sql, Types};
 
 const DOING: &str = "read the catalog";
+/// The answers take several times as much memory as the tables that they describe.
+const TABLES_AT_ONCE: usize = 500;
 
 /// A table or partition, without its details.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,6 +55,26 @@ pub async fn list(sql: &Sql) -> Result<Vec<Listed>> {
         Listed { oid: row.get(0), name: name(row, 1), ancestors, is_partition: row.get(3) }
     });
     Ok(listed.collect())
+}
+
+/// Like [`describe`], for any number of tables. It gives `known` itself if that is what it finds.
+pub(crate) async fn describe_again(
+    sql: &Sql,
+    listed: &[&Listed],
+    known: &Arc<[Table]>,
+) -> Result<Arc<[Table]>> {
+    let (mut same, mut others) = (0, Vec::new());
+    for listed in listed.chunks(TABLES_AT_ONCE) {
+        let tables = describe(sql, listed).await?;
+        if others.is_empty() && known[same..].starts_with(&tables) {
+            same += tables.len();
+        } else {
+            // A clone has no spare room.
+            others.extend_from_slice(&tables);
+        }
+    }
+    let is_same = same == known.len() && others.is_empty();
+    Ok(if is_same { known.clone() } else { known[..same].iter().cloned().chain(others).collect() })
 }
 
 /// The details of listed tables that are not partitions, in the same order.

@@ -56,6 +56,9 @@ impl ServerError {
                 told(Code::MissingPrivilege, "`walmask check --sql` prints what an administrator must run")
             }
             "53300" => told(Code::SourceUnreachable, "free a connection, or raise the server's limit"),
+            "53400" if self.file == "fd.c" => {
+                told(Code::SourceFailed, "raise temp_file_limit for walmask's role")
+            }
             "53400" => told(Code::NoFreeSlot, "drop an unused slot, or raise max_replication_slots"),
             "55006" => told(Code::SlotInUse, "stop the other reader, or set another `slot`"),
             "55P03" => told(Code::Stalled, "let the transaction that holds the lock finish"),

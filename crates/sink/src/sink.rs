@@ -141,8 +141,7 @@ pub trait Sink: Send {
         false
     }
 
-    /// Takes one stretch of the stream. The changes' positions give their order across tables. A table has one slice,
-    /// or under [`crate::Capabilities::awaits_each_write`] several of one shape, in order.
+    /// Takes one stretch of the stream, a slice a table. The changes' positions give their order across tables.
     /// Under [`crate::OldRows::Replaced`], a table whose snapshot is expected may get changes for its old rows.
     fn write(&mut self, slices: &[BatchSlice<'_>]) -> Result<()>;
 

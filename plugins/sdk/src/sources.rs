@@ -22,6 +22,7 @@ sources! {
     "function/returned.rs",
     "guest.rs",
     "key/ff1.rs",
+    "key/ff1_cipher.rs",
     "key/mod.rs",
     "key/native.rs",
     "key/sandboxed.rs",

@@ -9,6 +9,7 @@ mod synthetic;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
@@ -119,7 +120,7 @@ impl Playground {
                     let mask_registry = reviewed.plugins.for_trial(self.keyring.clone(), deadline);
                     let baseline =
                         reviewed.baseline(&mask_registry, deadline, || Some(read(&running).ok()?.0));
-                    let made = review.insert(reviewed.review(&draft, &mask_registry, baseline));
+                    let made = review.insert(reviewed.review(&draft, &mask_registry, &baseline));
                     problems.extend(made.problems.drain(..).map(|it| reviewed.redactor.problem_of_draft(it)));
                 }
             }
@@ -156,11 +157,11 @@ impl Reviewed {
         mask_registry: &MaskRegistry,
         deadline: Instant,
         as_written: impl FnOnce() -> Option<RuleConfig>,
-    ) -> &AcceptedSchema {
+    ) -> Arc<AcceptedSchema> {
         if self.baseline.get().is_none()
             && let Some(rule_config) = as_written()
         {
-            let mut accepted = self.accepted_schema.clone();
+            let mut accepted = AcceptedSchema::clone(&self.accepted_schema());
             // A review replaces a watermark's fingerprint only if it finds no change. Rules cannot alter a delivered
             // table's marks without altering a column, which is reported by itself.
             let delivered = accepted.tables.iter_mut().filter(|record| record.is_active());
@@ -171,7 +172,7 @@ impl Reviewed {
                 self.baseline.get_or_init(|| accepted_schema);
             }
         }
-        self.baseline.get().unwrap_or(&self.accepted_schema)
+        self.baseline.get().cloned().unwrap_or_else(|| self.accepted_schema().clone())
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use super::FORMATS;
-use super::fixture::{configure, fixture, ids, source};
+use super::fixture::{configure, fixture, ids, read, source};
 use crate::harness::Lab;
 
 #[test]
@@ -48,6 +48,7 @@ fn record_the_current_format() {
 fn leave_notes(lab: &Lab) {
     lab.walmask(&["resync", "--all", "--sink", "pipe"]).succeeded();
     lab.sql("alter table users add phone text");
+    lab.write("config.toml", read("run.toml").replace("[masking]", "[masking]\nunlisted = \"stop\""));
     lab.try_catch_up().refused("new-column");
 }
 

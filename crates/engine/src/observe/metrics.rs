@@ -2,39 +2,29 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use prometheus::core::Collector;
 use prometheus::{
-    CounterVec, Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    TextEncoder,
+    Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
 use walmask_core::diagnostic::{Code, Diagnostic};
-use walmask_core::event::Op;
 use walmask_core::policy::{AcceptedSchema, TableRecord, TableStatus};
 use walmask_mask::Masker;
 
 use super::activity::{Activity, Reason};
 use super::activity_metrics;
+use super::table_metrics::TableMetrics;
 
 pub(super) const PREFIX: &str = "walmask";
-const OVERHEAD_BUCKETS: [f64; 13] =
-    [5e-8, 1e-7, 2.5e-7, 5e-7, 1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 1e-4, 1e-3, 1e-2, 0.1];
 const LATENCY_BUCKETS: [f64; 14] =
     [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 3600.0];
 
 pub struct Metrics {
     registry: Registry,
-    pub events: IntCounterVec,
-    pub event_overhead: HistogramVec,
-    pub(crate) mask_seconds: CounterVec,
-    pub(crate) mask_values: IntCounterVec,
+    pub by_table: Arc<TableMetrics>,
     pub commit_to_sink: HistogramVec,
     pub slot_lag: IntGauge,
     pub retained_wal: IntGauge,
     pub(crate) ready: IntGauge,
-    pub(super) snapshot_rows: IntGaugeVec,
-    pub(super) snapshot_estimate: IntGaugeVec,
-    pub(crate) backfills: IntCounterVec,
     pub errors: IntCounterVec,
     tables: IntGaugeVec,
-    columns_withheld: IntGaugeVec,
     activity: Mutex<Arc<Activity>>,
 }
 
@@ -47,35 +37,18 @@ impl Default for Metrics {
 impl Metrics {
     fn new() -> prometheus::Result<Self> {
         let registry = Registry::new_custom(Some(PREFIX.to_owned()), None)?;
-        let counter = |name: &str, help: &str, labels| {
-            register(&registry, IntCounterVec::new(Opts::new(name, help), labels))
-        };
         let gauge = |name: &str, help: &str| register(&registry, IntGauge::new(name, help));
-        let gauges = |name: &str, help: &str, label| {
-            register(&registry, IntGaugeVec::new(Opts::new(name, help), &[label]))
-        };
-        let histogram = |name: &str, help: &str, label, buckets: &[f64]| {
-            register(
-                &registry,
-                HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.to_vec()), &[label]),
-            )
-        };
-        let mask_seconds = Opts::new("mask_seconds_total", "Time spent in each mask.");
+        let latency = HistogramOpts::new(
+            "commit_to_sink_seconds",
+            "Time from an event's commit until the sink holds it durably.",
+        );
+        let errors = Opts::new("errors_total", "Errors, by diagnostic code.");
+        let tables = Opts::new("tables", "Selected tables that are active, left out, suspended or stale.");
         let metrics = Self {
-            events: counter("events_total", "Events masked.", &["table", "op"])?,
-            event_overhead: histogram(
-                "event_overhead_seconds",
-                "Masking time per event.",
-                "table",
-                &OVERHEAD_BUCKETS,
-            )?,
-            mask_seconds: register(&registry, CounterVec::new(mask_seconds, &["table", "mask"]))?,
-            mask_values: counter("mask_values_total", "Values given to each mask.", &["table", "mask"])?,
-            commit_to_sink: histogram(
-                "commit_to_sink_seconds",
-                "Time from an event's commit until the sink holds it durably.",
-                "sink",
-                &LATENCY_BUCKETS,
+            by_table: Arc::default(),
+            commit_to_sink: register(
+                &registry,
+                HistogramVec::new(latency.buckets(LATENCY_BUCKETS.to_vec()), &["sink"]),
             )?,
             slot_lag: gauge("slot_lag_bytes", "WAL written since the slot's confirmed position.")?,
             retained_wal: gauge("retained_wal_bytes", "WAL that the source keeps for the slot.")?,
@@ -83,24 +56,8 @@ impl Metrics {
                 "ready",
                 "1 while every sink gets rows, and 0 while walmask starts, is blocked or has a sink set aside.",
             )?,
-            snapshot_rows: gauges("snapshot_rows", "Rows read by a table's latest copy.", "table")?,
-            snapshot_estimate: gauges(
-                "snapshot_estimated_rows",
-                "Rows expected of a table's latest copy, or 0 if unknown.",
-                "table",
-            )?,
-            backfills: counter("backfills_total", "Backfills begun.", &["table", "reason"])?,
-            errors: counter("errors_total", "Errors, by diagnostic code.", &["code"])?,
-            tables: gauges(
-                "tables",
-                "Selected tables that are active, left out, suspended or stale.",
-                "state",
-            )?,
-            columns_withheld: gauges(
-                "columns_withheld",
-                "Columns that stay in until they have a rule.",
-                "table",
-            )?,
+            errors: register(&registry, IntCounterVec::new(errors, &["code"]))?,
+            tables: register(&registry, IntGaugeVec::new(tables, &["state"]))?,
             registry,
             activity: Mutex::default(),
         };
@@ -112,7 +69,9 @@ impl Metrics {
     pub fn render(&self) -> String {
         let mut families = self.registry.gather();
         families.extend(activity_metrics::gather(&self.activity()).unwrap_or_default());
-        TextEncoder::new().encode_to_string(&families).unwrap_or_default()
+        let mut text = TextEncoder::new().encode_to_string(&families).unwrap_or_default();
+        self.by_table.render(&mut text);
+        text
     }
 
     pub fn activity(&self) -> Arc<Activity> {
@@ -129,13 +88,13 @@ impl Metrics {
 
     /// Creates a table's series, so that they read zero before its first event.
     pub(crate) fn create_series(&self, masker: &Masker) {
-        let table = masker.plan.table.to_string();
-        Op::ALL.iter().for_each(|op| self.events.with_label_values(&[&table, op.letter()]).inc_by(0));
-        self.event_overhead.with_label_values(&[&table]);
-        for step in &masker.plan.steps {
-            self.mask_seconds.with_label_values(&[&table, &step.rule.mask.title]);
-            self.mask_values.with_label_values(&[&table, &step.rule.mask.title]);
-        }
+        self.by_table.update_masking(&masker.plan.table.to_string(), |masking| {
+            masker.plan.steps.iter().for_each(|step| masking.count_mask(&step.rule.mask.title, 0.0, 0));
+        });
+    }
+
+    pub(crate) fn count_backfill(&self, table: &str, reason: Reason) {
+        self.by_table.update(table, |series| series.backfills.get_or_insert_default()[reason as usize] += 1);
     }
 
     /// Also creates the series of their backfills.
@@ -149,13 +108,12 @@ impl Metrics {
         set("left_out", &|table| matches!(table.status, TableStatus::Waiting(_)));
         set("suspended", &|table| !table.suspensions().is_empty());
         set("stale", &|table| table.is_active() && table.stale.is_some());
-        self.columns_withheld.reset();
+        self.by_table.update_all(|series| series.columns_withheld = None);
         for record in accepted_schema.tables.iter().filter(|it| it.is_active()) {
-            let table = record.name.to_string();
-            self.columns_withheld.with_label_values(&[&table]).set(record.withheld_columns().count() as i64);
-            Reason::ALL
-                .iter()
-                .for_each(|it| self.backfills.with_label_values(&[&table, it.name()]).inc_by(0));
+            self.by_table.update(&record.name.to_string(), |series| {
+                series.columns_withheld = Some(record.withheld_columns().count());
+                series.backfills.get_or_insert_default();
+            });
         }
     }
 }

@@ -7,6 +7,7 @@ mod health;
 pub mod log;
 mod metrics;
 pub mod progress;
+mod table_metrics;
 
 pub use colour::{Colours, Style};
 pub use health::{Health, Readiness};

@@ -3,16 +3,16 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use prometheus::IntGauge;
 use walmask_core::diagnostic::Printable;
 use walmask_core::event::TableName;
 
 use super::Metrics;
 use super::activity::{RowCount, Wait};
+use super::table_metrics::TableMetrics;
 
 const WITH_ESTIMATE: &str = "{prefix} {wide_bar} {human_pos} of about {human_len} rows, {eta} left";
 const WITHOUT_ESTIMATE: &str = "{prefix} {spinner} {human_pos} rows in {elapsed}";
@@ -84,8 +84,8 @@ pub(crate) struct TableProgress {
     bar: ProgressBar,
     is_shown: Cell<bool>,
     read: Rc<ReadProgress>,
-    rows: IntGauge,
-    estimate: IntGauge,
+    table: String,
+    metrics: Arc<TableMetrics>,
 }
 
 impl TableProgress {
@@ -101,8 +101,6 @@ impl TableProgress {
         read: &Rc<ReadProgress>,
     ) -> Self {
         let table = table.to_string();
-        let [rows, estimate] =
-            [&metrics.snapshot_rows, &metrics.snapshot_estimate].map(|it| it.with_label_values(&[&table]));
         let template = if estimated_rows.is_some() { WITH_ESTIMATE } else { WITHOUT_ESTIMATE };
         let bar = hidden_bar(estimated_rows, template)
             .with_position(read.count().rows)
@@ -111,7 +109,13 @@ impl TableProgress {
         bar.tick();
         bar.reset_eta();
         read.waits_for.set(None);
-        let progress = Self { bar, is_shown: Cell::new(false), read: read.clone(), rows, estimate };
+        let progress = Self {
+            bar,
+            is_shown: Cell::new(false),
+            read: read.clone(),
+            table,
+            metrics: metrics.by_table.clone(),
+        };
         progress.advance(0);
         progress
     }
@@ -143,8 +147,8 @@ impl TableProgress {
     }
 
     fn report(&self, count: RowCount) {
-        self.rows.set(count.rows as i64);
-        self.estimate.set(count.estimate.unwrap_or(0) as i64);
+        self.metrics
+            .update(&self.table, |series| series.snapshot = Some((count.rows, count.estimate.unwrap_or(0))));
         self.read.count.set((count, Instant::now()));
     }
 

@@ -156,6 +156,7 @@ impl<'a> Batcher<'a> {
             .then(|| *self.waiting_since.get_or_insert(now) + linger)
     }
 
+    /// Its future is moved for each message, so what is rare and large is boxed.
     async fn receive(&mut self, event: StreamEvent<'_>, bytes: usize) -> Result<(), Failure> {
         match event {
             StreamEvent::Row { table, op, old, new, origin } => {
@@ -165,7 +166,7 @@ impl<'a> Batcher<'a> {
                 self.add(table, (op, origin), old, new, bytes).await?;
                 // Twice the limit, so that a transaction of ordinary size ends a batch and is not split by one.
                 if self.is_full(2) {
-                    self.flush().await?;
+                    Box::pin(self.flush()).await?;
                 }
             }
             StreamEvent::Begin(origin) => {
@@ -184,14 +185,14 @@ impl<'a> Batcher<'a> {
                 self.advance(Position::between_transactions(end));
                 // A sink that commits only between transactions is waiting for the end of a split one.
                 if self.is_full(1) || !self.flushed.is_between_transactions() {
-                    self.flush().await?;
+                    Box::pin(self.flush()).await?;
                 }
             }
-            StreamEvent::Truncate(tables) => self.truncate(&tables).await?,
+            StreamEvent::Truncate(tables) => Box::pin(self.truncate(&tables)).await?,
             StreamEvent::Relation(announced) => {
                 self.routes.announce(announced, self.position, &mut self.partitions)
             }
-            StreamEvent::Oversized { table, origin } => self.skip_oversized(table, origin).await?,
+            StreamEvent::Oversized { table, origin } => Box::pin(self.skip_oversized(table, origin)).await?,
             StreamEvent::Idle(lsn) => {
                 self.is_latest = true;
                 self.advance(Position::between_transactions(lsn));
@@ -226,7 +227,7 @@ impl<'a> Batcher<'a> {
         if !self.routes.is_planned(route, origin.position) {
             // Also lets out what came before a change of schema that stops the run.
             if self.rows > 0 {
-                self.flush().await?;
+                Box::pin(self.flush()).await?;
             }
             Box::pin(self.routes.plan(route, origin)).await?;
         }

@@ -75,7 +75,7 @@ impl Context<'_> {
         // It may take long, and needs a connection that is in no transaction.
         let source = Source::connect(self.config).await?;
         let claims = self.run_state.claims.borrow().clone();
-        let accepted = Some(&schema.review.accepted_schema);
+        let accepted = Some(&*schema.review.accepted_schema);
         let inputs = Inputs::new(self.config, &source.server, self.mask_registry, &schema.catalog, accepted);
         let inspected = inspect_sink(&source, inputs, &schema.review, sink, (&claims, only)).await?;
         self.reporter.warn(Failure::check(inspected.problems)?);

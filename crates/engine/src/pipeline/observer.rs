@@ -11,7 +11,7 @@ pub trait Observer {
     /// `config` is that of `inputs`.
     fn show_review(&self, config: &Arc<Config>, inputs: Inputs<'_>, review: &Review);
 
-    fn show_accepted_schema(&self, accepted_schema: &AcceptedSchema);
+    fn show_accepted_schema(&self, accepted_schema: &Arc<AcceptedSchema>);
 
     /// `problems` is empty once a reload has passed.
     fn show_refused_reload(&self, problems: &[Diagnostic]);

@@ -168,7 +168,7 @@ impl Reporter {
     }
 
     /// Also brings the metrics, `/readyz`, the console and the receipt up to date with it.
-    pub fn save_accepted_schema(&self, accepted_schema: &AcceptedSchema) -> Result<()> {
+    pub fn save_accepted_schema(&self, accepted_schema: &Arc<AcceptedSchema>) -> Result<()> {
         self.metrics.count_tables(accepted_schema);
         self.observer.iter().for_each(|observer| observer.show_accepted_schema(accepted_schema));
         let records = || accepted_schema.tables.iter();
@@ -176,7 +176,7 @@ impl Reporter {
         let suspended = records().filter(|record| !record.suspensions().is_empty()).flat_map(status_problems);
         self.suspensions.replace(suspended.filter(|it| it.code == Code::TableSuspended).collect());
         self.receipt.borrow_mut().note_fingerprints(accepted_schema);
-        self.state.save(accepted_schema)
+        self.state.save(&**accepted_schema)
     }
 
     /// `causes` are the errors of the new config.

@@ -174,9 +174,10 @@ impl<'a> SchemaTracker<'a> {
         let Source { config, sql, server, .. } = self.source;
         let _turn = self.connection.lock().await;
         self.begun.update(|begun| begun + 1);
+        let known = self.current();
         let catalog =
-            CatalogSnapshot::take(sql, server, &config.source, &self.current().review.accepted_schema)
-                .await?;
+            known.catalog.retake(sql, server, &config.source, &known.review.accepted_schema).await?;
+        drop(known);
         let visibility = catalog.visibility.clone();
         if !resyncs.is_empty() || !catalog.shows_the_same_as(&self.current().catalog) {
             unpublish_broken(self.source, &catalog).await?;
@@ -257,7 +258,7 @@ impl<'a> SchemaTracker<'a> {
         let noticed_at = self.ask(async |sql| sql.wal_end().await).await?;
         let mut schema = self.current();
         let Some(&(place, _)) = schema.active.get(&table) else { return Ok(()) };
-        let accepted_schema = &mut Rc::make_mut(&mut schema).review.accepted_schema;
+        let accepted_schema = Arc::make_mut(&mut Rc::make_mut(&mut schema).review.accepted_schema);
         accepted_schema.tables[place].note_stale(StaleRows { reason, noticed_at, scope });
         self.replace(schema)?;
         self.heal()
@@ -292,7 +293,7 @@ impl<'a> SchemaTracker<'a> {
             return Ok(());
         }
         let (looked_at, accepted_schema) =
-            (schema.catalog.lsn, &mut Rc::make_mut(&mut schema).review.accepted_schema);
+            (schema.catalog.lsn, Arc::make_mut(&mut Rc::make_mut(&mut schema).review.accepted_schema));
         for (place, sinks) in due {
             accepted_schema.tables[place].lost_partitions.clear();
             let stale = accepted_schema.tables[place].stale.take();

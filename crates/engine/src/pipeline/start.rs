@@ -1,6 +1,7 @@
 //! From a passed preflight to a publication, a slot and a saved state.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result};
 use walmask_core::event::moment::now_micros;
@@ -138,7 +139,7 @@ impl Starter<'_> {
         let (publication, is_own, inserts, confirmed) = slot?;
         catalog.insert_publication = inserts;
 
-        let accepted_schema = &mut review.accepted_schema;
+        let accepted_schema = Arc::make_mut(&mut review.accepted_schema);
         for record in accepted_schema.tables.iter_mut().filter(|record| record.is_active()) {
             let is_apart = is_own && record.is_insert_only;
             let home = if is_apart { catalog.own_insert_publication() } else { publication.as_ref() };
@@ -154,14 +155,14 @@ impl Starter<'_> {
         }
         (slot_checkpoint.publication, slot_checkpoint.confirmed) =
             (publication.as_ref().map_or(0, |it| it.oid), Some(confirmed));
-        self.reporter.save_accepted_schema(accepted_schema)?;
+        self.reporter.save_accepted_schema(&review.accepted_schema)?;
         failpoint::reach(Point::SchemaSaved);
         self.state.save(&slot_checkpoint)?;
         failpoint::reach(Point::SlotCheckpointSaved);
         resyncs.iter().try_for_each(Resync::done)?;
         self.state.remove::<ShownColumns>()?;
         self.run_state.claims.borrow_mut().extend(resyncs);
-        self.run_state.note_reviewed(accepted_schema);
+        self.run_state.note_reviewed(&review.accepted_schema);
 
         let members = publication
             .iter()

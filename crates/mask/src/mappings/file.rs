@@ -14,7 +14,7 @@ use redb::{
 use super::unrepaired::Unrepaired;
 
 /// Holds most branch pages of ten million originals, so that a lookup reads one page or two.
-const CACHE_BYTES: usize = 12 << 20;
+const CACHE_BYTES: usize = 8 << 20;
 
 pub struct StoreFile {
     path: PathBuf,

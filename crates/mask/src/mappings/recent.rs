@@ -7,9 +7,11 @@ use std::ops::RangeInclusive;
 
 use redb::{Error, ReadableTable, Table};
 
-use super::entry::{self, Id, SHARDS, shard_of};
+use super::entry::{self, Id, SHARDS, halves, shard_of};
 
-const VACANT: u32 = u32::MAX;
+/// Part of an id, which is its own hash, and where its entry starts. A `HashMap` would hold every id a second time.
+type Slot = (u32, u32);
+const VACANT: Slot = (0, u32::MAX);
 
 /// A shard and the number of a commit.
 pub type JournalKey = (u8, u64);
@@ -21,8 +23,8 @@ pub struct Recent([Shard; SHARDS as usize]);
 struct Shard {
     /// Entries as the journal has them.
     packed: Vec<u8>,
-    /// A hash table of where each entry starts, at most half full. A `HashMap` would hold every id a second time.
-    starts: Vec<u32>,
+    /// A hash table, at most three quarters full.
+    slots: Vec<Slot>,
     entries: usize,
     /// How much of `packed` is in the journal, and from which commits.
     journaled: usize,
@@ -31,8 +33,12 @@ struct Shard {
 
 impl Recent {
     pub fn get(&self, id: &Id) -> Option<&[u8]> {
-        let shard = &self.0[usize::from(shard_of(id))];
-        shard.entry_at(shard.starts[shard.place_of(id)?]).map(|(_, value)| value)
+        let (shard, hash) = (&self.0[usize::from(shard_of(id))], halves(id).1 as u32);
+        let slots = shard.places(hash).map(|place| shard.slots[place]).take_while(|&slot| slot != VACANT);
+        let mut entries = slots
+            .filter(|slot| slot.0 == hash)
+            .filter_map(|(_, start)| entry::first(&shard.packed[start as usize..]));
+        entries.find(|(own, _)| *own == id).map(|(_, value)| value)
     }
 
     pub fn put(&mut self, id: Id, value: &[u8]) {
@@ -91,20 +97,15 @@ impl Recent {
 }
 
 impl Shard {
-    fn entry_at(&self, start: u32) -> Option<(&Id, &[u8])> {
-        entry::first(self.packed.get(start as usize..)?)
+    /// Where a hash may be in `slots`, in order.
+    fn places(&self, hash: u32) -> impl Iterator<Item = usize> + use<> {
+        let first = ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize;
+        (first..self.slots.len()).chain(0..first)
     }
 
-    /// The place in `starts` that has this id, or else the vacant one where it goes. An id is its own hash.
-    fn place_of(&self, id: &Id) -> Option<usize> {
-        let first = (u128::from_be_bytes(*id) as usize).checked_rem(self.starts.len())?;
-        let mut places = (first..self.starts.len()).chain(0..first);
-        places.find(|&place| self.entry_at(self.starts[place]).is_none_or(|(own, _)| own == id))
-    }
-
-    fn index(&mut self, start: u32) {
-        if let Some(place) = self.entry_at(start).and_then(|(id, _)| self.place_of(id)) {
-            self.starts[place] = start;
+    fn index(&mut self, slot: Slot) {
+        if let Some(place) = self.places(slot.0).find(|&place| self.slots[place] == VACANT) {
+            self.slots[place] = slot;
         }
     }
 
@@ -116,11 +117,11 @@ impl Shard {
         }
         entry::pack(&id, value, &mut self.packed);
         self.entries += 1;
-        if self.starts.len() < 2 * self.entries {
-            let earlier = std::mem::replace(&mut self.starts, vec![VACANT; 4 * self.entries]);
-            earlier.into_iter().for_each(|start| self.index(start));
+        if 3 * self.slots.len() < 4 * self.entries {
+            let earlier = std::mem::replace(&mut self.slots, vec![VACANT; 2 * self.entries]);
+            earlier.into_iter().filter(|&slot| slot != VACANT).for_each(|slot| self.index(slot));
         }
-        self.index(start as u32);
+        self.index((halves(&id).1 as u32, start as u32));
     }
 
     fn note_journaled(&mut self, commit: u64) {
@@ -129,6 +130,6 @@ impl Shard {
     }
 
     fn bytes(&self) -> usize {
-        self.packed.capacity() + size_of_val(&self.starts[..])
+        self.packed.capacity() + size_of_val(&self.slots[..])
     }
 }

@@ -57,13 +57,13 @@ fn crashed(folder: &TempDir) -> TempDir {
 fn a_reader_follows_entries_from_the_journal_through_runs_into_the_tree() {
     let folder = TempDir::new().unwrap();
     let (writer, reader) = (writer(&folder), open(&folder, Access::Recall));
-    for batch in 0..12 {
+    for batch in 0..20 {
         commit(&writer, batch * 30..(batch + 1) * 30);
         if batch % 3 != 1 {
             assert_holds_exactly(&reader, (batch + 1) * 30);
         }
     }
-    assert_holds_exactly(&writer, 360);
+    assert_holds_exactly(&writer, 600);
     drop((writer, reader));
     assert!(rows(&folder).iter().all(|&rows| rows > 0));
 }
@@ -159,17 +159,6 @@ fn damage_anywhere_is_refused_unless_every_entry_survives_it() {
         }
     }
     assert!(refusals > 50, "{refusals}");
-}
-
-#[test]
-fn record() {
-    let folder = TempDir::new().unwrap();
-    let writer = writer(&folder);
-    (0..6).for_each(|batch| commit(&writer, batch * 60..(batch + 1) * 60));
-    drop(writer);
-    redb::Database::open(folder.path().join("mappings.redb")).unwrap().compact().unwrap();
-    fs::copy(folder.path().join("mappings.redb"), "src/mappings/fixture/mappings.redb").unwrap();
-    fs::copy(folder.path().join("mappings.json"), "src/mappings/fixture/mappings.json").unwrap();
 }
 
 /// The fixture was written with [`LITTLE_MEMORY`], and is never recorded again.

@@ -1,6 +1,7 @@
 //! One consistent look at the source's catalog.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use walmask_core::diagnostic::Result;
 use walmask_core::event::moment::now_micros;
@@ -21,7 +22,7 @@ pub struct CatalogSnapshot {
     pub non_tables: Vec<NonTable>,
     /// The selected tables, those that were admitted under a name that they no longer have, and those that walmask's
     /// publication keeps for another reader.
-    pub tables: Vec<Table>,
+    pub tables: Arc<[Table]>,
     /// By table or partition.
     pub identity_faults: HashMap<Oid, IdentityFault>,
     /// The index that each table could have as the replica identity that it lacks.
@@ -47,6 +48,17 @@ impl CatalogSnapshot {
         source: &SourceSettings,
         accepted_schema: &AcceptedSchema,
     ) -> Result<Self> {
+        Self::of(Vec::new(), Vec::new()).retake(sql, server, source, accepted_schema).await
+    }
+
+    /// Like [`Self::take`]. The two share their tables if those have not changed.
+    pub async fn retake(
+        &self,
+        sql: &Sql,
+        server: &Server,
+        source: &SourceSettings,
+        accepted_schema: &AcceptedSchema,
+    ) -> Result<Self> {
         let doing = "read the catalog";
         sql.execute(doing, "begin isolation level repeatable read read only").await?;
         let visibility = Visibility::now(sql).await?;
@@ -65,7 +77,7 @@ impl CatalogSnapshot {
                 || source.selection.includes(table.lineage())
         };
         let wanted: Vec<_> = listed.iter().filter(|table| !table.is_partition).filter(is_wanted).collect();
-        let tables = catalog::describe(sql, &wanted).await?;
+        let tables = catalog::describe_again(sql, &wanted, &self.tables).await?;
         let (non_tables, identity_faults) =
             (NonTable::list(sql).await?, IdentityFault::read(sql, &tables).await?);
         let identity_indexes = identity_indexes(sql, &tables).await?;
@@ -97,7 +109,8 @@ impl CatalogSnapshot {
     }
 
     /// A catalog that has these tables and nothing else.
-    pub fn of(listed: Vec<Listed>, tables: Vec<Table>) -> Self {
+    pub fn of(listed: Vec<Listed>, tables: impl Into<Arc<[Table]>>) -> Self {
+        let tables = tables.into();
         Self {
             by_oid: tables.iter().enumerate().map(|(index, table)| (table.oid, index)).collect(),
             listed,
@@ -119,7 +132,7 @@ impl CatalogSnapshot {
     pub fn for_copy(mut self) -> Self {
         self.publication.take_if(|publication| publication.managed);
         self.insert_publication = None;
-        self.tables.iter_mut().for_each(|table| table.identity = Identity::Full);
+        Arc::make_mut(&mut self.tables).iter_mut().for_each(|table| table.identity = Identity::Full);
         self
     }
 

@@ -1,6 +1,5 @@
 //! Applies a stretch of the stream, with its statements pipelined.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::stream::FuturesOrdered;
@@ -20,6 +19,7 @@ use crate::sink::{BatchSlice, in_commit_order};
 
 /// Fewer rows than this are not worth the round trips of a `COPY`.
 const FEWEST_COPIED: usize = 512;
+const COPIED_AT_ONCE: usize = 2048;
 
 struct Queued<'a> {
     table: &'a TableWriter,
@@ -56,38 +56,34 @@ async fn run_writes(
     writes: &[Write],
 ) -> Result<()> {
     let mut queue = Vec::new();
-    let shares_a_statement = |one: &Write, next: &Write| match (&one.operation, &next.operation) {
-        (Operation::Insert, Operation::Insert) => std::ptr::eq(batches[one.table].0, batches[next.table].0),
-        operations => operations == (&Operation::Truncate, &Operation::Truncate),
-    };
-    for group in writes.chunk_by(shares_a_statement) {
-        let (table, rows) = (batches[group[0].table].0, group.iter().map(|write| write.rows.len()));
-        match group[0].operation {
+    for group in writes
+        .chunk_by(|one, next| one.operation == Operation::Truncate && next.operation == Operation::Truncate)
+    {
+        let write = &group[0];
+        let (table, batch) = batches[write.table];
+        match write.operation {
             Operation::Truncate => {
                 execute(session, &mut queue).await?;
                 let emptied: Vec<_> = group.iter().map(|write| &batches[write.table].0.target).collect();
                 let is_referred_to = !referrers(&session.sql, &emptied).await?.is_empty();
                 session.execute(&truncate_statements(&emptied, is_referred_to)).await?;
             }
-            Operation::Insert if rows.sum::<usize>() >= FEWEST_COPIED && !table.upserts => {
+            Operation::Insert if write.rows.len() >= FEWEST_COPIED && !table.upserts => {
                 execute(session, &mut queue).await?;
                 let statement = session.prepare(&writing(table), &table.copy_statement()).await;
                 let statement = statement.map_err(|problem| blame(table, problem))?;
                 let copy = async {
                     let mut copy = std::pin::pin!(session.sql.client.copy_in(&statement).await?);
-                    for write in group {
-                        let images = write.rows.iter().map(|(_, new)| *new);
-                        copy.send(table.copy_data(batches[write.table].1, images)).await?;
+                    for rows in write.rows.chunks(COPIED_AT_ONCE) {
+                        copy.send(table.copy_data(batch, rows.iter().map(|(_, new)| *new))).await?;
+                        // Lets the connection send them, so that the target works while the next are encoded.
+                        tokio::task::yield_now().await;
                     }
                     copy.finish().await
                 };
                 call(&writing(table), copy).await.map_err(|problem| blame(table, problem))?;
             }
-            _ => {
-                for write in group {
-                    queue.push(prepare(session, table, batches[write.table].1, write).await?);
-                }
-            }
+            _ => queue.push(prepare(session, table, batch, write).await?),
         }
     }
     execute(session, &mut queue).await
@@ -195,14 +191,8 @@ fn plan_writes(slices: &[BatchSlice<'_>], tables: &[Arc<TableWriter>]) -> Vec<Wr
         }
         return writes;
     }
-    // A table's slices follow each other, so that their inserts can share a `COPY`.
-    let mut firsts = HashMap::new();
-    let mut order: Vec<_> = (slices.iter().enumerate())
-        .map(|(index, slice)| (*firsts.entry(&slice.batch.relation.name).or_insert(index), index))
-        .collect();
-    order.sort_unstable();
-    for (_, index) in order {
-        compact(&mut compactors[index], slices[index].changes, &mut writes);
+    for (compactor, slice) in compactors.iter_mut().zip(slices) {
+        compact(compactor, slice.changes, &mut writes);
     }
     writes
 }

@@ -95,9 +95,15 @@ impl<'a> Compactor<'a> {
         let rows = |pick: fn(&NetChange) -> Option<Image>| {
             self.nets.iter().filter_map(pick).map(|image| (image, image)).collect::<Vec<_>>()
         };
-        let updates = if set.is_empty() { Vec::new() } else { rows(|net| net.update) };
+        // Neighbours in the key's index then share its pages. For whole numbers this is their order.
+        let sorted = |mut rows: Vec<(Image, Image)>| {
+            let lead = |image: Image| self.batch.columns[*key.first()?].get(image as usize).text();
+            rows.sort_by_cached_key(|&(image, _)| lead(image).map(|text| (text.len(), text)));
+            rows
+        };
+        let updates = if set.is_empty() { Vec::new() } else { sorted(rows(|net| net.update)) };
         let all = [
-            (Operation::Delete, rows(|net| net.delete)),
+            (Operation::Delete, sorted(rows(|net| net.delete))),
             (Operation::Update { set }, updates),
             (Operation::Insert, rows(|net| net.insert)),
         ];

@@ -236,8 +236,9 @@ impl TableWriter {
     }
 
     pub fn copy_data(&self, batch: &Batch, images: impl Iterator<Item = Image>) -> Bytes {
+        let width = |column: &Column| column.view().data.len().div_ceil(column.len().max(1)) + 1;
         let mut data = Vec::with_capacity(
-            batch.columns.iter().map(|column| column.view().data.len() + column.len()).sum(),
+            batch.columns.iter().map(width).sum::<usize>() * images.size_hint().1.unwrap_or(0),
         );
         let end = "\t\\N".repeat(self.target.nulled_columns().count()) + "\n";
         images.for_each(|image| {

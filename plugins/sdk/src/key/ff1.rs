@@ -3,45 +3,16 @@
 //! The algorithm is the `fpe` crate's. This supplies its arithmetic in machine words, where the crate's own
 //! numeral strings allocate big integers in every round.
 
-use std::rc::Rc;
-
-use aes::Aes256Enc;
-use aes::cipher::consts::{U16, U32};
-use aes::cipher::{BlockCipherEncClosure, BlockCipherEncrypt, BlockSizeUser, Key, KeyInit, KeySizeUser};
 use fpe::ff1::{FF1, NumeralString, Operations};
 
 use super::Direction;
+use super::ff1_cipher::Ff1Cipher;
 use crate::{Error, Member, Result};
 
 /// NIST allows FF1 no smaller domain.
 pub const SMALLEST_SIZE: u128 = 1_000_000;
 
-pub struct Ff1(FF1<SharedAes>);
-
-/// The crate clones its cipher in every round. Copying and wiping the round keys would take most of the time.
-#[derive(Clone)]
-struct SharedAes(Rc<Aes256Enc>);
-
-impl KeySizeUser for SharedAes {
-    type KeySize = U32;
-}
-
-impl KeyInit for SharedAes {
-    fn new(key: &Key<Self>) -> Self {
-        Self(Rc::new(Aes256Enc::new(key)))
-    }
-}
-
-impl BlockSizeUser for SharedAes {
-    type BlockSize = U16;
-}
-
-impl BlockCipherEncrypt for SharedAes {
-    #[inline]
-    fn encrypt_with_backend(&self, encrypt: impl BlockCipherEncClosure<BlockSize = U16>) {
-        self.0.encrypt_with_backend(encrypt);
-    }
-}
+pub struct Ff1(FF1<Ff1Cipher>);
 
 impl Ff1 {
     pub fn new(key: &[u8; 32]) -> Self {
@@ -158,6 +129,7 @@ impl Operations for Half {
 
 #[cfg(test)]
 mod tests {
+    use aes::cipher::{BlockCipherEncrypt, KeyInit};
     use aes::{Aes128Enc, Aes192Enc};
     use fpe::ff1::FlexibleNumeralString;
 
@@ -188,7 +160,7 @@ mod tests {
     fn the_nine_nist_samples_pass() {
         check_samples::<Aes128Enc>(16, ["2433477484", "6124200773", "a9tv40mll9kdu509eum"]);
         check_samples::<Aes192Enc>(24, ["2830668132", "2496655549", "xbj3kv35jrawxv32ysr"]);
-        check_samples::<SharedAes>(32, ["6657667009", "1001623463", "xs8a0azh2avyalyzuwd"]);
+        check_samples::<Ff1Cipher>(32, ["6657667009", "1001623463", "xs8a0azh2avyalyzuwd"]);
     }
 
     /// NIST has no sample in radix 2.

@@ -3,6 +3,8 @@
 #[cfg(not(target_family = "wasm"))]
 mod ff1;
 #[cfg(not(target_family = "wasm"))]
+mod ff1_cipher;
+#[cfg(not(target_family = "wasm"))]
 mod native;
 #[cfg(target_family = "wasm")]
 mod sandboxed;

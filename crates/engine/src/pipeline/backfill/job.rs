@@ -129,7 +129,7 @@ impl<'a> Backfill<'a> {
             None => {
                 let cursor = self.begin(&plan).await?;
                 tracing::info!("copying {}", Printable(&name));
-                metrics.backfills.with_label_values(&[&name, self.reason.name()]).inc();
+                metrics.count_backfill(&name, self.reason);
                 cursor
             }
         };

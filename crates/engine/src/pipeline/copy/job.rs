@@ -117,8 +117,10 @@ impl<'a> CopyJob<'a> {
             let warning = stop.unless_stopped(removed).await?;
             self.warn(warning);
         }
-        let accepted =
-            CopyAcceptedSchema { origin: plan.origin, accepted_schema: plan.review.accepted_schema };
+        let accepted = CopyAcceptedSchema {
+            origin: plan.origin,
+            accepted_schema: Arc::unwrap_or_clone(plan.review.accepted_schema),
+        };
         // From here on rows may be out, so a column that comes later is a new one.
         if plan.is_first && !matches!(role, CopyRole::Shard(_)) {
             self.state.save(&accepted)?;

@@ -148,11 +148,18 @@ impl SinkDriver {
                 left => inlet.take(left.unwrap_or(Duration::MAX)),
             };
             match item {
-                Ok(first) => {
-                    let joins = self.capabilities.awaits_each_write && !self.tables.lacks_snapshots();
-                    let joined = if joins { inlet.take_joined(&first) } else { Vec::new() };
-                    let (Delivered { batches, step, cost, _room }, began) = (first, Instant::now());
-                    busy.during(|| self.take(&batches, step, &joined))?;
+                Ok(mut item) => {
+                    if self.capabilities.awaits_each_write && !self.tables.lacks_snapshots() {
+                        inlet.join(&mut item);
+                    }
+                    let (Delivered { batches, step, cost, _room }, began) = (item, Instant::now());
+                    // Rows that are passed over say nothing of the sink's pace.
+                    let is_new =
+                        matches!(&step, Step::Stream(it) if it.position > self.tables.checkpoint.position);
+                    busy.during(|| self.take(&batches, step))?;
+                    if is_new {
+                        inlet.note_pace(&batches, began.elapsed());
+                    }
                     cost.note(began.elapsed());
                     busy.count_item();
                 }
@@ -177,14 +184,9 @@ impl SinkDriver {
         self.tables.whole().next().is_some() || !self.unsettled.is_empty() || self.is_settling
     }
 
-    /// `joined` are further stretches of the stream.
-    fn take(&mut self, batches: &[Masked], step: Step, joined: &[Delivered]) -> Result<()> {
+    fn take(&mut self, batches: &[Masked], step: Step) -> Result<()> {
         let has_worked = match step {
-            Step::Stream(own) => {
-                let progress =
-                    if let Some(Step::Stream(last)) = joined.last().map(|it| &it.step) { *last } else { own };
-                self.stream(batches.iter().chain(joined.iter().flat_map(|it| &*it.batches)), progress)?
-            }
+            Step::Stream(progress) => self.stream(batches, progress)?,
             // This comes first, and the checkpoint may have been prepared for a new slot, so it counts as work.
             Step::Expect(tables, replica) => {
                 let relations: Vec<_> =
@@ -213,11 +215,7 @@ impl SinkDriver {
     }
 
     /// Tells whether there was anything that the sink lacked.
-    fn stream<'a>(
-        &mut self,
-        batches: impl Iterator<Item = &'a Masked>,
-        progress: StreamProgress,
-    ) -> Result<bool> {
+    fn stream(&mut self, batches: &[Masked], progress: StreamProgress) -> Result<bool> {
         let (mut shown, mut has_unshown) = (Vec::new(), false);
         for batch in batches {
             let table = batch.relation.name.to_string();

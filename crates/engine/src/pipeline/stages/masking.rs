@@ -6,12 +6,12 @@ use std::time::Instant;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 use walmask_core::diagnostic::{Printable, Result};
-use walmask_core::event::{Batch, Op, TableName};
+use walmask_core::event::{Batch, TableName};
 use walmask_io::failpoint::{self, Point};
 use walmask_mask::{Draft, Masked, Masker};
 
 use super::item::{Delivered, Raw, Unmasked};
-use crate::observe::{Metrics, observe_repeatedly};
+use crate::observe::Metrics;
 
 pub struct MaskingPool {
     /// With the number of the next item.
@@ -123,17 +123,15 @@ fn mask(masker: &Masker, batch: Batch, metrics: &Metrics) -> Result<Draft> {
     let events = batch.changes.len();
     let started = masker.clock();
     let masked = masker.draft(batch, |cost| {
-        metrics.mask_seconds.with_label_values(&[&table, cost.mask]).inc_by(cost.time.as_secs_f64());
-        metrics.mask_values.with_label_values(&[&table, cost.mask]).inc_by(cost.values as u64);
+        metrics
+            .by_table
+            .update_masking(&table, |it| it.count_mask(cost.mask, cost.time.as_secs_f64(), cost.values));
     })?;
-    let overhead = masker.clock().saturating_sub(started).as_secs_f64() / events as f64;
-    observe_repeatedly(&metrics.event_overhead.with_label_values(&[&table]), [(overhead, events)]);
-
-    let mut counts = [0; Op::ALL.len()];
-    masked.changes.iter().for_each(|change| counts[change.op as usize] += 1);
-    for (op, count) in Op::ALL.into_iter().zip(counts).filter(|(_, count)| *count > 0) {
-        metrics.events.with_label_values(&[&table, op.letter()]).inc_by(count);
-    }
+    let overhead = masker.clock().saturating_sub(started).as_secs_f64();
+    metrics.by_table.update_masking(&table, |masking| {
+        masking.count_overhead(overhead, events);
+        masked.changes.iter().for_each(|change| masking.events[change.op as usize] += 1);
+    });
     failpoint::reach(Point::Masked);
     tracing::trace!("masked {events} events of {}", Printable(&table));
     Ok(masked)

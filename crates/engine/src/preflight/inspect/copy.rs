@@ -1,6 +1,7 @@
 //! Preflight for `copy` and `check --copy`.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
@@ -92,7 +93,9 @@ pub async fn for_copy(
     let mut review = Review::of(inputs);
     let mut problems = std::mem::take(&mut review.problems);
     // A table stays active while its changed rules are in question, even if they omit every column.
-    for record in review.accepted_schema.tables.iter_mut().filter(|record| record.is_active()) {
+    for record in
+        Arc::make_mut(&mut review.accepted_schema).tables.iter_mut().filter(|record| record.is_active())
+    {
         if record.live_columns().all(|it| it.fate.is_some_and(|fate| !fate.leaves())) {
             record.status = TableStatus::Unused;
         }

@@ -42,7 +42,7 @@ use walmask_postgres::source::CatalogSnapshot;
 #[derive(Clone)]
 pub struct Review {
     /// What to store, if no problem is an error.
-    pub accepted_schema: AcceptedSchema,
+    pub accepted_schema: Arc<AcceptedSchema>,
     /// The selected tables, by name.
     pub tables: Vec<ReviewedTable>,
     pub problems: Vec<Diagnostic>,
@@ -81,7 +81,8 @@ impl Review {
         messages::check_shared_destinations(inputs, &mut candidates);
         problems.extend(watermarks::check(inputs, &accepted_schema, &mut candidates));
 
-        let mut tables = Vec::new();
+        let mut tables = Vec::with_capacity(candidates.len());
+        accepted_schema.tables.reserve_exact(candidates.len());
         for mut candidate in candidates {
             let is_sound = !candidate.problems.iter().any(Diagnostic::is_error);
             problems.extend(decide(inputs, &mut candidate, &mut accepted_schema));
@@ -96,7 +97,7 @@ impl Review {
             accepted_schema.tables.push(record);
         }
         records::finish(inputs, &mut accepted_schema);
-        Self { accepted_schema, tables, problems }
+        Self { accepted_schema: Arc::new(accepted_schema), tables, problems }
     }
 
     /// The tables that belong in the publication.

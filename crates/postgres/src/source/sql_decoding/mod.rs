@@ -113,7 +113,7 @@ impl Drop for SqlStream {
 }
 
 async fn read_ranges(request: &Request, pieces: &Sender<Piece>) -> Result<(), Handover> {
-    let (mut size, mut verdict) = (plan::first_size(request.range_bytes), Ok(()));
+    let (mut size, mut last_cost, mut verdict) = (plan::first_size(request.range_bytes), None, Ok(()));
     let mut decoded = decode_next(request, None, size).await?;
     while let Some(mut range) = decoded {
         size = plan::next_size(size, request.range_bytes);
@@ -129,7 +129,7 @@ async fn read_ranges(request: &Request, pieces: &Sender<Piece>) -> Result<(), Ha
         };
         let (cost, next) = tokio::try_join!(delivering, decoding.map(Ok))?;
         range.close().await?;
-        (decoded, verdict) = (next?, cost.verdict());
+        (decoded, verdict) = (next?, last_cost.replace(cost).map_or(Ok(()), |earlier| cost.verdict(earlier)));
     }
     Ok(())
 }

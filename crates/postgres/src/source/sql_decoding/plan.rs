@@ -103,11 +103,12 @@ pub struct RangeCost {
 }
 
 impl RangeCost {
-    /// Gives the reason if further ranges would not pay.
-    pub fn verdict(self) -> Result<(), &'static str> {
-        if self.messages * BYTES_PER_MESSAGE < self.wal_bytes.max(self.message_bytes) {
+    /// Gives the reason if further ranges would not pay. It takes two, since one may lie within a transaction.
+    pub fn verdict(self, earlier: Self) -> Result<(), &'static str> {
+        let bytes = (self.wal_bytes + earlier.wal_bytes).max(self.message_bytes + earlier.message_bytes);
+        if (self.messages + earlier.messages) * BYTES_PER_MESSAGE < bytes {
             Err("the WAL has few changes to send for its size")
-        } else if self.delivering > self.decoding * WALSENDER_COST {
+        } else if self.delivering + earlier.delivering > (self.decoding + earlier.decoding) * WALSENDER_COST {
             Err(SLOW_SINKS)
         } else {
             Ok(())
@@ -161,13 +162,13 @@ mod tests {
             decoding: second,
             delivering: second,
         };
-        assert_eq!(cost.verdict(), Ok(()));
+        assert_eq!(RangeCost { messages: 0, message_bytes: 0, ..cost }.verdict(cost), Ok(()));
         for wasteful in [
             RangeCost { messages: 4000, ..cost },
             RangeCost { message_bytes: 300 * MB, ..cost },
             RangeCost { delivering: second * 6, ..cost },
         ] {
-            assert!(wasteful.verdict().is_err());
+            assert!(wasteful.verdict(wasteful).is_err());
         }
     }
 

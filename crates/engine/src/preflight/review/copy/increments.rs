@@ -12,7 +12,7 @@ use crate::config::Config;
 pub fn assign(config: &Config, catalog: &CatalogSnapshot, tables: &mut [PlannedTable]) -> Vec<Diagnostic> {
     let entries = &config.copy.incremental;
     let mut problems: Vec<_> = entries.iter().filter_map(|entry| unmatched(entry, catalog)).collect();
-    for table in &catalog.tables {
+    for table in catalog.tables.iter() {
         let matching = entries.iter().filter(|entry| takes(entry, table));
         let Some(entry) = matching.min_by_key(|entry| !entry.table.is_literal()) else { continue };
         let increment =

@@ -135,7 +135,8 @@ impl Case {
         problems.extend(accepted_schema.tables.iter().filter_map(stale_warning));
         Ok(Found {
             config: text,
-            accepted: Some(accepted_schema).filter(|_| !problems.iter().any(|problem| problem.is_error())),
+            accepted: Some((*accepted_schema).clone())
+                .filter(|_| !problems.iter().any(|problem| problem.is_error())),
             problems,
             tables: tables
                 .into_iter()
