@@ -62,9 +62,9 @@ def copied_slot(server: Server) -> Iterator[None]:
 
 
 def decoding_alone(server: Server, rows: int) -> Measurement:
-    """The limit for any reader of one slot: the server decodes the backlog, and sends none of it."""
+    """The server decodes the backlog and sends none of it, nor writes it to a temporary file."""
     with copied_slot(server), server.session() as query:
-        query("select 1")
+        query("select set_config('work_mem', '4GB', false)")
         started = time.perf_counter()
         if int(query(DECODE)) < rows:
             raise BenchError("the slot has fewer changes than were made")

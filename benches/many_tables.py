@@ -4,9 +4,9 @@ import time
 
 import targets
 from backlog import DROP_SLOTS
-from common import Options, run_benchmark
+from common import Options, measure, run_benchmark
 from outputs import check_events
-from product import Walmask, scratch
+from product import VARIABLES, Walmask, scratch
 from server import READER, throwaway_server
 
 TABLES, ROWS_PER_SECOND, SECONDS = 5000, 5, 30
@@ -27,6 +27,8 @@ def main(options: Options) -> None:
         print(options.heading(server), flush=True)
         server.sql(SCHEMA)
         walmask = Walmask(options.binary, folder, server.url, rules="emails")
+        # Compiles the plugin.
+        measure(walmask.command(verb="check"), VARIABLES)
         with walmask.live() as live, server.session() as query:
             before, started = live.written_bytes(), time.monotonic()
             for row in range(rows):

@@ -75,6 +75,7 @@ def main(options: Options) -> None:
             report(dict(zip(PASSES, zip(*costs, strict=True), strict=True)), rows)
             print(f"\nThe store takes {max(sizes) / 1e6:,.0f} MB on disk.")
             server.sql("drop table people")
+    # The one round at the larger size.
     plain, new, _ = costs[0]
     targets.GUARANTEE.record(new.seconds / plain.seconds)
     targets.GUARANTEE_MEMORY.record(peak_mb(costs[0]))

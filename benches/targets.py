@@ -72,8 +72,10 @@ REPLICA_LATENCY = Target("replica-latency", "Commit to Postgres at 5,000 events 
 MEMORY = Target("memory", "Peak memory, with a Rust plugin", " MB", 128, 48)
 TENFOLD = Target("tenfold", "Ten times the rows, time", "x", 11)
 TENFOLD_MEMORY = Target("tenfold-memory", "Ten times the rows, peak memory", "x", 1.5)
-GUARANTEE = Target("guarantee", "New originals under a `guarantee`, time against none", "x", 12, 5)
-GUARANTEE_MEMORY = Target("guarantee-memory", "Under a `guarantee`, peak memory", " MB", 128, 64)
+GUARANTEE = Target(
+    "guarantee", "New originals under a `guarantee` at ten times the rows, time against none", "x", 12, 5
+)
+GUARANTEE_MEMORY = Target("guarantee-memory", "The same, peak memory", " MB", 128, 64)
 MANY_TABLES_WRITES = Target("many-writes", "5,000 tables, bytes written against the events'", "x", 10, 3)
 MANY_TABLES_MEMORY = Target("many-memory", "5,000 tables, peak memory", " MB", 128, 64)
 IDLE = Target("idle", "Idle, share of a core", "%", 1)

@@ -9,6 +9,7 @@ use crate::harness::{Lab, Options, ops};
 
 const NOTES: &str = "create table notes (id int primary key, email text, body text)";
 const THROUGH_SQL: &str = "of WAL through SQL";
+const READ_ALL: &str = "little of the backlog is left";
 
 /// Each has a server of its own, since other tests' WAL would make ranges not pay.
 fn caught_up(lab: Lab) -> Lab {
@@ -57,14 +58,19 @@ fn ranges_give_the_walsender_s_events_and_leave_only_the_moved_slot() {
     long.query("commit").unwrap();
     lab.sql("truncate notes");
     write_backlog(&lab, 1);
+    let freed = lab.value("select pg_current_wal_flush_lsn()");
+    lab.sql("checkpoint");
+    write_backlog(&lab, 3001);
     let end = lab.value("select pg_current_wal_flush_lsn()");
 
-    lab.catch_up().says(THROUGH_SQL).never_says("few changes").never_says("takes over: cannot");
+    lab.catch_up().says(THROUGH_SQL).never_says("few changes").never_says("cannot");
 
     lab.assert_replays("notes", "id", |row| row["email"] = "***MASKED***".into());
     lab.wait_for_sql("select count(*) = 2 from pg_replication_slots");
-    let confirmed =
-        format!("select confirmed_flush_lsn >= '{end}' from pg_replication_slots where slot_name = '{slot}'");
+    let confirmed = format!(
+        "select confirmed_flush_lsn >= '{end}' and restart_lsn >= '{freed}'
+ from pg_replication_slots where slot_name = '{slot}'"
+    );
     assert_eq!(lab.value(&confirmed), "t");
 
     let take_files = || {
@@ -134,7 +140,7 @@ fn a_stream_that_falls_behind_catches_up_through_sql() {
         running.signal(Signal::CONT);
         rows += 3000;
         lab.wait_for_events(&running, rows as usize);
-        running.log().contains(THROUGH_SQL)
+        running.log().contains(READ_ALL)
     });
     lab.sql(&insert(rows + 1, rows + 1, "'live again'"));
     lab.wait_for_events(&running, rows as usize + 1);
@@ -155,7 +161,7 @@ fn ranges_deliver_nothing_that_a_synchronized_standby_lacks() {
 
     let running = lab.spawn();
     running.wait_for_log("warning[standby-setting]");
-    assert!(running.log().contains(THROUGH_SQL));
+    assert!(running.log().contains(READ_ALL));
     running.stop();
     assert_eq!(ops(&lab.events()).len(), 3000);
 
@@ -170,4 +176,31 @@ fn a_server_whose_slots_can_advance_too_far_is_only_streamed() {
     write_backlog(&lab, 1);
     lab.catch_up().never_says(THROUGH_SQL);
     assert_has_each_row_once(&lab);
+}
+
+#[test]
+fn a_replica_that_was_held_up_applies_what_waited_in_order() {
+    let lab = Lab::start(NOTES);
+    let replica = lab.add_replica("staging", "");
+    let running = replica.follow();
+    let churn = |round: u32| {
+        lab.sql(&insert(round * 600 + 1, round * 600 + 600, "'new'"));
+        lab.sql(&format!("update notes set body = body || {round} where id % 3 = 0"));
+        lab.sql(&format!("delete from notes where id % 10 = {round}"));
+    };
+    let contents = "select md5(concat(string_agg(notes::text, '' order by id))) from notes";
+    let await_equality =
+        || running.wait_until("equal rows", || replica.value(contents) == lab.value(contents));
+    churn(0);
+    await_equality();
+
+    let reader = replica.connect();
+    reader.query("begin; lock table notes in share mode").unwrap();
+    (1..5).for_each(churn);
+    lab.sql("update notes set id = -id where id < 50");
+    lab.wait_for_events(&running, 1500);
+    reader.query("commit").unwrap();
+
+    await_equality();
+    running.stop().never_says("trying again").never_says("is backfilled");
 }

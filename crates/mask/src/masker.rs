@@ -64,7 +64,7 @@ impl Masker {
     /// With each mask that refuses its columns.
     pub fn bind(oid: Oid, plan: Plan, registry: &MaskRegistry) -> Result<Self, Vec<Diagnostic>> {
         let mut outcomes: Vec<_> = plan.columns.iter().map(|column| Outcome::kept(&column.field)).collect();
-        let mut steps = Vec::new();
+        let mut steps = Vec::with_capacity(plan.steps.len());
         let mut problems: Vec<_> =
             plan.prunings.iter().filter_map(|it| pruning::refusal(&plan, it)).collect();
         for pruning in &plan.prunings {

@@ -102,12 +102,12 @@ fn read(path: &Path) -> Result<Option<Saved>> {
 
 /// Removes the lists of the checkpoint at `path`, but for the one that it names.
 fn remove_lists(path: &Path, kept: Option<&str>) -> io::Result<()> {
-    let (start, kept) = (path.with_extension("tables-"), kept.map(|name| list_path(path, name)));
+    let name = |path: PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let (start, kept) = (name(path.with_extension("tables-")), kept.map(|it| name(list_path(path, it))));
     for file in fs::read_dir(path.parent().unwrap_or(path))? {
-        let file = file?.path();
-        let is_list = file.as_os_str().as_encoded_bytes().starts_with(start.as_os_str().as_encoded_bytes());
-        if is_list && Some(&file) != kept.as_ref() {
-            durable::remove_if_present(&file)?;
+        let file = name(file?.path());
+        if file.starts_with(&start) && Some(&file) != kept.as_ref() {
+            durable::remove_if_present(&path.with_file_name(file))?;
         }
     }
     Ok(())

@@ -58,7 +58,8 @@ impl Dice {
         let mut bits = 0;
         for at in 0..length {
             bits = if at % 8 == 0 { self.roll() } else { bits >> 5 };
-            out.push(char::from(BASE32[(bits & 31) as usize]));
+            // The mask tells the compiler that it is one byte.
+            out.push(char::from(BASE32[(bits & 31) as usize] & 0x7f));
         }
     }
 }

@@ -124,6 +124,8 @@ impl Plan {
         let prunings = masked
             .filter_map(|(column, it)| Pruning::of(column, &it.rule_name, rules, &steps, &steps_before))
             .collect();
+        // There may be thousands of plans.
+        steps.shrink_to_fit();
         let problems = planner.problems;
         (Self { table: table.clone(), columns, fates, steps, prunings, filters }, problems)
     }

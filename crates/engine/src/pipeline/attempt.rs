@@ -165,7 +165,9 @@ impl Attempt<'_> {
             Drain { context, stop, after: &delivered }.run(lane.stages, || reader.disconnect()).await;
         let confirmed = confirmer.save().await;
         if let Ok(confirmed) = confirmed {
-            reader.confirm_and_close(&source.sql, confirmed).await;
+            reader
+                .confirm_and_close(&source.sql, confirmed, !matches!(delivered, Ok(Ending::CaughtUp)))
+                .await;
         }
         drained?;
         confirmed?;

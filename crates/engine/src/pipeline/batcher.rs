@@ -89,6 +89,10 @@ impl<'a> Batcher<'a> {
         }
     }
 
+    pub fn last_commit(&self) -> LastCommit {
+        self.last_commit
+    }
+
     /// Stops only between two transactions, unless the stream runs out.
     pub async fn run(&mut self, stream: &mut impl Changes) -> Result<Stopped, Failure> {
         let (junction, mut events) = (&self.lane.junction, self.lane.context.control.subscribe());
@@ -292,7 +296,9 @@ impl<'a> Batcher<'a> {
         self.owes_latest = !is_latest && (self.owes_latest || self.rows > 0);
         (self.rows, self.bytes, self.waiting_since) = (0, 0, None);
         (self.flushed, self.flushed_at) = (self.position, Instant::now());
-        if self.limit == Some(self.position) || self.stopped == Some(Stopped::ForNewWalsender) {
+        let is_replaced = self.stopped == Some(Stopped::ForNewWalsender);
+        if self.limit == Some(self.position) || is_replaced && context.source.server.may_miss_joined_tables()
+        {
             // Another walsender would show transactions that this one left out, which must not pass for a restore.
             self.last_commit = LastCommit { lsn: self.position.lsn, transaction: None };
         }

@@ -18,6 +18,7 @@ use walmask_postgres::source::connection::Connection;
 use walmask_postgres::source::replication::Feedback;
 use walmask_postgres::source::slot::{Slot, end_walsender};
 use walmask_postgres::source::sql_decoding::{Backlog, Request, SqlStream};
+use walmask_postgres::stall;
 
 use super::batcher::{Batcher, EndingAt, Stopped};
 use super::confirmer::Confirmer;
@@ -77,7 +78,7 @@ impl Follower<'_> {
             loop {
                 let walsender = connection.pid;
                 if let Stopped::Ended(ending) =
-                    self.read(connection, last_commit.take(), reader, &mut rest).await?
+                    self.read(connection, &mut last_commit, reader, &mut rest).await?
                 {
                     return Ok(ending);
                 }
@@ -98,7 +99,7 @@ impl Follower<'_> {
     async fn read(
         &self,
         connection: Connection,
-        last_commit: Option<LastCommit>,
+        last_commit: &mut Option<LastCommit>,
         reader: &mut SlotReader,
         rest: &mut Duration,
     ) -> Result<Stopped, Failure> {
@@ -113,12 +114,14 @@ impl Follower<'_> {
         let mut later_snapshots = lane.snapshot_starts.range((Bound::Excluded(from), Bound::Unbounded));
         let limit = later_snapshots.next().copied().filter(|_| source.server.may_miss_joined_tables());
         let limit = limit.into_iter().chain(inserts_from.filter(|&start| from < start)).min();
-        let mut batcher = Batcher::new(lane, last_commit, self.ending, limit);
+        let mut batcher = Batcher::new(lane, *last_commit, self.ending, limit);
         lane.junction.note_opened(from);
 
         let (connection, mut transactions) = (reader.wait(connection, &slot), <_>::default());
+        let mut stopped = Stopped::RanOut;
         if let Some(bytes) = self.large_backlog(&slot).await? {
             tracing::info!("catching up on {} MB of WAL through SQL", bytes.div_ceil(1 << 20));
+            connection.stand_in_for_walsender(&slot).await?;
             let mut stream = SqlStream::open(Request {
                 endpoint: source.endpoint.clone(),
                 address: source.sql.address.clone(),
@@ -127,27 +130,33 @@ impl Follower<'_> {
                 from,
                 range_bytes: settings.range_bytes,
             });
-            let stopped = tokio::select! {
+            stopped = tokio::select! {
                 biased;
                 lost = self.keep_advancing(connection, &slot) => match lost? {},
                 stopped = batcher.run(&mut stream) => stopped?,
             };
-            if stopped != Stopped::RanOut {
-                return Ok(stopped);
+            if stopped == Stopped::RanOut {
+                let reason;
+                (reason, transactions) = stream.hand_over().await;
+                tracing::info!(
+                    "the walsender takes over at {}: {}",
+                    lane.junction.flushed().lsn,
+                    Printable(&reason)
+                );
             }
-            let reason;
-            (reason, transactions) = stream.hand_over().await;
-            tracing::info!("the walsender takes over: {}", Printable(&reason));
         }
-
-        let (stream, feedback) = reader.stream(&publications, lane.junction.flushed().lsn).await?;
-        stream.take_over(transactions);
-        tokio::select! {
-            biased;
-            lost = self.keep_confirming(feedback) => match lost? {},
-            stopped = batcher.run(stream) => stopped,
-            lost = self.reopen_when_behind(&slot, rest) => match lost? {},
+        if stopped == Stopped::RanOut {
+            let (stream, feedback) = reader.stream(&publications, lane.junction.flushed().lsn).await?;
+            stream.take_over(transactions);
+            stopped = tokio::select! {
+                biased;
+                lost = self.keep_confirming(feedback) => match lost? {},
+                stopped = batcher.run(stream) => stopped?,
+                lost = self.reopen_when_behind(&slot, rest) => match lost? {},
+            };
         }
+        *last_commit = Some(batcher.last_commit());
+        Ok(stopped)
     }
 
     /// The bytes of WAL after the lane's position, if reading them through SQL is likely to pay.
@@ -157,7 +166,7 @@ impl Follower<'_> {
         if range_bytes == 0 || source.server.may_advance_too_far() {
             return Ok(None);
         }
-        let backlog = Backlog::read(&source.sql, slot).await?;
+        let backlog = self.lane.context.tracker.ask(async |sql| Backlog::read(sql, slot).await).await?;
         Ok(backlog.and_then(|it| it.worthwhile_bytes(self.lane.junction.flushed().lsn, range_bytes)))
     }
 
@@ -215,7 +224,7 @@ impl Follower<'_> {
 
     async fn keep_advancing(&self, connection: &mut Connection, slot: &str) -> Result<Infallible> {
         loop {
-            sleep(failpoint::shorten(Timer::Pace, ADVANCE_INTERVAL)).await;
+            sleep(failpoint::shorten(Timer::Pace, ADVANCE_INTERVAL.min(stall() / 4))).await;
             connection.advance_slot(slot, self.held().await?).await?;
             failpoint::reach(Point::Confirmed);
         }

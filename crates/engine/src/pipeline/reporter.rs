@@ -167,6 +167,11 @@ impl Reporter {
         self.show_activity();
     }
 
+    /// Has the console let go of it until it is next saved, so that changing it takes no copy.
+    pub fn withdraw_accepted_schema(&self) {
+        self.observer.iter().for_each(|observer| observer.show_accepted_schema(&Arc::default()));
+    }
+
     /// Also brings the metrics, `/readyz`, the console and the receipt up to date with it.
     pub fn save_accepted_schema(&self, accepted_schema: &Arc<AcceptedSchema>) -> Result<()> {
         self.metrics.count_tables(accepted_schema);

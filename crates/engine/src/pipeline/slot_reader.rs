@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::time::timeout;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::Lsn;
-use walmask_postgres::Sql;
 use walmask_postgres::source::connection::Connection;
 use walmask_postgres::source::replication::{Feedback, Stream};
+use walmask_postgres::{Sql, stall};
 
 use crate::error::internal;
 
@@ -35,11 +35,12 @@ impl SlotReader {
         *self = Self::default();
     }
 
-    pub async fn confirm_and_close(self, sql: &Sql, confirmed: Lsn) {
+    /// Unless `is_urgent`, it waits for a slot that has no walsender to let go of its WAL.
+    pub async fn confirm_and_close(self, sql: &Sql, confirmed: Lsn, is_urgent: bool) {
         if let Some((mut connection, slot)) = self.waiting {
             let closing =
                 async { connection.advance_slot(&slot, confirmed).await.and(connection.terminate().await) };
-            let _ = timeout(LAST_CONFIRMATION, closing).await;
+            let _ = timeout(if is_urgent { LAST_CONFIRMATION } else { stall() }, closing).await;
         }
         if let Some((stream, mut feedback)) = self.streaming {
             let _ = timeout(LAST_CONFIRMATION, feedback.confirm(sql, confirmed)).await;

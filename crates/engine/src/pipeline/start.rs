@@ -139,6 +139,7 @@ impl Starter<'_> {
         let (publication, is_own, inserts, confirmed) = slot?;
         catalog.insert_publication = inserts;
 
+        self.reporter.withdraw_accepted_schema();
         let accepted_schema = Arc::make_mut(&mut review.accepted_schema);
         for record in accepted_schema.tables.iter_mut().filter(|record| record.is_active()) {
             let is_apart = is_own && record.is_insert_only;

@@ -13,8 +13,8 @@ use redb::{
 
 use super::unrepaired::Unrepaired;
 
-/// Holds most branch pages of ten million originals, so that a lookup reads one page or two.
-const CACHE_BYTES: usize = 8 << 20;
+/// Holds the upper branch pages, so that a lookup reads one page or two.
+const CACHE_BYTES: usize = 4 << 20;
 
 pub struct StoreFile {
     path: PathBuf,

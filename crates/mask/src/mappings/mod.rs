@@ -31,7 +31,7 @@ struct Limits {
     filters: usize,
 }
 
-const LIMITS: Limits = Limits { recent: 8 << 20, large_run: 6 << 20, filters: 28 << 20 };
+const LIMITS: Limits = Limits { recent: 6 << 20, large_run: 6 << 20, filters: 26 << 20 };
 
 /// What a command does about an original that the store has no result for.
 #[derive(Clone, Copy, PartialEq, Eq)]

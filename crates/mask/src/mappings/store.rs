@@ -19,7 +19,7 @@ use super::runs::{BlockKey, Runs};
 /// Version 1 has no table of runs. Its first commit here adds that.
 const FORMAT_VERSION: u64 = 2;
 pub(super) const HEADER: TableDefinition<'_, &str, u64> = TableDefinition::new("header");
-const TREE: TableDefinition<'_, &Id, &[u8]> = TableDefinition::new("entries");
+pub(super) const TREE: TableDefinition<'_, &Id, &[u8]> = TableDefinition::new("entries");
 const JOURNAL: TableDefinition<'_, JournalKey, &[u8]> = TableDefinition::new("journal");
 const BLOCKS: TableDefinition<'_, BlockKey, &[u8]> = TableDefinition::new("runs");
 

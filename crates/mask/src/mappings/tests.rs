@@ -181,6 +181,27 @@ fn a_store_of_version_2_opens_whole_and_takes_more() {
 }
 
 #[test]
+fn a_store_of_version_1_keeps_its_tree_and_gains_runs() {
+    let folder = TempDir::new().unwrap();
+    drop(writer(&folder));
+    let mut file = file::StoreFile::open(&folder.path().join("mappings.redb"), true).unwrap();
+    let fill = |transaction: &redb::WriteTransaction| {
+        transaction.open_table(store::HEADER)?.insert("format_version", 1)?;
+        let mut tree = transaction.open_table(store::TREE)?;
+        (0..200).map(entry).try_for_each(|(id, value)| Ok(tree.insert(&id, &*value).map(drop)?))
+    };
+    file.write(fill).unwrap();
+    assert_eq!(file.read().unwrap().list_tables().unwrap().count(), 3);
+    drop(file);
+
+    let (reader, writer) = (open(&folder, Access::Recall), writer(&folder));
+    assert_holds_exactly(&reader, 200);
+    commit(&writer, 200..500);
+    assert_holds_exactly(&reader, 500);
+    assert_holds_exactly(&writer, 500);
+}
+
+#[test]
 fn a_later_format_is_refused() {
     let folder = TempDir::new().unwrap();
     drop(writer(&folder));

@@ -10,10 +10,15 @@ use walmask_core::event::{Lsn, quote_identifier};
 
 use super::error::diagnose;
 use super::pacing::Pacer;
-use super::slot::Exported;
+use super::slot::{Exported, READER_LOCK};
 use super::wire::{Cursor, Frames, malformed};
 use crate::session::setup_statements;
-use crate::{Address, Endpoint, Server, ServerError, Socket, connection_lost, quote_literal, within_stall};
+use crate::{
+    Address, Endpoint, Server, ServerError, Socket, connection_lost, quote_literal, stall, within_stall,
+};
+
+/// In bytes of WAL, all of which the server must read within the stall limit.
+const LONGEST_ADVANCE: u64 = 2 << 30;
 
 pub(super) type Reader = Frames<ReadHalf<Box<dyn Socket>>>;
 
@@ -153,15 +158,41 @@ impl Connection {
         within_stall(doing, self.command(doing, &query)).await?.map(drop)
     }
 
-    /// Confirms `to` for a slot that is behind it, and that no walsender reads.
+    /// Has the server end this session soon after this process has gone or fallen silent, as it does a walsender's.
+    pub(super) async fn limit_lingering(&mut self) -> Result<()> {
+        let (doing, limit) = ("set up a connection", stall().as_millis());
+        let limits = ["statement_timeout", "idle_session_timeout", "tcp_user_timeout"];
+        let statements = limits.map(|name| format!("set {name} = {limit};")).concat();
+        within_stall(doing, self.command(doing, &statements)).await??;
+        // Not every system has it.
+        within_stall(doing, self.command(doing, "set client_connection_check_interval = 100")).await.map(drop)
+    }
+
+    /// Has this session count as the reader of a slot that it does not stream yet. It must not idle from now on.
+    pub async fn stand_in_for_walsender(&mut self, slot: &str) -> Result<()> {
+        self.limit_lingering().await?;
+        let doing = "mark the slot as in use";
+        let query =
+            format!("select pg_advisory_lock_shared({READER_LOCK}, hashtext({}))", quote_literal(slot));
+        within_stall(doing, self.command(doing, &query)).await?.map(drop)
+    }
+
+    /// Moves a slot that no walsender reads towards `to`, if it is behind that.
     pub async fn advance_slot(&mut self, name: &str, to: Lsn) -> Result<()> {
         let doing = "advance the slot";
-        let query = format!(
-            "select pg_replication_slot_advance(slot_name, '{to}') from pg_replication_slots
-             where slot_name = {} and confirmed_flush_lsn < '{to}'",
-            quote_literal(name)
-        );
-        within_stall(doing, self.command(doing, &query)).await?.map(drop)
+        let mut advance = async |to: &str, condition: &str| {
+            let query = format!(
+                "select restart_lsn, pg_replication_slot_advance(slot_name, {to}) from pg_replication_slots
+                 where slot_name = {} and {condition}",
+                quote_literal(name)
+            );
+            within_stall(doing, self.command(doing, &query)).await?
+        };
+        let capped = format!("least('{to}', confirmed_flush_lsn + {LONGEST_ADVANCE})");
+        let before = advance(&capped, &format!("confirmed_flush_lsn < '{to}'")).await?;
+        // That frees the WAL only up to the first place from which decoding can restart. A second pass frees the rest.
+        let Some(restart) = before.first() else { return Ok(()) };
+        advance("confirmed_flush_lsn", &format!("restart_lsn > {}", quote_literal(restart))).await.map(drop)
     }
 
     pub async fn terminate(mut self) -> Result<()> {

@@ -4,19 +4,21 @@ use tokio::time::{Instant, sleep};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::Lsn;
 
-use super::sql_decoding::copy_prefix;
 use crate::Sql;
 
 /// After a crash, the old walsender takes a moment to notice.
 const LINGER: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
 
+/// The first key of the advisory lock of a session that stands in for a walsender. The slot's name gives the second.
+pub(super) const READER_LOCK: &str = "hashtext('walmask reads')";
+
 pub struct Slot {
     /// Whether it is a `pgoutput` slot of the connected database.
     pub fits: bool,
     /// Whether it is a standby's copy of the primary's slot, which cannot be read or dropped there.
     awaits_promotion: bool,
-    /// The walsender, or a session that decodes a range of its backlog.
+    /// The walsender, or the session that stands in for it while a backlog is read through SQL.
     pub reader_pid: Option<i32>,
     pub invalidated: bool,
     /// `None` while it is being created.
@@ -39,9 +41,10 @@ pub fn gap(why: &str) -> Diagnostic {
 
 impl Slot {
     pub async fn read(sql: &Sql, name: &str) -> Result<Option<Self>> {
-        let query = "
+        let query = format!("
             select coalesce(plugin = 'pgoutput' and database = current_database(), false),
-                   coalesce(active_pid, (select min(active_pid) from pg_replication_slots where starts_with(slot_name, $2))),
+                   coalesce(active_pid, (select min(pid) from pg_locks where locktype = 'advisory'
+                                         and (classid, objid, objsubid) = ({READER_LOCK}::oid, hashtext(slot_name)::oid, 2))),
                    coalesce(wal_status = 'lost' or to_jsonb(s) ->> 'conflicting' = 'true'
                             or to_jsonb(s) ->> 'invalidation_reason' is not null, false),
                    (confirmed_flush_lsn - '0/0')::int8,
@@ -49,8 +52,8 @@ impl Slot {
                    coalesce(to_jsonb(s) ->> 'synced' = 'true' and pg_is_in_recovery(), false)
             from pg_replication_slots s,
                  (select case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_lsn() end) w(now)
-            where slot_name = $1";
-        Ok(sql.query("read the slot", query, &[&name, &copy_prefix(name)]).await?.pop().map(|row| Self {
+            where slot_name = $1");
+        Ok(sql.query("read the slot", &query, &[&name]).await?.pop().map(|row| Self {
             fits: row.get(0),
             reader_pid: row.get(1),
             invalidated: row.get(2),

@@ -66,9 +66,7 @@ impl TransactionTracker {
     pub(super) fn take<'a>(&mut self, message: Message<'a>, written_at: Lsn) -> Option<StreamEvent<'a>> {
         let event = self.follow(message, written_at)?;
         let Some(last) = self.repeats_through else { return Some(event) };
-        if matches!(event, StreamEvent::Relation(_) | StreamEvent::Nothing) {
-            return Some(event);
-        }
+        // Its Relation messages too, since the earlier stream announced the same shapes for the same changes.
         let now = self.open.filter(|now| now.position.lsn == last.position.lsn)?;
         if now.position >= last.position {
             ((now.position, now.written_at) == (last.position, last.written_at)).then_some(())?;

@@ -25,7 +25,7 @@ impl Ff1 {
         let mut tweak = [0; 24];
         tweak[..16].copy_from_slice(&member.size.to_be_bytes());
         tweak[16..].copy_from_slice(&member.tweak.to_be_bytes());
-        let mut word = Word { value: member.value, radix: 2, length: (member.size - 1).ilog2() + 1 };
+        let mut word = Word { value: member.value, length: (member.size - 1).ilog2() + 1 };
         loop {
             word = match direction {
                 Direction::Forward => self.0.encrypt(&tweak, &word),
@@ -40,35 +40,35 @@ impl Ff1 {
     }
 }
 
-/// `length` numerals, held as the number that they spell. Each half must fit 64 bits.
+/// `length` bits, at least two.
 struct Word {
     value: u128,
-    radix: u32,
     length: u32,
 }
 
 struct Half {
-    word: Word,
-    /// The radix to the power of the length.
-    modulus: u128,
+    value: u64,
+    length: u32,
 }
 
 impl Half {
-    fn reduce(&self, number: u128) -> u128 {
-        if self.word.radix == 2 { number & (self.modulus - 1) } else { number % self.modulus }
+    /// Keeps the lowest `length` bits.
+    fn new(value: u64, length: u32) -> Self {
+        Self { value: value & u64::MAX >> (u64::BITS - length), length }
     }
+}
 
-    /// FF1 draws at most 12 bytes for a half of 64 bits.
-    fn reduce_bytes(&self, bytes: impl Iterator<Item = u8>) -> u128 {
-        self.reduce(bytes.fold(0, |number, byte| number << 8 | u128::from(byte)))
-    }
+/// A big-endian number modulo 2⁶⁴, of which every half's modulus is a divisor.
+#[inline]
+fn low_bits(bytes: impl Iterator<Item = u8>) -> u64 {
+    bytes.fold(0, |number, byte| number << 8 | u64::from(byte))
 }
 
 impl NumeralString for Word {
     type Ops = Half;
 
     fn is_valid(&self, radix: u32) -> bool {
-        radix == self.radix
+        radix == 2
     }
 
     fn numeral_count(&self) -> usize {
@@ -76,32 +76,27 @@ impl NumeralString for Word {
     }
 
     fn split(&self) -> (Half, Half) {
-        let half =
-            |length| Half { word: Self { length, ..*self }, modulus: u128::from(self.radix).pow(length) };
-        let (mut front, mut back) = (half(self.length / 2), half(self.length.div_ceil(2)));
-        front.word.value = self.value / back.modulus;
-        back.word.value = back.reduce(self.value);
-        (front, back)
+        let back = self.length.div_ceil(2);
+        (Half::new((self.value >> back) as u64, self.length / 2), Half::new(self.value as u64, back))
     }
 
     fn concat(front: Half, back: Half) -> Self {
         Self {
-            value: front.word.value * back.modulus + back.word.value,
-            radix: front.word.radix,
-            length: front.word.length + back.word.length,
+            value: u128::from(front.value) << back.length | u128::from(back.value),
+            length: front.length + back.length,
         }
     }
 }
 
 /// The last `count` bytes of a big-endian number.
 struct LowBytes {
-    bytes: [u8; 16],
+    bytes: [u8; 8],
     count: usize,
 }
 
 impl AsRef<[u8]> for LowBytes {
     fn as_ref(&self) -> &[u8] {
-        &self.bytes[16 - self.count..]
+        &self.bytes[8 - self.count..]
     }
 }
 
@@ -109,28 +104,26 @@ impl Operations for Half {
     type Bytes = LowBytes;
 
     fn numeral_count(&self) -> usize {
-        self.word.numeral_count()
+        self.length as usize
     }
 
     fn to_be_bytes(&self, _: u32, count: usize) -> LowBytes {
-        LowBytes { bytes: self.word.value.to_be_bytes(), count }
+        LowBytes { bytes: self.value.to_be_bytes(), count }
     }
 
-    fn add_mod_exp(mut self, other: impl Iterator<Item = u8>, _: u32, _: usize) -> Self {
-        self.word.value = self.reduce(self.word.value + self.reduce_bytes(other));
-        self
+    #[inline]
+    fn add_mod_exp(self, other: impl Iterator<Item = u8>, _: u32, _: usize) -> Self {
+        Self::new(self.value.wrapping_add(low_bits(other)), self.length)
     }
 
-    fn sub_mod_exp(mut self, other: impl Iterator<Item = u8>, _: u32, _: usize) -> Self {
-        self.word.value = self.reduce(self.word.value + self.modulus - self.reduce_bytes(other));
-        self
+    #[inline]
+    fn sub_mod_exp(self, other: impl Iterator<Item = u8>, _: u32, _: usize) -> Self {
+        Self::new(self.value.wrapping_sub(low_bits(other)), self.length)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use aes::cipher::{BlockCipherEncrypt, KeyInit};
-    use aes::{Aes128Enc, Aes192Enc};
     use fpe::ff1::FlexibleNumeralString;
 
     use super::*;
@@ -138,29 +131,25 @@ mod tests {
     const NIST_KEY: &[u8; 32] = b"\x2b\x7e\x15\x16\x28\xae\xd2\xa6\xab\xf7\x15\x88\x09\xcf\x4f\x3c\
                                   \xef\x43\x59\xd8\xd5\x80\xaa\x4f\x7f\x03\x6d\x6f\x04\xfc\x6a\x94";
 
-    fn check_samples<Aes: BlockCipherEncrypt + KeyInit + Clone>(key_bytes: usize, expected: [&str; 3]) {
+    fn check_samples(expected: [&str; 3]) {
         let samples = [
             (10, "", "0123456789"),
             (10, "9876543210", "0123456789"),
             (36, "7777pqrs777", "0123456789abcdefghi"),
         ];
         for ((radix, tweak, plain), expected) in samples.into_iter().zip(expected) {
-            let ff1 = FF1::<Aes>::new(&NIST_KEY[..key_bytes], radix).unwrap();
-            let word = |text| Word {
-                value: u128::from_str_radix(text, radix).unwrap(),
-                radix,
-                length: plain.len() as u32,
-            };
-            assert_eq!(ff1.encrypt(tweak.as_bytes(), &word(plain)).unwrap().value, word(expected).value);
-            assert_eq!(ff1.decrypt(tweak.as_bytes(), &word(expected)).unwrap().value, word(plain).value);
+            let ff1 = FF1::<Ff1Cipher>::new(NIST_KEY, radix).unwrap();
+            let numerals =
+                |text: &str| Vec::from_iter(text.chars().map(|it| it.to_digit(radix).unwrap() as u16));
+            let encrypted =
+                ff1.encrypt(tweak.as_bytes(), &FlexibleNumeralString::from(numerals(plain))).unwrap();
+            assert_eq!(Vec::from(encrypted), numerals(expected));
         }
     }
 
     #[test]
-    fn the_nine_nist_samples_pass() {
-        check_samples::<Aes128Enc>(16, ["2433477484", "6124200773", "a9tv40mll9kdu509eum"]);
-        check_samples::<Aes192Enc>(24, ["2830668132", "2496655549", "xbj3kv35jrawxv32ysr"]);
-        check_samples::<Ff1Cipher>(32, ["6657667009", "1001623463", "xs8a0azh2avyalyzuwd"]);
+    fn nist_s_samples_for_aes_256_pass() {
+        check_samples(["6657667009", "1001623463", "xs8a0azh2avyalyzuwd"]);
     }
 
     /// NIST has no sample in radix 2.
@@ -170,9 +159,10 @@ mod tests {
         for length in 20..=128 {
             let bits = |value: u128| (0..length).rev().map(|at| (value >> at & 1) as u16).collect::<Vec<_>>();
             let value = 0xfedc_ba98_7654_3210_0f1e_2d3c_4b5a_6978 >> (128 - length);
-            let ours = ff1.encrypt(b"tweak", &Word { value, radix: 2, length }).unwrap();
+            let ours = ff1.encrypt(b"tweak", &Word { value, length }).unwrap();
             let theirs = ff1.encrypt(b"tweak", &FlexibleNumeralString::from(bits(value))).unwrap();
             assert_eq!(bits(ours.value), Vec::from(theirs));
+            assert_eq!(ff1.decrypt(b"tweak", &ours).unwrap().value, value);
         }
     }
 }

@@ -34,6 +34,19 @@ impl Digits {
     /// Takes a digit below `radix`. Gives it back while gathering, and its replacement afterwards.
     #[inline]
     pub fn swap(&mut self, digit: u64, radix: u64) -> u64 {
+        // Most words are short, and in WebAssembly multiplying 128 bits is a slow library call.
+        let (Member { value, size, .. }, is_unpacking) = (self.word, self.unpacking.is_some());
+        if (value | size) >> 56 != 0 || radix >> 8 != 0 {
+            return self.swap_wide(digit, radix);
+        }
+        let (value, size) = (value as u64, size as u64);
+        self.word.size = (size * radix).into();
+        self.word.value = if is_unpacking { value / radix } else { value + size * digit }.into();
+        if is_unpacking { value % radix } else { digit }
+    }
+
+    #[inline(never)]
+    fn swap_wide(&mut self, digit: u64, radix: u64) -> u64 {
         if self.word.size.leading_zeros() < u64::BITS - radix.leading_zeros() {
             self.next_word();
         }

@@ -7,45 +7,34 @@ use std::time::Duration;
 
 use walmask_mask::Masked;
 
+use super::pace::Pace;
 use crate::pipeline::stages::item::{Delivered, Step};
-
-/// How long a sink should take for what is joined. It can neither commit nor stop meanwhile.
-const JOINED_TIME: Duration = Duration::from_millis(500);
-/// Joining copies the rows.
-const JOINED_BYTES: usize = 8 << 20;
 
 pub struct Inlet {
     queue: Receiver<Delivered>,
     /// Taken from the queue, to see whether they could be joined.
     next: VecDeque<Delivered>,
-    /// How many changes the sink is known to take within [`JOINED_TIME`].
-    most_changes: usize,
-}
-
-fn changes(batches: &[Masked]) -> usize {
-    batches.iter().map(|batch| batch.changes.len()).sum()
+    pub pace: Pace,
 }
 
 impl Inlet {
     pub fn new(queue: Receiver<Delivered>) -> Self {
-        Self { queue, next: VecDeque::new(), most_changes: 0 }
+        Self { queue, next: VecDeque::new(), pace: Pace::default() }
     }
 
     pub fn take(&mut self, within: Duration) -> Result<Delivered, RecvTimeoutError> {
         self.next.pop_front().map_or_else(|| self.queue.recv_timeout(within), Ok)
     }
 
-    /// Notes how long the sink took for a stretch of the stream.
-    pub fn note_pace(&mut self, batches: &[Masked], time: Duration) {
-        let changes = changes(batches);
-        let at_this_pace = (changes as f64 * JOINED_TIME.div_duration_f64(time)) as usize;
-        self.most_changes = at_this_pace.min(self.most_changes.max(4 * changes));
-    }
-
     /// Adds the waiting items to this one.
     pub fn join(&mut self, first: &mut Delivered) {
         self.next.extend(self.queue.try_iter());
-        let joined = self.joinable(first);
+        let stretches = std::iter::once(&*first).chain(&self.next).map_while(|item| match &item.step {
+            Step::Stream(progress) => Some((&item.batches[..], progress.position)),
+            _ => None,
+        });
+        let joined =
+            if self.next.is_empty() { 0 } else { self.pace.joinable(stretches, Masked::has_shape_of) };
         if joined == 0 {
             return;
         }
@@ -63,24 +52,5 @@ impl Inlet {
             first.step = item.step;
         }
         first.batches = Arc::new(batches);
-    }
-
-    /// How many of the waiting items can follow this one. A table has one shape in all of them, and they end between
-    /// two transactions if any does, so that the sink can commit there.
-    fn joinable(&self, first: &Delivered) -> usize {
-        let (mut shapes, mut count, mut bytes) = (HashMap::new(), 0, 0);
-        let ends = [first].into_iter().chain(&self.next).map_while(|item| {
-            let Step::Stream(progress) = &item.step else { return None };
-            count += changes(&item.batches);
-            bytes += item.batches.iter().map(|batch| batch.bytes()).sum::<usize>();
-            let fits = item
-                .batches
-                .iter()
-                .all(|batch| shapes.entry(&batch.relation.name).or_insert(batch).has_shape_of(batch));
-            (fits && count <= self.most_changes && bytes <= JOINED_BYTES)
-                .then_some(progress.position.is_between_transactions())
-        });
-        let ends: Vec<_> = ends.collect();
-        ends.iter().rposition(|&is_between| is_between).unwrap_or(ends.len().saturating_sub(1))
     }
 }

@@ -2,6 +2,7 @@
 
 mod inlet;
 mod journal;
+mod pace;
 mod tables;
 mod writer;
 
@@ -149,7 +150,8 @@ impl SinkDriver {
             };
             match item {
                 Ok(mut item) => {
-                    if self.capabilities.awaits_each_write && !self.tables.lacks_snapshots() {
+                    let joins = self.capabilities.awaits_each_write && !self.tables.lacks_snapshots();
+                    if joins {
                         inlet.join(&mut item);
                     }
                     let (Delivered { batches, step, cost, _room }, began) = (item, Instant::now());
@@ -157,8 +159,8 @@ impl SinkDriver {
                     let is_new =
                         matches!(&step, Step::Stream(it) if it.position > self.tables.checkpoint.position);
                     busy.during(|| self.take(&batches, step))?;
-                    if is_new {
-                        inlet.note_pace(&batches, began.elapsed());
+                    if joins && is_new {
+                        inlet.pace.note(&batches, began.elapsed());
                     }
                     cost.note(began.elapsed());
                     busy.count_item();

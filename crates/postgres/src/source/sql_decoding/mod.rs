@@ -16,7 +16,6 @@ use range::{DecodedRange, Piece, SlotCopy};
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 use tokio::task::JoinHandle;
 use tokio::time::{timeout, timeout_at};
-use walmask_core::checksum::sha256;
 use walmask_core::diagnostic::{Diagnostic, Result};
 use walmask_core::event::Lsn;
 
@@ -62,11 +61,6 @@ impl From<&'static str> for Handover {
     fn from(reason: &'static str) -> Self {
         Self(reason.to_owned())
     }
-}
-
-/// How the names of a slot's copies start.
-pub(super) fn copy_prefix(slot: &str) -> String {
-    format!("walmask_range_{}_", &sha256(slot.as_bytes())[..16])
 }
 
 impl SqlStream {

@@ -6,12 +6,12 @@ use tokio::time::Instant;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::Lsn;
 
+use super::Request;
 use super::plan::{Backlog, RangeCost};
-use super::{Request, copy_prefix};
+use crate::quote_literal;
 use crate::source::connection::Connection;
 use crate::source::error::diagnose;
 use crate::source::wire::{Cursor, malformed};
-use crate::{quote_literal, stall};
 
 const DOING: &str = "decode a range of the backlog";
 const PIECE_BYTES: usize = 256 << 10;
@@ -77,14 +77,8 @@ impl SlotCopy {
     /// Copies the slot of the previous range, or else the request's own.
     pub async fn open(request: &Request, previous: Option<&str>) -> Result<Self> {
         let mut connection = Connection::open_for_sql(&request.endpoint, &request.address).await?;
-        // The server must let go of the copy soon after this process has, however that came about.
-        let limit = stall().as_millis();
-        let limits = ["statement_timeout", "idle_session_timeout", "tcp_user_timeout"];
-        connection.command(DOING, &limits.map(|name| format!("set {name} = {limit};")).concat()).await?;
-        // Not every system has it.
-        let _ = connection.command(DOING, "set client_connection_check_interval = 100").await;
-
-        let slot = format!("{}{}", copy_prefix(&request.slot), connection.pid);
+        connection.limit_lingering().await?;
+        let slot = format!("walmask_range_{}", connection.pid);
         connection.copy_slot_as(previous.unwrap_or(&request.slot), &slot).await?;
         if previous.is_none() {
             connection.advance_slot(&slot, request.from).await?;
