@@ -234,3 +234,33 @@ fn someone_else_s_row_filter_and_column_list_shape_the_target() {
     let step = "update t set id = 12 where id = 1; update t set id = 2 where id = 11";
     after_each(&lab, &[step], || replica.assert_rows("table t", expected));
 }
+
+#[test]
+fn the_common_types_are_loaded_exactly_in_binary_and_an_unusual_value_turns_to_text() {
+    const ROWS: &str = "
+        select n as id, (n % 65536 - 32768)::int2 as small, n * -9223372036854::int8 as big, n % 3 = 0 as flag,
+               nullif(repeat(e'é\\t\\\\', n % 4), '') as words, 'ab'::char(4) as padded, n::varchar(9) as short,
+               md5(n::text)::uuid as uuid, json_build_object('n', n) as json, jsonb_build_array(n, null) as jsonb,
+               date '0001-01-01' + n * 701 as day, timestamp '0001-01-01' + n * interval '700 days 3:04:05.00067' as local,
+               (timestamptz '1999-12-25Z' + n * interval '1:00:00.5')::timestamptz(3) as moment
+        from generate_series(1, 5000) n";
+    let lab = Lab::start(&format!(
+        "create table usual as {ROWS}; create table unusual as {ROWS};
+         update unusual set day = 'infinity', moment = '0044-03-15 BC' where id = 5000;
+         alter table usual add primary key (id); alter table unusual add primary key (id)"
+    ));
+    let replica = lab.replica("");
+    let assert_equal = || {
+        for table in ["usual", "unusual"] {
+            let contents = format!("select md5(string_agg(t::text, '' order by id)) from {table} t");
+            assert_eq!(replica.value(&contents), lab.value(&contents));
+        }
+    };
+
+    lab.walmask(&["copy"]).succeeded();
+    assert_equal();
+
+    replica.sql("drop table usual, unusual; drop schema walmask cascade");
+    lab.catch_up();
+    assert_equal();
+}

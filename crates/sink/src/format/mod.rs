@@ -1,6 +1,7 @@
 //! Masked rows as bytes. No I/O.
 
 mod connect;
+pub mod copy_binary;
 pub mod copy_text;
 mod csv;
 mod debezium;

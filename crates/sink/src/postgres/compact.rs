@@ -97,8 +97,13 @@ impl<'a> Compactor<'a> {
         };
         // Neighbours in the key's index then share its pages. For whole numbers this is their order.
         let sorted = |mut rows: Vec<(Image, Image)>| {
-            let lead = |image: Image| self.batch.columns[*key.first()?].get(image as usize).text();
-            rows.sort_by_cached_key(|&(image, _)| lead(image).map(|text| (text.len(), text)));
+            rows.sort_by_cached_key(|&(image, _)| {
+                let lead =
+                    key.first().and_then(|&field| self.batch.columns[field].get(image as usize).text());
+                let (lead, mut start) = (lead.unwrap_or_default().as_bytes(), [0; 16]);
+                start.iter_mut().zip(lead).for_each(|(own, byte)| *own = *byte);
+                (lead.len(), u128::from_be_bytes(start))
+            });
             rows
         };
         let updates = if set.is_empty() { Vec::new() } else { sorted(rows(|net| net.update)) };

@@ -144,16 +144,22 @@ impl ReplicaWriter {
 
     pub async fn copy(&mut self, BatchSlice { batch, changes }: BatchSlice<'_>) -> Result<()> {
         let table = self.table(&batch.relation).await?;
+        let images = || changes.iter().filter_map(|change| change.new);
+        let may_be_binary = self.load.copying.is_none() || self.load.is_binary;
+        let binary = may_be_binary.then(|| table.binary_copy_data(batch, images())).flatten();
+        if may_be_binary && binary.is_none() {
+            self.finish_copy_in().await?;
+        }
+        self.load.is_binary = binary.is_some();
         let (doing, copy) = match &mut self.load.copying {
             Some(copying) => copying,
             idle => {
                 let doing = format!("load {}", table.target.name);
-                let copy = call(&doing, self.session.sql.client.copy_in(&table.copy_statement())).await?;
-                idle.insert((doing, Box::pin(copy)))
+                let copy = self.session.begin_copy(&doing, &table, binary.is_some()).await?;
+                idle.insert((doing, copy))
             }
         };
-        let images = changes.iter().filter_map(|change| change.new);
-        call(doing, copy.send(table.copy_data(batch, images))).await?;
+        call(doing, copy.send(binary.unwrap_or_else(|| table.copy_data(batch, images())))).await?;
         table.note_sequences(batch, &mut self.sequences.ranges);
         Ok(())
     }

@@ -1,11 +1,14 @@
 //! The connection to the target, and its errors.
 
 use std::collections::HashMap;
+use std::pin::Pin;
 use std::sync::OnceLock;
 
+use bytes::Bytes;
+use futures_util::SinkExt;
 use tokio::runtime::Runtime;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Row, Statement};
+use tokio_postgres::{CopyInSink, Row, Statement};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
 use walmask_postgres::{Address, Sql, within_stall};
@@ -13,6 +16,8 @@ use walmask_postgres::{Address, Sql, within_stall};
 use super::follow::Refusal;
 use super::owner::Owner;
 use super::search_path::{self, PathGuard};
+use super::statements::TableWriter;
+use crate::format::copy_binary;
 use crate::settings::PostgresSettings;
 
 /// Statements find rows by key, however few rows a table had when they were planned.
@@ -321,6 +326,20 @@ impl Session {
     pub async fn execute_and_commit(&self, statement: &str) -> Result<()> {
         self.execute(&format!("{statement}; COMMIT")).await?;
         self.begin_now().await
+    }
+
+    pub async fn begin_copy(
+        &self,
+        doing: &str,
+        table: &TableWriter,
+        is_binary: bool,
+    ) -> Result<Pin<Box<CopyInSink<Bytes>>>> {
+        let statement = table.copy_statement() + if is_binary { " (FORMAT binary)" } else { "" };
+        let mut copy = Box::pin(call(doing, self.sql.client.copy_in(&statement)).await?);
+        if is_binary {
+            call(doing, copy.feed(Bytes::from_static(copy_binary::HEADER))).await?;
+        }
+        Ok(copy)
     }
 
     pub async fn prepare(&mut self, doing: &str, statement: &str) -> Result<Statement> {

@@ -9,6 +9,7 @@ use walmask_core::event::{Batch, Column, Image, Oid, Relation, quote_identifier}
 
 use super::session::{FREE_PLANS, KEYED_PLANS};
 use super::target::{TargetColumn, TargetTable};
+use crate::format::copy_binary::{self, BinaryType};
 use crate::format::copy_text;
 
 /// Fields are indexes into the relation's.
@@ -88,8 +89,9 @@ impl TableWriter {
             .map(|field| format!("o{field}"))
             .chain(set.iter().map(|field| format!("n{field}")));
         let (arrays, names): (Vec<_>, Vec<_>) =
-            (1..).zip(names).map(|(number, name)| (format!("${number}::text[]"), name)).collect();
-        format!("unnest({}) u({})", arrays.join(", "), names.join(", "))
+            (1..).zip(names).map(|(number, name)| (format!("unnest(${number}::text[])"), name)).collect();
+        // In the FROM clause, each `unnest` would store its rows first.
+        format!("(SELECT {}) u({})", arrays.join(", "), names.join(", "))
     }
 
     /// Joins `t` to the row of `u` that means it.
@@ -236,10 +238,7 @@ impl TableWriter {
     }
 
     pub fn copy_data(&self, batch: &Batch, images: impl Iterator<Item = Image>) -> Bytes {
-        let width = |column: &Column| column.view().data.len().div_ceil(column.len().max(1)) + 1;
-        let mut data = Vec::with_capacity(
-            batch.columns.iter().map(width).sum::<usize>() * images.size_hint().1.unwrap_or(0),
-        );
+        let mut data = buffer(batch, &images, 1);
         let end = "\t\\N".repeat(self.target.nulled_columns().count()) + "\n";
         images.for_each(|image| {
             copy_text::write_row(self.fields.iter().map(|&field| &batch.columns[field]), image, &mut data);
@@ -247,6 +246,24 @@ impl TableWriter {
             data.extend_from_slice(end.as_bytes());
         });
         data.into()
+    }
+
+    /// Gives `None` if a column or a value needs the text format. So does a table with a trigger or a foreign key, which
+    /// could notice that its rows come in one `COPY` of each format.
+    pub fn binary_copy_data(&self, batch: &Batch, images: impl Iterator<Item = Image>) -> Option<Bytes> {
+        let typed =
+            |&field: &usize| Some((BinaryType::named(&self.column(field).cast_type)?, &batch.columns[field]));
+        let columns: Vec<_> =
+            self.fields.iter().map(typed).collect::<Option<_>>().filter(|_| !self.target.has_triggers)?;
+        let (nulls, mut data) = (self.target.nulled_columns().count(), buffer(batch, &images, 8));
+        for image in images {
+            data.extend_from_slice(&((columns.len() + nulls) as u16).to_be_bytes());
+            columns
+                .iter()
+                .try_for_each(|(its, column)| its.write(column.get(image as usize).text(), &mut data))?;
+            (0..nulls).for_each(|_| copy_binary::write_null(&mut data));
+        }
+        Some(data.into())
     }
 
     /// Widens each sequence's range of used values by those in a batch.
@@ -257,6 +274,12 @@ impl TableWriter {
             widen(sequence_ranges, sequence, integers(&batch.columns[field]));
         }
     }
+}
+
+/// With room for these rows, if they are of average length and each value takes `extra` bytes more.
+fn buffer(batch: &Batch, images: &impl Iterator, extra: usize) -> Vec<u8> {
+    let width = |column: &Column| column.view().data.len().div_ceil(column.len().max(1)) + extra;
+    Vec::with_capacity(batch.columns.iter().map(width).sum::<usize>() * images.size_hint().1.unwrap_or(0))
 }
 
 pub fn integers(column: &Column) -> impl Iterator<Item = i64> {

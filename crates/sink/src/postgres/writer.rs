@@ -73,6 +73,8 @@ impl ReplicaWriter {
 pub struct SnapshotLoad {
     /// One `COPY` takes a whole table, so that a row may refer to a later one.
     pub copying: Option<(String, Pin<Box<CopyInSink<Bytes>>>)>,
+    /// Whether that one is in the binary format, which gives way to text at the first value that it cannot take.
+    pub is_binary: bool,
     /// The tables that still wait for their keys, checks and indexes, each with whether it is new. An old one waits only
     /// for the checks that are `NOT VALID`.
     pub unindexed: Vec<(Arc<TableDesign>, bool)>,

@@ -107,7 +107,7 @@ impl Drop for SqlStream {
 }
 
 async fn read_ranges(request: &Request, pieces: &Sender<Piece>) -> Result<(), Handover> {
-    let (mut size, mut last_cost, mut verdict) = (plan::first_size(request.range_bytes), None, Ok(()));
+    let (mut size, mut last_sent, mut pays) = (plan::first_size(request.range_bytes), None, true);
     let mut decoded = decode_next(request, None, size).await?;
     while let Some(mut range) = decoded {
         size = plan::next_size(size, request.range_bytes);
@@ -115,15 +115,15 @@ async fn read_ranges(request: &Request, pieces: &Sender<Piece>) -> Result<(), Ha
         let (previous, deadline) = (range.slot.clone(), range.began + stall() / 2);
         let delivering = async {
             let delivered = timeout_at(deadline, range.deliver(pieces)).await;
-            Ok::<_, Handover>(delivered.map_err(|_| plan::SLOW_SINKS)??)
+            Ok::<_, Handover>(delivered.map_err(|_| "a range took too long to deliver")??)
         };
         let decoding = async {
-            verdict?;
+            pays.then_some(()).ok_or("the WAL has few changes to send for its size")?;
             decode_next(request, Some(&previous), size).await
         };
-        let (cost, next) = tokio::try_join!(delivering, decoding.map(Ok))?;
+        let (sent, next) = tokio::try_join!(delivering, decoding.map(Ok))?;
         range.close().await?;
-        (decoded, verdict) = (next?, last_cost.replace(cost).map_or(Ok(()), |earlier| cost.verdict(earlier)));
+        (decoded, pays) = (next?, last_sent.replace(sent).is_none_or(|earlier| sent.pays(earlier)));
     }
     Ok(())
 }

@@ -1,7 +1,5 @@
 //! Whether decoding through SQL pays, and where the next range ends.
 
-use std::time::Duration;
-
 use walmask_core::diagnostic::Result;
 use walmask_core::event::Lsn;
 
@@ -14,12 +12,10 @@ const FREE_SLOTS: u64 = 3;
 /// and so for the changes that one range can return.
 const SPAN_RANGES: u64 = 4;
 const LEAST_SPAN: u64 = 64 << 20;
-/// With more WAL or text than this for each message, the walsender spends little of its time on sending.
-const BYTES_PER_MESSAGE: u64 = 4 << 10;
-/// The walsender is about this many times slower than decoding, so it keeps up with sinks that are slower still.
-const WALSENDER_COST: u32 = 5;
-
-pub const SLOW_SINKS: &str = "the masks or sinks are the slower part";
+/// With more of either for each message, the walsender spends little of its time on sending. After a checkpoint most
+/// changes come with the image of a page or two, which is quick to pass over.
+const WAL_PER_MESSAGE: u64 = 16 << 10;
+const TEXT_PER_MESSAGE: u64 = 4 << 10;
 
 /// A slot's place in the WAL, and what lies ahead of it.
 #[derive(Clone, Copy)]
@@ -92,27 +88,20 @@ impl Backlog {
     }
 }
 
-/// What a range took.
+/// What a range held.
 #[derive(Clone, Copy, Default)]
-pub struct RangeCost {
+pub struct Yield {
     pub wal_bytes: u64,
     pub messages: u64,
     pub message_bytes: u64,
-    pub decoding: Duration,
-    pub delivering: Duration,
 }
 
-impl RangeCost {
-    /// Gives the reason if further ranges would not pay. It takes two, since one may lie within a transaction.
-    pub fn verdict(self, earlier: Self) -> Result<(), &'static str> {
-        let bytes = (self.wal_bytes + earlier.wal_bytes).max(self.message_bytes + earlier.message_bytes);
-        if (self.messages + earlier.messages) * BYTES_PER_MESSAGE < bytes {
-            Err("the WAL has few changes to send for its size")
-        } else if self.delivering + earlier.delivering > (self.decoding + earlier.decoding) * WALSENDER_COST {
-            Err(SLOW_SINKS)
-        } else {
-            Ok(())
-        }
+impl Yield {
+    /// Whether further ranges are likely to pay. It takes two to tell, since one may lie within a transaction.
+    pub fn pays(self, earlier: Self) -> bool {
+        let messages = self.messages + earlier.messages;
+        self.wal_bytes + earlier.wal_bytes <= messages * WAL_PER_MESSAGE
+            && self.message_bytes + earlier.message_bytes <= messages * TEXT_PER_MESSAGE
     }
 }
 
@@ -153,22 +142,13 @@ mod tests {
     }
 
     #[test]
-    fn ranges_pay_for_many_small_changes_and_quick_sinks() {
-        let second = Duration::from_secs(1);
-        let cost = RangeCost {
-            wal_bytes: 16 * MB,
-            messages: 60_000,
-            message_bytes: 9 * MB,
-            decoding: second,
-            delivering: second,
-        };
-        assert_eq!(RangeCost { messages: 0, message_bytes: 0, ..cost }.verdict(cost), Ok(()));
-        for wasteful in [
-            RangeCost { messages: 4000, ..cost },
-            RangeCost { message_bytes: 300 * MB, ..cost },
-            RangeCost { delivering: second * 6, ..cost },
-        ] {
-            assert!(wasteful.verdict(wasteful).is_err());
+    fn ranges_pay_for_many_small_changes() {
+        let usual = Yield { wal_bytes: 16 * MB, messages: 60_000, message_bytes: 9 * MB };
+        assert!(Yield { messages: 0, message_bytes: 0, ..usual }.pays(usual));
+        for wasteful in
+            [Yield { messages: 1000, message_bytes: 0, ..usual }, Yield { message_bytes: 300 * MB, ..usual }]
+        {
+            assert!(!wasteful.pays(wasteful));
         }
     }
 

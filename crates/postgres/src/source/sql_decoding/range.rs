@@ -7,7 +7,7 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::Lsn;
 
 use super::Request;
-use super::plan::{Backlog, RangeCost};
+use super::plan::{Backlog, Yield};
 use crate::quote_literal;
 use crate::source::connection::Connection;
 use crate::source::error::diagnose;
@@ -69,8 +69,8 @@ pub struct DecodedRange {
     /// It stands at the end of the range.
     pub slot: String,
     pub began: Instant,
+    start: Lsn,
     end: Lsn,
-    cost: RangeCost,
 }
 
 impl SlotCopy {
@@ -108,27 +108,22 @@ impl SlotCopy {
                 _ => return Err(malformed("a range")),
             }
         }
-        let cost = RangeCost {
-            wal_bytes: end.0 - backlog.start().0,
-            decoding: began.elapsed(),
-            ..RangeCost::default()
-        };
-        Ok(DecodedRange { connection, slot, began, end, cost })
+        Ok(DecodedRange { connection, slot, began, start: backlog.start(), end })
     }
 }
 
 impl DecodedRange {
-    pub async fn deliver(&mut self, pieces: &Sender<Piece>) -> Result<RangeCost> {
-        let (began, mut cost) = (Instant::now(), self.cost);
+    pub async fn deliver(&mut self, pieces: &Sender<Piece>) -> Result<Yield> {
+        let mut sent = Yield { wal_bytes: self.end.0 - self.start.0, ..Yield::default() };
         loop {
             let piece = self.next_piece().await?;
             let is_last = piece.ends_range_at.is_some();
-            cost.messages += piece.len() as u64;
-            cost.message_bytes += piece.bytes.len() as u64;
+            sent.messages += piece.len() as u64;
+            sent.message_bytes += piece.bytes.len() as u64;
             // Whoever drops the receiver also ends this task.
             let _ = pieces.send(piece).await;
             if is_last {
-                return Ok(RangeCost { delivering: began.elapsed(), ..cost });
+                return Ok(sent);
             }
         }
     }

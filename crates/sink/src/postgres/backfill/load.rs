@@ -1,7 +1,6 @@
 //! One table's snapshot in the target, from its first row until it is ready to switch.
 
 use std::borrow::Cow;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -72,15 +71,19 @@ impl Load {
         })
     }
 
-    pub async fn write_rows(&self, session: &Session, slices: &[BatchSlice<'_>]) -> Result<()> {
+    pub async fn write_rows<'a>(&self, session: &Session, slices: &[BatchSlice<'a>]) -> Result<()> {
         let doing = format!("load {}", self.table.target);
         self.table.add_partitions(session).await?;
-        let mut copy = pin!(call(&doing, session.sql.client.copy_in(&self.copier.copy_statement())).await?);
-        for BatchSlice { batch, changes } in slices {
-            let data = self.copier.copy_data(batch, changes.iter().filter_map(|change| change.new));
+        let images = |slice: &BatchSlice<'a>| slice.changes.iter().filter_map(|change| change.new);
+        let binary: Option<Vec<_>> =
+            slices.iter().map(|it| self.copier.binary_copy_data(it.batch, images(it))).collect();
+        let mut copy = session.begin_copy(&doing, &self.copier, binary.is_some()).await?;
+        let mut binary = binary.into_iter().flatten();
+        for slice in slices {
+            let data = binary.next().unwrap_or_else(|| self.copier.copy_data(slice.batch, images(slice)));
             call(&doing, copy.send(data)).await?;
         }
-        call(&doing, copy.finish()).await.map(drop)
+        call(&doing, copy.as_mut().finish()).await.map(drop)
     }
 
     pub async fn write_changes(&mut self, session: &mut Session, slice: BatchSlice<'_>) -> Result<()> {
