@@ -16,7 +16,7 @@ from outputs import REDACTED, checksum
 from product import Live, Walmask, scratch, to_kafka, to_postgres
 from server import BenchError, Server, throwaway_server
 
-RATE, SECONDS, CLIENTS = 5000, 5, 8
+RATE, SECONDS, CLIENTS = 5000, 15, 8
 TOPIC = "customers"
 INSERT = """insert into customers
 select n, 'Customer ' || n, 'customer' || n || '@example.test', '078-05-1120', '+1-555-0100',

@@ -73,6 +73,7 @@ fn wasm_rustc() -> String {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn the_rust_guide_leads_to_masked_rows() {
     crate::harness::plugins::build("faulty");
     let lab = Lab::start(USERS);

@@ -54,7 +54,7 @@ fn it_follows_the_pipeline_through_a_copy_a_stream_and_an_outage() {
     let streaming = state(&running);
     assert_eq!(
         (&streaming["phase"], &streaming["busiest"]),
-        (&json!("streaming"), &json!([["public.users", 5.0]]))
+        (&json!("streaming"), &json!([["public.users", 5]]))
     );
 
     lab.cluster.stop().unwrap();

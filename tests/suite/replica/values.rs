@@ -264,3 +264,15 @@ fn the_common_types_are_loaded_exactly_in_binary_and_an_unusual_value_turns_to_t
     lab.catch_up();
     assert_equal();
 }
+
+#[test]
+fn an_empty_column_may_have_a_type_without_binary_input() {
+    let lab =
+        Lab::start("create table grants (id int primary key, item aclitem); insert into grants values (1)");
+    lab.rules("[[rules]]\ntables = ['public.grants']\nkeep = ['id']\nomit = ['item']");
+    let replica = lab.replica("");
+
+    lab.catch_up();
+
+    assert_eq!(replica.value("select format('%s %s', id, pg_typeof(item)) from grants"), "1 aclitem");
+}

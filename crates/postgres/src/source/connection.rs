@@ -17,8 +17,8 @@ use crate::{
     Address, Endpoint, Server, ServerError, Socket, connection_lost, quote_literal, stall, within_stall,
 };
 
-/// In bytes of WAL, all of which the server must read within the stall limit.
-const LONGEST_ADVANCE: u64 = 2 << 30;
+/// In bytes of WAL, which the server must read within the stall limit. No range starts further from its slot.
+const LONGEST_ADVANCE: u64 = 4 << 30;
 
 pub(super) type Reader = Frames<ReadHalf<Box<dyn Socket>>>;
 
@@ -161,8 +161,7 @@ impl Connection {
     /// Has the server end this session soon after this process has gone or fallen silent, as it does a walsender's.
     pub(super) async fn limit_lingering(&mut self) -> Result<()> {
         let (doing, limit) = ("set up a connection", stall().as_millis());
-        let limits = ["statement_timeout", "idle_session_timeout", "tcp_user_timeout"];
-        let statements = limits.map(|name| format!("set {name} = {limit};")).concat();
+        let statements = format!("set statement_timeout = {limit}; set idle_session_timeout = {limit}");
         within_stall(doing, self.command(doing, &statements)).await??;
         // Not every system has it.
         within_stall(doing, self.command(doing, "set client_connection_check_interval = 100")).await.map(drop)

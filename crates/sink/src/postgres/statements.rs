@@ -88,8 +88,10 @@ impl TableWriter {
             .iter()
             .map(|field| format!("o{field}"))
             .chain(set.iter().map(|field| format!("n{field}")));
-        let (arrays, names): (Vec<_>, Vec<_>) =
-            (1..).zip(names).map(|(number, name)| (format!("unnest(${number}::text[])"), name)).collect();
+        let (arrays, names): (Vec<_>, Vec<_>) = (1..)
+            .zip(names)
+            .map(|(number, name)| (format!("pg_catalog.unnest(${number}::text[])"), name))
+            .collect();
         // In the FROM clause, each `unnest` would store its rows first.
         format!("(SELECT {}) u({})", arrays.join(", "), names.join(", "))
     }
@@ -251,10 +253,11 @@ impl TableWriter {
     /// Gives `None` if a column or a value needs the text format. So does a table with a trigger or a foreign key, which
     /// could notice that its rows come in one `COPY` of each format.
     pub fn binary_copy_data(&self, batch: &Batch, images: impl Iterator<Item = Image>) -> Option<Bytes> {
-        let typed =
-            |&field: &usize| Some((BinaryType::named(&self.column(field).cast_type)?, &batch.columns[field]));
+        // Postgres needs binary input even for the columns that it is not given.
+        let types = self.target.columns.iter().map(|column| BinaryType::named(&column.cast_type));
+        let types: Vec<_> = types.collect::<Option<_>>().filter(|_| !self.target.has_triggers)?;
         let columns: Vec<_> =
-            self.fields.iter().map(typed).collect::<Option<_>>().filter(|_| !self.target.has_triggers)?;
+            self.fields.iter().map(|&field| (types[self.columns[field]], &batch.columns[field])).collect();
         let (nulls, mut data) = (self.target.nulled_columns().count(), buffer(batch, &images, 8));
         for image in images {
             data.extend_from_slice(&((columns.len() + nulls) as u16).to_be_bytes());

@@ -32,6 +32,7 @@ fn shop() -> Lab {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_running_pipeline_follows_each_migration() {
     let lab = shop();
     let replica = lab.replica("");

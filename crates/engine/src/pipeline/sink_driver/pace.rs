@@ -10,26 +10,32 @@ use walmask_core::event::{Batch, Oid, Op, Position};
 const JOINED_TIME: Duration = Duration::from_millis(500);
 /// Joining copies the rows.
 const JOINED_BYTES: usize = 8 << 20;
+/// A stretch's time is shared among all its changes, so a kind that was rare in it may be far slower than it seemed.
+const GROWTH: usize = 4;
 
-/// For each table and [`Op`], the time for one change in the last stretch that had any. An update to a table without a
-/// key can take a thousand times as long as an insert.
+/// By table and [`Op`]. An update to a table without a key can take a thousand times as long as an insert.
+type Kind = (Oid, usize);
+
+/// For each kind of change, how many the last stretch with any had, and its time for one change.
 #[derive(Default)]
-pub struct Pace(HashMap<Oid, [Option<Duration>; Op::ALL.len()]>);
+pub struct Pace(HashMap<Kind, (usize, Duration)>);
+
+fn count_kinds(batch: &Batch) -> impl Iterator<Item = (Kind, usize)> {
+    let mut counts = [0; Op::ALL.len()];
+    batch.changes.iter().for_each(|change| counts[change.op as usize] += 1);
+    let kinds = counts.into_iter().enumerate().filter(|(_, count)| *count > 0);
+    kinds.map(|(op, count)| ((batch.relation.oid, op), count))
+}
 
 impl Pace {
     pub fn note(&mut self, batches: &[impl Deref<Target = Batch>], time: Duration) {
-        let each = time.checked_div(batches.iter().map(|batch| batch.changes.len() as u32).sum());
-        for batch in batches {
-            let times = self.0.entry(batch.relation.oid).or_default();
-            batch.changes.iter().for_each(|change| times[change.op as usize] = each);
-        }
-    }
-
-    /// Gives `None` for a kind of change that has not been timed, and for a truncate, around which each change needs a
-    /// statement of its own.
-    fn expected(&self, batch: &Batch) -> Option<Duration> {
-        let times = self.0.get(&batch.relation.oid)?;
-        batch.changes.iter().map(|it| times[it.op as usize].filter(|_| it.op != Op::Truncate)).sum()
+        let each = time / batches.iter().map(|batch| batch.changes.len() as u32).sum::<u32>().max(1);
+        // Around a truncate each change needs a statement of its own, so none is ever joined.
+        let kinds = batches
+            .iter()
+            .flat_map(|batch| count_kinds(batch))
+            .filter(|((_, op), _)| *op != Op::Truncate as usize);
+        self.0.extend(kinds.map(|(kind, count)| (kind, (count, each))));
     }
 
     /// How many of these stretches, each given with its end, can be joined to the first. A table has one shape in all
@@ -39,10 +45,15 @@ impl Pace {
         stretches: impl Iterator<Item = (&'a [B], Position)>,
         have_one_shape: impl Fn(&B, &B) -> bool,
     ) -> usize {
-        let (mut shapes, mut time, mut bytes) = (HashMap::new(), Duration::ZERO, 0);
+        let (mut shapes, mut counts, mut time, mut bytes) =
+            (HashMap::new(), HashMap::new(), Duration::ZERO, 0);
         let ends = stretches.map_while(|(batches, end)| {
             for batch in batches {
-                (time, bytes) = (time + self.expected(batch)?, bytes + batch.bytes());
+                for (kind, count) in count_kinds(batch) {
+                    let joined = *counts.entry(kind).and_modify(|sum| *sum += count).or_insert(count);
+                    time += self.0.get(&kind).filter(|(timed, _)| joined <= GROWTH * timed)?.1 * count as u32;
+                }
+                bytes += batch.bytes();
                 have_one_shape(shapes.entry(&batch.relation.name).or_insert(batch), batch).then_some(())?;
             }
             (time <= JOINED_TIME && bytes <= JOINED_BYTES).then_some(end.is_between_transactions())
@@ -87,7 +98,7 @@ mod tests {
     #[test]
     fn joining_stops_at_what_is_slow_untimed_large_or_of_another_shape() {
         let insert = || stretch(1, Op::Insert, "", BETWEEN);
-        assert_eq!(joinable(&[insert(), insert(), insert(), insert()]), 3);
+        assert_eq!(joinable(&[(); 6].map(|()| insert())), GROWTH - 1);
         assert_eq!(joinable(&[(); 4].map(|()| stretch(1, Op::Update, "", BETWEEN))), 1);
         for obstacle in [
             stretch(1, Op::Delete, "", BETWEEN),

@@ -8,10 +8,10 @@ use walmask_core::event::Lsn;
 
 use super::Request;
 use super::plan::{Backlog, Yield};
-use crate::quote_literal;
 use crate::source::connection::Connection;
 use crate::source::error::diagnose;
 use crate::source::wire::{Cursor, malformed};
+use crate::{quote_literal, stall};
 
 const DOING: &str = "decode a range of the backlog";
 const PIECE_BYTES: usize = 256 << 10;
@@ -78,6 +78,8 @@ impl SlotCopy {
     pub async fn open(request: &Request, previous: Option<&str>) -> Result<Self> {
         let mut connection = Connection::open_for_sql(&request.endpoint, &request.address).await?;
         connection.limit_lingering().await?;
+        // A backend that waits to send obeys no other limit.
+        connection.command(DOING, &format!("set tcp_user_timeout = {}", stall().as_millis())).await?;
         let slot = format!("walmask_range_{}", connection.pid);
         connection.copy_slot_as(previous.unwrap_or(&request.slot), &slot).await?;
         if previous.is_none() {
