@@ -10,6 +10,7 @@ from product import VARIABLES, Walmask, scratch
 from server import READER, throwaway_server
 
 TABLES, ROWS_PER_SECOND, SECONDS = 5000, 5, 30
+SETTLING_S = 3
 SCHEMA = f"""
 create publication bench with (publish_via_partition_root);
 alter default privileges grant select on tables to {READER};
@@ -30,6 +31,8 @@ def main(options: Options) -> None:
         # Compiles the plugin.
         measure(walmask.command(verb="check"), VARIABLES)
         with walmask.live() as live, server.session() as query:
+            # The last commit of the first copies follows the log's word by up to a second.
+            time.sleep(SETTLING_S)
             before, started = live.written_bytes(), time.monotonic()
             for row in range(rows):
                 time.sleep(max(started + row / ROWS_PER_SECOND - time.monotonic(), 0))

@@ -12,7 +12,7 @@ use walmask_core::stored::Stored;
 
 use crate::{SinkCheckpoint, TableSync};
 
-/// Up to this many tables stay in the checkpoint.
+/// Up to this many entries stay in the checkpoint.
 const FEW_TABLES: usize = 32;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -41,8 +41,8 @@ impl SavedList {
         Self { name: Some(name), list, repeated: 0 }
     }
 
-    /// Gives the part of the checkpoint that must be saved with [`Self::name`]. It has a new list saved first once
-    /// repeating the differences has cost as much as that does.
+    /// Gives the part of the checkpoint that must be saved with [`Self::name`]. It has a new list saved first if
+    /// many entries differ, or once repeating the few has cost as much as that does.
     pub fn split(
         &mut self,
         checkpoint: &SinkCheckpoint,
@@ -57,7 +57,10 @@ impl SavedList {
         let mut differing: BTreeMap<_, _> =
             differing.map(|(table, sync)| (table.clone(), sync.clone())).collect();
         self.repeated += differing.len();
-        if self.repeated >= tables.len() || !self.list.tables.keys().all(|table| tables.contains_key(table)) {
+        if differing.len() > FEW_TABLES
+            || self.repeated >= tables.len()
+            || !self.list.tables.keys().all(|table| tables.contains_key(table))
+        {
             let (name, list) = (unique_name()?, TableList { tables: tables.clone() });
             save(&name, &list)?;
             *self = Self { name: Some(name), list, repeated: 0 };
@@ -111,8 +114,11 @@ mod tests {
             (SavedList::default(), BTreeMap::new(), with_tables(100));
         assert_eq!([(); 3].map(|()| commit(&mut saved, &mut lists, &checkpoint)), [100, 0, 0]);
 
-        checkpoint.tables.values_mut().take(40).for_each(|sync| sync.snapshot_number = 2);
-        assert_eq!([(); 4].map(|()| commit(&mut saved, &mut lists, &checkpoint)), [40, 40, 100, 0]);
+        checkpoint.tables.values_mut().take(30).for_each(|sync| sync.snapshot_number = 2);
+        assert_eq!([(); 5].map(|()| commit(&mut saved, &mut lists, &checkpoint)), [30, 30, 30, 100, 0]);
+
+        checkpoint.tables.values_mut().take(40).for_each(|sync| sync.snapshot_number = 3);
+        assert_eq!([(); 2].map(|()| commit(&mut saved, &mut lists, &checkpoint)), [100, 0]);
     }
 
     #[test]
