@@ -71,10 +71,11 @@ demo-plugin:
 	scripts/build-plugins pseudonym
 	cp target/plugins/pseudonym.wasm src/demo/pseudonym.wasm
 
-# Every sink under random faults and under random DDL, then more tables than a default server can lock at once,
-# then the long tests. See docs/guarantees.md.
+# Every sink under random faults and under random DDL, exactly-once under kills, then more tables than a default
+# server can lock at once, then the long tests. See docs/guarantees.md.
 FAULTS := 1000
 DDL := 1000
+KILLS := 200
 SEED := 1
 TABLES := 5000
 torture: c-libraries
@@ -82,6 +83,8 @@ torture: c-libraries
 		cargo test --workspace --locked --test suite -- --nocapture no_fault_loses
 	$(if $(filter 0,$(DDL)),,WALMASK_TORTURE_DDL=$(DDL) WALMASK_TORTURE_SEED=$(SEED) $(WITH_POSTGRES) \
 		cargo test --workspace --locked --test suite -- --nocapture no_random_ddl)
+	$(if $(filter 0,$(KILLS)),,$(MAKE) test-programs && WALMASK_TORTURE_KILLS=$(KILLS) WALMASK_TORTURE_SEED=$(SEED) $(WITH_POSTGRES) \
+		cargo test --workspace --locked --test suite -- --nocapture --ignored the_broker_is_killed_too)
 	$(if $(filter 0,$(TABLES)),,WALMASK_TORTURE_TABLES=$(TABLES) $(WITH_POSTGRES) \
 		cargo test --workspace --locked --test suite -- backfills::many_tables && $(MAKE) test-long)
 
@@ -94,12 +97,12 @@ lint: c-libraries
 	scripts/lint
 
 # See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
-BENCHES := stream kafka replica peers snapshot backfill extracts latency idle many_tables shapes schemas store plugins memory
+BENCHES := stream kafka exactly_once replica peers snapshot backfill extracts latency idle many_tables shapes schemas store plugins memory
 bench: c-libraries plugins
 	scripts/need "kcat iproute2 openssl util-linux" "command -v kcat && command -v ip && command -v openssl && command -v setpriv"
 	scripts/test-venv
 	$(if $(filter stream,$(BENCHES)),scripts/need default-jdk-headless "javac -version")
-	$(if $(filter backfill,$(BENCHES)),scripts/test-kafka)
+	$(if $(filter backfill exactly_once,$(BENCHES)),scripts/test-kafka)
 	cargo build --release --locked
 	rm -rf target/bench-results
 	for name in $(BENCHES); do $(WITH_POSTGRES) python3 benches/$$name.py $(ARGS) || exit; done

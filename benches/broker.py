@@ -42,6 +42,9 @@ advertised.listeners=DIRECT://{direct},RELAYED://127.0.0.1:{relay.port}
 log.segment.delete.delay.ms=0
 log.initial.task.delay.ms=0
 log.cleaner.enable=false
+offsets.topic.replication.factor=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
 broker.session.timeout.ms=600000
 """
 

@@ -1,14 +1,14 @@
-"""allow.py BROKERS USER TOPIC OPERATION: adds an ACL, and ends once the broker applies it."""
+"""allow.py BROKERS USER TYPE NAME OPERATION...: adds ACLs, and ends once the broker applies them."""
 
 import sys
 
 from confluent_kafka.admin import AclBinding, AclBindingFilter, AdminClient
 
-brokers, user, topic, operation = sys.argv[1:]
-acl = ("TOPIC", topic, "LITERAL", f"User:{user}", "*", operation, "ALLOW")
+brokers, user, kind, name, *operations = sys.argv[1:]
+acls = [(kind, name, "LITERAL", f"User:{user}", "*", operation, "ALLOW") for operation in operations]
 admin = AdminClient({"bootstrap.servers": brokers})
 
-[created] = admin.create_acls([AclBinding(*acl)]).values()
-created.result()
-while not admin.describe_acls(AclBindingFilter(*acl)).result():
+for created in admin.create_acls([AclBinding(*acl) for acl in acls]).values():
+    created.result()
+while not all(admin.describe_acls(AclBindingFilter(*acl)).result() for acl in acls):
     pass

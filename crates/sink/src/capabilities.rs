@@ -92,6 +92,7 @@ impl SinkSettings {
             },
             SinkKind::Kafka(kafka) => Capabilities {
                 old_rows: truncated(OldRows::TruncatedButStored),
+                is_atomic: kafka.exactly_once.is_some(),
                 storage: Storage::AppendOnly,
                 allows_key_collisions: kafka.allows_key_collisions,
                 ..passing

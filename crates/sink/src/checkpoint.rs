@@ -73,6 +73,34 @@ pub struct TableSync {
     /// From the table's suspension until its next snapshot begins.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_suspended: bool,
+    /// A Kafka sink adds these as it saves the checkpoint.
+    #[serde(rename = "topic", default, skip_serializing_if = "Option::is_none")]
+    pub notes: Option<Box<TopicNotes>>,
+}
+
+/// What a Kafka sink knows of a table's messages.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TopicNotes {
+    /// The table's entry in `topics`, filled in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_topic: Option<String>,
+    /// The digests that have named this sink and table in messages, one for each source server.
+    pub senders: Vec<String>,
+    pub generation: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Sweep>,
+    /// For each topic's digest, a digest of its keys' schema.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub key_encodings: BTreeMap<String, String>,
+}
+
+/// When the keys of earlier generations are to be removed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Sweep {
+    AfterBackfill,
+    Due,
 }
 
 /// How far a backfill has come. The sink has exactly the rows that `read` covers, as they were at `position`.

@@ -37,14 +37,17 @@ impl Destination {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+pub struct Saved {
     #[serde(flatten)]
-    checkpoint: SinkCheckpoint,
+    pub checkpoint: SinkCheckpoint,
     #[serde(skip_serializing_if = "Option::is_none")]
-    destination: Option<Destination>,
+    pub destination: Option<Destination>,
     /// Names the [`crate::table_list::TableList`] that has the rest of the checkpoint's tables.
     #[serde(skip_serializing_if = "Option::is_none")]
-    table_list: Option<String>,
+    pub table_list: Option<String>,
+    /// The topic that got this checkpoint first, and may have a later one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy_of: Option<String>,
 }
 
 impl Stored for Saved {
@@ -56,7 +59,8 @@ impl Stored for Saved {
 pub struct CheckpointFile {
     sink: String,
     path: PathBuf,
-    destination: Destination,
+    pub destination: Destination,
+    copy_of: Option<String>,
     /// Whether a checkpoint that names no destination is known to belong to a different one.
     is_unnamed_elsewhere: bool,
     /// That of the last checkpoint that this process saved.
@@ -124,6 +128,7 @@ impl CheckpointFile {
             sink: sink.to_owned(),
             path: path(sink, state_dir),
             destination,
+            copy_of: None,
             is_unnamed_elsewhere: false,
             tables: None,
         }
@@ -146,13 +151,24 @@ impl CheckpointFile {
         Ok(read(&self.path)?.map(|saved| self.held(saved)).unwrap_or_default())
     }
 
+    /// The same, for a sink that commits its checkpoints to a topic from now on. `committed` is that topic's last, which
+    /// is out of date if the sink has run without it since.
+    pub fn load_as_copy_of(&mut self, topic: String, committed: Option<Saved>) -> Result<SinkCheckpoint> {
+        self.copy_of = Some(topic);
+        let latest = match read(&self.path)? {
+            Some(saved) if saved.copy_of != self.copy_of => Some(saved),
+            copy => committed.or(copy),
+        };
+        Ok(latest.map(|saved| self.held(saved)).unwrap_or_default())
+    }
+
     /// Loads it, and records the destination before anything is sent there.
     pub fn take_over(&mut self) -> Result<SinkCheckpoint> {
         let Some(saved) = read(&self.path)? else { return Ok(SinkCheckpoint::default()) };
         if self.has_moved(&saved) {
             tracing::info!("sink {} has a new destination, which holds none of its copies", self.sink);
         }
-        let is_recorded = saved.destination.as_ref() == Some(&self.destination);
+        let is_recorded = saved.destination.as_ref() == Some(&self.destination) && saved.copy_of.is_none();
         let checkpoint = self.held(saved);
         if is_recorded { Ok(checkpoint) } else { self.save(&checkpoint).map(|()| checkpoint) }
     }
@@ -162,7 +178,7 @@ impl CheckpointFile {
         let tables = self.tables.get_or_insert_default();
         let checkpoint = tables.split(checkpoint, |name, list| write(&list_path(path, name), list))?;
         let (destination, table_list) = (Some(self.destination.clone()), tables.name.clone());
-        write(path, &Saved { checkpoint, destination, table_list })?;
+        write(path, &Saved { checkpoint, destination, table_list, copy_of: self.copy_of.clone() })?;
         if replaced.as_ref() == Some(&tables.name) {
             return Ok(());
         }

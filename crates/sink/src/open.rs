@@ -34,8 +34,8 @@ pub async fn open(
         SinkKind::Kafka(_) => Err(crate::feature::Feature::Kafka.missing()),
         #[cfg(feature = "kafka")]
         SinkKind::Kafka(kafka) => {
-            let (sink, mut saved) = crate::kafka::KafkaSink::open(kafka, context).await?;
-            Ok((Box::new(sink), saved.take_over()?))
+            let (sink, checkpoint) = crate::kafka::KafkaSink::open(kafka, context, None).await?;
+            Ok((Box::new(sink), checkpoint))
         }
         SinkKind::Postgres(_) => {
             let replica = replica.ok_or_else(unopened)?;
@@ -137,7 +137,7 @@ pub async fn existing_data(
         #[cfg(not(feature = "kafka"))]
         SinkKind::Kafka(_) => Err(crate::feature::Feature::Kafka.missing()),
         #[cfg(feature = "kafka")]
-        SinkKind::Kafka(kafka) => crate::kafka::checkpoint_file(kafka, context).await?.load().map(sent),
+        SinkKind::Kafka(kafka) => crate::kafka::saved_checkpoint(kafka, context).await.map(sent),
     }
 }
 
@@ -170,13 +170,7 @@ pub async fn open_bulk_load(
         #[cfg(not(feature = "kafka"))]
         SinkKind::Kafka(_) => Err(crate::feature::Feature::Kafka.missing()),
         #[cfg(feature = "kafka")]
-        SinkKind::Kafka(kafka) => {
-            let (mut sink, saved) = crate::kafka::KafkaSink::open(kafka, context).await?;
-            run_blocking(context, move |_| {
-                sink.begin_copy(&request).and(saved.load()).map(|it| boxed((sink, it)))
-            })
-            .await
-        }
+        SinkKind::Kafka(kafka) => crate::kafka::KafkaSink::open(kafka, context, Some(request)).await.map(boxed),
         SinkKind::StandardOutput(options) => {
             let mut sink = stdout::StandardOutput::new(&name, options, context);
             let checkpoint = stdout::checkpoint_file(&name, context).load()?;
@@ -187,7 +181,7 @@ pub async fn open_bulk_load(
 }
 
 /// Keeps work that blocks off the runtime's thread.
-async fn run_blocking<T: Send + 'static>(
+pub(crate) async fn run_blocking<T: Send + 'static>(
     context: SinkContext<'_>,
     work: impl FnOnce(SinkContext<'_>) -> Result<T> + Send + 'static,
 ) -> Result<T> {

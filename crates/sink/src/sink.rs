@@ -71,6 +71,9 @@ pub struct SnapshotStart<'a> {
 /// [`Self::end_rows`], more changes, and [`Self::switch`]. The calls for several tables interleave with each other,
 /// with the stream, and with commits. A snapshot may begin again at any point, which voids what it had.
 pub trait Sink: Send {
+    /// Under `run`, the source's system identifier, before any row.
+    fn set_server(&mut self, _system_id: &str) {}
+
     /// Names all the tables whose snapshots it lacks, before any of them begins, and again when they change. A
     /// snapshot of another table will not go on. The plan is preflight's latest, if it has made a new one.
     fn expect_snapshots(&mut self, _: &[Arc<Relation>], _replica: Option<ReplicaPlan>) -> Result<()> {
@@ -138,6 +141,11 @@ pub trait Sink: Send {
 
     /// Whether it has opened with such work left from an earlier run. It does no I/O.
     fn is_settling(&self) -> bool {
+        false
+    }
+
+    /// Whether the changes that it has just committed call for such work. It does no I/O.
+    fn has_begun_settling(&self) -> bool {
         false
     }
 

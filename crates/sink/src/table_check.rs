@@ -33,6 +33,18 @@ impl SinkSettings {
         problems
     }
 
+    /// Warns of an entry of `topics` that names none of these tables.
+    pub fn unused_destinations(&self, tables: &[&TableName]) -> Vec<Diagnostic> {
+        let named = self.kafka().into_iter().flat_map(|kafka| kafka.topic.overridden());
+        let warnings = named.filter(|it| !tables.iter().any(|table| it.matches(table))).map(|unused| {
+            let names: Vec<_> = tables.iter().map(ToString::to_string).collect();
+            let remedy = suggest(&unused.text, names.iter().map(String::as_str), "remove it from `topics`");
+            let message = format!("`{}` in `topics` is no table that is delivered", unused.text);
+            Diagnostic::warning(Code::UnknownTable, message, remedy).at(&unused.place)
+        });
+        warnings.collect()
+    }
+
     /// Warns of tables whose names differ only in what a topic's name cannot hold. Each warning has its table's index.
     pub fn shared_destinations(&self, tables: &[&TableName]) -> Vec<(usize, Diagnostic)> {
         let Some(kafka) = self.kafka().filter(|it| it.topic.names_tables()) else { return Vec::new() };

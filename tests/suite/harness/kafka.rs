@@ -14,7 +14,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 use serde_json::Value;
 
-use super::kafka_server::SERVER;
+use super::kafka_server::{SERVER, Server};
 use super::mock_cluster::MockCluster;
 use super::{Lab, Running, python, wait_for, wait_until};
 
@@ -40,8 +40,12 @@ pub struct Message {
 impl Broker {
     /// On the Apache Kafka that tests share. A topic gets four partitions unless its creator says otherwise.
     pub fn shared() -> Self {
+        Self::on(&SERVER)
+    }
+
+    pub fn on(server: &Server) -> Self {
         let prefix = format!("t{:04}_", PREFIXES.fetch_add(1, Ordering::Relaxed));
-        Self { address: SERVER.plaintext.clone(), prefix, mock: None }
+        Self { address: server.plaintext.clone(), prefix, mock: None }
     }
 
     /// librdkafka's mock cluster, for a test that injects faults. Its topics have no prefix. It makes a topic of four
@@ -67,8 +71,9 @@ impl Broker {
         config
     }
 
-    fn consumer(&self) -> BaseConsumer {
+    fn consumer(&self, isolation: &str) -> BaseConsumer {
         let mut config = self.client_config();
+        config.set("isolation.level", isolation);
         config.set("group.id", "tests").set("enable.auto.commit", "false");
         // A broker that has dropped old messages must not pass for one that has them all.
         config.set("auto.offset.reset", "error");
@@ -109,14 +114,19 @@ impl Broker {
     /// Adds an ACL, for an operation such as `WRITE`. The `rdkafka` crate has no call for that.
     #[track_caller]
     pub fn allow(&self, user: &str, topic: &str, operation: &str) {
+        self.allow_for(user, ("TOPIC", topic), &[operation]);
+    }
+
+    #[track_caller]
+    pub fn allow_for(&self, user: &str, (kind, name): (&str, &str), operations: &[&str]) {
         let mut script = python::script("allow.py");
-        script.args([&self.address, user, &self.prefixed(topic), operation]);
+        script.args([&self.address, user, kind, &self.prefixed(name)]).args(operations);
         Running::start(&mut script).wait().succeeded();
     }
 
     /// With the number of each one's partitions.
     pub fn topics(&self) -> BTreeMap<String, usize> {
-        self.topics_through(&self.consumer())
+        self.topics_through(&self.consumer("read_committed"))
     }
 
     fn topics_through(&self, consumer: &BaseConsumer) -> BTreeMap<String, usize> {
@@ -127,11 +137,31 @@ impl Broker {
         own.collect()
     }
 
-    /// By topic, partition and offset. It has all of them only if nothing is being sent.
+    /// The committed ones, by topic, partition and offset. It has all of them only if nothing is being sent.
     #[track_caller]
     pub fn messages(&self) -> Vec<Message> {
-        let (consumer, mut assignment) = (self.consumer(), TopicPartitionList::new());
-        for (topic, partitions) in self.topics_through(&consumer) {
+        self.read("read_committed")
+    }
+
+    /// Also those of open and aborted transactions.
+    #[track_caller]
+    pub fn uncommitted_messages(&self) -> Vec<Message> {
+        self.read("read_uncommitted")
+    }
+
+    /// What compaction would leave of a topic, once its tombstones have expired.
+    #[track_caller]
+    pub fn compacted(&self, topic: &str) -> Vec<Message> {
+        let own = self.messages().into_iter().filter(|message| message.topic == topic);
+        let last: BTreeMap<_, _> = own.map(|it| ((it.partition, it.key.clone()), it)).collect();
+        last.into_values().filter(|message| message.value.is_some()).collect()
+    }
+
+    #[track_caller]
+    fn read(&self, isolation: &str) -> Vec<Message> {
+        let (consumer, mut assignment) = (self.consumer(isolation), TopicPartitionList::new());
+        let topics = self.topics_through(&consumer).into_iter();
+        for (topic, partitions) in topics.filter(|(topic, _)| !topic.ends_with(".checkpoint")) {
             for partition in 0..partitions as i32 {
                 assignment
                     .add_partition_offset(&self.prefixed(&topic), partition, Offset::Offset(0))

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use super::{Certificates, Running, manual};
 
-/// That of `ada`, who may do anything, and of `guest`, who has only PLAIN and starts with no permission.
+/// That of `ada`, who may do anything, and of `guest` (only PLAIN) and `bo` (only SCRAM), who start with no permission.
 pub const PASSWORD: &str = "the-right-password";
 const CLUSTER_ID: &str = "walmask-tests-clusterA";
 
@@ -21,13 +21,13 @@ pub struct Server {
     pub mutual_tls: String,
     /// Over TLS.
     pub sasl: String,
-    _process: Running,
+    process: Option<Running>,
     /// `root` has signed the broker's certificate and that of the client `ada`. `stranger` has signed only its own.
     pub certificates: Certificates,
 }
 
 impl Server {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let certificates = Certificates::new();
         certificates.issue("root", "broker", "subjectAltName = IP:127.0.0.1");
         certificates.concatenate(&["broker.key", "broker.crt"], "broker.pem");
@@ -45,14 +45,24 @@ impl Server {
 
         let mut format = java("kafka.tools.StorageTool");
         format.args(["format", "--config", "server.properties", "--cluster-id", CLUSTER_ID]);
-        for mechanism in ["SCRAM-SHA-256", "SCRAM-SHA-512"] {
-            format.args(["--add-scram", &format!("{mechanism}=[name=ada,password={PASSWORD}]")]);
+        for (mechanism, user) in [("SCRAM-SHA-256", "ada"), ("SCRAM-SHA-512", "ada"), ("SCRAM-SHA-512", "bo")] {
+            format.args(["--add-scram", &format!("{mechanism}=[name={user},password={PASSWORD}]")]);
         }
-        let folder = certificates.path("");
-        Running::start(format.current_dir(&folder)).wait().succeeded();
-        let process = Running::start(java("kafka.Kafka").arg("server.properties").current_dir(&folder));
+        Running::start(format.current_dir(certificates.path(""))).wait().succeeded();
+        let mut server = Self { plaintext, tls, mutual_tls, sasl, process: None, certificates };
+        server.launch();
+        server
+    }
+
+    fn launch(&mut self) {
+        let process = Running::start(java("kafka.Kafka").arg("server.properties").current_dir(self.certificates.path("")));
         process.wait_for_log("Kafka Server started");
-        Self { plaintext, tls, mutual_tls, sasl, _process: process, certificates }
+        self.process = Some(process);
+    }
+
+    pub fn kill_and_restart(&mut self) {
+        self.process.take().unwrap().kill();
+        self.launch();
     }
 }
 

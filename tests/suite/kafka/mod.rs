@@ -1,7 +1,9 @@
 //! The Kafka sink and its formats.
 
 mod clients;
+mod compaction;
 mod debezium;
+mod exactly_once;
 mod faults;
 mod keys;
 mod registry;

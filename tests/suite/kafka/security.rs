@@ -90,7 +90,7 @@ fn a_topic_that_may_not_be_described_created_or_written_stops_the_run() {
 
     denied().says(TOPIC).says("describe");
     broker.allow("guest", TOPIC, "DESCRIBE");
-    denied().says(TOPIC).says("create it");
+    denied().says(TOPIC).says("create the topic");
     broker.allow("guest", TOPIC, "CREATE");
     // A user who may write to no topic at all is refused a producer id, before any message.
     denied().says("cannot produce").says("write to the topic");

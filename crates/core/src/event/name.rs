@@ -14,6 +14,17 @@ impl TableName {
         Self { schema: schema.into(), name: name.into() }
     }
 
+    /// Reads what [`fmt::Display`] writes.
+    pub fn from_shown(shown: &str) -> Option<Self> {
+        let is_unquoted = |dot: &usize| shown[..*dot].matches('"').count().is_multiple_of(2);
+        let dot = shown.match_indices('.').map(|(dot, _)| dot).find(is_unquoted)?;
+        let unquote = |part: &str| {
+            let quoted = part.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+            quoted.map_or_else(|| part.to_owned(), |it| it.replace("\"\"", "\""))
+        };
+        Some(Self::new(unquote(&shown[..dot]), unquote(&shown[dot + 1..])))
+    }
+
     /// The name as it goes into a statement.
     pub fn sql(&self) -> String {
         format!("{}.{}", quote_identifier(&self.schema), quote_identifier(&self.name))

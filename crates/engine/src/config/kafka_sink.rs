@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::policy::TablePattern;
 use walmask_sink::format::options::{Deletes, Encoding, Format, MessageOptions};
-use walmask_sink::settings::{FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings, TopicTemplate};
+use walmask_sink::settings::{ExactlyOnce, FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings, TopicTemplate};
 
 use super::format::{self, DEFAULT_SERVER_NAME, SinkFormat};
 use super::key::{Defaulted, Key, Required, key, keys};
@@ -28,6 +29,18 @@ keys! { KEYS:
     const TOPIC: Key<Text> = key(
         "topic",
         "A name with {schema}, {table} or {column.NAME} in it. By default {schema}.{table} under `server_name`.",
+        TEXT,
+    );
+    const TOPICS: Key<Map<Text>> = key("topics", "For single tables, a topic in place of `topic`.", Map(TEXT));
+    const DELIVERY: Defaulted<Choice<bool>> = key(
+        "delivery",
+        "Whether a crash may repeat messages. `exactly-once` uses Kafka's transactions.",
+        Choice(&[("at-least-once", false), ("exactly-once", true)]),
+    )
+    .or(false);
+    const TRANSACTIONAL_ID: Key<Text> = key(
+        "transactional_id",
+        "For `exactly-once`. It also names the checkpoint's topic. By default walmask-DATABASE-SLOT-SINK.",
         TEXT,
     );
     const FORMAT: Defaulted<Choice<Option<Encoding>>> =
@@ -91,7 +104,10 @@ pub fn schema(common: Keys) -> Value {
         "description": "Kafka topics.",
         "dependencies": merge(
             only_with(&[&format::DECIMAL, &FLATTEN], FORMAT.name(), &with_envelope),
-            only_with(&[&REGISTRY], FORMAT.name(), &with_registry),
+            merge(
+                only_with(&[&REGISTRY], FORMAT.name(), &with_registry),
+                only_with(&[&TRANSACTIONAL_ID], DELIVERY.name(), &["exactly-once"]),
+            ),
         ),
         "if": {"required": [FORMAT.name()], "properties": {FORMAT.name(): {"enum": with_registry}}},
         "then": {"required": [REGISTRY.name]},
@@ -105,6 +121,8 @@ pub fn read(name: &str, sink: &mut Section<'_>) -> KafkaSettings {
         .parse(sink, TopicTemplate::parse)
         .unwrap_or_else(|| TopicTemplate::under(server_name.as_deref().unwrap_or(DEFAULT_SERVER_NAME)));
     let server_name = server_name.unwrap_or_else(|| topic.prefix().unwrap_or(DEFAULT_SERVER_NAME).to_owned());
+    let overrides = read_overrides(sink, &topic);
+    let topic = topic.with_overrides(overrides);
     let encoding = FORMAT.read(sink);
     let format = format::read(sink, SinkFormat { encoding, server_name, flatten: FLATTEN, deletes: DELETES });
     let new_topics = read_new_topics(sink);
@@ -129,11 +147,42 @@ pub fn read(name: &str, sink: &mut Section<'_>) -> KafkaSettings {
         place: sink.place.clone(),
         properties: read_properties(sink),
         messages: MessageOptions { format, tombstones, truncates, route_columns: topic.columns() },
+        exactly_once: read_delivery(sink),
         allows_key_collisions: ALLOW_KEY_COLLISIONS.read(sink),
         topic,
         new_topics,
         registry,
     }
+}
+
+fn read_overrides(sink: &mut Section<'_>, topic: &TopicTemplate) -> Vec<(TablePattern, TopicTemplate)> {
+    let read = |table: &str, template: &str, place| {
+        let (table, own) = (TablePattern::parse(table, place)?, TopicTemplate::parse(template)?);
+        let (message, remedy) = match () {
+            () if !table.is_literal() => (format!("`{}` is not one table's name", table.text), "name each table"),
+            () if own.columns() != topic.columns() => {
+                (format!("`{template}` routes by other columns than `topic`"), "give both the same {column.NAME}")
+            }
+            () => return Ok((table, own)),
+        };
+        Err(Diagnostic::error(Code::BadValue, message, remedy))
+    };
+    let entries = TOPICS.entries(sink);
+    entries.iter().filter_map(|(table, own)| own.parse(|template| read(table, template, &own.place))).collect()
+}
+
+fn read_delivery(sink: &mut Section<'_>) -> Option<ExactlyOnce> {
+    if !DELIVERY.read(sink) {
+        format::refuse(sink, &[&TRANSACTIONAL_ID], "delivery = \"exactly-once\"");
+        return None;
+    }
+    let fits_a_topic = |id: &str| {
+        (1..=ExactlyOnce::LONGEST_ID).contains(&id.len())
+            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    };
+    let id = TRANSACTIONAL_ID.get(sink);
+    let expected = "up to 238 letters, digits, `.`, `_` and `-`";
+    Some(ExactlyOnce { transactional_id: id.and_then(|id| id.text_where(expected, fits_a_topic)) })
 }
 
 fn read_new_topics(sink: &mut Section<'_>) -> NewTopics {

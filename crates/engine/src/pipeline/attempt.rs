@@ -171,7 +171,12 @@ impl Attempt<'_> {
         }
         drained?;
         confirmed?;
-        delivered
+        // The last changes may have left a sink with more to do.
+        let has_work_left = |sink| run_state.progress.is_settling(sink) && !run_state.has_given_up_on(sink);
+        match delivered? {
+            Ending::CaughtUp if (0..config.sinks.len()).any(has_work_left) => Ok(Ending::Reconnect(Reconnect::SinkSettling)),
+            ending => Ok(ending),
+        }
     }
 
     /// Whether the stream ends here, between two transactions, so that none is masked under two sets of rules.

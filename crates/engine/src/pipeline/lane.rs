@@ -53,7 +53,8 @@ impl<'a> Lane<'a> {
         let openings = sinks.iter().filter_map(|it| Some((it.id, it.sink.opening()?))).collect();
         // The supervisor knows a new sink by the others that have rows.
         sinks.sort_by_key(|it| it.checkpoint.tables.is_empty());
-        for OpenSink { id: sink, sink: opened, mut checkpoint } in sinks {
+        for OpenSink { id: sink, sink: mut opened, mut checkpoint } in sinks {
+            opened.set_server(context.epoch.split('-').next().unwrap_or_default());
             let settings = &config.sinks[sink];
             let journal = Journal::new(&config.state_dir, &settings.name, &context.mask_registry.keyring);
             checkpoints::prepare(&mut checkpoint, settings, &schema, slot);

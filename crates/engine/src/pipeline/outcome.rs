@@ -38,6 +38,7 @@ pub enum Reconnect {
     MappingsReplaced,
     TimelineChanged,
     SinkReturned,
+    SinkSettling,
     SuspensionsChanged,
     InsertsPublished,
 }

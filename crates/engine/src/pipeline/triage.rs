@@ -122,7 +122,7 @@ impl Triage<'_> {
                 let message =
                     format!("the changes to {table} before its fresh copy are skipped: {}", error.message);
                 let remedy =
-                    "rows that they deleted stay in Kafka, and in `debezium` files, until you remove them";
+                    "rows that they deleted stay in `debezium` files and in topics that are not compacted, until you remove them";
                 self.reporter.warn([Diagnostic::warning(Code::Gap, message, remedy).in_table(table)]);
             }
         }
@@ -137,7 +137,7 @@ impl Triage<'_> {
         let is_isolated = |error: &Diagnostic| {
             let sink = error.sink.as_deref().unwrap_or_default();
             // One that was being tried again is still suspended in the state.
-            let is_tried = |table| retried.contains(table) || resyncs.iter().any(|it| it.covers(table, sink));
+            let is_tried = |table| retried.contains(table) || resyncs.iter().any(|it| it.names(table));
             let mut own = records.iter().filter(|record| error.is_about(&record.name));
             let is_suspended = own.any(|record| record.is_suspended_in(sink) && !is_tried(&record.name));
             let is_mended = matches!(error.code, Code::HiddenValue | Code::TargetStale);

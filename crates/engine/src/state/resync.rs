@@ -51,8 +51,13 @@ impl Resync {
         state.files(is_resync_request)?.into_iter().filter_map(read).collect()
     }
 
-    pub fn covers(&self, table: &TableName, sink: &str) -> bool {
+    /// For whichever sink.
+    pub fn names(&self, table: &TableName) -> bool {
         self.tables.as_ref().is_none_or(|tables| tables.contains(table))
+    }
+
+    pub fn covers(&self, table: &TableName, sink: &str) -> bool {
+        self.names(table)
             && self.sink.as_ref().is_none_or(|only| only == sink)
     }
 

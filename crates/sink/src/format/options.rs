@@ -17,6 +17,17 @@ pub struct MessageOptions {
     pub route_columns: Vec<String>,
 }
 
+impl MessageOptions {
+    /// Whether a deleted row's key ends with a message without a value.
+    pub fn sends_tombstones(&self) -> bool {
+        let flatten = if let Format::Debezium(options) = &self.format { &options.flatten } else { &None };
+        match flatten.as_ref().map(|flatten| flatten.deletes) {
+            None | Some(Deletes::Rewrite) => self.tombstones,
+            Some(deletes) => deletes == Deletes::Tombstone,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub enum Format {
     Json,

@@ -13,6 +13,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use walmask_core::diagnostic::{Diagnostic, Result};
 use walmask_core::event::TableName;
 
+use super::transactions::Transactions;
 use super::{client, errors};
 
 /// After this long without a report, the brokers are asked whether they are there at all.
@@ -24,27 +25,33 @@ const FIRST_METADATA_WAIT: Duration = Duration::from_millis(250);
 
 /// What a message is about, for an error that comes long after it was sent.
 pub struct MessageTarget {
-    pub table: TableName,
+    /// `None` for a checkpoint.
+    pub table: Option<TableName>,
     /// Without any row's value.
     pub topic_label: String,
 }
 
 impl MessageTarget {
     pub fn failed(&self, what: &str, error: Error) -> Diagnostic {
-        let doing = format!("send {what} of {} to {}", self.table, self.topic_label);
-        errors::of_request(&doing, error).in_table(&self.table)
+        let of = self.table.as_ref().map(|table| format!(" of {table}")).unwrap_or_default();
+        self.about(errors::of_request(&format!("send {what}{of} to {}", self.topic_label), error))
+    }
+
+    pub fn about(&self, problem: Diagnostic) -> Diagnostic {
+        self.table.iter().fold(problem, |problem, table| problem.in_table(table))
     }
 }
 
 pub type Record<'a> = BaseRecord<'a, [u8], [u8], Arc<MessageTarget>>;
 
 pub struct Producer {
-    inner: ThreadedProducer<Listener>,
+    pub(super) inner: ThreadedProducer<Listener>,
+    pub transactions: Option<Transactions>,
     sent: u64,
 }
 
 #[derive(Default)]
-struct Listener {
+pub struct Listener {
     reports: Mutex<DeliveryReports>,
     arrived: Condvar,
 }
@@ -117,8 +124,12 @@ impl ProducerContext for Listener {
 }
 
 impl Producer {
-    pub fn new(config: &ClientConfig) -> Result<Self> {
-        Ok(Self { inner: config.create_with_context(Listener::default()).map_err(client::refused)?, sent: 0 })
+    pub fn new(config: &ClientConfig, transactional_id: Option<&str>) -> Result<Self> {
+        let mut config = config.clone();
+        transactional_id.map(|id| config.set("transactional.id", id));
+        let transactions = transactional_id.map(|id| Transactions::new(id, config.get("transaction.timeout.ms")));
+        let inner = config.create_with_context(Listener::default()).map_err(client::refused)?;
+        Ok(Self { inner, transactions, sent: 0 })
     }
 
     fn listener(&self) -> &Listener {
@@ -153,6 +164,7 @@ impl Producer {
 
     /// Waits while the queue is full. The inner error is why librdkafka refuses this very message.
     pub fn send(&mut self, mut record: Record<'_>) -> Result<Result<(), Error>> {
+        self.begin()?;
         let mut was_empty = false;
         while let Err((error, returned)) = self.inner.send(record) {
             match error.rdkafka_error_code().unwrap_or(Error::Unknown) {
@@ -162,7 +174,7 @@ impl Producer {
                     let delivered = self.listener().reports().delivered;
                     self.wait_for(delivered + (self.sent - delivered).div_ceil(4))?;
                 }
-                Error::Fatal => return self.flush().and(Err(self.fatal())),
+                Error::Fatal | Error::State => return self.flush().and(Err(self.fatal())),
                 error => return Ok(Err(error)),
             }
             record = returned;
@@ -209,17 +221,11 @@ impl Producer {
         self.inner.purge(PurgeConfig::default().queue().inflight());
         let _ = self.inner.flush(PROBE_AFTER);
         let reported = self.listener().reports().failure.clone().unwrap_or(first);
-        if reported.table.is_some() && reported.code.is_transient() && !self.fatal().code.is_transient() {
-            self.fatal()
-        } else {
-            reported
-        }
+        if reported.code.is_transient() && !self.fatal().code.is_transient() { self.fatal() } else { reported }
     }
 
     fn fatal(&self) -> Diagnostic {
-        errors::of_request(
-            "produce",
-            self.inner.client().fatal_error().map_or(Error::Fatal, |(error, _)| error),
-        )
+        let error = self.inner.client().fatal_error().map_or(Error::Fatal, |(error, _)| error);
+        self.transaction_problem(error).unwrap_or_else(|| errors::of_request("produce", error))
     }
 }

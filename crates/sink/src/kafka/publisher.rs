@@ -9,23 +9,24 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Lsn, Relation, TableName};
 
 use super::client;
+use super::generations::STAMP_HEADER;
 use super::producer::{MessageTarget, Producer, Record};
 use super::registry::Registry;
 use super::topics::Topics;
 use crate::SinkCheckpoint;
 use crate::checkpoint_file::{CheckpointFile, Destination};
-use crate::format::message::{Codec, Message, MessageOutput};
+use crate::format::message::{Codec, Message};
 use crate::format::options::ROUTE_SEPARATOR;
 use crate::settings::KafkaSettings;
 
-const ID_HEADER: &str = "walmask.id";
+pub const ID_HEADER: &str = "walmask.id";
 /// Routing by a column with a value for each row would otherwise flood the cluster with topics.
 const MOST_TOPICS_OF_A_TABLE: usize = 1000;
 
 pub struct Publisher {
     settings: KafkaSettings,
-    producer: Producer,
-    topics: Topics,
+    pub producer: Producer,
+    pub topics: Topics,
     registry: Option<Registry>,
     /// By the table's index and generation.
     routes: HashMap<usize, (u64, Routes)>,
@@ -35,20 +36,20 @@ pub struct Publisher {
 type Routes = HashMap<String, Arc<TopicRoute>>;
 
 /// Where the messages of one table with one set of routing values go.
-struct TopicRoute {
-    topic: String,
+pub struct TopicRoute {
+    pub topic: String,
     target: Arc<MessageTarget>,
     /// The schema ids of keys and of values.
-    ids: Option<[u32; 2]>,
+    pub ids: Option<[u32; 2]>,
 }
 
 impl Publisher {
-    pub fn connect(settings: KafkaSettings) -> Result<Self> {
+    pub fn connect(settings: KafkaSettings, transactional_id: Option<&str>) -> Result<Self> {
         let registry = settings.registry.clone().zip(settings.messages.format.schema_type());
         let mut registry =
             registry.map(|(registry, schema_type)| Registry::new(registry?, schema_type)).transpose()?;
         let config = client::config(&settings)?;
-        let producer = Producer::new(&config)?;
+        let producer = Producer::new(&config, transactional_id)?;
         let topics = Topics::list(&producer, config, settings.new_topics.clone())?;
         registry.as_mut().map_or(Ok(()), Registry::greet)?;
         Ok(Self { settings, producer, topics, registry, routes: HashMap::new(), framed: <_>::default() })
@@ -64,9 +65,7 @@ impl Publisher {
     fn lacks_every_topic(&self, checkpoint: &SinkCheckpoint) -> bool {
         let copied = checkpoint.tables.iter().filter(|(_, sync)| sync.snapshot_lsn > Some(Lsn::default()));
         let topics = copied.filter_map(|(shown, _)| {
-            let (schema, name) = shown.split_once('.')?;
-            let table = TableName::new(schema.trim_matches('"'), name.trim_matches('"'));
-            self.topic(&table, "").ok().filter(|_| table.to_string() == *shown)
+            self.topic(&TableName::from_shown(shown)?, "").ok()
         });
         let topics: Vec<_> = topics.collect();
         self.settings.messages.route_columns.is_empty()
@@ -83,12 +82,8 @@ impl Publisher {
         Ok(())
     }
 
-    pub fn flush(&self) -> Result<()> {
-        self.producer.flush()
-    }
-
     fn target(&self, table: &TableName) -> Arc<MessageTarget> {
-        Arc::new(MessageTarget { table: table.clone(), topic_label: self.settings.topic.label(table) })
+        Arc::new(MessageTarget { table: Some(table.clone()), topic_label: self.settings.topic.label(table) })
     }
 
     fn topic(&self, table: &TableName, route: &str) -> Result<String> {
@@ -111,7 +106,7 @@ impl Publisher {
         Ok(Arc::new(TopicRoute { ids: ids.transpose()?, topic, target }))
     }
 
-    fn route(&mut self, message: &Message<'_>, route: &str) -> Result<Arc<TopicRoute>> {
+    pub fn route(&mut self, message: &Message<'_>, route: &str) -> Result<Arc<TopicRoute>> {
         let (table, name) = (message.table, &message.codec.relation.name);
         let (generation, routes) = self.routes.entry(table.index).or_default();
         if std::mem::replace(generation, table.generation) != table.generation {
@@ -133,18 +128,25 @@ impl Publisher {
         Ok(destination)
     }
 
-    fn produce(&mut self, destination: &TopicRoute, message: &Message<'_>) -> Result<()> {
+    /// Gives the key as it was sent.
+    pub fn produce<'a>(
+        &'a mut self,
+        destination: &TopicRoute,
+        message: &Message<'a>,
+        stamp: Option<&str>,
+    ) -> Result<Option<&'a [u8]>> {
         let mut headers =
-            OwnedHeaders::new_with_capacity(2).insert(Header { key: ID_HEADER, value: Some(message.id) });
-        if let Some((key, value)) = message.header {
+            OwnedHeaders::new_with_capacity(3).insert(Header { key: ID_HEADER, value: Some(message.id) });
+        for (key, value) in message.header.into_iter().chain(stamp.map(|it| (STAMP_HEADER, it.as_bytes()))) {
             headers = headers.insert(Header { key, value: Some(value) });
         }
         let mut record =
             Record::with_opaque_to(&destination.topic, destination.target.clone()).headers(headers);
         let [key, value] = &mut self.framed;
-        record.key = message.key.map(|body| frame(destination.ids.map(|[id, _]| id), body, key));
+        let key = message.key.map(|body| frame(destination.ids.map(|[id, _]| id), body, key));
+        record.key = key;
         record.payload = message.value.map(|body| frame(destination.ids.map(|[_, id]| id), body, value));
-        self.producer.send(record)?.map_err(|error| {
+        self.producer.send(record)?.map(|()| key).map_err(|error| {
             let bytes = message.key.iter().chain(&message.value).map(|it| it.len()).sum::<usize>();
             let what = format!("the {bytes} bytes at {}", message.origin.position);
             destination.target.failed(&what, error)
@@ -158,13 +160,4 @@ fn frame<'a>(id: Option<u32>, body: &'a [u8], out: &'a mut Vec<u8>) -> &'a [u8] 
     out.clear();
     [&[0][..], &id.to_be_bytes(), body].iter().for_each(|part| out.extend_from_slice(part));
     out
-}
-
-impl MessageOutput for Publisher {
-    const TAKES_KEYS: bool = true;
-
-    fn send(&mut self, message: Message<'_>) -> Result<()> {
-        let destination = self.route(&message, message.route)?;
-        self.produce(&destination, &message)
-    }
 }

@@ -99,7 +99,7 @@ impl Registry {
         };
         let message =
             format!("the registry answered {status} for subject {label}: {reason:.LONGEST_REASON$}");
-        Err(Diagnostic::error(code, message, remedy).in_table(&about.table))
+        Err(about.about(Diagnostic::error(code, message, remedy)))
     }
 
     /// Asks each URL in turn, until one gives an answer that another would give too.

@@ -14,6 +14,7 @@ use rdkafka::types::RDKafkaErrorCode as Error;
 use walmask_core::diagnostic::{Result, Severity};
 
 use super::producer::{MessageTarget, Producer};
+use super::reader::Reader;
 use super::{client, errors};
 use crate::settings::NewTopics;
 
@@ -37,13 +38,25 @@ pub struct Topics {
     /// Started only once a topic is missing.
     admin: Option<AdminClient<DefaultClientContext>>,
     known: BTreeSet<String>,
+    /// Those that were there at first, each with the number of its partitions.
+    pub listed: Vec<(String, i32)>,
 }
 
+/// The number of a new topic's partitions, and its settings.
+type Layout<'a> = (Option<i32>, &'a [(&'a str, &'a str)]);
+
 impl Topics {
-    pub fn list(producer: &Producer, config: ClientConfig, settings: NewTopics) -> Result<Self> {
+    pub fn list(producer: &Producer, mut config: ClientConfig, settings: NewTopics) -> Result<Self> {
         let metadata = producer.metadata(None)?;
         let usable = metadata.topics().iter().filter(|topic| topic.error().is_none());
-        Ok(Self { config, settings, admin: None, known: usable.map(|it| it.name().to_owned()).collect() })
+        let listed = Vec::from_iter(usable.map(|it| (it.name().to_owned(), it.partitions().len() as i32)));
+        config.set("allow.auto.create.topics", "false");
+        let known = listed.iter().map(|(name, _)| name.clone()).collect();
+        Ok(Self { config, settings, admin: None, known, listed })
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader::new(self.config.clone())
     }
 
     pub fn exists(&self, name: &str) -> bool {
@@ -57,22 +70,37 @@ impl Topics {
         target: &MessageTarget,
         has_keys: bool,
     ) -> Result<()> {
+        // A compacted topic rejects messages without a key.
+        let policy = if has_keys { self.settings.cleanup_policy } else { Some("delete") };
+        let policy = policy.map(|policy| ("cleanup.policy", policy));
+        let is_default = self.settings.are_defaults();
+        self.ensure_with(producer, name, target, (self.settings.partitions, policy.as_slice()), is_default)
+    }
+
+    /// `is_default` is whether the broker's own settings would do as well.
+    pub fn ensure_with(
+        &mut self,
+        producer: &Producer,
+        name: &str,
+        target: &MessageTarget,
+        layout: Layout<'_>,
+        is_default: bool,
+    ) -> Result<()> {
         if self.known.contains(name) {
             return Ok(());
         }
-        let (label, table) = (&target.topic_label, &target.table);
-        let failed =
-            |verb, error| errors::of_request(&format!("{verb} topic {label}"), error).in_table(table);
+        let label = &target.topic_label;
+        let failed = |verb, error| target.about(errors::of_request(&format!("{verb} topic {label}"), error));
         let is_final = |error: &Error| !failed("use", *error).code.is_transient();
         // A broker may create a topic when it is asked about one, but only with its own settings.
-        let mut absence = if self.settings.are_defaults() {
+        let mut absence = if is_default {
             look_up(producer, name)?
         } else {
             Some(Error::UnknownTopicOrPartition)
         };
         let mut refusal = None;
         if absence.is_some_and(|error| !is_final(&error)) {
-            refusal = self.create(name, has_keys)?.err().filter(|error| *error != Error::TopicAlreadyExists);
+            refusal = self.create(name, layout)?.err().filter(|error| *error != Error::TopicAlreadyExists);
             if let Some(error) = refusal.filter(|error| !NOT_ALLOWED.contains(error)) {
                 return Err(failed("create", error));
             }
@@ -82,12 +110,16 @@ impl Topics {
             sleep(POLL + began.elapsed() / 2);
             absence = look_up(producer, name)?;
         }
+        // A broker that may not create a topic for this user answers as if the user may not see it.
+        if absence == Some(Error::TopicAuthorizationFailed) && self.is_missing(name)? {
+            (absence, refusal) = (Some(Error::UnknownTopicOrPartition), absence);
+        }
         match (absence, refusal) {
             (Some(Error::UnknownTopicOrPartition), Some(error)) => {
                 return Err(failed("create", error).with_remedy("create the topic, or allow this user to"));
             }
             (Some(error), _) => return Err(failed("use", error)),
-            (None, Some(error)) if !self.settings.are_defaults() => {
+            (None, Some(error)) if !is_default => {
                 let remedy = "the broker made it with its own settings, so check those";
                 failed("create", error).with_severity(Severity::Warning).with_remedy(remedy).log();
             }
@@ -97,32 +129,40 @@ impl Topics {
         Ok(())
     }
 
-    fn create(&mut self, name: &str, has_keys: bool) -> Result<Result<(), Error>> {
-        let admin = match &mut self.admin {
-            Some(admin) => admin,
-            none => none.insert(self.config.create().map_err(client::refused)?),
-        };
-        let NewTopics { partitions, replication, cleanup_policy } = self.settings;
-        let replication = TopicReplication::Fixed(replication.unwrap_or(BROKERS_CHOICE));
-        let mut topic = NewTopic::new(name, partitions.unwrap_or(BROKERS_CHOICE), replication);
-        // A compacted topic rejects messages without a key.
-        if let Some(policy) = if has_keys { cleanup_policy } else { Some("delete") } {
-            topic = topic.set("cleanup.policy", policy);
+    fn admin(&mut self) -> Result<&AdminClient<DefaultClientContext>> {
+        match &mut self.admin {
+            Some(admin) => Ok(admin),
+            none => Ok(none.insert(self.config.create().map_err(client::refused)?)),
         }
+    }
+
+    fn is_missing(&mut self, name: &str) -> Result<bool> {
+        let metadata = self.admin()?.inner().fetch_metadata(Some(name), CREATE_TIMEOUT);
+        let error = metadata.ok().and_then(|it| it.topics().first()?.error());
+        Ok(error.map(Error::from) == Some(Error::UnknownTopicOrPartition))
+    }
+
+    fn create(&mut self, name: &str, (partitions, settings): Layout<'_>) -> Result<Result<(), Error>> {
+        let replication = TopicReplication::Fixed(self.settings.replication.unwrap_or(BROKERS_CHOICE));
+        let topic = NewTopic::new(name, partitions.unwrap_or(BROKERS_CHOICE), replication);
+        let topic = settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
         let options = AdminOptions::new()
             .request_timeout(Some(CREATE_TIMEOUT))
             .operation_timeout(Some(PROPAGATION_TIMEOUT));
-        let mut creating = pin!(admin.create_topics([&topic], &options));
-        loop {
-            match creating.as_mut().now_or_never() {
-                None => sleep(POLL),
-                Some(Err(error)) => return Ok(Err(admin_error(&error))),
-                Some(Ok(results)) => {
-                    return Ok(results
-                        .into_iter()
-                        .try_for_each(|it| it.map(drop).map_err(|(_, error)| error)));
-                }
-            }
+        Ok(match wait_for(self.admin()?.create_topics([&topic], &options)) {
+            Err(error) => Err(admin_error(&error)),
+            Ok(results) => results.into_iter().try_for_each(|it| it.map(drop).map_err(|(_, error)| error)),
+        })
+    }
+}
+
+/// For an admin client's answer, which comes within its request's time limit.
+pub fn wait_for<T>(answer: impl Future<Output = T>) -> T {
+    let mut answer = pin!(answer);
+    loop {
+        match answer.as_mut().now_or_never() {
+            Some(answer) => return answer,
+            None => sleep(Duration::from_millis(1)),
         }
     }
 }

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use walmask_core::diagnostic::{Diagnostic, Place, Result};
 
 use super::topic::TopicTemplate;
-use crate::format::options::MessageOptions;
+use crate::SinkContext;
+use crate::format::options::{MessageOptions, push_topic_text};
 
 /// What delivery depends on: each property's names, the values that keep the promise, and what others would risk.
 /// The first name is set to the first value.
@@ -17,7 +18,7 @@ pub const FIXED_PROPERTIES: [(&[&str], &[&str], &str); 9] = [
     (&["message.timeout.ms", "delivery.timeout.ms"], &["0"], "let a change overtake one that timed out"),
     (&["delivery.report.only.error"], &["false", "f", "0"], "hide the delivery reports"),
     (&["partitioner"], &["murmur2_random", "murmur2"], "move keys between partitions"),
-    (&["transactional.id"], &[], "need transactions, which walmask does not use"),
+    (&["transactional.id"], &[], "contradict `delivery` and `transactional_id`"),
     (&["test.mock.num.brokers"], &[], "send changes to no real broker"),
     (&["bootstrap.servers", "metadata.broker.list"], &[], "contradict `brokers`"),
 ];
@@ -31,8 +32,27 @@ pub struct KafkaSettings {
     pub topic: TopicTemplate,
     pub messages: MessageOptions,
     pub new_topics: NewTopics,
+    pub exactly_once: Option<ExactlyOnce>,
     pub allows_key_collisions: bool,
     pub registry: Option<Result<RegistrySettings>>,
+}
+
+#[derive(Clone)]
+pub struct ExactlyOnce {
+    pub transactional_id: Option<String>,
+}
+
+impl ExactlyOnce {
+    /// With room for `.checkpoint` in a topic's name.
+    pub const LONGEST_ID: usize = 238;
+
+    pub fn transactional_id(&self, sink: &str, context: SinkContext<'_>) -> String {
+        self.transactional_id.clone().unwrap_or_else(|| {
+            let mut id = String::new();
+            push_topic_text(&format!("walmask-{}-{}-{sink}", context.database, context.slot), &mut id);
+            id
+        })
+    }
 }
 
 /// What is `None` is left to the broker.

@@ -8,7 +8,7 @@ mod topic;
 use std::sync::Arc;
 
 pub use file::{BucketSettings, FileSettings, TableFormat};
-pub use kafka::{FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings};
+pub use kafka::{ExactlyOnce, FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings};
 pub use postgres::{PostgresSettings, Remap};
 pub use topic::TopicTemplate;
 use walmask_core::diagnostic::Diagnostic;
@@ -147,6 +147,7 @@ mod tests {
             topic: TopicTemplate::default(),
             messages: messages(),
             new_topics: NewTopics { partitions: None, replication: None, cleanup_policy: None },
+            exactly_once: None,
             allows_key_collisions: false,
             registry: None,
         }))

@@ -1,14 +1,22 @@
 //! Topic names with `{schema}`, `{table}` and `{column.NAME}` in them.
 
+use std::sync::Arc;
+
+use regex::Regex;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
+use walmask_core::policy::TablePattern;
 
 use crate::format::options::push_topic_text;
 
 const LONGEST_TOPIC: usize = 249;
 
 #[derive(Clone, Default)]
-pub struct TopicTemplate(Vec<Piece>);
+pub struct TopicTemplate {
+    pieces: Vec<Piece>,
+    /// For single tables.
+    overrides: Arc<[(TablePattern, Self)]>,
+}
 
 #[derive(Clone)]
 enum Piece {
@@ -39,30 +47,43 @@ impl TopicTemplate {
             rest = after;
         }
         pieces.push(Piece::Text(rest.to_owned()));
-        if rest.contains('}') || text.trim().is_empty() { Err(malformed()) } else { Ok(Self(pieces)) }
+        if rest.contains('}') || text.trim().is_empty() { Err(malformed()) } else { Ok(Self { pieces, ..Self::default() }) }
     }
 
     pub fn under(prefix: &str) -> Self {
-        Self(vec![
-            Piece::Text(format!("{prefix}.")),
-            Piece::Schema,
-            Piece::Text(".".to_owned()),
-            Piece::Table,
-        ])
+        let pieces = vec![Piece::Text(format!("{prefix}.")), Piece::Schema, Piece::Text(".".to_owned()), Piece::Table];
+        Self { pieces, ..Self::default() }
+    }
+
+    /// Each of them has the same [`Self::columns`].
+    pub fn with_overrides(self, overrides: Vec<(TablePattern, Self)>) -> Self {
+        Self { overrides: overrides.into(), ..self }
+    }
+
+    pub fn overridden(&self) -> impl Iterator<Item = &TablePattern> {
+        self.overrides.iter().map(|(table, _)| table)
+    }
+
+    pub fn is_overridden(&self, table: &TableName) -> bool {
+        self.overridden().any(|it| it.matches(table))
+    }
+
+    fn of(&self, table: &TableName) -> &Self {
+        self.overrides.iter().find(|(name, _)| name.matches(table)).map_or(self, |(_, own)| own)
     }
 
     /// What comes before the first placeholder, which Debezium calls the topic prefix.
     pub fn prefix(&self) -> Option<&str> {
-        let Piece::Text(text) = self.0.first()? else { return None };
+        let Piece::Text(text) = self.pieces.first()? else { return None };
         Some(text.trim_end_matches(['.', '_', '-'])).filter(|text| !text.is_empty())
     }
 
     pub fn names_tables(&self) -> bool {
-        self.0.iter().any(|piece| matches!(piece, Piece::Table))
+        self.pieces.iter().any(|piece| matches!(piece, Piece::Table))
     }
 
     pub fn columns(&self) -> Vec<String> {
-        self.0
+        self.pieces
             .iter()
             .filter_map(|it| if let Piece::Column(name) = it { Some(name.clone()) } else { None })
             .collect()
@@ -82,12 +103,19 @@ impl TopicTemplate {
 
     /// The label for a table that stands for any.
     pub fn pattern(&self) -> String {
-        self.label(&TableName::new("SCHEMA", "TABLE"))
+        Self { pieces: self.pieces.clone(), ..Self::default() }.label(&TableName::new("SCHEMA", "TABLE"))
+    }
+
+    /// Tells whether a topic is one that a row of the table could go to.
+    pub fn matcher(&self, table: &TableName) -> impl Fn(&str) -> bool + use<> {
+        let name = self.fill(table, |_, out| out.push('*'));
+        let routed = name.contains('*').then(|| Regex::new(&format!("^{}$", name.replace('.', r"\.").replace('*', ".*"))).ok());
+        move |topic| routed.iter().flatten().any(|regex| regex.is_match(topic)) || topic == name
     }
 
     fn fill(&self, table: &TableName, mut column: impl FnMut(&str, &mut String)) -> String {
         let mut out = String::new();
-        for piece in &self.0 {
+        for piece in &self.of(table).pieces {
             match piece {
                 Piece::Text(text) => push_topic_text(text, &mut out),
                 Piece::Schema => push_topic_text(&table.schema, &mut out),
@@ -114,7 +142,7 @@ mod tests {
             let Ok(template) = TopicTemplate::parse(&text) else { return Ok(()) };
             if let Some(name) = template.name(&table, [value.as_str(); 5]) {
                 prop_assert!(regex::Regex::new("^[A-Za-z0-9._-]+$").unwrap().is_match(&name));
-
+                prop_assert!(template.matcher(&table)(&name));
             }
         }
     }

@@ -37,6 +37,7 @@ use crate::state::{LastCommit, SinkReceipt};
 
 /// Progress without rows is committed at this pace, whatever a sink's own, so that an idle slot holds no WAL.
 const IDLE_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+const COMMIT_POLL: Duration = Duration::from_millis(100);
 const REFUSALS_OF_A_ROW: [Code; 4] =
     [Code::BadTopic, Code::MessageTooLarge, Code::TargetRefused, Code::ValueUnsupported];
 
@@ -146,6 +147,11 @@ impl SinkDriver {
                         }
                     }
                 }
+                // Time alone may let it commit.
+                None if self.uncommitted_since.is_some() => match inlet.take(COMMIT_POLL) {
+                    Err(RecvTimeoutError::Timeout) => continue,
+                    item => item,
+                },
                 left => inlet.take(left.unwrap_or(Duration::MAX)),
             };
             match item {
@@ -202,8 +208,7 @@ impl SinkDriver {
             Step::Replan(replica) => self.writer.sink.replan(*replica).map(|()| true)?,
             Step::Reshape(reshaping, _hold) => {
                 self.writer.sink.reshape(reshaping);
-                self.is_settling = true;
-                self.commits.iter().for_each(|it| it.progress.note_settling(true));
+                self.note_settling();
                 true
             }
             Step::Snapshot { job, table, step } => {
@@ -400,6 +405,11 @@ impl SinkDriver {
         Ok(())
     }
 
+    fn note_settling(&mut self) {
+        self.is_settling = true;
+        self.commits.iter().for_each(|it| it.progress.note_settling(true));
+    }
+
     fn report_settled(&mut self) -> Result<()> {
         let is_settled = (self.is_settling || !self.unsettled.is_empty()) && self.writer.sink.is_settled()?;
         for table in self.writer.sink.take_dropped() {
@@ -435,6 +445,9 @@ impl SinkDriver {
         self.writer.sink.commit(&self.tables.checkpoint)?;
         self.writer.reach(Point::Committed);
         self.with_rows_out.clear();
+        if self.unsettled.is_empty() && self.writer.sink.has_begun_settling() {
+            self.note_settling();
+        }
         let checkpoint = &self.tables.checkpoint;
         let receipt =
             SinkReceipt { position: checkpoint.position, rows: std::mem::take(&mut self.writer.rows) };

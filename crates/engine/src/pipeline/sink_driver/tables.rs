@@ -92,7 +92,7 @@ impl SinkTables {
             snapshot_lsn: None,
             replaces,
             backfill: cursor,
-            was_suspended: false,
+            ..TableSync::default()
         };
         self.checkpoint.tables.insert(name.clone(), sync);
         // Should the job give up, the rows that are out need their changes at once.

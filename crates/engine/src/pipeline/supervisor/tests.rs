@@ -169,8 +169,8 @@ impl World {
                         snapshot_number: *number,
                         snapshot_lsn: None,
                         replaces,
-                        was_suspended: false,
                         backfill: Some(cursor),
+                        ..TableSync::default()
                     };
                     tables.insert(job.table.to_string(), sync);
                 }

@@ -16,10 +16,11 @@ pub fn withhold_repeats(inputs: Inputs<'_>, table: &Table, record: &mut TableRec
     }
 }
 
-/// Ends a suspension that is to be tried again. The table is then admitted like a new one, with a backfill.
+/// Ends a suspension that is to be tried again. The table is then admitted like a new one, with a backfill for every
+/// sink, since each has missed its changes.
 pub fn lift(inputs: Inputs<'_>, table: &Table, record: &mut TableRecord) -> bool {
     let is_lifted = matches!(record.status, TableStatus::Suspended(_))
-        && (inputs.is_resynced(table)
+        && (inputs.resyncs.iter().any(|resync| resync.names(&table.name))
             || inputs.retried.contains(&table.name)
             || inputs.accept_change && record.awaits_word());
     if is_lifted {
