@@ -23,15 +23,13 @@ pub async fn main(config: &Path) -> Result<(), Exit> {
     let mask_registry = masks::load(&config, Access::Rehearse)?;
     let source = Source::connect(&config).await?;
     let review = preflight::for_run(&source, &mask_registry, RunRequest::dry_run(true)).await?.review;
-    // Schemas are wanted before the sinks work, so only what is wrong with a table counts.
+    // Schemas are wanted before the brokers work, so only what is wrong with a table counts.
     Failure::check(review.problems.into_iter().filter(|problem| problem.table.is_some()).collect())?;
 
-    let relations = review.tables.iter().filter_map(|table| Some(&table.masker.as_ref()?.output));
-    for relation in relations.filter(|relation| !relation.fields.is_empty()) {
-        for sink in &config.sinks {
-            for line in sink.subjects(&source.server.database, relation)? {
-                print(format_args!("{line}\n"))?;
-            }
+    let relations: Vec<_> = review.tables.iter().filter_map(|table| Some(table.masker.as_ref()?.output.clone())).collect();
+    for sink in &config.sinks {
+        for line in sink.subjects(&source.server.database, &relations).await? {
+            print(format_args!("{line}\n"))?;
         }
     }
     Ok(())

@@ -1,71 +1,20 @@
-"""A schema registry that follows Confluent's REST API, at compatibility level BACKWARD.
+"""A schema registry that follows Confluent's REST API.
 
-registry.py [--credentials USER:PASSWORD] [--tls PEM] [--port N]: prints its port, and serves on loopback.
+registry.py [--confluent PORT] [--level LEVEL] [--credentials USER:PASSWORD] [--tls PEM] [--port N]:
+prints its port, and serves on loopback.
+
+PORT is that of Confluent.java, which has Confluent's own code print and judge Avro and Protobuf schemas.
+Without it, the registry takes any schema as it comes.
 """
 
 import argparse
 import base64
 import json
 import ssl
-import tempfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
+from urllib.request import urlopen
 
-import avro.compatibility
-import avro.schema
-import jsonschema
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
-from grpc_tools import protoc
-
-
-def compile_proto(text):
-    with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "row.proto").write_text(text)
-        if protoc.main(["protoc", f"-I{folder}", f"-o{folder}/out", "row.proto"]) != 0:
-            raise ValueError("protoc refuses it")
-        return FileDescriptorSet.FromString((Path(folder) / "out").read_bytes()).file[0]
-
-
-def parse_json(text):
-    schema = json.loads(text)
-    jsonschema.Draft7Validator.check_schema(schema)
-    return schema
-
-
-def avro_conflicts(old, new):
-    return sorted(avro.compatibility.ReaderWriterCompatibilityChecker().get_compatibility(new, old).messages)
-
-
-def proto_conflicts(old, new):
-    def kinds(file):
-        return {(m.name, f.number): (f.type, f.type_name) for m in file.message_type for f in m.field}
-
-    before, after = kinds(old), kinds(new)
-    return [
-        f"FIELD_SCALAR_KIND_CHANGED {key}" for key in before if after.get(key, before[key]) != before[key]
-    ]
-
-
-def json_conflicts(old, new):
-    if "oneOf" in old and "oneOf" in new:
-        return [it for pair in zip(old["oneOf"], new["oneOf"], strict=False) for it in json_conflicts(*pair)]
-    if old.get("type") != new.get("type"):
-        return ["TYPE_CHANGED"]
-    before, after = old.get("properties", {}), new.get("properties", {})
-    found = [it for name in before.keys() & after.keys() for it in json_conflicts(before[name], after[name])]
-    if after.keys() - before.keys() and old.get("additionalProperties", True):
-        found.append("PROPERTY_ADDED_TO_OPEN_CONTENT_MODEL")
-    if before.keys() - after.keys() and not new.get("additionalProperties", True):
-        found.append("PROPERTY_REMOVED_FROM_CLOSED_CONTENT_MODEL")
-    return found
-
-
-TYPES = {
-    "AVRO": (avro.schema.parse, avro_conflicts),
-    "PROTOBUF": (compile_proto, proto_conflicts),
-    "JSON": (parse_json, json_conflicts),
-}
 schemas = []
 subjects = {}
 posts = []
@@ -75,17 +24,34 @@ def error(code, message):
     return int(str(code)[:3]), {"error_code": code, "message": message}
 
 
+def examine(entry, versions):
+    """Gives the entry as a registry stores it, and what it contradicts. Raises ValueError if it is invalid."""
+    if not options.confluent:
+        return entry, []
+    earlier = [version["schema"] for version in versions]
+    if entry["schemaType"] == "JSON":
+        import json_compatibility
+
+        return entry, json_compatibility.judge(entry["schema"], earlier, options.level)
+    question = json.dumps({**entry, "earlier": earlier, "level": options.level}).encode()
+    with urlopen(f"http://127.0.0.1:{options.confluent}/judge", question) as response:
+        verdict = json.load(response)
+    if "failure" in verdict:
+        raise ValueError(verdict["failure"])
+    return {**entry, "schema": verdict["canonical"]}, verdict["conflicts"]
+
+
+def described(subject, entry):
+    version = subjects[subject].index(entry) + 1
+    return 200, {"subject": subject, "version": version, "id": schemas.index(entry) + 1, **entry}
+
+
 def register(subject, entry):
-    parse, conflicts = TYPES[entry["schemaType"]]
-    try:
-        parsed = parse(entry["schema"])
-    except Exception as failure:
-        return error(42201, f"Invalid schema: {failure}")
-    versions = subjects.setdefault(subject, [])
-    if entry not in versions:
-        if versions and (found := conflicts(parse(versions[-1]["schema"]), parsed)):
-            return error(409, f'Schema is incompatible with an earlier one for subject "{subject}": {found}')
-        versions.append(entry)
+    entry, conflicts = examine(entry, subjects.get(subject, []))
+    if entry not in subjects.get(subject, []):
+        if conflicts:
+            return error(409, f'Schema is incompatible with an earlier one for subject "{subject}": {conflicts}')
+        subjects.setdefault(subject, []).append(entry)
     if entry not in schemas:
         schemas.append(entry)
     return 200, {"id": schemas.index(entry) + 1}
@@ -96,22 +62,32 @@ def answer(method, path, query, body):
     match method, path:
         case "POST", ["subjects", subject, "versions"]:
             return register(subject, entry)
-        case "POST", ["subjects", subject] if entry in subjects.get(subject, []):
-            return 200, {"subject": subject, "id": schemas.index(entry) + 1, **entry}
+        case "POST", ["compatibility", "subjects", subject, "versions"]:
+            conflicts = examine(entry, subjects.get(subject, []))[1]
+            return 200, {"is_compatible": not conflicts, "messages": conflicts}
+        case _, ["subjects", subject, *_] if subject not in subjects:
+            return error(40401, "Subject not found")
         case "POST", ["subjects", subject]:
-            return (
-                error(40403, "Schema not found") if subject in subjects else error(40401, "Subject not found")
-            )
+            entry = examine(entry, [])[0]
+            return described(subject, entry) if entry in subjects[subject] else error(40403, "Schema not found")
+        case "GET", ["subjects"]:
+            return 200, list(subjects)
+        case "GET", ["subjects", subject, "versions"]:
+            return 200, list(range(1, len(subjects[subject]) + 1))
+        case "GET", ["subjects", subject, "versions", version]:
+            return described(subject, subjects[subject][-1 if version == "latest" else int(version) - 1])
         case "GET", ["schemas", "types"]:
-            return 200, list(TYPES)
+            return 200, ["AVRO", "PROTOBUF", "JSON"]
         case "GET", ["schemas", "ids", number] if "serialized" in query:
+            from proto_imports import compile_proto
+
             descriptor = compile_proto(schemas[int(number) - 1]["schema"]).SerializeToString()
             return 200, {"schemaType": "PROTOBUF", "schema": base64.b64encode(descriptor).decode()}
         case "GET", ["schemas", "ids", number]:
             return 200, schemas[int(number) - 1]
         case "GET", ["report"]:  # For the tests alone.
             return 200, {"subjects": subjects, "posts": posts}
-    return error(404, "Not found")
+    return error(404, "HTTP 404 Not Found")
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -124,7 +100,10 @@ class Handler(BaseHTTPRequestHandler):
         if expected and self.headers.get("Authorization") != expected:
             status, content = error(401, "Unauthorized")
         else:
-            status, content = answer(self.command, unquote(url.path).split("/")[1:], url.query, body)
+            try:
+                status, content = answer(self.command, unquote(url.path).split("/")[1:], url.query, body)
+            except ValueError as failure:
+                status, content = error(42201, f"Invalid schema: {failure}")
         encoded = json.dumps(content).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/vnd.schemaregistry.v1+json")
@@ -139,6 +118,8 @@ class Handler(BaseHTTPRequestHandler):
 
 
 parser = argparse.ArgumentParser()
+parser.add_argument("--confluent", type=int)
+parser.add_argument("--level", choices=["BACKWARD", "BACKWARD_TRANSITIVE"], default="BACKWARD")
 parser.add_argument("--credentials")
 parser.add_argument("--tls")
 parser.add_argument("--port", type=int, default=0)

@@ -1,30 +1,47 @@
-//! The schemas that a sink would register.
+//! What a sink would give its schema registry, and what the registry would say to that.
+
+#![cfg_attr(not(feature = "kafka"), allow(unused_variables))]
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use walmask_core::diagnostic::Result;
+use serde_json::Value;
+use walmask_core::diagnostic::{Diagnostic, Result};
 use walmask_core::event::Relation;
 
-use crate::format::message::Codec;
-use crate::settings::SinkSettings;
+use crate::settings::{KafkaSettings, SinkSettings};
 
 impl SinkSettings {
     pub fn uses_registry(&self) -> bool {
-        self.kafka().is_some_and(|kafka| kafka.messages.format.schema_type().is_some())
+        self.with_registry().is_some()
     }
 
-    /// For a table of this database, each subject with its schema as a registry takes it.
-    pub fn subjects(&self, database: &str, relation: &Arc<Relation>) -> Result<Vec<Value>> {
-        let Some(kafka) = self.kafka().filter(|_| self.uses_registry()) else { return Ok(Vec::new()) };
-        let codec = Codec::new(database, relation, &kafka.messages)?;
-        let (key, value) = codec.schemas().unwrap_or_default();
-        let subjects =
-            key.map(|key| ("key", key)).into_iter().chain([("value", value)]).map(|(role, schema)| {
-                let subject = format!("{}-{role}", kafka.topic.label(&relation.name));
+    fn with_registry(&self) -> Option<&KafkaSettings> {
+        self.kafka().filter(|kafka| kafka.messages.format.schema_type().is_some())
+    }
+
+    /// For these tables of a database, each subject with its schema as a registry takes it.
+    pub async fn subjects(&self, database: &str, relations: &[Arc<Relation>]) -> Result<Vec<Value>> {
+        match self.with_registry() {
+            None => Ok(Vec::new()),
+            #[cfg(not(feature = "kafka"))]
+            Some(_) => Err(crate::feature::Feature::Kafka.missing()),
+            #[cfg(feature = "kafka")]
+            Some(kafka) => {
                 let schema_type = kafka.messages.format.schema_type();
-                json!({"sink": self.name, "subject": subject, "schemaType": schema_type, "schema": schema})
-            });
-        Ok(subjects.collect())
+                let line = |(subject, schema): (String, String)| {
+                    serde_json::json!({"sink": self.name, "subject": subject, "schemaType": schema_type, "schema": schema})
+                };
+                Ok(crate::kafka::preview::texts(kafka, database, relations).await?.into_iter().map(line).collect())
+            }
+        }
+    }
+
+    /// The schemas of these tables that the registry would refuse, or lacks. It registers nothing.
+    pub async fn schema_problems(&self, database: &str, relations: &[Arc<Relation>]) -> Vec<Diagnostic> {
+        #[cfg(feature = "kafka")]
+        if let Some(kafka) = self.with_registry() {
+            return crate::kafka::preview::problems(kafka, database, relations).await;
+        }
+        Vec::new()
     }
 }

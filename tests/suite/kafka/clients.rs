@@ -4,9 +4,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::confluent::Registry;
 use super::consume;
 use crate::harness::kafka::Broker;
-use crate::harness::python::Server;
 use crate::harness::{Lab, Running};
 
 const TOPIC: &str = "shop.public.items";
@@ -61,17 +61,16 @@ fn read_back(format: &str, broker: &Broker, registry: Option<&str>) -> [Value; 2
     [0, 3].map(|index| messages[index][1]["after"].clone())
 }
 
-fn through_registry(format: &str) -> [Value; 2] {
-    let registry = Server::start("registry.py", &[]);
-    let url = format!("http://127.0.0.1:{}", registry.port);
-    let broker = deliver(format, &format!("registry = {{ urls = ['{url}'] }}"));
+fn through_registry(format: &'static str) -> [Value; 2] {
+    let registry = Registry::start(format);
+    let broker = deliver(format, &format!("registry.urls = '{}'", registry.url));
 
-    let subjects = super::registry::report(&registry)["subjects"].take();
+    let subjects = registry.report()["subjects"].take();
     let versions =
         |role: &str| subjects[broker.prefixed(&format!("{TOPIC}-{role}"))].as_array().unwrap().len();
     assert_eq!([versions("key"), versions("value")], [1, 2]);
     assert!(!subjects.to_string().contains("secret"));
-    read_back(format, &broker, Some(&url))
+    read_back(format, &broker, Some(&registry.url))
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::{ops_by_key, pairs, with_kafka};
 use crate::harness::kafka::Broker;
 use crate::harness::{Event, Lab};
 
-fn fixture(name: &str) -> String {
+pub fn fixture(name: &str) -> String {
     fs::read_to_string(format!("{}/tests/fixtures/debezium/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 

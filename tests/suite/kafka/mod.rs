@@ -2,12 +2,15 @@
 
 mod clients;
 mod compaction;
+mod confluent;
+mod converters;
 mod debezium;
 mod exactly_once;
 mod faults;
 mod keys;
 mod registry;
 mod resync;
+mod schema_evolution;
 mod security;
 mod settings;
 mod topics;

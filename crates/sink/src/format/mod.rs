@@ -1,6 +1,6 @@
 //! Masked rows as bytes. No I/O.
 
-mod connect;
+pub(crate) mod connect;
 pub mod copy_binary;
 pub mod copy_text;
 mod csv;
@@ -14,3 +14,4 @@ pub mod options;
 #[cfg(feature = "parquet")]
 pub(crate) mod parquet;
 mod scan;
+pub(crate) mod subject;

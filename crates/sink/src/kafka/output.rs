@@ -1,6 +1,7 @@
 //! Takes the composed messages, and adds what keeps a compacted topic equal to its table.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Relation, TableName};
@@ -9,7 +10,8 @@ use super::compaction::Compaction;
 use super::generations::Generations;
 use super::publisher::{Publisher, TopicRoute};
 use super::sweep::Sweep;
-use crate::format::message::{Message, MessageOutput};
+use crate::format::connect::Serializers;
+use crate::format::message::{Codec, Message, MessageOutput, Table};
 
 pub struct Output {
     pub publisher: Publisher,
@@ -81,8 +83,17 @@ impl Output {
 impl MessageOutput for Output {
     const TAKES_KEYS: bool = true;
 
+    fn serializers(
+        &mut self,
+        table: (Table, &Codec),
+        route: &str,
+        check_values: impl FnOnce() -> Result<()>,
+    ) -> Result<Option<Arc<Serializers>>> {
+        self.publisher.serializers(table, route, check_values)
+    }
+
     fn send(&mut self, message: Message<'_>) -> Result<()> {
-        let route = self.publisher.route(&message, message.route)?;
+        let route = self.publisher.route(&message)?;
         if !self.sweeps || !message.codec.has_key() {
             return self.publisher.produce(&route, &message, None).map(drop);
         }

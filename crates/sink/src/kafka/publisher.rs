@@ -11,11 +11,12 @@ use walmask_core::event::{Lsn, Relation, TableName};
 use super::client;
 use super::generations::STAMP_HEADER;
 use super::producer::{MessageTarget, Producer, Record};
-use super::registry::Registry;
+use super::schemas::{Registered, Schemas, TableSchema};
 use super::topics::Topics;
 use crate::SinkCheckpoint;
 use crate::checkpoint_file::{CheckpointFile, Destination};
-use crate::format::message::{Codec, Message};
+use crate::format::connect::Serializers;
+use crate::format::message::{Codec, Message, Table};
 use crate::format::options::ROUTE_SEPARATOR;
 use crate::settings::KafkaSettings;
 
@@ -27,7 +28,7 @@ pub struct Publisher {
     settings: KafkaSettings,
     pub producer: Producer,
     pub topics: Topics,
-    registry: Option<Registry>,
+    registry: Option<Schemas>,
     /// By the table's index and generation.
     routes: HashMap<usize, (u64, Routes)>,
     framed: [Vec<u8>; 2],
@@ -41,17 +42,16 @@ pub struct TopicRoute {
     target: Arc<MessageTarget>,
     /// The schema ids of keys and of values.
     pub ids: Option<[u32; 2]>,
+    serializers: Option<Arc<Serializers>>,
 }
 
 impl Publisher {
     pub fn connect(settings: KafkaSettings, transactional_id: Option<&str>) -> Result<Self> {
-        let registry = settings.registry.clone().zip(settings.messages.format.schema_type());
-        let mut registry =
-            registry.map(|(registry, schema_type)| Registry::new(registry?, schema_type)).transpose()?;
+        let mut registry = Schemas::new(&settings)?;
         let config = client::config(&settings)?;
         let producer = Producer::new(&config, transactional_id)?;
         let topics = Topics::list(&producer, config, settings.new_topics.clone())?;
-        registry.as_mut().map_or(Ok(()), Registry::greet)?;
+        registry.as_mut().map_or(Ok(()), Schemas::greet)?;
         Ok(Self { settings, producer, topics, registry, routes: HashMap::new(), framed: <_>::default() })
     }
 
@@ -99,15 +99,38 @@ impl Publisher {
     fn destination(&mut self, codec: &Codec, topic: String) -> Result<Arc<TopicRoute>> {
         let target = self.target(&codec.relation.name);
         self.topics.ensure(&self.producer, &topic, &target, codec.has_key())?;
-        let ids = self.registry.as_mut().zip(codec.schemas()).map(|(registry, (key, value))| {
-            let mut id = |role, schema| registry.id(&topic, role, schema, &target);
-            Ok([key.map_or(Ok(0), |key| id("key", key))?, id("value", value)?])
-        });
-        Ok(Arc::new(TopicRoute { ids: ids.transpose()?, topic, target }))
+        let (relation, label) = (&codec.relation, &target.topic_label);
+        let registry = self.registry.as_mut().zip(codec.serializers());
+        let registered = registry.map(|(it, plain)| it.settle(TableSchema { relation, plain, label }, &topic));
+        let (ids, serializers) = registered.transpose()?.map(|Registered { ids, serializers }| (ids, serializers)).unzip();
+        Ok(Arc::new(TopicRoute { ids, serializers, topic, target }))
     }
 
-    pub fn route(&mut self, message: &Message<'_>, route: &str) -> Result<Arc<TopicRoute>> {
-        let (table, name) = (message.table, &message.codec.relation.name);
+    /// How the registry's subjects for this route want the table's messages written.
+    pub fn serializers(
+        &mut self,
+        table: (Table, &Codec),
+        route: &str,
+        check_values: impl FnOnce() -> Result<()>,
+    ) -> Result<Option<Arc<Serializers>>> {
+        if self.registry.is_none() {
+            return Ok(None);
+        }
+        Ok(self.find_route(table, route, check_values)?.serializers.clone())
+    }
+
+    pub fn route(&mut self, message: &Message<'_>) -> Result<Arc<TopicRoute>> {
+        self.find_route((message.table, message.codec), message.route, || Ok(()))
+    }
+
+    /// `before_new` runs only if these columns have not been sent there yet.
+    fn find_route(
+        &mut self,
+        (table, codec): (Table, &Codec),
+        route: &str,
+        before_new: impl FnOnce() -> Result<()>,
+    ) -> Result<Arc<TopicRoute>> {
+        let name = &codec.relation.name;
         let (generation, routes) = self.routes.entry(table.index).or_default();
         if std::mem::replace(generation, table.generation) != table.generation {
             routes.clear();
@@ -123,7 +146,8 @@ impl Publisher {
             return Err(Diagnostic::error(Code::BadTopic, message, "route by a column with few values")
                 .in_table(name));
         }
-        let destination = self.destination(message.codec, self.topic(name, route)?)?;
+        before_new()?;
+        let destination = self.destination(codec, self.topic(name, route)?)?;
         self.routes.entry(table.index).or_default().1.insert(route.to_owned(), destination.clone());
         Ok(destination)
     }

@@ -1,6 +1,5 @@
 //! A schema registry, through the few requests that Confluent's and Karapace answer alike.
 
-use std::collections::HashMap;
 use std::error::Error;
 use std::io::{self, Read};
 use std::path::Path;
@@ -16,9 +15,10 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::{Value, json};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::event::TableName;
 use walmask_io::secret_file::{read_text, unreadable};
 
-use super::producer::MessageTarget;
+use crate::format::subject::Stored;
 use crate::settings::RegistrySettings;
 
 const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
@@ -26,6 +26,8 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_ANSWER: u64 = 16 << 20;
 /// Confluent's reasons go on to quote the whole old schema.
 const LONGEST_REASON: usize = 600;
+/// The `error_code` for a subject that has no version. Any other 404 comes from a wrong path.
+const NO_SUCH_SUBJECT: u64 = 40401;
 
 pub struct Registry {
     settings: RegistrySettings,
@@ -33,8 +35,46 @@ pub struct Registry {
     client: Client,
     /// The URL that answered last.
     current: usize,
-    /// By subject and schema.
-    ids: HashMap<(String, String), u32>,
+}
+
+pub struct Subject<'a> {
+    /// It may hold a row's value.
+    pub name: String,
+    /// For people.
+    pub label: String,
+    pub table: &'a TableName,
+}
+
+/// The registry's no to a schema.
+pub enum Refusal {
+    /// With the registry's reason.
+    Incompatible(String),
+    Missing,
+    /// One that has nothing to do with the table's columns.
+    Other(Diagnostic),
+}
+
+impl Subject<'_> {
+    fn reason(&self, given: Option<&str>) -> String {
+        format!("{:.LONGEST_REASON$}", given.unwrap_or("no reason given").replace(&self.name, &self.label))
+    }
+
+    fn refusal(&self, status: u16, answer: &Value) -> Refusal {
+        match status {
+            409 => Refusal::Incompatible(self.reason(answer["message"].as_str())),
+            _ => Refusal::Other(self.failed(status, answer)),
+        }
+    }
+
+    fn failed(&self, status: u16, answer: &Value) -> Diagnostic {
+        let (code, remedy) = match status {
+            403 => (Code::MissingPrivilege, "give the registry's user the rights to read and write this subject"),
+            _ => (Code::SchemaRefused, "check that `urls` names a schema registry that takes this format"),
+        };
+        let reason = self.reason(answer["message"].as_str());
+        let message = format!("the registry answered {status} for subject {}: {reason}", self.label);
+        Diagnostic::error(code, message, remedy).in_table(self.table)
+    }
 }
 
 impl Registry {
@@ -59,47 +99,89 @@ impl Registry {
         let builder =
             Client::builder().redirect(Policy::none()).no_proxy().http1_only().user_agent("walmask");
         let client = builder.tls_backend_preconfigured(tls).build().map_err(|error| failed(&error))?;
-        Ok(Self { settings, schema_type, client, current: 0, ids: HashMap::new() })
+        Ok(Self { settings, schema_type, client, current: 0 })
     }
 
-    /// Tries the address and the credentials. A user with rights to some subjects only may be refused this.
+    /// Tries the address, its path and the credentials.
     pub fn greet(&mut self) -> Result<()> {
-        self.request(&Method::GET, "/schemas/types", "").map(drop)
+        // Registries that know only Avro lack the first. A user with rights to some subjects only may be refused both.
+        let mut last_status = 0;
+        for path in ["/schemas/types", "/subjects"] {
+            match self.request(&Method::GET, path, "")? {
+                (403, _) | (200, Value::Array(_)) => return Ok(()),
+                (status, _) => last_status = status,
+            }
+        }
+        let url = &self.settings.urls[self.current];
+        let message = format!("{url} is not a schema registry: it answered {last_status}, and listed no subjects");
+        Err(Diagnostic::error(Code::BadValue, message, "correct the path in `urls`, so that /subjects can follow it"))
     }
 
-    /// `role` is `key` or `value`.
-    pub fn id(&mut self, topic: &str, role: &str, schema: &str, about: &MessageTarget) -> Result<u32> {
-        let entry = (format!("{topic}-{role}"), schema.to_owned());
-        if let Some(&id) = self.ids.get(&entry) {
-            return Ok(id);
+    /// The names of all that this user may see.
+    pub fn subjects(&mut self) -> Result<Vec<String>> {
+        let (status, answer) = self.request(&Method::GET, "/subjects", "")?;
+        serde_json::from_value(answer).map_err(|_| {
+            let message = format!("the registry answered {status}, and listed no subjects");
+            let remedy = "allow the registry's user to list subjects, which topics with {column.NAME} need";
+            Diagnostic::error(Code::MissingPrivilege, message, remedy)
+        })
+    }
+
+    /// In the order of their registration.
+    pub fn versions(&mut self, subject: &Subject<'_>) -> Result<Vec<Stored>> {
+        let path = format!("/subjects/{}/versions", subject.name);
+        let mut numbers: Vec<_> = match self.request(&Method::GET, &path, "")? {
+            (200, Value::Array(numbers)) => numbers.iter().filter_map(Value::as_u64).collect(),
+            (404, answer) if answer["error_code"] == NO_SUCH_SUBJECT => Vec::new(),
+            (status, answer) => return Err(subject.failed(status, &answer)),
+        };
+        numbers.sort_unstable();
+        let versions = numbers.into_iter().map(|number| {
+            let (status, answer) = self.request(&Method::GET, &format!("{path}/{number}"), "")?;
+            let stored = id_in(status, &answer).zip(answer["schema"].as_str());
+            stored.map(|(id, text)| Stored { id, text: text.to_owned() }).ok_or_else(|| subject.failed(status, &answer))
+        });
+        versions.collect()
+    }
+
+    /// Gives the schema's id.
+    pub fn register(&mut self, subject: &Subject<'_>, schema: &str) -> Result<Result<u32, Refusal>> {
+        let (status, answer) = self.post(&format!("/subjects/{}/versions", subject.name), schema)?;
+        Ok(id_in(status, &answer).ok_or_else(|| subject.refusal(status, &answer)))
+    }
+
+    pub fn look_up(&mut self, subject: &Subject<'_>, schema: &str) -> Result<Result<u32, Refusal>> {
+        let (status, answer) = self.post(&format!("/subjects/{}", subject.name), schema)?;
+        let refusal = || if status == 404 { Refusal::Missing } else { subject.refusal(status, &answer) };
+        Ok(id_in(status, &answer).ok_or_else(refusal))
+    }
+
+    /// Whether [`Self::register`] would work.
+    pub fn test(&mut self, subject: &Subject<'_>, schema: &str) -> Result<Result<(), Refusal>> {
+        // Only the first minds a transitive level in Confluent's registry, and some others have only the second.
+        for against in ["", "/latest"] {
+            let path = format!("/compatibility/subjects/{}/versions{against}?verbose=true", subject.name);
+            let (status, answer) = self.post(&path, schema)?;
+            return Ok(match (status, answer["is_compatible"].as_bool()) {
+                (404 | 405, _) => continue,
+                (200, Some(true)) => Ok(()),
+                (200, Some(false)) => {
+                    let reasons: Vec<_> = answer["messages"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+                    Err(Refusal::Incompatible(subject.reason(Some(&*reasons.join("; ")).filter(|it| !it.is_empty()))))
+                }
+                _ => Err(subject.refusal(status, &answer)),
+            });
         }
+        // The subject has no version to contradict.
+        Ok(Ok(()))
+    }
+
+    fn post(&mut self, path: &str, schema: &str) -> Result<(u16, Value)> {
         let mut body = json!({"schema": schema});
         if self.schema_type != "AVRO" {
             body["schemaType"] = self.schema_type.into();
         }
-        let path = format!("/subjects/{}{}", entry.0, if self.settings.registers { "/versions" } else { "" });
-        let (status, answer) = self.request(&Method::POST, &path, &body.to_string())?;
-        if let Some(id) = answer["id"].as_u64().and_then(|id| id.try_into().ok()).filter(|_| status == 200) {
-            self.ids.insert(entry, id);
-            return Ok(id);
-        }
-        // The subject's name may hold a row's value.
-        let label = format!("{}-{role}", about.topic_label);
-        let reason = answer["message"].as_str().unwrap_or("no reason given").replace(&entry.0, &label);
-        let (code, remedy) = match status {
-            403 => (Code::MissingPrivilege, "give the registry's user the rights to this subject"),
-            404 if !self.settings.registers => {
-                (Code::SchemaRefused, "register what `walmask schemas` prints, or set mode = \"register\"")
-            }
-            409 => (
-                Code::SchemaRefused,
-                "relax the subject's compatibility level, or send to a new topic; nothing is lost",
-            ),
-            _ => (Code::SchemaRefused, "check that `urls` names a schema registry that takes this format"),
-        };
-        let message =
-            format!("the registry answered {status} for subject {label}: {reason:.LONGEST_REASON$}");
-        Err(about.about(Diagnostic::error(code, message, remedy)))
+        self.request(&Method::POST, path, &body.to_string())
     }
 
     /// Asks each URL in turn, until one gives an answer that another would give too.
@@ -157,6 +239,10 @@ impl Registry {
         }
         Ok((status, serde_json::from_slice(&answer).unwrap_or_default()))
     }
+}
+
+fn id_in(status: u16, answer: &Value) -> Option<u32> {
+    answer["id"].as_u64().filter(|_| status == 200)?.try_into().ok()
 }
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

@@ -1,62 +1,8 @@
-//! Protobuf schemas and data. The syntax is proto2, where every field can be unset and so tells NULL from zero.
-
-use std::collections::HashSet;
-use std::fmt::Write;
+//! Protobuf's binary data.
 
 use prost::encoding::{self, WireType, encode_key, encode_varint};
 
-use super::schema::{Member, Schema, SchemaType, Value, member_identifiers, qualified};
-
-pub fn describe(schema: &Schema) -> String {
-    let mut messages = Messages::default();
-    messages.type_of(schema);
-    // The wire format points at the first message, and the outermost is finished last.
-    messages.texts.rotate_right(1);
-    format!("syntax = \"proto2\";\npackage {};\n{}", qualified(schema).0, messages.texts.concat())
-}
-
-#[derive(Default)]
-struct Messages {
-    names: HashSet<String>,
-    texts: Vec<String>,
-}
-
-impl Messages {
-    fn type_of(&mut self, schema: &Schema) -> String {
-        match &schema.kind {
-            // The fields of Confluent's `confluent.type.Decimal`, without the import that a registry may lack.
-            _ if schema.decimal().is_some() => self.define(
-                "Decimal".to_owned(),
-                "  optional bytes value = 1;\n  optional uint32 precision = 2;\n  optional int32 scale = 3;\n",
-            ),
-            SchemaType::Boolean => "bool".to_owned(),
-            SchemaType::Int16 => "int32".to_owned(),
-            // A repeated field can neither be NULL nor hold one, so both get a message around them.
-            SchemaType::Array(element) => {
-                let inner = self.type_of(element);
-                let stem = inner[..1].to_ascii_uppercase() + &inner[1..];
-                let item = self.define(format!("{stem}Item"), &format!("  optional {inner} value = 1;\n"));
-                self.define(format!("{stem}Array"), &format!("  repeated {item} items = 1;\n"))
-            }
-            SchemaType::Struct(members) => {
-                let mut body = String::new();
-                for (Member { number, schema, .. }, name) in members.iter().zip(member_identifiers(members)) {
-                    let _ = writeln!(body, "  optional {} {name} = {number};", self.type_of(schema));
-                }
-                let name = qualified(schema).1;
-                self.define(name[..1].to_ascii_uppercase() + &name[1..], &body)
-            }
-            plain => plain.connect_name().to_owned(),
-        }
-    }
-
-    fn define(&mut self, name: String, body: &str) -> String {
-        if self.names.insert(name.clone()) {
-            self.texts.push(format!("\nmessage {name} {{\n{body}}}\n"));
-        }
-        name
-    }
-}
+use super::schema::{Form, Schema, SchemaType, Value};
 
 pub fn write(schema: &Schema, value: &Value<'_>, out: &mut Vec<u8>) {
     // The path of message indexes, in its short form for the first message.
@@ -79,6 +25,28 @@ fn write_body(schema: &Schema, value: &Value<'_>, out: &mut Vec<u8>) {
 }
 
 fn write_field(number: u32, schema: &Schema, value: &Value<'_>, out: &mut Vec<u8>) {
+    match (schema.form, value, &schema.kind) {
+        (Form::Plain, ..) | (_, Value::Null, _) => write_plain(number, schema, value, out),
+        (Form::Repeated, Value::List(elements), SchemaType::Array(schema)) => {
+            elements.iter().for_each(|element| write_field(number, schema, element, out));
+        }
+        (Form::Wrapped, ..) => write_delimited(number, out, |out| write_unless_zero(1, schema, value, out)),
+        _ => write_unless_zero(number, schema, value, out),
+    }
+}
+
+fn write_unless_zero(number: u32, schema: &Schema, value: &Value<'_>, out: &mut Vec<u8>) {
+    match value {
+        Value::Boolean(false) | Value::Integer(0) => {}
+        Value::Float(float) if float.to_bits() == 0 => {}
+        Value::Double(double) if double.to_bits() == 0 => {}
+        Value::Text(text) if text.is_empty() => {}
+        Value::Bytes(bytes) if bytes.is_empty() => {}
+        _ => write_plain(number, schema, value, out),
+    }
+}
+
+fn write_plain(number: u32, schema: &Schema, value: &Value<'_>, out: &mut Vec<u8>) {
     match value {
         Value::Null => {}
         Value::Boolean(flag) => encoding::bool::encode(number, flag, out),

@@ -1,11 +1,14 @@
 //! Kafka Connect's schemas and values.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
 pub const DECIMAL: &str = "org.apache.kafka.connect.data.Decimal";
+/// The names of a table's own structs, after its namespace.
+pub const ENVELOPE: &str = "Envelope";
+pub const ROW: &str = "Value";
+pub const KEY: &str = "Key";
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Schema {
     pub kind: SchemaType,
     pub optional: bool,
@@ -15,9 +18,25 @@ pub struct Schema {
     pub doc: Option<&'static str>,
     pub parameters: Vec<(&'static str, String)>,
     pub default: Option<serde_json::Value>,
+    pub form: Form,
 }
 
-#[derive(Clone)]
+/// How a registered schema has a value written, where that is not the encoding's usual way.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Form {
+    #[default]
+    Plain,
+    /// A JSON number, which cannot be NaN or infinite.
+    Finite,
+    /// A repeated Protobuf field, which has no NULL element and is empty for NULL.
+    Repeated,
+    /// In a message such as `google.protobuf.StringValue`.
+    Wrapped,
+    /// A proto3 field, which is left out if it is zero or empty.
+    OmitsZero,
+}
+
+#[derive(Clone, PartialEq)]
 pub enum SchemaType {
     Boolean,
     Int16,
@@ -31,10 +50,10 @@ pub enum SchemaType {
     Struct(Vec<Member>),
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Member {
     pub name: String,
-    /// Its Protobuf field number, which must outlast the other members' coming and going.
+    /// Its Protobuf field number.
     pub number: u32,
     pub schema: Schema,
 }
@@ -54,8 +73,8 @@ pub enum Value<'a> {
 
 impl Schema {
     pub fn of(kind: SchemaType) -> Self {
-        let (name, version, doc, parameters, default) = <_>::default();
-        Self { kind, optional: false, name, version, doc, parameters, default }
+        let (name, version, doc, parameters, default, form) = <_>::default();
+        Self { kind, optional: false, name, version, doc, parameters, default, form }
     }
 
     pub fn logical(kind: SchemaType, name: &str) -> Self {
@@ -71,15 +90,71 @@ impl Schema {
         self
     }
 
+    fn is_named(&self, name: &str) -> bool {
+        self.name.as_ref().and_then(|it| it.rsplit('.').next()) == Some(name)
+    }
+
+    /// Whether its members are columns.
+    pub fn is_row(&self) -> bool {
+        self.is_named(ROW) || self.is_named(KEY)
+    }
+
+    /// The columns of a key, a row or an envelope.
+    pub fn row(&self) -> &[Member] {
+        match &self.kind {
+            SchemaType::Struct(members) if self.is_row() => members,
+            SchemaType::Struct(members) => members.first().map_or(&[], |before| before.schema.row()),
+            _ => &[],
+        }
+    }
+
+    /// An envelope has its columns twice.
+    pub fn rows_mut(&mut self) -> Vec<&mut Vec<Member>> {
+        match (self.is_row(), &mut self.kind) {
+            (true, SchemaType::Struct(members)) => vec![members],
+            (false, SchemaType::Struct(members)) => members.iter_mut().flat_map(|it| it.schema.rows_mut()).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether its form, or that of a part, has no room for some values.
+    pub(super) fn is_limited(&self) -> bool {
+        matches!(self.form, Form::Finite | Form::Repeated)
+            || match &self.kind {
+                SchemaType::Array(element) => element.is_limited(),
+                SchemaType::Struct(members) => members.iter().any(|it| it.schema.is_limited()),
+                _ => false,
+            }
+    }
+
+    pub(super) fn has_room_for(&self, value: &Value<'_>) -> bool {
+        match (value, &self.kind) {
+            (Value::Float(number), _) => self.form != Form::Finite || number.is_finite(),
+            (Value::Double(number), _) => self.form != Form::Finite || number.is_finite(),
+            (Value::List(elements), SchemaType::Array(schema)) => elements.iter().all(|element| {
+                if matches!(element, Value::Null) { self.form != Form::Repeated } else { schema.has_room_for(element) }
+            }),
+            (Value::List(values), SchemaType::Struct(members)) => {
+                members.iter().zip(values).all(|(member, value)| member.schema.has_room_for(value))
+            }
+            _ => true,
+        }
+    }
+
+    /// NULL's place in an Avro union, whose default must be of its first type.
+    pub fn null_branch(&self) -> i64 {
+        i64::from(self.default.is_some())
+    }
+
     /// The precision, if it has one, and the scale of Connect's own decimal.
-    pub(super) fn decimal(&self) -> Option<(Option<u32>, u32)> {
+    pub fn decimal(&self) -> Option<(Option<u32>, u32)> {
         let number = |name| self.parameters.iter().find(|(it, _)| *it == name)?.1.parse().ok();
         self.name.as_ref().filter(|name| *name == DECIMAL)?;
         Some((number("connect.decimal.precision"), number("scale")?))
     }
 
     /// What Confluent's converters add to a schema, so that Connect can restore its own from it.
-    pub(super) fn annotations(&self) -> Vec<(&'static str, serde_json::Value)> {
+    pub fn annotations(&self) -> Vec<(&'static str, serde_json::Value)> {
         let parameters = self.parameters.iter().map(|(name, value)| (*name, value.as_str()));
         let all = [
             self.doc.map(|doc| ("connect.doc", doc.into())),
@@ -99,7 +174,7 @@ impl SchemaType {
         Self::Struct((1..).zip(members).map(member).collect())
     }
 
-    pub(super) fn connect_name(&self) -> &'static str {
+    pub fn connect_name(&self) -> &'static str {
         match self {
             Self::Boolean => "boolean",
             Self::Int16 => "int16",
@@ -113,30 +188,4 @@ impl SchemaType {
             Self::Struct(_) => "struct",
         }
     }
-}
-
-/// A name as Avro and Protobuf allow it.
-fn identifier(name: &str) -> String {
-    let lead = if name.starts_with(|c: char| !c.is_ascii_digit()) { "" } else { "_" };
-    lead.chars().chain(name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })).collect()
-}
-
-/// A struct's namespace and name, as identifiers.
-pub(super) fn qualified(schema: &Schema) -> (String, String) {
-    let mut parts: Vec<_> = schema.name.as_deref().unwrap_or_default().split('.').map(identifier).collect();
-    let name = parts.pop().unwrap_or_default();
-    (parts.join("."), name)
-}
-
-/// Distinct identifiers for a struct's members. A name that is one already is never changed.
-pub(super) fn member_identifiers(members: &[Member]) -> Vec<String> {
-    let mut taken: HashSet<_> = members.iter().map(|member| member.name.clone()).collect();
-    let distinct = |member: &Member| {
-        let mut name = identifier(&member.name);
-        while name != member.name && !taken.insert(name.clone()) {
-            name = format!("{name}_{}", member.number);
-        }
-        name
-    };
-    members.iter().map(distinct).collect()
 }

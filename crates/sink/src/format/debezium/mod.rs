@@ -17,11 +17,11 @@ use walmask_core::event::moment::now_micros;
 use walmask_core::event::{Cell, Change, Column, Image, Relation};
 use walmask_sdk::Kind;
 
-use super::connect::{Member, Schema, SchemaType, Serializer, Value};
+use super::connect::{self, Member, Schema, SchemaType, Serializer, Serializers, Value};
 use super::options::{DebeziumOptions, Deletes, Flatten, push_topic_text};
 
 const DELETED: &str = "__deleted";
-/// Protobuf numbers a column as Postgres does, up to 1600. These lie beyond that.
+/// In a new topic, Protobuf numbers a column as Postgres does, up to 1600. These lie beyond that.
 const FIRST_ADDED_NUMBER: u32 = 2000;
 const FIRST_UNKNOWN_NUMBER: u32 = 3000;
 
@@ -32,8 +32,8 @@ pub struct EventEncoder {
     /// For each field, with whether it is never NULL.
     converters: Vec<(Converter, bool)>,
     key_fields: Vec<usize>,
-    pub key: Serializer,
-    pub value: Serializer,
+    /// With the columns' own names. A registry's subject may call for others.
+    pub serializers: Serializers,
 }
 
 impl EventEncoder {
@@ -69,23 +69,27 @@ impl EventEncoder {
         );
         let record = |name: &str, kind| Schema { name: Some(format!("{stem}.{name}")), ..Schema::of(kind) };
         let key = (1..).zip(&key_fields).map(|(number, &field)| Member { number, ..members[field].clone() });
-        let key = record("Key", SchemaType::Struct(key.collect()));
+        let key = record(connect::KEY, SchemaType::Struct(key.collect()));
         let value = match &options.flatten {
-            Some(flatten) => record("Value", SchemaType::Struct(flattened(relation, members, flatten)?)),
+            Some(flatten) => record(connect::ROW, SchemaType::Struct(flattened(relation, members, flatten)?)),
             None => {
-                let row = record("Value", SchemaType::Struct(members)).optional();
-                Schema { version: Some(2), ..record("Envelope", envelope(row)) }
+                let row = record(connect::ROW, SchemaType::Struct(members)).optional();
+                Schema { version: Some(2), ..record(connect::ENVELOPE, envelope(row)) }
             }
         };
         let (key, value) =
             (Serializer::new(key, options.encoding)?, Serializer::new(value, options.encoding)?);
         let (relation, options, database) = (relation.clone(), options.clone(), database.to_owned());
-        Ok(Self { relation, options, database, converters, key_fields, key, value })
+        Ok(Self { relation, options, database, converters, key_fields, serializers: Serializers { key, value } })
     }
 
-    pub fn key_of<'a>(&'a self, columns: &'a [Column], image: Image) -> Result<Value<'a>> {
+    pub fn key_of<'a>(&'a self, columns: &'a [Column], image: Image, serializer: &Serializer) -> Result<Value<'a>> {
         let values = self.key_fields.iter().map(|&field| self.cell(columns, field, image, false));
-        values.collect::<Result<_>>().map(Value::List)
+        let values = values.collect::<Result<Vec<_>>>()?;
+        match serializer.misfit(&values) {
+            Some(place) => Err(self.unsupported(self.key_fields[place], false)),
+            None => Ok(Value::List(values)),
+        }
     }
 
     /// `snapshot` is a copied row's place in its copy.
@@ -94,6 +98,7 @@ impl EventEncoder {
         columns: &[Column],
         change: &Change,
         snapshot: &'static str,
+        serializer: &Serializer,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let context = Context {
@@ -110,7 +115,7 @@ impl EventEncoder {
             for field in 0..columns.len() {
                 values.push(self.cell(columns, field, image, is_new)?);
             }
-            Result::<_>::Ok(values)
+            serializer.misfit(&values).map_or(Ok(values), |field| Err(self.unsupported(field, false)))
         };
         let values = if let Some(Flatten { added, deletes }) = &self.options.flatten {
             let is_new = change.new.is_some();
@@ -127,7 +132,7 @@ impl EventEncoder {
             let blocks = [row(change.old, false)?, row(change.new, true)?, source, Value::Null];
             blocks.into_iter().chain(ENVELOPE.iter().map(|field| field.read(&context))).collect()
         };
-        self.value.write(&Value::List(values), out);
+        serializer.write(&Value::List(values), out);
         Ok(())
     }
 
@@ -171,7 +176,7 @@ impl EventEncoder {
             Diagnostic::error(
                 Code::ValueUnsupported,
                 format!(
-                    "{name} has a value that this format's {data_type} lacks, such as NaN or a second dimension"
+                    "{name} has a value that this format's {data_type} lacks, such as NaN, a NULL element or a second dimension"
                 ),
                 "for a number set decimal = \"string\"; otherwise omit or mask the column, or correct the row and resync",
             )

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{Change, Column, Image, Relation};
 
+use crate::format::connect::Serializers;
 use crate::format::debezium::EventEncoder;
 use crate::format::json;
 use crate::format::options::{Format, MessageOptions, ROUTE_SEPARATOR};
@@ -65,10 +66,15 @@ impl Codec {
         !self.key_fields.is_empty()
     }
 
-    /// For a registry: that of the keys, if there are any, and that of the values.
-    pub fn schemas(&self) -> Option<(Option<&str>, &str)> {
-        let Body::Debezium(encoder) = &self.body else { return None };
-        Some((self.has_key().then_some(&*encoder.key.schema_text), &encoder.value.schema_text))
+    /// With the columns' own names, if the format has schemas.
+    pub(crate) fn serializers(&self) -> Option<&Serializers> {
+        if let Body::Debezium(encoder) = &self.body { Some(&encoder.serializers) } else { None }
+    }
+
+    /// Whether the format has room for the change's values.
+    pub(super) fn check_values(&self, columns: &[Column], change: &Change) -> Result<()> {
+        let Body::Debezium(encoder) = &self.body else { return Ok(()) };
+        encoder.write_value(columns, change, "false", &encoder.serializers.value, &mut Vec::new())
     }
 
     /// Whether an update takes a row to another key or topic.
@@ -86,20 +92,22 @@ impl Codec {
         }
     }
 
-    /// A key in a header is plain JSON, whatever the encoding.
+    /// A key in a header is plain JSON, whatever the encoding. `registered` are the topic's serializers.
     pub(super) fn write_key(
         &self,
         columns: &[Column],
         image: Image,
         in_header: bool,
+        registered: Option<&Serializers>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         match &self.body {
             Body::Json(encoder) => encoder.write_key(columns, &self.key_fields, image, out),
-            Body::Debezium(encoder) if in_header => {
-                encoder.key.write_json(&encoder.key_of(columns, image)?, out)
+            Body::Debezium(encoder) => {
+                let serializer = &registered.unwrap_or(&encoder.serializers).key;
+                let key = encoder.key_of(columns, image, serializer)?;
+                if in_header { encoder.serializers.key.write_json(&key, out) } else { serializer.write(&key, out) }
             }
-            Body::Debezium(encoder) => encoder.key.write(&encoder.key_of(columns, image)?, out),
         }
         Ok(())
     }
@@ -109,6 +117,7 @@ impl Codec {
         columns: &[Column],
         change: &Change,
         snapshot: &'static str,
+        registered: Option<&Serializers>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         match &mut self.body {
@@ -117,7 +126,7 @@ impl Codec {
                 out.pop_if(|last| *last == b'\n');
                 Ok(())
             }
-            Body::Debezium(encoder) => encoder.write_value(columns, change, snapshot, out),
+            Body::Debezium(encoder) => encoder.write_value(columns, change, snapshot, &registered.unwrap_or(&encoder.serializers).value, out),
         }
     }
 }

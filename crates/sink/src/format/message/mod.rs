@@ -7,12 +7,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use codec::Codec;
-use codec::Table;
+pub(crate) use codec::Table;
 use snapshot_marker::{HeldRow, Next, SnapshotProgress, marker};
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{Change, Column, Image, Op, Origin, Relation, TableName};
 use walmask_mask::Masked;
 
+use super::connect::Serializers;
 use super::json::write_id;
 use super::options::{Deletes, Format, MessageOptions};
 use crate::sink::{BatchSlice, in_commit_order};
@@ -34,6 +35,19 @@ pub(crate) struct Message<'a> {
 pub(crate) trait MessageOutput {
     /// A file has no use for keys, which are then not encoded.
     const TAKES_KEYS: bool;
+
+    /// Those that agree with the registry for the message's topic, if there is a registry.
+    ///
+    /// `check_values` comes before a schema is registered. A value that it refuses may call for `decimal = "string"`,
+    /// which that schema would stand in the way of.
+    fn serializers(
+        &mut self,
+        _: (Table, &Codec),
+        _route: &str,
+        _check_values: impl FnOnce() -> Result<()>,
+    ) -> Result<Option<Arc<Serializers>>> {
+        Ok(None)
+    }
 
     fn send(&mut self, message: Message<'_>) -> Result<()>;
 }
@@ -267,15 +281,18 @@ impl Composer {
         let Buffers { id, route, key, value, header } = &mut self.buffers;
         [&mut *id, key, value, header].into_iter().for_each(Vec::clear);
         route.clear();
-        if !part.is_tombstone {
-            codec.write_value(columns, change, part.snapshot, value)?;
-        }
         let image = change.new.or(change.old).filter(|_| O::TAKES_KEYS);
         let keyed = image.filter(|_| codec.has_key());
         let other_key = part.other_key.filter(|_| O::TAKES_KEYS);
         image.inspect(|&image| codec.write_route(columns, image, route));
-        keyed.map_or(Ok(()), |image| codec.write_key(columns, image, false, key))?;
-        other_key.map_or(Ok(()), |(_, image)| codec.write_key(columns, image, true, header))?;
+        let check_values = || if part.is_tombstone { Ok(()) } else { codec.check_values(columns, change) };
+        let registered = output.serializers((table, codec), route, check_values)?;
+        let registered = registered.as_deref();
+        if !part.is_tombstone {
+            codec.write_value(columns, change, part.snapshot, registered, value)?;
+        }
+        keyed.map_or(Ok(()), |image| codec.write_key(columns, image, false, registered, key))?;
+        other_key.map_or(Ok(()), |(_, image)| codec.write_key(columns, image, true, registered, header))?;
         if O::TAKES_KEYS {
             write_id(change.origin, codec.relation.oid, id);
             id.extend_from_slice(part.id_suffix.as_bytes());
