@@ -1,48 +1,21 @@
-//! The connector's own choice of tables and columns, and its masks.
+//! The connector's own choice of columns, and its masks.
 
 use std::collections::BTreeMap;
 
 use super::connector::Connector;
 use super::draft::{Draft, Section, list, text};
-use super::java_regex::{Expression, alternatives, split_list};
+use super::java_regex::{Expression, JAVA_ONLY, alternatives, split_list};
 
-const JAVA_ONLY: &str = "one of its regular expressions is too long, or works only in Java";
 const LONGEST_MASK: usize = 10_000;
 
-pub fn carry_tables(connector: &mut Connector, draft: &mut Draft) {
-    let mut patterns = |keys: &[&str], pattern: fn(Expression<'_>) -> String| {
-        let Some((key, list)) = connector.take_any(keys) else { return Vec::new() };
-        let all: Option<Vec<_>> = split_list(&list).into_iter().map(alternatives).collect();
-        all.as_ref().is_none().then(|| connector.refuse(key, JAVA_ONLY));
-        all.into_iter().flatten().flatten().map(pattern).collect::<Vec<_>>()
-    };
-    let tables = patterns(&["table.include.list", "table.whitelist"], |it| it.pattern(2));
-    let schemas = patterns(&["schema.include.list", "schema.whitelist"], |it| it.tables_of_schema());
-    let mut except = patterns(&["table.exclude.list", "table.blacklist"], |it| it.pattern(2));
-    except.extend(patterns(&["schema.exclude.list", "schema.blacklist"], |it| it.tables_of_schema()));
-
-    // A table must be in both lists. That is easy to say only where its schema is spelt out.
-    let schema_of =
-        |table: &String| Some(format!("{}.*", table.split_once('.')?.0)).filter(|it| !it.starts_with('/'));
-    let is_within = |table: &String| {
-        schema_of(table).is_some_and(|own| schemas.iter().any(|it| it.eq_ignore_ascii_case(&own)))
-    };
-    if !schemas.is_empty() && !tables.iter().all(is_within) {
-        connector.refuse("schema.include.list", "it narrows `table.include.list`");
-    }
-    let selected =
-        [tables, schemas].into_iter().find(|list| !list.is_empty()).unwrap_or_else(|| vec!["*.*".to_owned()]);
-    draft.source.set_list("tables", &selected).set_list("except", &except);
-}
-
-pub fn carry_columns(connector: &mut Connector, draft: &mut Draft) {
+pub fn carry(connector: &mut Connector, draft: &mut Draft) {
     if let Some((key, columns)) = connector.take_any(&["column.include.list", "column.whitelist"]) {
-        let kept = pairs(connector, key, &columns);
+        let kept = pairs(connector, &key, &columns);
         add_rules(draft, kept.clone(), |columns| ("keep", columns));
         draft.only_kept = Some(kept);
     }
     if let Some((key, columns)) = connector.take_any(&["column.exclude.list", "column.blacklist"]) {
-        add_rules(draft, pairs(connector, key, &columns), |columns| ("omit", columns));
+        add_rules(draft, pairs(connector, &key, &columns), |columns| ("omit", columns));
     }
     for key in connector.keys_under("column.") {
         let Some((mask, options)) = mask_of(&key) else { continue };

@@ -26,6 +26,8 @@ pub struct Connector {
     /// Those that have not been carried over yet.
     settings: BTreeMap<String, String>,
     problems: Vec<Diagnostic>,
+    /// Debezium 2.0 brought `topic.prefix`, and dropped the whitelists and blacklists.
+    is_recent: bool,
 }
 
 impl Connector {
@@ -48,7 +50,7 @@ impl Connector {
                 .map_or_else(|| text_of(value), |all| all.iter().map(text_of).collect::<Vec<_>>().join(","));
             settings.insert(key.trim().to_lowercase(), text);
         }
-        let mut connector = Self { settings, problems: Vec::new() };
+        let mut connector = Self { is_recent: settings.contains_key("topic.prefix"), settings, problems: Vec::new() };
         connector.refuse_placeholders();
         match connector.take("connector.class") {
             Some(class) if CLASS.ends_with(&class) && class.ends_with("PostgresConnector") => Ok(connector),
@@ -59,7 +61,7 @@ impl Connector {
     /// Connect fills in `${provider:…}` as it runs, and its API shows them unfilled.
     fn refuse_placeholders(&mut self) {
         let chooses = |key: &str| {
-            ["transforms", "predicates", "column.", "table.", "schema.", "skipped.", "topic.prefix"]
+            ["transforms", "predicates", "column.", "table.", "schema.", "skipped.", "topic.prefix", "topic.delimiter"]
                 .iter()
                 .any(|it| key.starts_with(it))
                 && !key.ends_with(".replacement")
@@ -93,14 +95,22 @@ impl Connector {
         self.settings.get(&key.to_lowercase()).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// A setting that has had several names, under the first that is set.
-    pub fn take_any<'a>(&mut self, keys: &[&'a str]) -> Option<(&'a str, String)> {
-        keys.iter().find_map(|key| Some((*key, self.take(key)?)))
+    /// A setting that has had several names, the newest first. As in Debezium, the first that is set overrides the rest.
+    pub fn take_any(&mut self, keys: &[impl AsRef<str>]) -> Option<(String, String)> {
+        let set: Vec<_> = keys.iter().filter_map(|key| Some((key.as_ref(), self.take(key.as_ref())?))).collect();
+        let ((key, value), overridden) = set.split_first()?;
+        for (old, _) in overridden.iter().filter(|(_, old)| old != value) {
+            self.note(old, &format!("has no effect beside `{key}`, as in the connector"), "remove it");
+        }
+        if self.is_recent && !key.starts_with("transforms.") && ["whitelist", "blacklist"].iter().any(|it| key.ends_with(it)) {
+            let what = "is carried over, although Debezium has ignored it since 2.0";
+            self.note(key, what, "if consumers need what it leaves out, import the connector without it");
+        }
+        Some((key.to_string(), value.clone()))
     }
 
     pub fn take_list(&mut self, key: &str) -> Vec<String> {
-        let list = self.take(key).unwrap_or_default();
-        list.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+        items(&self.take(key).unwrap_or_default())
     }
 
     /// Takes a setting if it is one of `choices`, and otherwise leaves it to be reported.
@@ -143,8 +153,13 @@ impl Connector {
 
     /// Notes a setting without which data would leave that does not today.
     pub fn refuse(&mut self, key: &str, why: &str) {
-        let message = format!("`{}` may hide data, and cannot be carried over: {why}", without_salt(key));
         let remedy = "import a copy of the connector without it, then write its rule by hand";
+        self.fail(key, &format!("may hide data, and cannot be carried over: {why}"), remedy);
+    }
+
+    /// Notes a setting that keeps the config from being printed.
+    pub fn fail(&mut self, key: &str, what: &str, remedy: &str) {
+        let message = format!("`{}` {what}", without_salt(key));
         self.problems.push(Diagnostic::error(Code::NotImported, message, remedy));
     }
 
@@ -160,6 +175,10 @@ impl Connector {
         }
         self.problems
     }
+}
+
+pub fn items(list: &str) -> Vec<String> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
 }
 
 /// A hash's salt is part of its setting's name.

@@ -12,7 +12,7 @@ const AS_IT_IS: [(&str, &str); 10] = [
     ("hstore.handling.mode", "json"),
     ("interval.handling.mode", "numeric"),
     ("provide.transaction.metadata", "false"),
-    ("topic.delimiter", "."),
+    ("transaction.boundary", "poll"),
     ("snapshot.mode", "initial"),
     ("slot.drop.on.stop", "false"),
 ];
@@ -22,6 +22,13 @@ const FORMATS: [(&str, &str); 4] = [
     ("io.confluent.connect.avro.AvroConverter", "avro"),
     ("io.confluent.connect.protobuf.ProtobufConverter", "protobuf"),
     ("io.confluent.connect.json.JsonSchemaConverter", "json-schema"),
+];
+
+/// The key converters that need no registry, each with its `key_format`.
+const PLAIN_KEYS: [(&str, &str); 3] = [
+    ("org.apache.kafka.connect.storage.StringConverter", "string"),
+    ("org.apache.kafka.connect.converters.IntegerConverter", "int32"),
+    ("org.apache.kafka.connect.converters.LongConverter", "int64"),
 ];
 
 pub fn carry_source(connector: &mut Connector, draft: &mut Draft) {
@@ -66,8 +73,19 @@ pub fn carry_sink(connector: &mut Connector, draft: &mut Draft, prefix: &str) {
     if let Some(brokers) = connector.take("producer.override.bootstrap.servers") {
         sink.set_text("brokers", &brokers);
     }
-    sink.set_text("topic", &format!("{prefix}.{{schema}}.{{table}}")).set_text("server_name", prefix);
+    sink.set_text("server_name", prefix);
     carry_converters(connector, sink);
+    match connector.choose("exactly.once.support", &[("required", true), ("requested", false)]) {
+        Some(true) => {
+ sink.set_text("delivery", "exactly-once");
+}
+        Some(false) => connector.note(
+            "exactly.once.support",
+            "leaves the choice to the worker, which is taken to deliver at least once",
+            "set delivery = \"exactly-once\" if the worker has `exactly.once.source.support` enabled",
+        ),
+        None => {}
+    }
     let modes = ["precise", "string", "double"].map(|mode| (mode, mode));
     if let Some(mode) = connector.choose("decimal.handling.mode", &modes) {
         sink.set_text("decimal", mode);
@@ -98,21 +116,12 @@ fn carry_converters(connector: &mut Connector, sink: &mut Section) {
     }
     let format = format.unwrap_or("debezium");
     sink.set_text("format", format);
-    // The key follows the value, so a setting that differs is left to be reported.
-    connector
-        .choose("key.converter", &FORMATS.into_iter().filter(|(_, it)| *it == format).collect::<Vec<_>>());
-    let is_known =
-        |class: &str| class.ends_with(".StringConverter") || FORMATS.iter().any(|(it, _)| *it == class);
-    if connector.peek("key.converter").is_some_and(|class| !is_known(class)) {
-        connector.take("key.converter");
-        connector.refuse("key.converter", "walmask does not know what this converter writes");
-    }
     if format == "debezium" {
         let schemas = connector.flag("value.converter.schemas.enable").unwrap_or(true);
-        connector.choose("key.converter.schemas.enable", &[(&schemas.to_string(), ())]);
         sink.set("schemas", schemas);
-        return;
+        return carry_key_converter(connector, sink, format, Some(schemas));
     }
+    carry_key_converter(connector, sink, format, None);
 
     let mut registry = Section::default();
     let urls = connector.take_list("value.converter.schema.registry.url");
@@ -130,4 +139,26 @@ fn carry_converters(connector: &mut Connector, sink: &mut Section) {
         registry.set_text("mode", "lookup");
     }
     sink.set("registry", registry.inline());
+}
+
+/// `value_schemas` is the values' `schemas`, if they are JSON.
+fn carry_key_converter(connector: &mut Connector, sink: &mut Section, format: &str, value_schemas: Option<bool>) {
+    let schemas = connector.flag("key.converter.schemas.enable");
+    if let Some(key_format) = connector.choose("key.converter", &PLAIN_KEYS) {
+        sink.set_text("key_format", key_format);
+        return;
+    }
+    let schemas = match connector.choose("key.converter", &FORMATS) {
+        // A converter that the connector names takes none of the worker's settings.
+        Some("debezium") => schemas.or(Some(true)),
+        Some(own) if own == format => None,
+        Some(_) => return connector.skip("key.converter", "check the consumers, which get keys like the values"),
+        None if connector.take("key.converter").is_some() => {
+            return connector.refuse("key.converter", "walmask does not know what this converter writes");
+        }
+        None => value_schemas.and(schemas),
+    };
+    if let Some(schemas) = schemas.filter(|_| schemas != value_schemas) {
+        sink.set_text("key_format", if schemas { "json-with-schema" } else { "json" });
+    }
 }

@@ -3,6 +3,12 @@
 
 const DEEPEST_NESTING: usize = 16;
 const LONGEST: usize = 2048;
+const MOST_SPELLINGS: usize = 4096;
+const NAME_CHARACTERS: &str = "abcdefghijklmnopqrstuvwxyz0123456789_-";
+
+pub const JAVA_ONLY: &str = "one of its regular expressions is too long, or works only in Java";
+/// In a spelling, precedes text that is only one of many choices.
+pub const MADE_UP: char = '\0';
 
 /// A character, class or group, with its quantifier.
 #[derive(Clone, Copy)]
@@ -94,12 +100,51 @@ impl<'a> Atom<'a> {
 
     fn group(self) -> Option<Vec<Expression<'a>>> {
         let inner = self.text.strip_prefix('(')?.strip_suffix(')')?;
-        alternatives(inner.strip_prefix("?:").unwrap_or(inner))
+        let named = || Some(inner.strip_prefix("?<")?.split_once('>')?.1);
+        alternatives(inner.strip_prefix("?:").or_else(named).unwrap_or(inner))
     }
 
     fn matches(self, c: char) -> bool {
+        if let Some(own) = (Self { quantifier: "", ..self }).literal().filter(char::is_ascii) {
+            return own.eq_ignore_ascii_case(&c);
+        }
         regex::Regex::new(&format!("(?i)^{}$", self.text))
             .is_ok_and(|it| it.is_match(c.encode_utf8(&mut [0; 4])))
+    }
+
+    fn spell(self, filler: &str) -> Option<Vec<String>> {
+        let made_up = |text: &str| format!("{MADE_UP}{text}");
+        let once = match (self.text, self.quantifier, Self { quantifier: "", ..self }.literal()) {
+            (".", "", _) => return Some(vec![".".to_owned(), "_".to_owned()]),
+            // It may hold the dot between two names, as in `public.*` and `.*users`.
+            (".", "*" | "+" | "*?" | "+?", _) => {
+                vec![made_up(filler), format!(".{}", made_up(filler)), format!("{}.", made_up(filler))]
+            }
+            (_, _, Some(c)) => vec![c.to_string()],
+            _ if self.text.starts_with('(') => {
+                self.group()?.iter().map(|it| it.spell(filler)).collect::<Option<Vec<_>>>()?.concat()
+            }
+            _ => {
+                let mut fitting = filler.chars().filter(|&c| self.matches(c)).collect::<String>();
+                if fitting.is_empty() || !self.quantifier.starts_with(['*', '+']) {
+                    fitting = NAME_CHARACTERS.chars().find(|&c| self.matches(c))?.to_string();
+                }
+                vec![made_up(&fitting)]
+            }
+        };
+        let repeated = |count: usize| once.iter().map(move |it| made_up(&it.repeat(count)));
+        Some(match self.quantifier.split_at_checked(1) {
+            None => once,
+            Some(("?", _)) => [vec![String::new()], once].concat(),
+            Some(("{", bounds)) => {
+                let least = bounds.split([',', '}']).next()?.parse::<u8>().ok()?;
+                repeated(least.max(1).into()).collect()
+            }
+            Some((sign, _)) => {
+                let marked = once.into_iter().map(|it| if it.contains(MADE_UP) { it } else { made_up(&it) });
+                (sign == "*").then(String::new).into_iter().chain(marked).collect()
+            }
+        })
     }
 
     fn may_hold_a_dot(self) -> bool {
@@ -113,8 +158,47 @@ impl<'a> Atom<'a> {
 }
 
 impl<'a> Expression<'a> {
-    fn source(&self) -> String {
+    pub fn source(&self) -> String {
         self.0.iter().flat_map(|atom| [atom.text, atom.quantifier]).collect()
+    }
+
+    /// Texts that it matches. Where it leaves much choice, they have [`MADE_UP`] and what fits of `filler`.
+    pub fn spell(&self, filler: &str) -> Option<Vec<String>> {
+        self.0.iter().try_fold(vec![String::new()], |starts, atom| {
+            let ends = atom.spell(filler)?;
+            let joined = starts.iter().flat_map(|start| ends.iter().map(move |end| format!("{start}{end}")));
+            let is_bounded = starts.len() * ends.len() <= MOST_SPELLINGS && ends.iter().all(|it| it.len() <= LONGEST);
+            is_bounded.then(|| joined.collect())
+        })
+    }
+
+    /// All the names that it matches, if it has neither wildcards nor dots.
+    fn names(&self) -> Option<Vec<String>> {
+        self.spell("").filter(|names| !names.iter().any(|name| name.contains([MADE_UP, '.'])))
+    }
+
+    /// From one that matches `schema.table`, the sources of those that match its tables in these schemas.
+    pub fn within(&self, schemas: &Self) -> Option<Vec<String>> {
+        let joined = |schema: &str, table: &Self| format!(r"{schema}\.{}", table.source());
+        if let Some(names) = schemas.names() {
+            let narrowed = names.iter().map(|name| {
+                let tables = self.after(&format!("{name}."))?;
+                Some(tables.iter().map(|table| joined(&regex::escape(name), table)).collect::<Vec<_>>())
+            });
+            return Some(narrowed.collect::<Option<Vec<_>>>()?.concat());
+        }
+        if self.0.iter().all(|atom| atom.is_wildcard()) {
+            return Some(vec![joined(&schemas.source(), self)]);
+        }
+        let first = self.0.iter().position(|atom| atom.is_separator())?;
+        let (own, table) = (Self(self.0[..first].to_vec()), Self(self.0[first + 1..].to_vec()));
+        if let Some(names) = own.names() {
+            let listed = regex::Regex::new(&format!("(?i)^{}$", schemas.source())).ok()?;
+            let names = names.iter().filter(|name| listed.is_match(name));
+            return Some(names.map(|name| joined(&regex::escape(name), &table)).collect());
+        }
+        let covers = [".*", ".+", r"[^.]+", r"[^.]*", &schemas.source()].contains(&own.source().as_str());
+        covers.then(|| vec![joined(&schemas.source(), &table)])
     }
 
     /// As a name or glob if it is one with this many parts, and else as a regular expression.
@@ -152,12 +236,6 @@ impl<'a> Expression<'a> {
         }
         // Within a class, this one nests as a union.
         format!("/^{}$/", self.source().replace(r"\_", "_").replace('_', "[^a-z0-9.-]"))
-    }
-
-    /// The tables of the schemas that it matches.
-    pub fn tables_of_schema(mut self) -> String {
-        self.0.extend([Atom { text: r"\.", quantifier: "" }, Atom { text: ".", quantifier: "*" }]);
-        self.pattern(2)
     }
 
     /// From one that matches `schema.table.column`, the patterns of the tables and of the columns.
@@ -247,9 +325,24 @@ mod tests {
         }
 
         #[test]
+        fn narrowing_to_schemas_keeps_the_tables_in_both(
+            tables in r"(a|b|\.\*|\(a\|b\)|a\.\*)\\\.(a|\.\*|\(a\|ab\))",
+            schemas in r"a|ab|\(a\|b\)|a\.\*|\[ab\]\+",
+        ) {
+            let [table, schema] = [&tables, &schemas].map(|it| alternatives(it).unwrap().remove(0));
+            let Some(narrowed) = table.within(&schema) else { return Ok(()) };
+            for (schema, table) in ["a", "b", "ab", "c"].into_iter().flat_map(|it| [(it, "a"), (it, "ab")]) {
+                let name = format!("{schema}.{table}");
+                let expected = matches(&tables, &name) && matches(&schemas, schema);
+                prop_assert_eq!(narrowed.iter().any(|it| matches(it, &name)), expected, "{}", name);
+            }
+        }
+
+        #[test]
         fn whatever_is_taken_apart_is_an_expression(source in r"[ab.*|()\[\]\\{},^$é]{0,8}") {
             for expression in split_list(&source).into_iter().filter_map(alternatives).flatten() {
                 expression.split_column();
+                expression.within(&expression);
                 prop_assert!(regex::Regex::new(&expression.source()).is_ok(), "{}", expression.source());
             }
         }

@@ -4,13 +4,17 @@ mod columns;
 mod connector;
 mod delivery;
 mod draft;
+mod examples;
 mod java_regex;
+mod routing;
+mod tables;
 mod transforms;
 
 use std::path::Path;
 
 use connector::Connector;
 use draft::Draft;
+use routing::Routing;
 use walmask_core::diagnostic::{Diagnostic, Failure};
 
 /// Gives the config's text, and a warning for each setting that it lacks.
@@ -22,10 +26,13 @@ pub fn debezium(path: &Path) -> Result<(String, Vec<Diagnostic>), Failure> {
     let mut draft = Draft::default();
     let prefix = connector.prefix()?;
     delivery::carry_source(&mut connector, &mut draft);
-    columns::carry_tables(&mut connector, &mut draft);
-    columns::carry_columns(&mut connector, &mut draft);
+    let captured = tables::carry(&mut connector, &mut draft);
+    columns::carry(&mut connector, &mut draft);
     delivery::carry_sink(&mut connector, &mut draft, &prefix);
-    transforms::carry(&mut connector, &mut draft, &prefix);
+    let delimiter = connector.take("topic.delimiter").unwrap_or_else(|| ".".to_owned());
+    let mut routing = Routing::new(captured, &prefix, &delimiter);
+    transforms::carry(&mut connector, &mut draft, &mut routing);
+    routing.carry(&mut connector, &mut draft);
     let warnings = Failure::check(connector.finish())?;
     Ok((draft.render(&warnings), warnings))
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::kafka::Broker;
-use crate::harness::{Lab, Outcome, hash};
+use crate::harness::{Lab, Outcome, hash, manual};
 
 fn import(lab: &Lab, mut settings: Value) -> Outcome {
     settings["connector.class"] = "io.debezium.connector.postgresql.PostgresConnector".into();
@@ -21,6 +21,36 @@ fn import_for(lab: &Lab, broker: &Broker, mut settings: Value) -> Outcome {
     settings["topic.prefix"] = "inventory".into();
     let prefixed = settings.to_string().replace("inventory", &broker.prefixed("inventory"));
     import(lab, serde_json::from_str(&prefixed).unwrap())
+}
+
+/// The config that a connector gives, which must need no warning about `quiet`.
+fn config_of(lab: &Lab, settings: Value, quiet: &str) -> Value {
+    let outcome = import(lab, settings).succeeded().never_says(quiet);
+    toml::from_str(&outcome.stdout).unwrap()
+}
+
+fn with(mut settings: Value, more: Value) -> Value {
+    settings.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    settings
+}
+
+fn extracting(side: &str, field: &str) -> Value {
+    json!({
+        "transforms": "extract", "transforms.extract.field": field,
+        "transforms.extract.type": format!("org.apache.kafka.connect.transforms.ExtractField${side}"),
+    })
+}
+
+/// A RegexRouter for each pattern and replacement, named `r0`, `r1` and so on.
+fn routing(routers: &[[&str; 2]]) -> Value {
+    let names: Vec<_> = (0..routers.len()).map(|index| format!("r{index}")).collect();
+    let mut settings = json!({"transforms": names.join(",")});
+    for (name, [regex, replacement]) in names.iter().zip(routers) {
+        settings[format!("transforms.{name}.type")] = "org.apache.kafka.connect.transforms.RegexRouter".into();
+        settings[format!("transforms.{name}.regex")] = (*regex).into();
+        settings[format!("transforms.{name}.replacement")] = (*replacement).into();
+    }
+    settings
 }
 
 /// Runs what was imported, and gives each message's topic and value.
@@ -129,7 +159,9 @@ fn a_setting_that_may_hide_data_fails_the_import() {
         (json!({"column.exclude.list": ".*secret.*"}), "column.exclude.list"),
         (json!({"column.exclude.list": r"public\..*ssn"}), "column.exclude.list"),
         (json!({"table.exclude.list": "public.(?!orders).*"}), "table.exclude.list"),
-        (json!({"schema.include.list": "crm", "table.include.list": ".*users"}), "schema.include.list"),
+        (json!({"schema.include.list": "crm.*", "table.include.list": ".*users"}), "schema.include.list"),
+        (json!({"schema.include.list": "crm", "table.include.list": "public.users"}), "schema.include.list"),
+        (extracting("Value", "source"), "transforms.extract"),
         (json!({"column.mask.with.many.chars": "public.users.ssn"}), "column.mask"),
         (json!({"column.exclude.list": r".*\.credit.card"}), "column.exclude.list"),
         (json!({"column.exclude.list": "${file:/etc/pii:columns}"}), "column.exclude.list"),
@@ -188,4 +220,191 @@ fn a_mask_for_partitions_alone_is_refused_before_their_root_leaves() {
             .stdout;
     lab.write("config.toml", config);
     lab.try_catch_up().refused("unknown-table").says("write public.payments");
+}
+
+#[test]
+fn a_bare_key_a_bare_row_and_a_router_to_the_tables_name_give_the_same_messages() {
+    // The topics are the tables' names, so those carry the broker's prefix.
+    let broker = Broker::shared();
+    let [users, orders] = ["users", "orders"].map(|table| broker.prefixed(table));
+    let lab = Lab::start(&format!(
+        "create table {users} (id text primary key, name text); create table {orders} (id int primary key);
+         create table other (id int primary key); create schema crm; create table crm.{users} (id int primary key);
+         insert into {users} values ('ada', 'Ada'); insert into {orders} values (7);
+         insert into other values (1); insert into crm.{users} values (1)"
+    ));
+    let transforms = json!({
+        "transforms": "extract,row,r0", "transforms.row.field": "after",
+        "transforms.row.type": "org.apache.kafka.connect.transforms.ExtractField$Value",
+        "key.converter": "org.apache.kafka.connect.storage.StringConverter",
+        "schema.include.list": "public", "table.whitelist": "public.other",
+        "table.include.list": format!("public.({users}|{orders}),crm.{users}"),
+    });
+    let settings = with(extracting("Key", "id"), routing(&[[r"([^.]+)\.([^.]+)\.([^.]+)", "$3"]]));
+    let imported = import_for(&lab, &broker, with(settings, transforms)).succeeded().never_says("`transforms");
+    lab.write("config.toml", imported.stdout);
+    lab.catch_up();
+    lab.sql(&format!("delete from {users}"));
+    lab.catch_up();
+
+    let text = |bytes: &Option<Vec<u8>>| bytes.clone().map(|it| String::from_utf8(it).unwrap());
+    let sent: Value = broker.messages().iter().map(|it| json!([it.topic, text(&it.key), text(&it.value)])).collect();
+    let expected = json!([
+        ["orders", "7", r#"{"id":7}"#],
+        ["users", "ada", r#"{"id":"ada","name":"Ada"}"#],
+        ["users", "ada", "null"],
+        ["users", "ada", null],
+    ]);
+    assert_eq!(sent, expected);
+}
+
+#[test]
+fn a_table_that_a_router_singles_out_gets_its_own_topic_exactly_once() {
+    let lab = Lab::start(
+        "create table users (id int primary key); create table orders (id int primary key);
+         insert into users values (1); insert into orders values (2)",
+    );
+    let more = json!({"schema.include.list": "public", "exactly.once.support": "required"});
+    let broker = Broker::shared();
+    let settings = with(routing(&[["(.*).public.orders", "$1.sales"]]), more);
+    let config = import_for(&lab, &broker, settings).succeeded().never_says("`exactly").stdout;
+    assert!(config.contains("delivery = \"exactly-once\""), "{config}");
+    lab.write("config.toml", config);
+    lab.catch_up();
+
+    let sent: Value = broker.messages().iter().map(|it| (it.topic.clone(), it.json()["after"].take())).collect();
+    assert_eq!(sent, json!({"inventory.public.users": {"id": 1}, "inventory.sales": {"id": 2}}));
+}
+
+#[test]
+fn routers_become_a_template_and_topics_for_the_tables_that_it_does_not_fit() {
+    let lab = Lab::start("");
+    let three = r"([^.]+)\.([^.]+)\.([^.]+)";
+    let cases: [(&str, &[[&str; 2]], Value); 11] = [
+        ("", &[[three, "$3"]], json!(["{table}", null])),
+        ("", &[[r"(.*)\.(.*)\.(?<name>\w+)", r"$2_v2\.${name}"]], json!(["{schema}_v2.{table}", null])),
+        ("", &[["(.*)", "cdc.$10"]], json!(["cdc.inventory.{schema}.{table}0", null])),
+        ("", &[[".*", "all"]], json!(["all", null])),
+        // Java replaces the first match, which here is the empty one at the start.
+        ("", &[["(.*?)", "a.$1"]], json!(["a.inventory.{schema}.{table}", null])),
+        ("public.*", &[["inventory.public.(.*)", "app.$1"]], json!(["app.{table}", null])),
+        (r"public\.log_\d+", &[[r"(.*)_\d+", "$1"]], json!(["inventory.public.log", null])),
+        ("public.users,crm.leads", &[[r".*\.public\.(.*)", "$1"]], json!(["inventory.{schema}.{table}", {"public.users": "users"}])),
+        ("public.(a|b|c_2)", &[[r".*\.(a|b|c_2)", "$1"], ["(.*)_2", "$1"]], json!(["inventory.{schema}.{table}", {"public.a": "a", "public.b": "b", "public.c_2": "c"}])),
+        (r"public\..*", &[[three, "$2_$3"], ["public_users", "people"]], json!(["{schema}_{table}", {"public.users": "people"}])),
+        (r".*\.users", &[[three, "$2-$3"]], json!(["{schema}-{table}", null])),
+    ];
+    for (tables, routers, expected) in cases {
+        let config = config_of(&lab, with(routing(routers), json!({"table.include.list": tables})), "`transforms");
+        let sink = &config["sinks"][0];
+        assert_eq!(json!([sink["topic"], sink["topics"]]), expected, "{routers:?}");
+    }
+
+    let only_users = json!({
+        "table.include.list": "public.users,public.orders", "topic.delimiter": "-", "transforms.r0.predicate": "p",
+        "predicates.p.type": "org.apache.kafka.connect.transforms.predicates.TopicNameMatches",
+        "predicates.p.pattern": ".*-orders", "transforms.r0.negate": true,
+    });
+    let config = config_of(&lab, with(routing(&[["inventory-(.*)", "$1"]]), only_users), "`t");
+    assert_eq!(config["sinks"][0]["topic"], "{schema}-{table}");
+    assert_eq!(config["sinks"][0]["topics"], json!({"public.orders": "inventory-public-orders"}));
+}
+
+#[test]
+fn a_router_that_no_template_fits_is_listed_and_fits_once_the_tables_are_named() {
+    let lab = Lab::start("");
+    let shards = routing(&[[r"(.*)_shard\d+", "$1"]]);
+    import(&lab, shards.clone()).succeeded().says("`transforms.r0` is carried over only in part").says("_shard");
+    let named = json!({"table.include.list": "public.users,public.log_shard(1|2)"});
+    let config = config_of(&lab, with(shards, named), "`transforms");
+    let log = "inventory.public.log";
+    assert_eq!(config["sinks"][0]["topics"], json!({"public.log_shard1": log, "public.log_shard2": log}));
+
+    for router in [["(?!a)(.*)", "$1"], ["(.*)", "$2"], ["(.*)", "${env:TOPIC}"], ["(.*)", "a b"], ["(.*)", "\\"]] {
+        import(&lab, routing(&[router])).succeeded().says("`transforms.r0` is not carried over");
+    }
+}
+
+#[test]
+fn a_table_must_be_in_both_lists_and_a_new_name_overrides_an_old_one() {
+    let lab = Lab::start("");
+    for (schemas, tables, expected) in [
+        ("public", "public.(users|orders)", json!([r"/^public\.(users|orders)$/"])),
+        ("public,crm", "(crm|hr).users,public.*,hr.pay", json!(["crm.users", "public.*"])),
+        ("(crm|hr)", r".*\.users", json!([r"/^crm\..*\.users$/", "crm.users", r"/^hr\..*\.users$/", "hr.users"])),
+        ("tenant_.*", r".*\.users,(tenant_1|hr).pay", json!(["tenant_*.users", "tenant_1.pay"])),
+    ] {
+        let settings = json!({"schema.include.list": schemas, "table.include.list": tables});
+        assert_eq!(config_of(&lab, settings, "include.list")["source"]["tables"], expected, "{tables}");
+    }
+
+    let new = json!({
+        "schema.include.list": "public", "schema.exclude.list": "hr", "table.include.list": "public.a",
+        "table.exclude.list": "public.b", "column.include.list": "public.a.x", "column.exclude.list": "public.a.y",
+    });
+    let old = json!({
+        "schema.whitelist": "old", "schema.blacklist": "old", "table.whitelist": "old.a", "table.blacklist": "old.b",
+        "column.whitelist": "old.a.x", "column.blacklist": "old.a.y", "database.server.name": "old",
+    });
+    assert_eq!(config_of(&lab, with(new.clone(), old), "is not carried"), config_of(&lab, new, "is not carried"));
+    import(&lab, json!({"table.whitelist": "public.a"})).succeeded().says("ignored it since 2.0");
+}
+
+#[test]
+fn a_key_converter_that_differs_from_the_values_becomes_key_format() {
+    let lab = Lab::start("");
+    let json = "org.apache.kafka.connect.json.JsonConverter";
+    let avro = "io.confluent.connect.avro.AvroConverter";
+    for (settings, expected) in [
+        (json!({"key.converter": json}), json!("json-with-schema")),
+        (json!({"key.converter": json, "key.converter.schemas.enable": false}), Value::Null),
+        (json!({"key.converter": json, "key.converter.schemas.enable": false, "value.converter": avro}), json!("json")),
+        (json!({"key.converter": avro, "value.converter": avro}), Value::Null),
+        (json!({"key.converter": "org.apache.kafka.connect.converters.LongConverter"}), json!("int64")),
+    ] {
+        let config = config_of(&lab, with(extracting("Key", "id"), settings.clone()), "`key.converter");
+        let sink = &config["sinks"][0];
+        assert_eq!((&sink["key_column"], &sink["key_format"]), (&json!("id"), &expected), "{settings}");
+    }
+}
+
+#[test]
+fn a_bare_key_under_a_predicate_carries_over_if_all_tables_or_none_get_it() {
+    let lab = Lab::start("");
+    let bare_where = |pattern: &str, tables: &str| {
+        let predicate = json!({
+            "transforms.extract.predicate": "p", "predicates.p.pattern": pattern, "table.include.list": tables,
+            "predicates.p.type": "org.apache.kafka.connect.transforms.predicates.TopicNameMatches",
+        });
+        with(extracting("Key", "id"), predicate)
+    };
+    let column = |settings| config_of(&lab, settings, "`transforms")["sinks"][0]["key_column"].take();
+    assert_eq!(column(bare_where(r"inventory\..*", "")), "id");
+    import(&lab, bare_where(".*users", "public.(users|orders)")).refused("not-imported").says("only some tables");
+    assert_eq!(column(bare_where(".*users", "public.users")), "id");
+    assert_eq!(column(bare_where(".*users", "public.orders")), Value::Null);
+}
+
+#[test]
+fn the_outbox_router_is_refused_and_the_manuals_sink_sends_the_outbox() {
+    let lab = Lab::start(
+        "create table outbox (id int primary key, aggregatetype text, aggregateid text, payload jsonb);
+         alter table outbox replica identity full",
+    );
+    let outbox = json!({
+        "transforms": "outbox", "transforms.outbox.type": "io.debezium.transforms.outbox.EventRouter",
+        "transforms.outbox.route.by.field": "aggregatetype",
+    });
+    let outcome = import(&lab, outbox).refused("not-imported").says("keep this connector").says("An outbox");
+    assert_eq!(outcome.stdout, "");
+
+    let page = manual::read("docs/from-debezium.md");
+    let block = page.split_once("## An outbox").unwrap().1.split("```").nth(1).unwrap();
+    let broker = Broker::shared();
+    lab.send_to(&broker, &block[block.find("topic =").unwrap()..]);
+    lab.catch_up();
+    lab.sql("insert into outbox values (1, 'order', '7', '{}'); delete from outbox");
+    lab.catch_up();
+    let sent: Value = broker.messages().iter().map(|it| json!([it.topic, it.json()["payload"]])).collect();
+    assert_eq!(sent, json!([["outbox.rows.order", "{}"]]));
 }

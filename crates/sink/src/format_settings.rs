@@ -5,8 +5,11 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::options::{DecimalMode, Encoding, Format};
+use crate::format::options::{DecimalMode, Encoding, Format, KeyFormat};
 use crate::settings::{FileSettings, TableFormat};
+
+/// These are recorded only where they are set, so one that is missing is known to be unset.
+const KEY_SETTINGS: [&str; 2] = ["key_column", "key_format"];
 
 /// Each value as a config spells it, by its key. One that is missing is unknown or does not apply.
 ///
@@ -41,10 +44,13 @@ impl FormatSettings {
             DecimalMode::String => "string",
             DecimalMode::Double => "double",
         };
-        Self::named(name)
+        let of_values = Self::named(name)
             .with("schemas", options.encoding == Encoding::JsonWithSchema)
             .with("flatten", options.flatten.is_some())
-            .with_text("decimal", decimal)
+            .with_text("decimal", decimal);
+        let of_keys = [options.key.column.as_deref(), options.key.format.map(KeyFormat::name)];
+        let set = KEY_SETTINGS.into_iter().zip(of_keys).filter_map(|(key, value)| Some((key, value?)));
+        set.fold(of_values, |all, (key, value)| all.with_text(key, value))
     }
 
     pub fn of_files(settings: &FileSettings) -> Self {
@@ -62,11 +68,13 @@ impl FormatSettings {
     /// The first of its settings, as `key = value`, that `wanted` contradicts.
     pub fn conflict_with(&self, wanted: &Self) -> Option<String> {
         let mut known = self.0.get_key_value("format").into_iter().chain(&self.0);
-        let (key, value) = known.find(|(key, value)| {
+        let contradicted = known.find(|(key, value)| {
             // It is the only way past a NaN in the stream.
             let is_remedy = |new: &str| *key == "decimal" && new == "\"string\"";
             wanted.0.get(*key).is_some_and(|new| new != *value && !is_remedy(new))
-        })?;
-        Some(format!("{key} = {value}"))
+        });
+        let key_setting = || KEY_SETTINGS.into_iter().find(|key| self.0.get(*key) != wanted.0.get(*key));
+        let key = contradicted.map(|(key, _)| key.as_str()).or_else(key_setting)?;
+        Some(self.0.get(key).map_or_else(|| format!("no `{key}`"), |value| format!("{key} = {value}")))
     }
 }

@@ -9,6 +9,7 @@ use walmask_mask::Masker;
 use crate::Command;
 use crate::format::flat;
 use crate::format::message::Codec;
+use crate::format::options::Format;
 use crate::settings::{KafkaSettings, SinkSettings};
 
 impl SinkSettings {
@@ -26,8 +27,8 @@ impl SinkSettings {
             problems.extend(flat::name_clash(&masker.output));
         }
         if let Some(kafka) = self.kafka() {
-            let found =
-                routing_problems(kafka, table, masker).into_iter().chain(key_problem(kafka, table, masker));
+            let keys = key_problem(kafka, table, masker).or_else(|| key_column_problem(kafka, masker));
+            let found = routing_problems(kafka, table, masker).into_iter().chain(keys);
             problems.extend(found.map(|problem| problem.in_table(&table.name).at(&kafka.place)));
         }
         problems
@@ -104,5 +105,16 @@ fn key_problem(sink: &KafkaSettings, table: &Table, masker: &Masker) -> Option<D
         message,
         "mask it with `hash` or `fpe`, or omit the whole key",
     );
+    Some(if sink.allows_key_collisions { problem.with_severity(Severity::Warning) } else { problem })
+}
+
+fn key_column_problem(sink: &KafkaSettings, masker: &Masker) -> Option<Diagnostic> {
+    let Format::Debezium(options) = &sink.messages.format else { return None };
+    let (column, key) = (options.key.column.as_ref()?, masker.output.key());
+    masker.output.position(column).filter(|field| key.len() > 1 && key.contains(field))?;
+    let message =
+        format!("`key_column` is only part of the key of {}, so rows would share a key", masker.output.name);
+    let remedy = "remove `key_column`, or set allow_key_collisions = true if the topic is not compacted";
+    let problem = Diagnostic::error(Code::UniqueCollision, message, remedy);
     Some(if sink.allows_key_collisions { problem.with_severity(Severity::Warning) } else { problem })
 }

@@ -7,6 +7,7 @@ mod converters;
 mod debezium;
 mod exactly_once;
 mod faults;
+mod key_formats;
 mod keys;
 mod registry;
 mod resync;

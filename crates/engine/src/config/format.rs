@@ -3,7 +3,7 @@
 use serde_json::json;
 use walmask_core::diagnostic::{Code, Diagnostic, suggest};
 use walmask_sink::format::options::{
-    DebeziumOptions, DecimalMode, Deletes, Encoding, Flatten, Format, Metadata,
+    DebeziumOptions, DecimalMode, Deletes, Encoding, Flatten, Format, KeyFormat, KeyOptions, Metadata,
 };
 
 use super::key::{Defaulted, Key, key, keys};
@@ -29,6 +29,31 @@ keys! { pub KEYS:
         Choice(&[("precise", DecimalMode::Precise), ("string", DecimalMode::String), ("double", DecimalMode::Double)]),
     )
     .or(DecimalMode::Precise);
+}
+
+// Only Kafka's messages have keys.
+keys! { pub MESSAGE_KEY_KEYS:
+    pub const KEY_COLUMN: Key<Text> = key(
+        "key_column",
+        "For Debezium's formats: a column of each table's key, whose bare value is the message's key.",
+        Text::checked("a column's name", |name| !name.is_empty()),
+    )
+    .with_schema(not_empty_text);
+    pub const KEY_FORMAT: Key<Choice<KeyFormat>> = key(
+        "key_format",
+        "For Debezium's formats: how keys are written. By default like the values.",
+        Choice(&[
+            named(KeyFormat::Json),
+            named(KeyFormat::JsonWithSchema),
+            named(KeyFormat::String),
+            named(KeyFormat::Int32),
+            named(KeyFormat::Int64),
+        ]),
+    );
+}
+
+const fn named(format: KeyFormat) -> (&'static str, KeyFormat) {
+    (format.name(), format)
 }
 
 keys! { pub FLATTEN_KEYS:
@@ -68,7 +93,28 @@ pub fn read(sink: &mut Section<'_>, format: SinkFormat) -> Format {
         server_name,
         decimal: DECIMAL.read(sink),
         flatten: flatten.get(sink).and_then(|it| read_flatten(it, &deletes)),
+        key: KeyOptions::default(),
     })
+}
+
+/// Adds the settings of a message's key to a Kafka sink's format.
+pub fn with_keys(sink: &mut Section<'_>, format: Format) -> Format {
+    let Format::Debezium(options) = format else {
+        refuse(sink, &[&KEY_COLUMN, &KEY_FORMAT], "a format other than \"json\"");
+        return format;
+    };
+    let (column, format) = (KEY_COLUMN.read(sink), KEY_FORMAT.read(sink));
+    if let (None, Some(format @ (KeyFormat::Int32 | KeyFormat::Int64))) = (&column, format) {
+        let message = format!("key_format = \"{}\" holds one number, and a key is a struct", format.name());
+        let remedy = "name the key's column in `key_column`, or remove `key_format`";
+        sink.report(Diagnostic::error(Code::MissingKey, message, remedy).at(&sink.place));
+    }
+    let is_like_values = matches!(
+        (format, options.encoding),
+        (Some(KeyFormat::Json), Encoding::Json) | (Some(KeyFormat::JsonWithSchema), Encoding::JsonWithSchema)
+    );
+    let key = KeyOptions { column, format: format.filter(|_| !is_like_values) };
+    Format::Debezium(DebeziumOptions { key, ..options })
 }
 
 /// A flattened message has no way to say that a table was emptied.

@@ -53,7 +53,7 @@ keys! { KEYS:
     );
     const TOMBSTONES: Key<Flag> = key(
         "tombstones",
-        "Whether a message with no value follows a delete. By default on, but off with `flatten`.",
+        "Whether a message with no value follows a delete. By default on, but off with `flatten` unless its `deletes` is null.",
         Flag,
     );
     const PARTITIONS: Key<WholeNumber> = key(
@@ -82,7 +82,7 @@ keys! { KEYS:
 
 keys! { FLATTEN_KEYS:
     const DELETES: Defaulted<Choice<Deletes>> =
-        format::deletes_key(&[("tombstone", Deletes::Tombstone), ("rewrite", Deletes::Rewrite), ("drop", Deletes::Drop)])
+        format::deletes_key(&[("tombstone", Deletes::Tombstone), ("rewrite", Deletes::Rewrite), ("drop", Deletes::Drop), ("null", Deletes::Null)])
             .or(Deletes::Tombstone);
 }
 
@@ -103,7 +103,7 @@ pub fn schema(common: Keys) -> Value {
     let more = json!({
         "description": "Kafka topics.",
         "dependencies": merge(
-            only_with(&[&format::DECIMAL, &FLATTEN], FORMAT.name(), &with_envelope),
+            only_with(&[&format::DECIMAL, &FLATTEN, &format::KEY_COLUMN, &format::KEY_FORMAT], FORMAT.name(), &with_envelope),
             merge(
                 only_with(&[&REGISTRY], FORMAT.name(), &with_registry),
                 only_with(&[&TRANSACTIONAL_ID], DELIVERY.name(), &["exactly-once"]),
@@ -112,7 +112,7 @@ pub fn schema(common: Keys) -> Value {
         "if": {"required": [FORMAT.name()], "properties": {FORMAT.name(): {"enum": with_registry}}},
         "then": {"required": [REGISTRY.name]},
     });
-    merge(table(&[common, super::sinks::ARCHIVE_KEYS, KEYS, format::KEYS]), more)
+    merge(table(&[common, super::sinks::ARCHIVE_KEYS, KEYS, format::KEYS, format::MESSAGE_KEY_KEYS]), more)
 }
 
 pub fn read(name: &str, sink: &mut Section<'_>) -> KafkaSettings {
@@ -125,6 +125,7 @@ pub fn read(name: &str, sink: &mut Section<'_>) -> KafkaSettings {
     let topic = topic.with_overrides(overrides);
     let encoding = FORMAT.read(sink);
     let format = format::read(sink, SinkFormat { encoding, server_name, flatten: FLATTEN, deletes: DELETES });
+    let format = format::with_keys(sink, format);
     let new_topics = read_new_topics(sink);
     let can_truncate = !new_topics.are_compacted() && topic.columns().is_empty();
     let truncates = format::truncates(sink, TRUNCATES, &format, can_truncate);
@@ -140,7 +141,7 @@ pub fn read(name: &str, sink: &mut Section<'_>) -> KafkaSettings {
     if format.schema_type().is_none() {
         format::refuse(sink, &[&REGISTRY], "format = \"avro\", \"protobuf\" or \"json-schema\"");
     }
-    let is_flat = matches!(&format, Format::Debezium(options) if options.flatten.is_some());
+    let is_flat = matches!(&format, Format::Debezium(options) if options.flatten.is_some() && !options.has_null_rows());
     let tombstones = TOMBSTONES.read(sink).unwrap_or(!is_flat);
     KafkaSettings {
         name: name.to_owned(),

@@ -41,6 +41,26 @@ pub struct DebeziumOptions {
     pub server_name: String,
     pub decimal: DecimalMode,
     pub flatten: Option<Flatten>,
+    pub key: KeyOptions,
+}
+
+/// By default a key is a struct of its columns, encoded like the values.
+#[derive(Clone, Default)]
+pub struct KeyOptions {
+    /// The key is this column's bare value.
+    pub column: Option<String>,
+    /// Set only where it differs from the values' encoding.
+    pub format: Option<KeyFormat>,
+}
+
+/// What Connect's converters without a registry write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyFormat {
+    Json,
+    JsonWithSchema,
+    String,
+    Int32,
+    Int64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +93,8 @@ pub enum Deletes {
     Tombstone,
     /// The old row, with `__deleted`.
     Rewrite,
+    /// A null row, which is what the envelope's `after` holds.
+    Null,
 }
 
 pub use super::debezium::Metadata;
@@ -89,7 +111,32 @@ impl Encoding {
     }
 }
 
+impl KeyFormat {
+    /// As a config spells it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::JsonWithSchema => "json-with-schema",
+            Self::String => "string",
+            Self::Int32 => "int32",
+            Self::Int64 => "int64",
+        }
+    }
+}
+
+impl DebeziumOptions {
+    /// Whether a delete's value is a null row, so that the row's schema is optional.
+    pub fn has_null_rows(&self) -> bool {
+        self.flatten.as_ref().is_some_and(|flatten| flatten.deletes == Deletes::Null)
+    }
+}
+
 impl Format {
+    /// Whether a null row is bytes. Confluent's Avro and Protobuf converters send no value for one.
+    pub(crate) fn encodes_null(&self) -> bool {
+        !matches!(self, Self::Debezium(DebeziumOptions { encoding: Encoding::Avro | Encoding::Protobuf, .. }))
+    }
+
     pub fn schema_type(&self) -> Option<&'static str> {
         if let Self::Debezium(options) = self { options.encoding.schema_type() } else { None }
     }

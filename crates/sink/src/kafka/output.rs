@@ -64,12 +64,9 @@ impl Output {
     /// A key with other bytes is another key to Kafka, so its tombstone would miss the older messages.
     fn check_encoding(&mut self, message: &Message<'_>, route: &TopicRoute) -> Result<()> {
         let table = &message.codec.relation.name;
-        let encoding = match (route.ids, message.codec.schemas()) {
-            (Some([id, _]), _) => id.to_string(),
-            (None, Some((Some(schema), _))) if !schema.is_empty() => schema.to_owned(),
-            _ => return Ok(()),
-        };
-        if self.generations.keeps_encoding(table, &route.topic, &encoding)
+        let id = route.ids[0].map(|id| id.to_string());
+        let Some(encoding) = id.as_deref().or(message.codec.key_layout()) else { return Ok(()) };
+        if self.generations.keeps_encoding(table, &route.topic, encoding)
             || self.awaited.contains(table)
             || !self.compaction.applies_to(&route.topic)?
         {

@@ -41,7 +41,7 @@ pub struct TopicRoute {
     pub topic: String,
     target: Arc<MessageTarget>,
     /// The schema ids of keys and of values.
-    pub ids: Option<[u32; 2]>,
+    pub ids: [Option<u32>; 2],
     serializers: Option<Arc<Serializers>>,
 }
 
@@ -103,7 +103,7 @@ impl Publisher {
         let registry = self.registry.as_mut().zip(codec.serializers());
         let registered = registry.map(|(it, plain)| it.settle(TableSchema { relation, plain, label }, &topic));
         let (ids, serializers) = registered.transpose()?.map(|Registered { ids, serializers }| (ids, serializers)).unzip();
-        Ok(Arc::new(TopicRoute { ids, serializers, topic, target }))
+        Ok(Arc::new(TopicRoute { ids: ids.unwrap_or_default(), serializers, topic, target }))
     }
 
     /// How the registry's subjects for this route want the table's messages written.
@@ -167,9 +167,9 @@ impl Publisher {
         let mut record =
             Record::with_opaque_to(&destination.topic, destination.target.clone()).headers(headers);
         let [key, value] = &mut self.framed;
-        let key = message.key.map(|body| frame(destination.ids.map(|[id, _]| id), body, key));
+        let key = message.key.map(|body| frame(destination.ids[0], body, key));
         record.key = key;
-        record.payload = message.value.map(|body| frame(destination.ids.map(|[_, id]| id), body, value));
+        record.payload = message.value.map(|body| frame(destination.ids[1], body, value));
         self.producer.send(record)?.map(|()| key).map_err(|error| {
             let bytes = message.key.iter().chain(&message.value).map(|it| it.len()).sum::<usize>();
             let what = format!("the {bytes} bytes at {}", message.origin.position);

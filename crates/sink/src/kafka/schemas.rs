@@ -34,7 +34,7 @@ struct Settled {
 #[derive(Clone)]
 pub struct Registered {
     /// The schema ids of keys and of values.
-    pub ids: [u32; 2],
+    pub ids: [Option<u32>; 2],
     pub serializers: Arc<Serializers>,
 }
 
@@ -71,9 +71,10 @@ impl Schemas {
         let Proposals { key, value, .. } = self.propose(table, topic)?;
         let [key_subject, value_subject] = table.subjects(topic);
         let key = key.map(|key| self.settle_subject(table, &key_subject, key)).transpose()?;
-        let (key_id, key) = key.unwrap_or_else(|| (0, table.plain.key.clone()));
+        let (key_id, key) = key.unzip();
         let (value_id, value) = self.settle_subject(table, &value_subject, value)?;
-        let registered = Registered { ids: [key_id, value_id], serializers: Arc::new(Serializers { key, value }) };
+        let serializers = Arc::new(Serializers { key, key_fields: table.plain.key_fields.clone(), value });
+        let registered = Registered { ids: [key_id, Some(value_id)], serializers };
         let shapes = self.settled.entry(place).or_default();
         shapes.truncate(MOST_SHAPES - 1);
         shapes.insert(0, Settled { plain: table.plain.clone(), registered: registered.clone() });
@@ -151,7 +152,7 @@ impl Schemas {
 
     fn propose(&mut self, table: TableSchema<'_>, topic: &str) -> Result<Proposals> {
         let [key, value] = table.subjects(topic);
-        let keys = if table.relation.key().is_empty() { Vec::new() } else { self.registry.versions(&key)? };
+        let keys = if table.plain.key.is_none() { Vec::new() } else { self.registry.versions(&key)? };
         Ok(subject::propose(table.relation, table.plain, &keys, &self.registry.versions(&value)?))
     }
 }

@@ -19,7 +19,10 @@ type Encode = fn(&Schema, &Value<'_>, &mut Vec<u8>);
 
 #[derive(Clone, PartialEq)]
 pub struct Serializers {
-    pub key: Serializer,
+    /// `None` unless the keys' schema goes to a registry.
+    pub key: Option<Serializer>,
+    /// The table's field for each column that a message's key holds.
+    pub key_fields: Vec<usize>,
     pub value: Serializer,
 }
 
@@ -66,6 +69,10 @@ impl Serializer {
         &self.schema
     }
 
+    pub fn embedded_schema(&self) -> Option<&str> {
+        self.embedded_schema.as_deref()
+    }
+
     pub fn encoding(&self) -> Encoding {
         self.encoding
     }
@@ -84,9 +91,5 @@ impl Serializer {
         out.extend_from_slice(b",\"payload\":");
         (self.encode)(&self.schema, value, out);
         out.push(b'}');
-    }
-
-    pub fn write_json(&self, value: &Value<'_>, out: &mut Vec<u8>) {
-        json::write(&self.schema, value, out);
     }
 }

@@ -3,6 +3,7 @@
 mod column;
 mod decimal;
 mod enumeration;
+mod key;
 mod metadata;
 mod structured;
 pub(super) mod time;
@@ -10,6 +11,7 @@ pub(super) mod time;
 use std::sync::Arc;
 
 use column::{Converter, Inexact};
+use key::KeyEncoder;
 pub use metadata::Metadata;
 use metadata::{Context, ENVELOPE, SOURCE};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
@@ -32,6 +34,7 @@ pub struct EventEncoder {
     /// For each field, with whether it is never NULL.
     converters: Vec<(Converter, bool)>,
     key_fields: Vec<usize>,
+    pub key: KeyEncoder,
     /// With the columns' own names. A registry's subject may call for others.
     pub serializers: Serializers,
 }
@@ -77,17 +80,19 @@ impl EventEncoder {
                 Schema { version: Some(2), ..record(connect::ENVELOPE, envelope(row)) }
             }
         };
-        let (key, value) =
-            (Serializer::new(key, options.encoding)?, Serializer::new(value, options.encoding)?);
+        let value = Schema { optional: options.has_null_rows(), ..value };
+        let (key, of_keys) = KeyEncoder::new(relation, key, options)?;
+        let value = Serializer::new(value, options.encoding)?;
+        let serializers = Serializers { key: of_keys, key_fields: key.sent(&key_fields).to_vec(), value };
         let (relation, options, database) = (relation.clone(), options.clone(), database.to_owned());
-        Ok(Self { relation, options, database, converters, key_fields, serializers: Serializers { key, value } })
+        Ok(Self { relation, options, database, converters, key_fields, key, serializers })
     }
 
-    pub fn key_of<'a>(&'a self, columns: &'a [Column], image: Image, serializer: &Serializer) -> Result<Value<'a>> {
+    pub fn key_of<'a>(&'a self, columns: &'a [Column], image: Image, serializers: &Serializers) -> Result<Value<'a>> {
         let values = self.key_fields.iter().map(|&field| self.cell(columns, field, image, false));
         let values = values.collect::<Result<Vec<_>>>()?;
-        match serializer.misfit(&values) {
-            Some(place) => Err(self.unsupported(self.key_fields[place], false)),
+        match serializers.key.as_ref().and_then(|it| it.misfit(self.key.sent(&values))) {
+            Some(place) => Err(self.unsupported(serializers.key_fields[place], false)),
             None => Ok(Value::List(values)),
         }
     }
@@ -101,6 +106,10 @@ impl EventEncoder {
         serializer: &Serializer,
         out: &mut Vec<u8>,
     ) -> Result<()> {
+        if change.new.is_none() && self.options.has_null_rows() {
+            serializer.write(&Value::Null, out);
+            return Ok(());
+        }
         let context = Context {
             server_name: &self.options.server_name,
             database: &self.database,

@@ -71,6 +71,11 @@ impl Codec {
         if let Body::Debezium(encoder) = &self.body { Some(&encoder.serializers) } else { None }
     }
 
+    /// What decides a key's bytes beside its values, where no registry has it.
+    pub(crate) fn key_layout(&self) -> Option<&str> {
+        if let Body::Debezium(encoder) = &self.body { encoder.key.embedded_schema() } else { None }
+    }
+
     /// Whether the format has room for the change's values.
     pub(super) fn check_values(&self, columns: &[Column], change: &Change) -> Result<()> {
         let Body::Debezium(encoder) = &self.body else { return Ok(()) };
@@ -104,9 +109,9 @@ impl Codec {
         match &self.body {
             Body::Json(encoder) => encoder.write_key(columns, &self.key_fields, image, out),
             Body::Debezium(encoder) => {
-                let serializer = &registered.unwrap_or(&encoder.serializers).key;
-                let key = encoder.key_of(columns, image, serializer)?;
-                if in_header { encoder.serializers.key.write_json(&key, out) } else { serializer.write(&key, out) }
+                let serializers = registered.unwrap_or(&encoder.serializers);
+                let key = encoder.key_of(columns, image, serializers)?;
+                if in_header { encoder.key.write_json(&key, out) } else { encoder.key.write(&key, serializers.key.as_ref(), out) }
             }
         }
         Ok(())

@@ -266,6 +266,10 @@ impl Composer {
                 [Some(delete), self.options.tombstones.then_some(delete.tombstone())]
             }
             Some(Deletes::Tombstone) => [Some(Part { is_tombstone: true, ..delete }), None],
+            Some(Deletes::Null) => [
+                Some(Part { is_tombstone: !self.options.format.encodes_null(), ..delete }),
+                self.options.tombstones.then_some(delete.tombstone()),
+            ],
             Some(Deletes::Drop) => [None, None],
         }
     }

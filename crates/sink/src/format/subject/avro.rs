@@ -16,7 +16,10 @@ const DEFAULT_PRECISION: u32 = 64;
 /// `namings` are those of the row's members.
 pub fn write(schema: &Schema, namings: &[Naming], note: Option<&str>) -> String {
     let mut root = type_of(schema, namings, &mut HashSet::new());
-    note.inspect(|&note| root[NOTE_KEY] = note.into());
+    if let Some(note) = note {
+        let record = if schema.optional { &mut root[1] } else { &mut root };
+        record[NOTE_KEY] = note.into();
+    }
     root.to_string()
 }
 
@@ -67,12 +70,13 @@ fn union(schema: &Schema, own: Json) -> Json {
 }
 
 pub fn read(text: &str) -> Option<Version> {
-    let root: Json = serde_json::from_str(text).ok()?;
+    let whole: Json = serde_json::from_str(text).ok()?;
+    let root = without_null(&whole);
     let namespace = root["namespace"].as_str().unwrap_or_default();
     let (namespace, name) = split_qualified(format!("{namespace}.{}", root["name"].as_str()?).trim_start_matches('.'));
     let mut types = root["fields"].as_array()?.iter().map(|field| without_null(&field["type"]));
     let is_row = |record: &&Json| record["name"].as_str().map(last_segment) == Some(ROW);
-    let row = if name == ENVELOPE { types.find(is_row)? } else { &root };
+    let row = if name == ENVELOPE { types.find(is_row)? } else { root };
 
     let fields = row["fields"].as_array()?.iter().map(|field| {
         let aliases = field["aliases"].as_array().into_iter().flatten().filter_map(Json::as_str);
@@ -86,12 +90,12 @@ pub fn read(text: &str) -> Option<Version> {
         })
     });
     let mut records = Map::new();
-    signature(&root, &mut records);
+    let outermost = signature(&whole, &mut records);
     let version = Version {
         namespace,
         fields: fields.collect::<Option<_>>()?,
-        layout: records.into(),
-        labels: enum_labels(&root),
+        layout: json!([outermost, records]),
+        labels: enum_labels(root),
         ..Version::default()
     };
     Some(version.with_note(root[NOTE_KEY].as_str()))

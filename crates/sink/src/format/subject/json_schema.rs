@@ -109,8 +109,8 @@ fn main_branch(schema: &Json) -> &Json {
 
 pub fn read(text: &str) -> Option<Version> {
     let root: Json = serde_json::from_str(text).ok()?;
-    let (namespace, name) = split_qualified(root["title"].as_str().unwrap_or_default());
-    let row = if name == ENVELOPE { main_branch(&root["properties"]["after"]) } else { &root };
+    let (namespace, name) = split_qualified(main_branch(&root)["title"].as_str().unwrap_or_default());
+    let row = main_branch(if name == ENVELOPE { &root["properties"]["after"] } else { &root });
     let mut properties: Vec<_> = live_properties(row)?.collect();
     properties.sort_by_key(|(_, property)| property[INDEX].as_u64());
     let fields = properties.into_iter().map(|(name, property)| Field {

@@ -46,7 +46,7 @@ pub struct Proposal {
 }
 
 pub struct Proposals {
-    /// `None` for a table with no key.
+    /// `None` for a table with no key, or with keys in a format of their own.
     pub key: Option<Proposal>,
     pub value: Proposal,
     /// Whether the value's subject has a version of this table, and not only those of others.
@@ -64,14 +64,15 @@ pub fn propose(relation: &Relation, plain: &Serializers, keys: &[Stored], values
     let value = Subject::new(&plain.value, columns.collect(), Some(relation.oid), values);
     let (proposal, trails) = value.propose();
 
-    let key_fields = relation.key();
-    let columns = plain.key.schema().row().iter().zip(&key_fields).map(|(member, &field)| {
-        let former = trails[field].iter().map(|sighting| sighting.column.clone());
-        let mut names: Vec<_> = [member.name.clone()].into_iter().chain(former).collect();
-        names.dedup();
-        Column { names, place: None, number: member.number }
+    let key = plain.key.as_ref().map(|key| {
+        let columns = key.schema().row().iter().zip(&plain.key_fields).map(|(member, &field)| {
+            let former = trails[field].iter().map(|sighting| sighting.column.clone());
+            let mut names: Vec<_> = [member.name.clone()].into_iter().chain(former).collect();
+            names.dedup();
+            Column { names, place: None, number: member.number }
+        });
+        Subject::new(key, columns.collect(), None, keys).propose().0
     });
-    let key = (!key_fields.is_empty()).then(|| Subject::new(&plain.key, columns.collect(), None, keys).propose().0);
     Proposals { key, value: proposal, knows_table: value.is_own }
 }
 
