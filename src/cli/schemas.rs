@@ -26,7 +26,8 @@ pub async fn main(config: &Path) -> Result<(), Exit> {
     // Schemas are wanted before the brokers work, so only what is wrong with a table counts.
     Failure::check(review.problems.into_iter().filter(|problem| problem.table.is_some()).collect())?;
 
-    let relations: Vec<_> = review.tables.iter().filter_map(|table| Some(table.masker.as_ref()?.output.clone())).collect();
+    let relations: Vec<_> =
+        review.tables.iter().filter_map(|table| Some(table.masker.as_ref()?.output.clone())).collect();
     for sink in &config.sinks {
         for line in sink.subjects(&source.server.database, &relations).await? {
             print(format_args!("{line}\n"))?;

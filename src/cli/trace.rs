@@ -51,7 +51,7 @@ pub fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     marked.dedup();
     let given = arguments.recipients.iter().map(|name| parse_recipient(name));
     let names = watermarks().map(|it| Ok(it.recipient.clone())).chain(given).collect::<Result<_>>()?;
-    let tracer = Tracer::new(&config.keyring.clone()?, names);
+    let tracer = Tracer::new(&config.masking_key.keyring()?, names);
 
     let mut evidence = Evidence::new(&marked);
     trace::file::read(&arguments.file, &table, &mut evidence)?;

@@ -50,7 +50,8 @@ impl Connector {
                 .map_or_else(|| text_of(value), |all| all.iter().map(text_of).collect::<Vec<_>>().join(","));
             settings.insert(key.trim().to_lowercase(), text);
         }
-        let mut connector = Self { is_recent: settings.contains_key("topic.prefix"), settings, problems: Vec::new() };
+        let mut connector =
+            Self { is_recent: settings.contains_key("topic.prefix"), settings, problems: Vec::new() };
         connector.refuse_placeholders();
         match connector.take("connector.class") {
             Some(class) if CLASS.ends_with(&class) && class.ends_with("PostgresConnector") => Ok(connector),
@@ -61,9 +62,18 @@ impl Connector {
     /// Connect fills in `${provider:…}` as it runs, and its API shows them unfilled.
     fn refuse_placeholders(&mut self) {
         let chooses = |key: &str| {
-            ["transforms", "predicates", "column.", "table.", "schema.", "skipped.", "topic.prefix", "topic.delimiter"]
-                .iter()
-                .any(|it| key.starts_with(it))
+            [
+                "transforms",
+                "predicates",
+                "column.",
+                "table.",
+                "schema.",
+                "skipped.",
+                "topic.prefix",
+                "topic.delimiter",
+            ]
+            .iter()
+            .any(|it| key.starts_with(it))
                 && !key.ends_with(".replacement")
         };
         let unfilled = self.settings.iter().filter(|(key, value)| chooses(key) && value.contains("${"));
@@ -97,12 +107,16 @@ impl Connector {
 
     /// A setting that has had several names, the newest first. As in Debezium, the first that is set overrides the rest.
     pub fn take_any(&mut self, keys: &[impl AsRef<str>]) -> Option<(String, String)> {
-        let set: Vec<_> = keys.iter().filter_map(|key| Some((key.as_ref(), self.take(key.as_ref())?))).collect();
+        let set: Vec<_> =
+            keys.iter().filter_map(|key| Some((key.as_ref(), self.take(key.as_ref())?))).collect();
         let ((key, value), overridden) = set.split_first()?;
         for (old, _) in overridden.iter().filter(|(_, old)| old != value) {
             self.note(old, &format!("has no effect beside `{key}`, as in the connector"), "remove it");
         }
-        if self.is_recent && !key.starts_with("transforms.") && ["whitelist", "blacklist"].iter().any(|it| key.ends_with(it)) {
+        if self.is_recent
+            && !key.starts_with("transforms.")
+            && ["whitelist", "blacklist"].iter().any(|it| key.ends_with(it))
+        {
             let what = "is carried over, although Debezium has ignored it since 2.0";
             self.note(key, what, "if consumers need what it leaves out, import the connector without it");
         }

@@ -77,8 +77,8 @@ pub fn carry_sink(connector: &mut Connector, draft: &mut Draft, prefix: &str) {
     carry_converters(connector, sink);
     match connector.choose("exactly.once.support", &[("required", true), ("requested", false)]) {
         Some(true) => {
- sink.set_text("delivery", "exactly-once");
-}
+            sink.set_text("delivery", "exactly-once");
+        }
         Some(false) => connector.note(
             "exactly.once.support",
             "leaves the choice to the worker, which is taken to deliver at least once",
@@ -142,7 +142,12 @@ fn carry_converters(connector: &mut Connector, sink: &mut Section) {
 }
 
 /// `value_schemas` is the values' `schemas`, if they are JSON.
-fn carry_key_converter(connector: &mut Connector, sink: &mut Section, format: &str, value_schemas: Option<bool>) {
+fn carry_key_converter(
+    connector: &mut Connector,
+    sink: &mut Section,
+    format: &str,
+    value_schemas: Option<bool>,
+) {
     let schemas = connector.flag("key.converter.schemas.enable");
     if let Some(key_format) = connector.choose("key.converter", &PLAIN_KEYS) {
         sink.set_text("key_format", key_format);
@@ -152,7 +157,9 @@ fn carry_key_converter(connector: &mut Connector, sink: &mut Section, format: &s
         // A converter that the connector names takes none of the worker's settings.
         Some("debezium") => schemas.or(Some(true)),
         Some(own) if own == format => None,
-        Some(_) => return connector.skip("key.converter", "check the consumers, which get keys like the values"),
+        Some(_) => {
+            return connector.skip("key.converter", "check the consumers, which get keys like the values");
+        }
         None if connector.take("key.converter").is_some() => {
             return connector.refuse("key.converter", "walmask does not know what this converter writes");
         }

@@ -167,7 +167,8 @@ impl<'a> Expression<'a> {
         self.0.iter().try_fold(vec![String::new()], |starts, atom| {
             let ends = atom.spell(filler)?;
             let joined = starts.iter().flat_map(|start| ends.iter().map(move |end| format!("{start}{end}")));
-            let is_bounded = starts.len() * ends.len() <= MOST_SPELLINGS && ends.iter().all(|it| it.len() <= LONGEST);
+            let is_bounded =
+                starts.len() * ends.len() <= MOST_SPELLINGS && ends.iter().all(|it| it.len() <= LONGEST);
             is_bounded.then(|| joined.collect())
         })
     }

@@ -82,7 +82,8 @@ impl Target {
                 rest = after;
             } else {
                 let mut characters = rest.strip_prefix('\\').unwrap_or(rest).chars();
-                converted.push(characters.next().filter(|c| c.is_ascii_alphanumeric() || "._-".contains(*c))?);
+                converted
+                    .push(characters.next().filter(|c| c.is_ascii_alphanumeric() || "._-".contains(*c))?);
                 rest = characters.as_str();
             }
         }
@@ -168,7 +169,9 @@ impl Routing {
             format!("{} = {}", text(&example.table.to_string()), text(topic))
         };
         if !others.is_empty() {
-            draft.sink.set("topics", format!("{{ {} }}", others.iter().map(entry).collect::<Vec<_>>().join(", ")));
+            draft
+                .sink
+                .set("topics", format!("{{ {} }}", others.iter().map(entry).collect::<Vec<_>>().join(", ")));
         }
     }
 

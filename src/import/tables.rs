@@ -64,7 +64,11 @@ fn in_both(connector: &mut Connector, tables: &[String], schemas: &[String]) -> 
     let pairs = tables.iter().flat_map(|table| schemas.iter().map(|schema| table.within(schema)));
     let Some(narrowed) = pairs.collect::<Option<Vec<_>>>() else {
         let what = "narrows `table.include.list` in a way that no pattern of tables can say";
-        connector.fail("schema.include.list", what, "list the schemas by name, and import the connector again");
+        connector.fail(
+            "schema.include.list",
+            what,
+            "list the schemas by name, and import the connector again",
+        );
         return Vec::new();
     };
     let mut all = narrowed.concat();

@@ -199,6 +199,7 @@ fn what_the_reader_refuses_is_invalid() {
         ("/source", "slot", json!("My Slot")),
         ("/source", "snapshot", json!("always")),
         ("/source", "copy_connections", json!(1.5)),
+        ("/source", "password_command", json!([])),
         ("/masking", "key", json!("short")),
         ("/masking", "threads", json!("many")),
         ("/http", "token", json!("short")),

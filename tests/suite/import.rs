@@ -46,7 +46,8 @@ fn routing(routers: &[[&str; 2]]) -> Value {
     let names: Vec<_> = (0..routers.len()).map(|index| format!("r{index}")).collect();
     let mut settings = json!({"transforms": names.join(",")});
     for (name, [regex, replacement]) in names.iter().zip(routers) {
-        settings[format!("transforms.{name}.type")] = "org.apache.kafka.connect.transforms.RegexRouter".into();
+        settings[format!("transforms.{name}.type")] =
+            "org.apache.kafka.connect.transforms.RegexRouter".into();
         settings[format!("transforms.{name}.regex")] = (*regex).into();
         settings[format!("transforms.{name}.replacement")] = (*replacement).into();
     }
@@ -241,14 +242,16 @@ fn a_bare_key_a_bare_row_and_a_router_to_the_tables_name_give_the_same_messages(
         "table.include.list": format!("public.({users}|{orders}),crm.{users}"),
     });
     let settings = with(extracting("Key", "id"), routing(&[[r"([^.]+)\.([^.]+)\.([^.]+)", "$3"]]));
-    let imported = import_for(&lab, &broker, with(settings, transforms)).succeeded().never_says("`transforms");
+    let imported =
+        import_for(&lab, &broker, with(settings, transforms)).succeeded().never_says("`transforms");
     lab.write("config.toml", imported.stdout);
     lab.catch_up();
     lab.sql(&format!("delete from {users}"));
     lab.catch_up();
 
     let text = |bytes: &Option<Vec<u8>>| bytes.clone().map(|it| String::from_utf8(it).unwrap());
-    let sent: Value = broker.messages().iter().map(|it| json!([it.topic, text(&it.key), text(&it.value)])).collect();
+    let sent: Value =
+        broker.messages().iter().map(|it| json!([it.topic, text(&it.key), text(&it.value)])).collect();
     let expected = json!([
         ["orders", "7", r#"{"id":7}"#],
         ["users", "ada", r#"{"id":"ada","name":"Ada"}"#],
@@ -272,7 +275,8 @@ fn a_table_that_a_router_singles_out_gets_its_own_topic_exactly_once() {
     lab.write("config.toml", config);
     lab.catch_up();
 
-    let sent: Value = broker.messages().iter().map(|it| (it.topic.clone(), it.json()["after"].take())).collect();
+    let sent: Value =
+        broker.messages().iter().map(|it| (it.topic.clone(), it.json()["after"].take())).collect();
     assert_eq!(sent, json!({"inventory.public.users": {"id": 1}, "inventory.sales": {"id": 2}}));
 }
 
@@ -289,13 +293,26 @@ fn routers_become_a_template_and_topics_for_the_tables_that_it_does_not_fit() {
         ("", &[["(.*?)", "a.$1"]], json!(["a.inventory.{schema}.{table}", null])),
         ("public.*", &[["inventory.public.(.*)", "app.$1"]], json!(["app.{table}", null])),
         (r"public\.log_\d+", &[[r"(.*)_\d+", "$1"]], json!(["inventory.public.log", null])),
-        ("public.users,crm.leads", &[[r".*\.public\.(.*)", "$1"]], json!(["inventory.{schema}.{table}", {"public.users": "users"}])),
-        ("public.(a|b|c_2)", &[[r".*\.(a|b|c_2)", "$1"], ["(.*)_2", "$1"]], json!(["inventory.{schema}.{table}", {"public.a": "a", "public.b": "b", "public.c_2": "c"}])),
-        (r"public\..*", &[[three, "$2_$3"], ["public_users", "people"]], json!(["{schema}_{table}", {"public.users": "people"}])),
+        (
+            "public.users,crm.leads",
+            &[[r".*\.public\.(.*)", "$1"]],
+            json!(["inventory.{schema}.{table}", {"public.users": "users"}]),
+        ),
+        (
+            "public.(a|b|c_2)",
+            &[[r".*\.(a|b|c_2)", "$1"], ["(.*)_2", "$1"]],
+            json!(["inventory.{schema}.{table}", {"public.a": "a", "public.b": "b", "public.c_2": "c"}]),
+        ),
+        (
+            r"public\..*",
+            &[[three, "$2_$3"], ["public_users", "people"]],
+            json!(["{schema}_{table}", {"public.users": "people"}]),
+        ),
         (r".*\.users", &[[three, "$2-$3"]], json!(["{schema}-{table}", null])),
     ];
     for (tables, routers, expected) in cases {
-        let config = config_of(&lab, with(routing(routers), json!({"table.include.list": tables})), "`transforms");
+        let config =
+            config_of(&lab, with(routing(routers), json!({"table.include.list": tables})), "`transforms");
         let sink = &config["sinks"][0];
         assert_eq!(json!([sink["topic"], sink["topics"]]), expected, "{routers:?}");
     }
@@ -314,13 +331,18 @@ fn routers_become_a_template_and_topics_for_the_tables_that_it_does_not_fit() {
 fn a_router_that_no_template_fits_is_listed_and_fits_once_the_tables_are_named() {
     let lab = Lab::start("");
     let shards = routing(&[[r"(.*)_shard\d+", "$1"]]);
-    import(&lab, shards.clone()).succeeded().says("`transforms.r0` is carried over only in part").says("_shard");
+    import(&lab, shards.clone())
+        .succeeded()
+        .says("`transforms.r0` is carried over only in part")
+        .says("_shard");
     let named = json!({"table.include.list": "public.users,public.log_shard(1|2)"});
     let config = config_of(&lab, with(shards, named), "`transforms");
     let log = "inventory.public.log";
     assert_eq!(config["sinks"][0]["topics"], json!({"public.log_shard1": log, "public.log_shard2": log}));
 
-    for router in [["(?!a)(.*)", "$1"], ["(.*)", "$2"], ["(.*)", "${env:TOPIC}"], ["(.*)", "a b"], ["(.*)", "\\"]] {
+    for router in
+        [["(?!a)(.*)", "$1"], ["(.*)", "$2"], ["(.*)", "${env:TOPIC}"], ["(.*)", "a b"], ["(.*)", "\\"]]
+    {
         import(&lab, routing(&[router])).succeeded().says("`transforms.r0` is not carried over");
     }
 }
@@ -331,7 +353,11 @@ fn a_table_must_be_in_both_lists_and_a_new_name_overrides_an_old_one() {
     for (schemas, tables, expected) in [
         ("public", "public.(users|orders)", json!([r"/^public\.(users|orders)$/"])),
         ("public,crm", "(crm|hr).users,public.*,hr.pay", json!(["crm.users", "public.*"])),
-        ("(crm|hr)", r".*\.users", json!([r"/^crm\..*\.users$/", "crm.users", r"/^hr\..*\.users$/", "hr.users"])),
+        (
+            "(crm|hr)",
+            r".*\.users",
+            json!([r"/^crm\..*\.users$/", "crm.users", r"/^hr\..*\.users$/", "hr.users"]),
+        ),
         ("tenant_.*", r".*\.users,(tenant_1|hr).pay", json!(["tenant_*.users", "tenant_1.pay"])),
     ] {
         let settings = json!({"schema.include.list": schemas, "table.include.list": tables});
@@ -346,7 +372,10 @@ fn a_table_must_be_in_both_lists_and_a_new_name_overrides_an_old_one() {
         "schema.whitelist": "old", "schema.blacklist": "old", "table.whitelist": "old.a", "table.blacklist": "old.b",
         "column.whitelist": "old.a.x", "column.blacklist": "old.a.y", "database.server.name": "old",
     });
-    assert_eq!(config_of(&lab, with(new.clone(), old), "is not carried"), config_of(&lab, new, "is not carried"));
+    assert_eq!(
+        config_of(&lab, with(new.clone(), old), "is not carried"),
+        config_of(&lab, new, "is not carried")
+    );
     import(&lab, json!({"table.whitelist": "public.a"})).succeeded().says("ignored it since 2.0");
 }
 
@@ -358,7 +387,10 @@ fn a_key_converter_that_differs_from_the_values_becomes_key_format() {
     for (settings, expected) in [
         (json!({"key.converter": json}), json!("json-with-schema")),
         (json!({"key.converter": json, "key.converter.schemas.enable": false}), Value::Null),
-        (json!({"key.converter": json, "key.converter.schemas.enable": false, "value.converter": avro}), json!("json")),
+        (
+            json!({"key.converter": json, "key.converter.schemas.enable": false, "value.converter": avro}),
+            json!("json"),
+        ),
         (json!({"key.converter": avro, "value.converter": avro}), Value::Null),
         (json!({"key.converter": "org.apache.kafka.connect.converters.LongConverter"}), json!("int64")),
     ] {
@@ -380,7 +412,9 @@ fn a_bare_key_under_a_predicate_carries_over_if_all_tables_or_none_get_it() {
     };
     let column = |settings| config_of(&lab, settings, "`transforms")["sinks"][0]["key_column"].take();
     assert_eq!(column(bare_where(r"inventory\..*", "")), "id");
-    import(&lab, bare_where(".*users", "public.(users|orders)")).refused("not-imported").says("only some tables");
+    import(&lab, bare_where(".*users", "public.(users|orders)"))
+        .refused("not-imported")
+        .says("only some tables");
     assert_eq!(column(bare_where(".*users", "public.users")), "id");
     assert_eq!(column(bare_where(".*users", "public.orders")), Value::Null);
 }

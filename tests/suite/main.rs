@@ -59,6 +59,7 @@ mod replica_identity;
 mod rule_changes;
 mod rule_language;
 mod schema_changes;
+mod secret_commands;
 mod sink_outages;
 mod slots;
 mod snapshot;

@@ -8,7 +8,7 @@ use regex::Regex;
 use toml::{Table, Value};
 use walmask::discover::IdentifyRule;
 use walmask_core::diagnostic::Code;
-use walmask_mask::{Access, Mappings, MaskRegistry};
+use walmask_mask::{Access, Keyring, Mappings, MaskRegistry};
 
 use crate::harness::manual::{blocks, load, pages, path, read};
 
@@ -58,7 +58,7 @@ fn completions(block: &str) -> Vec<Value> {
 /// Beyond loading it, this checks that the standard masks that it names exist.
 fn try_config(text: &str) -> Result<(), String> {
     let config = load(text).map_err(|failure| failure.0[0].to_string())?;
-    let (keyring, mappings) = (config.keyring.clone().unwrap(), Mappings::new(None, Access::Rehearse));
+    let (keyring, mappings) = (Keyring::throwaway().unwrap(), Mappings::new(None, Access::Rehearse));
     let registry = MaskRegistry::load(keyring, &Default::default(), &config.state_dir, mappings).unwrap();
     let masks = config.rule_config.rules.rules.iter().flat_map(|rule| &rule.masks).map(|entry| &entry.mask);
     let mut standard = masks.chain(config.rule_config.masks.values()).filter(|mask| mask.plugin.is_none());

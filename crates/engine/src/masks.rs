@@ -16,7 +16,12 @@ pub fn load(config: &Config, access: Access) -> Result<MaskRegistry, Failure> {
 
 /// For a reload, which goes on with the store that is open.
 pub(crate) fn load_with_mappings(config: &Config, mappings: Arc<Mappings>) -> Result<MaskRegistry, Failure> {
-    MaskRegistry::load(config.keyring.clone()?, &config.rule_config.plugins, &config.state_dir, mappings)
+    MaskRegistry::load(
+        config.masking_key.keyring()?,
+        &config.rule_config.plugins,
+        &config.state_dir,
+        mappings,
+    )
 }
 
 pub(crate) async fn check_mappings(mask_registry: &MaskRegistry) -> Result<()> {

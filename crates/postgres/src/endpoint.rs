@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use walmask_core::checksum::unique_name;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_io::secret_command::SecretCommand;
 use zeroize::Zeroizing;
 
 use super::address::{Address, Socket, TcpOptions};
 use super::auth_policy::AuthPolicy;
 use super::conninfo::{Environment, Parameters, Secret, passfile};
 use super::hosts::Hosts;
+use super::password_command::PasswordCommand;
 use super::{STALL, tls};
 
 /// For a name's look-up and for the socket, unless `connect_timeout` is given.
@@ -29,6 +31,7 @@ pub(super) struct Settings {
     pub auth_policy: AuthPolicy,
     pub tls: tls::Settings,
     password: Option<Secret>,
+    pub password_command: Option<Arc<PasswordCommand>>,
     passfile: Option<PathBuf>,
     tcp: TcpOptions,
     timeout: Option<Duration>,
@@ -64,17 +67,36 @@ impl Endpoint {
             auth_policy: AuthPolicy::read(parameters)?,
             tls: tls::Settings::read(parameters)?,
             password: text("password").map(Zeroizing::new),
+            password_command: None,
             passfile: parameters.path("passfile").or_else(|| parameters.in_home(".pgpass")),
             tcp: TcpOptions::read(parameters)?,
             timeout: parameters.number("connect_timeout")?.map(timeout),
         })))
     }
 
+    /// The command takes the place of any other password.
+    pub fn with_password_command(&self, command: SecretCommand) -> Self {
+        let password_command = Some(Arc::new(PasswordCommand::new(command)));
+        Self(Arc::new(Settings { password_command, password: None, passfile: None, ..(*self.0).clone() }))
+    }
+
+    /// The same, with what the password command prints now, if there is one.
+    pub(super) async fn with_fresh_password(&self, address: &Address) -> Result<Self> {
+        let Some(command) = &self.0.password_command else { return Ok(self.clone()) };
+        let password = Some(command.password_for(address, &self.0.user).await?);
+        Ok(Self(Arc::new(Settings { password, ..(*self.0).clone() })))
+    }
+
     /// The same servers for another user, with a random password. Also gives what a server stores of that password.
     pub fn with_one_time_password(&self, user: &str) -> Result<(Self, String)> {
         let password = Zeroizing::new(unique_name()? + &unique_name()?);
         let verifier = postgres_protocol::password::scram_sha_256(password.as_bytes());
-        let settings = Settings { user: user.to_owned(), password: Some(password), ..(*self.0).clone() };
+        let settings = Settings {
+            user: user.to_owned(),
+            password: Some(password),
+            password_command: None,
+            ..(*self.0).clone()
+        };
         Ok((Self(Arc::new(settings)), verifier))
     }
 

@@ -12,6 +12,7 @@ mod handover;
 mod hosts;
 mod login;
 mod paced;
+mod password_command;
 mod sample;
 mod search_path;
 mod server;

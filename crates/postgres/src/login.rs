@@ -61,7 +61,9 @@ impl Endpoint {
                 ]);
             }
         }
-        let login = tokio::time::timeout(self.login_timeout(), self.negotiate(address, &startup));
+        // Before the socket is opened, so that neither the server's nor the URL's time limit covers the command.
+        let endpoint = self.with_fresh_password(address).await?;
+        let login = tokio::time::timeout(self.login_timeout(), endpoint.negotiate(address, &startup));
         login.await.unwrap_or_else(|_| Err(address.unreachable("the login timed out")))
     }
 
@@ -130,6 +132,9 @@ impl Endpoint {
                 "wait, or have an administrator allow connections to the database",
             )
             .with_sqlstate(&error.sqlstate),
+            // RDS checks its tokens through PAM, which refuses with the second code.
+            ("28P01" | "28000", "auth_failed", _) if self.0.password_command.is_some() => problem
+                .with_remedy("correct the user, or have `password_command` print a password or token for it and this host"),
             ("28P01", _, Some(file)) => {
                 problem.with_remedy(format!("correct the user, or its password in {}", file.display()))
             }

@@ -23,6 +23,8 @@ pub struct Server {
     /// Whether `synchronous_standby_names` matches walmask, and no standby is connected.
     pub lacks_synchronous_standby: bool,
     pub hot_standby_feedback: bool,
+    /// Why the server does not tell its place in the WAL, as Aurora does not unless `wal_level` is logical.
+    pub wal_refusal: Option<Diagnostic>,
     /// Changes once a standby is promoted or follows another that was.
     standby_timeline: Option<i32>,
 }
@@ -49,6 +51,11 @@ impl Server {
                    (select rolname::text from pg_roles where rolname = 'rds_replication'),
                    current_setting('hot_standby_feedback')::bool, current_setting('server_version_num')::int % 10000", Self::NAMES_WALMASK_AS_STANDBY, Self::HAS_OTHER_STANDBY);
         let row = sql.query_one("read the server's settings", &query, &[]).await?;
+        let (standby_timeline, wal_refusal) = match read_wal(sql, row.get(4)).await {
+            Ok(timeline) => (timeline, None),
+            Err(problem) if problem.code.is_transient() => return Err(problem),
+            Err(refusal) => (None, Some(refusal)),
+        };
         let server = Self {
             major_version: row.get(0),
             minor_version: row.get(12),
@@ -63,13 +70,19 @@ impl Server {
             lacks_synchronous_standby: row.get(9),
             replication_role: row.get(10),
             hot_standby_feedback: row.get(11),
-            standby_timeline: if row.get(4) { standby_timeline(sql).await? } else { None },
+            wal_refusal,
+            standby_timeline,
         };
         if server.major_version < OLDEST_VERSION {
             let message = format!("the server is Postgres {}", server.major_version);
             return Err(Diagnostic::error(Code::UnsupportedServer, message, "use Postgres 14 or later"));
         }
         Ok(server)
+    }
+
+    /// [`Sql::wal_end`], or 0/0 where that is refused. Only a stream needs more, and its preflight reports the refusal.
+    pub async fn wal_end_if_shown(&self, sql: &Sql) -> Result<Lsn> {
+        if self.wal_refusal.is_some() { Ok(Lsn::default()) } else { sql.wal_end().await }
     }
 
     /// Whether a walsender can go on leaving out a table that joined its publication during a transaction.
@@ -89,6 +102,12 @@ impl Server {
     }
 }
 
+/// Tries the WAL functions outside a transaction, which a refusal would end. Gives a standby's timeline.
+async fn read_wal(sql: &Sql, is_standby: bool) -> Result<Option<i32>> {
+    sql.wal_end().await?;
+    if is_standby { standby_timeline(sql).await } else { Ok(None) }
+}
+
 async fn standby_timeline(sql: &Sql) -> Result<Option<i32>> {
     let query =
         "select case when pg_is_in_recovery() then greatest(timeline_id, min_recovery_end_timeline) end
@@ -97,6 +116,15 @@ async fn standby_timeline(sql: &Sql) -> Result<Option<i32>> {
 }
 
 impl Sql {
+    /// Gives `None` if the server refuses to tell. No transaction may be open.
+    pub async fn system_identifier(&self) -> Result<Option<String>> {
+        let query = "select system_identifier::text from pg_control_system()";
+        match self.query_one("identify the server", query, &[]).await {
+            Err(problem) if !problem.code.is_transient() => Ok(None),
+            row => Ok(Some(row?.get(0))),
+        }
+    }
+
     /// A place in the WAL beyond every commit that is visible so far.
     pub async fn wal_end(&self) -> Result<Lsn> {
         let query = "select (case when pg_is_in_recovery() then pg_last_wal_replay_lsn()

@@ -8,6 +8,8 @@
 // Some shared code serves only one feature. A build with all of them still finds what is really dead.
 #![cfg_attr(not(all(feature = "kafka", feature = "s3", feature = "parquet")), allow(dead_code))]
 
+#[cfg(any(feature = "kafka", feature = "s3"))]
+mod aws;
 mod bulk_load;
 mod capabilities;
 mod checkpoint;

@@ -170,7 +170,9 @@ pub async fn open_bulk_load(
         #[cfg(not(feature = "kafka"))]
         SinkKind::Kafka(_) => Err(crate::feature::Feature::Kafka.missing()),
         #[cfg(feature = "kafka")]
-        SinkKind::Kafka(kafka) => crate::kafka::KafkaSink::open(kafka, context, Some(request)).await.map(boxed),
+        SinkKind::Kafka(kafka) => {
+            crate::kafka::KafkaSink::open(kafka, context, Some(request)).await.map(boxed)
+        }
         SinkKind::StandardOutput(options) => {
             let mut sink = stdout::StandardOutput::new(&name, options, context);
             let checkpoint = stdout::checkpoint_file(&name, context).load()?;

@@ -28,10 +28,12 @@ impl SinkSettings {
             #[cfg(feature = "kafka")]
             Some(kafka) => {
                 let schema_type = kafka.messages.format.schema_type();
-                let line = |(subject, schema): (String, String)| {
-                    serde_json::json!({"sink": self.name, "subject": subject, "schemaType": schema_type, "schema": schema})
-                };
-                Ok(crate::kafka::preview::texts(kafka, database, relations).await?.into_iter().map(line).collect())
+                let line = |(subject, schema): (String, String)| serde_json::json!({"sink": self.name, "subject": subject, "schemaType": schema_type, "schema": schema});
+                Ok(crate::kafka::preview::texts(kafka, database, relations)
+                    .await?
+                    .into_iter()
+                    .map(line)
+                    .collect())
             }
         }
     }

@@ -6,24 +6,32 @@ use super::{Chain, Refusal, Transform, routers};
 use crate::import::draft::{Draft, Section};
 use crate::import::routing::{Predicate, Reach, Target};
 
-    pub(super) fn extract_key(transform: &mut Transform<'_>, draft: &mut Draft, chain: &Chain) -> Result<(), Refusal> {
-        let (predicate, field) = (transform.predicate(chain)?, field(transform)?);
-        match transform.reach(predicate.as_ref()) {
-            Reach::All => {
- draft.sink.set_text("key_column", &field);
-}
-            Reach::Nothing => {}
-            Reach::Some => transform.connector.fail(
-                &transform.key,
-                "changes the keys of only some tables, and `key_column` is for all of a sink's",
-                "import a copy of the connector for each group of tables whose keys are alike, \
-                 with their names in `table.include.list` and its own `slot.name` and `publication.name`",
-            ),
+pub(super) fn extract_key(
+    transform: &mut Transform<'_>,
+    draft: &mut Draft,
+    chain: &Chain,
+) -> Result<(), Refusal> {
+    let (predicate, field) = (transform.predicate(chain)?, field(transform)?);
+    match transform.reach(predicate.as_ref()) {
+        Reach::All => {
+            draft.sink.set_text("key_column", &field);
         }
-        Ok(())
+        Reach::Nothing => {}
+        Reach::Some => transform.connector.fail(
+            &transform.key,
+            "changes the keys of only some tables, and `key_column` is for all of a sink's",
+            "import a copy of the connector for each group of tables whose keys are alike, \
+                 with their names in `table.include.list` and its own `slot.name` and `publication.name`",
+        ),
     }
+    Ok(())
+}
 
-pub(super) fn extract_row(transform: &mut Transform<'_>, draft: &mut Draft, chain: &mut Chain) -> Result<(), Refusal> {
+pub(super) fn extract_row(
+    transform: &mut Transform<'_>,
+    draft: &mut Draft,
+    chain: &mut Chain,
+) -> Result<(), Refusal> {
     let predicate = transform.predicate(chain)?;
     if field(transform)? != "after" || chain.is_flat {
         return Err("only the envelope's `after` has a counterpart");
@@ -33,7 +41,12 @@ pub(super) fn extract_row(transform: &mut Transform<'_>, draft: &mut Draft, chai
     Ok(())
 }
 
-pub(super) fn flatten(transform: &mut Transform<'_>, draft: &mut Draft, chain: &mut Chain, tombstones: bool) -> Result<(), Refusal> {
+pub(super) fn flatten(
+    transform: &mut Transform<'_>,
+    draft: &mut Draft,
+    chain: &mut Chain,
+    tombstones: bool,
+) -> Result<(), Refusal> {
     let predicate = transform.predicate(chain)?;
     begin_flattening(transform, chain, predicate.as_ref());
     let mut flatten = Section::default();
@@ -83,7 +96,11 @@ fn field(transform: &mut Transform<'_>) -> Result<String, Refusal> {
 
 fn begin_flattening(transform: &mut Transform<'_>, chain: &mut Chain, predicate: Option<&Predicate>) {
     if transform.reach(predicate) != Reach::All {
-        transform.connector.note(&transform.key, "has a predicate, but every table is flattened", "check the consumers");
+        transform.connector.note(
+            &transform.key,
+            "has a predicate, but every table is flattened",
+            "check the consumers",
+        );
     }
     chain.is_flat = true;
 }

@@ -8,7 +8,12 @@ use crate::import::connector::items;
 use crate::import::draft::{Draft, Section, list, text};
 use crate::import::java_regex::alternatives;
 
-pub(super) fn mask(transform: &mut Transform<'_>, draft: &mut Draft, chain: &Chain, is_key: bool) -> Result<(), Refusal> {
+pub(super) fn mask(
+    transform: &mut Transform<'_>,
+    draft: &mut Draft,
+    chain: &Chain,
+    is_key: bool,
+) -> Result<(), Refusal> {
     let ((tables, except), columns) = (scope(transform, chain)?, columns(transform, &["fields"], chain)?);
     if columns.is_empty() {
         return Err("it has no `fields`");
@@ -19,18 +24,14 @@ pub(super) fn mask(transform: &mut Transform<'_>, draft: &mut Draft, chain: &Cha
         Some(_) if tables != ["*.*"] => {
             return Err("it has a predicate, and there is a `column.include.list`");
         }
-        Some(kept) => {
-            kept.iter().map(|(table, kept)| (vec![table.clone()], among(&columns, kept))).collect()
-        }
+        Some(kept) => kept.iter().map(|(table, kept)| (vec![table.clone()], among(&columns, kept))).collect(),
     };
     // Without a replacement, MaskField gives each type's empty value, as `redact` does for all but text.
     let replacement = transform.take("replacement").unwrap_or_default();
     let is_number = replacement.parse::<f64>().is_ok_and(f64::is_finite);
     for (tables, columns) in scopes.iter().filter(|(_, columns)| !columns.is_empty()) {
         let mut entry = Section::default();
-        entry
-            .set_list("columns", columns)
-            .set_text("with", if is_number { "constant" } else { "redact" });
+        entry.set_list("columns", columns).set_text("with", if is_number { "constant" } else { "redact" });
         entry.set("options", format!("{{ value = {} }}", text(&replacement)));
         draft.rule(tables, &except, "mask", format!("[{}]", entry.inline()));
     }
@@ -46,7 +47,11 @@ pub(super) fn mask(transform: &mut Transform<'_>, draft: &mut Draft, chain: &Cha
     Ok(())
 }
 
-pub(super) fn exclude(transform: &mut Transform<'_>, draft: &mut Draft, chain: &Chain) -> Result<(), Refusal> {
+pub(super) fn exclude(
+    transform: &mut Transform<'_>,
+    draft: &mut Draft,
+    chain: &Chain,
+) -> Result<(), Refusal> {
     let (tables, except) = scope(transform, chain)?;
     let columns = columns(transform, &["exclude", "blacklist"], chain)?;
     if !chain.is_flat

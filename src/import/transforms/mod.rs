@@ -143,5 +143,4 @@ impl Transform<'_> {
     fn reach(&self, predicate: Option<&Predicate>) -> Reach {
         predicate.map_or(Reach::All, |it| self.routing.reach(it))
     }
-
 }

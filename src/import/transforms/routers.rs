@@ -38,7 +38,12 @@ pub(super) fn refuse_outbox(transform: &mut Transform<'_>) {
     transform.connector.fail(&transform.key, what, remedy);
 }
 
-pub(super) fn push_router(transform: &mut Transform<'_>, chain: &mut Chain, predicate: Option<Predicate>, target: Target) {
+pub(super) fn push_router(
+    transform: &mut Transform<'_>,
+    chain: &mut Chain,
+    predicate: Option<Predicate>,
+    target: Target,
+) {
     transform.routing.push(Router { key: transform.key.clone(), predicate, target });
     chain.is_rerouted = true;
 }

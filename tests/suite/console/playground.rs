@@ -125,10 +125,14 @@ fn its_rules_reach_no_variable_file_or_plugin() {
         assert_eq!(result(&outcome, 0)["delivered"]["email"], reference.replace("$$", "$"));
         assert!(codes(&outcome).contains(&"missing-variable"));
     }
-    for setting in ["include = ['more.toml']", "[Plugins.new]\npath = 'more.toml'", "[masking]\nkey = 'k'"] {
+    let commands =
+        ["[masking]\nkey_command = ['touch', 'ran']", "[source]\npassword_command = ['touch', 'ran']"];
+    let others = ["include = ['more.toml']", "[Plugins.new]\npath = 'more.toml'", "[masking]\nkey = 'k'"];
+    for setting in others.iter().chain(&commands) {
         let outcome = try_rules(&running, &format!("{setting}\n{RULES}"), json!([]));
         assert_eq!((codes(&outcome), &outcome["outline"]["named_masks"]), (vec!["unknown-key"], &json!([])));
     }
+    assert!(!lab.path("ran").exists());
     running.stop();
 }
 

@@ -8,6 +8,7 @@ mod removed_rows;
 mod shards;
 mod sources;
 mod streaming_shards;
+mod without_wal;
 
 use std::collections::BTreeMap;
 

@@ -5,7 +5,9 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use super::{Certificates, Running, manual};
+use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
+
+use super::{Certificates, Running, identity_provider, manual};
 
 /// That of `ada`, who may do anything, and of `guest` (only PLAIN) and `bo` (only SCRAM), who start with no permission.
 pub const PASSWORD: &str = "the-right-password";
@@ -21,6 +23,8 @@ pub struct Server {
     pub mutual_tls: String,
     /// Over TLS.
     pub sasl: String,
+    /// The URL of the keys that sign tokens.
+    jwks: String,
     process: Option<Running>,
     /// `root` has signed the broker's certificate and that of the client `ada`. `stranger` has signed only its own.
     pub certificates: Certificates,
@@ -34,10 +38,15 @@ impl Server {
         certificates.issue("root", "ada", "extendedKeyUsage = clientAuth");
         certificates.root("stranger");
 
+        let jwks = certificates.path("jwks.json");
+        fs::write(&jwks, identity_provider::jwks().to_string()).unwrap();
+        let jwks = format!("file:{}", jwks.display());
+
         let [controller, plaintext, tls, mutual_tls, sasl] =
             [(); 5].map(|()| format!("127.0.0.1:{}", free_port()));
         let settings = format!(
             "{}controller.quorum.voters=1@{controller}\n\
+             sasl.oauthbearer.jwks.endpoint.url={jwks}\n\
              listeners=CONTROLLER://{controller},PLAINTEXT://{plaintext},TLS://{tls},MUTUAL_TLS://{mutual_tls},SASL://{sasl}\n",
             fs::read_to_string(manual::path("tests/kafka/server.properties")).unwrap()
         );
@@ -45,17 +54,23 @@ impl Server {
 
         let mut format = java("kafka.tools.StorageTool");
         format.args(["format", "--config", "server.properties", "--cluster-id", CLUSTER_ID]);
-        for (mechanism, user) in [("SCRAM-SHA-256", "ada"), ("SCRAM-SHA-512", "ada"), ("SCRAM-SHA-512", "bo")] {
+        for (mechanism, user) in [("SCRAM-SHA-256", "ada"), ("SCRAM-SHA-512", "ada"), ("SCRAM-SHA-512", "bo")]
+        {
             format.args(["--add-scram", &format!("{mechanism}=[name={user},password={PASSWORD}]")]);
         }
         Running::start(format.current_dir(certificates.path(""))).wait().succeeded();
-        let mut server = Self { plaintext, tls, mutual_tls, sasl, process: None, certificates };
+        let mut server = Self { plaintext, tls, mutual_tls, sasl, jwks, process: None, certificates };
         server.launch();
         server
     }
 
     fn launch(&mut self) {
-        let process = Running::start(java("kafka.Kafka").arg("server.properties").current_dir(self.certificates.path("")));
+        let mut broker = java("kafka.Kafka");
+        broker.env(
+            "JDK_JAVA_OPTIONS",
+            format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={}", self.jwks),
+        );
+        let process = Running::start(broker.arg("server.properties").current_dir(self.certificates.path("")));
         process.wait_for_log("Kafka Server started");
         self.process = Some(process);
     }
@@ -63,6 +78,14 @@ impl Server {
     pub fn kill_and_restart(&mut self) {
         self.process.take().unwrap().kill();
         self.launch();
+    }
+
+    /// For a mock that presents the broker's certificate.
+    pub fn tls_acceptor(&self) -> SslAcceptor {
+        let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
+        acceptor.set_certificate_chain_file(self.certificates.path("broker.crt")).unwrap();
+        acceptor.set_private_key_file(self.certificates.path("broker.key"), SslFiletype::PEM).unwrap();
+        acceptor.build()
     }
 }
 

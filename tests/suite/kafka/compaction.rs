@@ -7,7 +7,8 @@ use crate::harness::{Lab, Writer, hash};
 
 const COMPACTED: &str = "format = 'debezium'\ncleanup_policy = 'compact'";
 const TOPIC: &str = "shop.public.t";
-const ROWS: &str = "create table t (id int primary key, body text); insert into t select generate_series(1, 9)";
+const ROWS: &str =
+    "create table t (id int primary key, body text); insert into t select generate_series(1, 9)";
 
 /// The `id` of each row that compaction would leave, in order and with repeats.
 #[track_caller]
@@ -24,7 +25,10 @@ fn ids(broker: &Broker, topic: &str) -> Vec<String> {
 #[track_caller]
 fn assert_converges(lab: &Lab, broker: &Broker, rows: &str) {
     lab.catch_up();
-    assert_eq!(ids(broker, TOPIC), lab.values(&format!("select id::text collate \"C\" from {rows} order by 1")));
+    assert_eq!(
+        ids(broker, TOPIC),
+        lab.values(&format!("select id::text collate \"C\" from {rows} order by 1"))
+    );
 }
 
 #[test]
@@ -100,7 +104,9 @@ fn a_delete_finds_its_key_after_the_keys_schema_has_changed() {
             &format!("{format}\ncleanup_policy = 'compact'"),
         );
         lab.catch_up();
-        for (migration, left) in [("alter type kind add value 'b'", 6), ("alter table t alter id type bigint", 3)] {
+        for (migration, left) in
+            [("alter type kind add value 'b'", 6), ("alter table t alter id type bigint", 3)]
+        {
             lab.sql(migration);
             lab.sql(&format!("delete from t where id > {left}; update t set id = id"));
             lab.catch_up();
@@ -112,8 +118,10 @@ fn a_delete_finds_its_key_after_the_keys_schema_has_changed() {
 #[test]
 fn the_keys_of_another_table_and_another_pipeline_in_the_same_topic_stay() {
     let settings = format!("{COMPACTED}\ntopic = 'all'");
-    let (lab, broker) =
-        with_kafka(&format!("{ROWS}; create table u (id int primary key); insert into u values (20)"), &settings);
+    let (lab, broker) = with_kafka(
+        &format!("{ROWS}; create table u (id int primary key); insert into u values (20)"),
+        &settings,
+    );
     let neighbour = lab.neighbour("create table t (id int primary key); insert into t values (30)");
     neighbour.send_to(&broker, &settings);
     lab.catch_up();
@@ -159,14 +167,16 @@ fn a_delete_arrives_after_a_refused_schema_and_one_table_moves_to_a_topic_of_its
     lab.sql("delete from t where id = 1; insert into u values (2)");
     running.wait_until("the other table", || broker.compacted("shop.public.u").len() == 2);
     lab.sql("alter table t alter body type text");
-    running.wait_until("the backfill", || broker.messages().iter().filter(|it| it.topic == TOPIC).count() > 18);
+    running
+        .wait_until("the backfill", || broker.messages().iter().filter(|it| it.topic == TOPIC).count() > 18);
     running.stop();
     lab.catch_up();
     assert_eq!(broker.compacted(TOPIC).len(), 9);
 
     lab.sql("alter table t alter body type boolean using true");
     lab.try_catch_up().failed("schema-refused");
-    let own = |table: &str| toml::Table::from_iter([(table.to_owned(), broker.prefixed("{table}.v2").into())]);
+    let own =
+        |table: &str| toml::Table::from_iter([(table.to_owned(), broker.prefixed("{table}.v2").into())]);
     lab.set("sinks.0.topics", own("public.tt"));
     lab.walmask(&["check"]).says("warning[unknown-table]").says("`public.t`");
     lab.set("sinks.0.topics", own("Public.T"));

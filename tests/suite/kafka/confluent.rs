@@ -18,7 +18,9 @@ static CONFLUENT: LazyLock<(u16, Running)> = LazyLock::new(|| {
     assert!(jars.exists(), "run scripts/test-kafka, as `make test` does");
     let mut java = Command::new("java");
     java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx256m", "-cp"]);
-    let process = Running::start(java.arg(jars.join("*")).arg(manual::path("tests/kafka/Confluent.java")).stdin(Stdio::null()));
+    let process = Running::start(
+        java.arg(jars.join("*")).arg(manual::path("tests/kafka/Confluent.java")).stdin(Stdio::null()),
+    );
     (process.wait_for("its port", || process.stdout().strip_suffix('\n')?.parse().ok()), process)
 });
 
@@ -31,24 +33,38 @@ pub struct Registry {
 impl Registry {
     /// Each new schema must be able to read all earlier ones of its subject.
     pub fn start(format: &'static str) -> Self {
-        let server = Server::start("registry.py", &["--confluent", &CONFLUENT.0.to_string(), "--level", "BACKWARD_TRANSITIVE"]);
+        let server = Server::start(
+            "registry.py",
+            &["--confluent", &CONFLUENT.0.to_string(), "--level", "BACKWARD_TRANSITIVE"],
+        );
         Self { url: format!("http://127.0.0.1:{}", server.port), format, _server: server }
     }
 
     /// A lab that sends each table to a topic of one partition, named after the table unless `topic` differs.
     pub fn lab(&self, schema: &str, topic: &str) -> (Lab, Broker) {
         let Self { url, format, .. } = self;
-        with_kafka(schema, &format!("format = '{format}'\ntopic = '{topic}'\npartitions = 1\nregistry.urls = '{url}'"))
+        with_kafka(
+            schema,
+            &format!("format = '{format}'\ntopic = '{topic}'\npartitions = 1\nregistry.urls = '{url}'"),
+        )
     }
 
     /// Its `subjects`, each with its versions, and the paths of the `posts` that it got.
     pub fn report(&self) -> Value {
-        serde_json::from_str(&http_client().get(format!("{}/report", self.url)).send().unwrap().text().unwrap()).unwrap()
+        serde_json::from_str(
+            &http_client().get(format!("{}/report", self.url)).send().unwrap().text().unwrap(),
+        )
+        .unwrap()
     }
 
     pub fn versions(&self, subject: &str) -> Vec<String> {
         let versions = self.report()["subjects"][subject].take();
-        versions.as_array().into_iter().flatten().map(|it| it["schema"].as_str().unwrap().to_owned()).collect()
+        versions
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|it| it["schema"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// Posts lines such as `walmask schemas` prints, and gives their ids.
@@ -56,7 +72,8 @@ impl Registry {
     pub fn register<'a>(&self, lines: impl IntoIterator<Item = &'a str>) -> Vec<u64> {
         let ids = lines.into_iter().map(|line| {
             let line: Value = serde_json::from_str(line).unwrap();
-            let answer = post(&format!("{}/subjects/{}/versions", self.url, line["subject"].as_str().unwrap()), &line);
+            let answer =
+                post(&format!("{}/subjects/{}/versions", self.url, line["subject"].as_str().unwrap()), &line);
             answer["id"].as_u64().unwrap_or_else(|| panic!("{answer}"))
         });
         ids.collect()
@@ -78,7 +95,8 @@ impl Registry {
     #[track_caller]
     fn convert(&self, action: &str, (topic, is_key): (&str, bool), mut question: Value) -> Value {
         question["settings"]["schema.registry.url"] = self.url.as_str().into();
-        (question["format"], question["topic"], question["isKey"]) = (self.format.into(), topic.into(), is_key.into());
+        (question["format"], question["topic"], question["isKey"]) =
+            (self.format.into(), topic.into(), is_key.into());
         let answer = post(&format!("http://127.0.0.1:{}/{action}", CONFLUENT.0), &question);
         assert!(answer.get("failure").is_none(), "{answer}");
         answer
@@ -86,5 +104,6 @@ impl Registry {
 }
 
 fn post(url: &str, body: &Value) -> Value {
-    serde_json::from_str(&http_client().post(url).body(body.to_string()).send().unwrap().text().unwrap()).unwrap()
+    serde_json::from_str(&http_client().post(url).body(body.to_string()).send().unwrap().text().unwrap())
+        .unwrap()
 }

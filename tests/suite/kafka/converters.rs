@@ -24,7 +24,8 @@ fn read_kinds(format: &'static str) -> Value {
 
     let columns = full["schema"]["fields"][1]["fields"].as_array().unwrap().iter().map(|field| {
         let name = field["field"].as_str().unwrap();
-        let parts = [&field["type"], &field["name"], &field["parameters"]["scale"], &full["payload"]["after"][name]];
+        let parts =
+            [&field["type"], &field["name"], &field["parameters"]["scale"], &full["payload"]["after"][name]];
         (name, parts.into_iter().filter(|it| !it.is_null()).cloned().collect::<Value>())
     });
     columns.collect()
@@ -58,8 +59,14 @@ fn take_over(format: &'static str, settings: &Value) {
     lab.set("source.tables", vec!["public.kinds"]);
     // Protobuf has no NULL in a repeated field, and proto3 leaves out a key of zero.
     lab.sql("update kinds set id = 0, ints = '{1,3}', words = '{a}'; alter table kinds drop small");
-    let line = fixture("envelope-with-schemas.jsonl").lines().nth(1).map(serde_json::from_str::<Value>).unwrap().unwrap();
-    let (mut key, mut value) = (serde_json::from_str::<Value>(line["key"].as_str().unwrap()).unwrap(), line["value"].clone());
+    let line = fixture("envelope-with-schemas.jsonl")
+        .lines()
+        .nth(1)
+        .map(serde_json::from_str::<Value>)
+        .unwrap()
+        .unwrap();
+    let (mut key, mut value) =
+        (serde_json::from_str::<Value>(line["key"].as_str().unwrap()).unwrap(), line["value"].clone());
     key["payload"]["id"] = 0.into();
     let row = &mut value["payload"]["after"];
     (row["id"], row["ints"], row["words"]) = (0.into(), json!([1, 3]), json!(["a"]));

@@ -117,7 +117,10 @@ fn a_second_process_fences_the_first_and_goes_on_from_its_last_commit() {
         lab.write(&format!("second/{name}"), std::fs::read(&file).unwrap());
     }
     lab.set("state.dir", "second");
-    lab.sql(&format!("select pg_terminate_backend(active_pid) from pg_replication_slots where slot_name = '{}'", lab.name));
+    lab.sql(&format!(
+        "select pg_terminate_backend(active_pid) from pg_replication_slots where slot_name = '{}'",
+        lab.name
+    ));
     lab.wait_for_idle_slots();
     let second = lab.stream();
     second.wait_until("the change", || broker.messages().len() == 2);
@@ -135,7 +138,9 @@ fn a_message_that_the_broker_refuses_holds_only_its_table_and_repeats_nothing() 
     let (lab, broker) = with_kafka(&format!("{ROWS}; create table u (id int primary key)"), EXACTLY_ONCE);
     lab.set("sinks.0.properties.message.max.bytes", 3_000_000);
     lab.catch_up();
-    lab.sql("insert into u values (7); insert into t values (2, repeat('n', 2000000)); insert into u values (8)");
+    lab.sql(
+        "insert into u values (7); insert into t values (2, repeat('n', 2000000)); insert into u values (8)",
+    );
     lab.try_catch_up().failed("message-too-large").says("public.t");
     let expected = [(r#"{"id":1}"#, "r"), (r#"{"id":7}"#, "c"), (r#"{"id":8}"#, "c")];
     assert_eq!(ops_by_key(&broker.messages()), pairs(expected));
@@ -240,7 +245,8 @@ fn survive_kills(mut own: Option<Server>, kills: usize, seed: u64) {
         assert!(seen.iter().copied().eq(0..=last), "key {id} missed or repeated a change");
     }
     let people = broker.compacted("people").into_iter().map(|it| it.json()["after"].take());
-    let mut people: Vec<_> = people.map(|row| format!("{} {}", row["id"], row["email"].as_str().unwrap())).collect();
+    let mut people: Vec<_> =
+        people.map(|row| format!("{} {}", row["id"], row["email"].as_str().unwrap())).collect();
     let mut expected = lab.values(&format!("select id || ' ' || {} from people", hash_sql("email")));
     [&mut people, &mut expected].into_iter().for_each(|rows| rows.sort());
     assert_eq!(people, expected);
@@ -257,5 +263,9 @@ fn through_kills_each_change_shows_once_and_the_compacted_topics_equal_the_sourc
 #[ignore = "long: `make test-long` runs it"]
 fn the_same_holds_when_the_broker_is_killed_too() {
     let number = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
-    survive_kills(Some(Server::start()), number("WALMASK_TORTURE_KILLS", 10), number("WALMASK_TORTURE_SEED", 1) as u64);
+    survive_kills(
+        Some(Server::start()),
+        number("WALMASK_TORTURE_KILLS", 10),
+        number("WALMASK_TORTURE_SEED", 1) as u64,
+    );
 }

@@ -65,7 +65,8 @@ fn confluents_client_reads_bare_keys_and_null_rows() {
         let topic = format!("{format}.t");
         let expected = json!([[key, {"id": 258, "name": "Ada"}], [key, null], [key, null]]);
         assert_eq!(json!(consume(&broker, format, &topic, Some(&url))), expected, "{format}");
-        let has_value: Vec<_> = sent.iter().filter(|it| it.topic == topic).map(|it| it.value.is_some()).collect();
+        let has_value: Vec<_> =
+            sent.iter().filter(|it| it.topic == topic).map(|it| it.value.is_some()).collect();
         assert_eq!(has_value, [true, format == "json-schema", false], "{format}");
     }
     assert_eq!((&*sent[0].topic, &sent[0].key.as_ref().unwrap()[5..]), ("avro.blobs", &[1, 2][..]));

@@ -9,6 +9,7 @@ mod exactly_once;
 mod faults;
 mod key_formats;
 mod keys;
+mod logins;
 mod registry;
 mod resync;
 mod schema_evolution;

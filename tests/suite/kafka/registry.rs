@@ -21,9 +21,14 @@ fn with_registry(format: &str, ports: &[u16]) -> (Lab, Broker) {
 
 #[test]
 fn check_names_the_column_of_an_incompatible_change_and_registers_nothing() {
-    for (format, reason) in [("avro", "reader"), ("protobuf", "KIND_CHANGED"), ("json-schema", "SUBSCHEMAS_CHANGED")] {
+    for (format, reason) in
+        [("avro", "reader"), ("protobuf", "KIND_CHANGED"), ("json-schema", "SUBSCHEMAS_CHANGED")]
+    {
         let registry = Registry::start(format);
-        let (lab, _broker) = registry.lab("create table t (id int primary key, wide int, n text); insert into t values (1)", "{table}");
+        let (lab, _broker) = registry.lab(
+            "create table t (id int primary key, wide int, n text); insert into t values (1)",
+            "{table}",
+        );
         lab.walmask(&["check"]).succeeded();
         assert_eq!(registry.report()["subjects"], json!({}));
         lab.catch_up();

@@ -56,7 +56,9 @@ fn migrate(format: &'static str) -> [Value; 2] {
     lab.sql(TOUCH);
     lab.catch_up();
     dump_restore_and_forget(&lab);
-    lab.sql(r#"alter table people add odd_name text default 'odd_name', add "oddName" text default 'oddName'"#);
+    lab.sql(
+        r#"alter table people add odd_name text default 'odd_name', add "oddName" text default 'oddName'"#,
+    );
     lab.catch_up();
     lab.sql(&format!("alter table people rename nick to handle; {TOUCH}"));
     lab.catch_up();
@@ -69,7 +71,8 @@ fn migrate(format: &'static str) -> [Value; 2] {
 
 #[test]
 fn avro_and_protobuf_fields_stay_with_their_columns() {
-    let first = json!({"uid": 1, "mood": "calm", "town": "city", "handle": "nick", "____7": "пол", "ratio": 0.5});
+    let first =
+        json!({"uid": 1, "mood": "calm", "town": "city", "handle": "nick", "____7": "пол", "ratio": 0.5});
     let mut last = first.clone();
     (last["odd_name"], last["oddName"]) = ("odd_name".into(), "oddName".into());
     for format in ["avro", "protobuf"] {
@@ -93,7 +96,8 @@ fn a_float_is_a_plain_number_in_json_schema_and_nan_is_an_error() {
     lab.sql("update people set ratio = 'NaN'");
     lab.try_catch_up().failed("value-unsupported").says("public.people.ratio");
 
-    let schema: Value = serde_json::from_str(&registry.versions(&broker.prefixed("people-value"))[0]).unwrap();
+    let schema: Value =
+        serde_json::from_str(&registry.versions(&broker.prefixed("people-value"))[0]).unwrap();
     let ratio = &schema["properties"]["after"]["oneOf"][1]["properties"]["ratio"]["oneOf"];
     assert_eq!(*ratio, json!([{"type": "null"}, {"type": "number", "connect.type": "float64"}]));
 }
@@ -115,7 +119,8 @@ fn the_subjects_of_0_1_0_are_found_under_lookup_and_continued_after_a_restore() 
         lab.set("sinks.0.registry.mode", "register");
         lab.catch_up();
 
-        let ids: Vec<_> = broker.messages().into_iter().map(|it| [it.key.unwrap()[4], it.value.unwrap()[4]]).collect();
+        let ids: Vec<_> =
+            broker.messages().into_iter().map(|it| [it.key.unwrap()[4], it.value.unwrap()[4]]).collect();
         assert_eq!((ids, keys(&broker).len()), (vec![[1, 2], [1, 3]], 1), "{format}");
         let mut rows = rows(&registry, &broker, format);
         rows[0].as_object_mut().unwrap().remove("gone");

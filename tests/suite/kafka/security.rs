@@ -9,12 +9,12 @@ use crate::harness::python::Server;
 const ROWS: &str =
     "create table t (id int primary key, body text); insert into t values (1, repeat('n', 999))";
 
-fn certificate(file: &str) -> String {
+pub fn certificate(file: &str) -> String {
     SERVER.certificates.path(file).to_str().unwrap().to_owned()
 }
 
 /// A lab that trusts the broker's authority, and reaches it at one of its TLS listeners.
-fn secured(listener: &str, properties: &str) -> (Lab, Broker) {
+pub fn secured(listener: &str, properties: &str) -> (Lab, Broker) {
     let (lab, broker) =
         with_kafka(ROWS, &format!("properties = {{ ssl.ca.location = 'ca.pem', {properties} }}"));
     lab.write("ca.pem", SERVER.certificates.read("root.crt"));

@@ -8,6 +8,7 @@ use walmask_core::policy::ColumnPattern;
 use walmask_sink::format::options::{CsvOptions, Deletes, Encoding, MessageOptions, ParquetOptions};
 use walmask_sink::settings::{BucketSettings, FileSettings, SinkKind, TableFormat};
 
+use super::aws;
 use super::format::{self, SinkFormat};
 use super::key::{Defaulted, Key, Required, key, keys};
 use super::schema::{Keys, Property, merge, not_empty_text, only_with, or_variable, table};
@@ -49,7 +50,7 @@ keys! { KEYS:
     const S3: Key<Table> = key(
         "s3",
         "For a `path` that starts with s3://. These settings override the AWS_* variables.",
-        Table(&[S3_CLIENT_KEYS, S3_KEYS]),
+        Table(&[S3_KEYS, aws::ACCESS_KEYS, aws::KEYS]),
     );
     const PATH: Required<Text> =
         key("path", "A folder that only this sink uses, s3://bucket/prefix, or `-` for standard output.", TEXT)
@@ -88,19 +89,10 @@ keys! { PARQUET_KEYS:
 }
 
 // These are passed to the S3 client under their own names.
-keys! { S3_CLIENT_KEYS:
+keys! { S3_KEYS:
     const ENDPOINT: Key<Text> =
         key("endpoint", "The URL of a store other than Amazon's.", TEXT).example("\"https://minio:9000\"");
     const REGION: Key<Text> = key("region", "The bucket's region.", TEXT);
-    const ACCESS_KEY_ID: Key<Text> = key("access_key_id", "The access key's id.", TEXT);
-    const SECRET_ACCESS_KEY: Key<Text> =
-        key("secret_access_key", "The access key's secret.", TEXT).example("\"${file:s3-secret}\"");
-    const SESSION_TOKEN: Key<Text> = key("session_token", "For temporary credentials.", TEXT);
-}
-
-keys! { S3_KEYS:
-    const INSTANCE_ROLE: Defaulted<Flag> =
-        key("instance_role", "Whether credentials may come from the machine's metadata service.", Flag).or(false);
 }
 
 /// `common` are the keys of every sink.
@@ -134,7 +126,10 @@ pub fn read(sink: &mut Section<'_>) -> Option<SinkKind> {
     let text = path
         .text_where("a folder, \"s3://bucket/prefix\" or \"-\"; HDFS needs a mount or a gateway", is_place)?;
     let bucket = match (split_url(&text), s3) {
-        (Some((name, prefix)), s3) => Some(bucket(name, prefix, s3)),
+        (Some((name, prefix)), s3) => {
+            let aws = aws::read(S3.name, s3.map(Setting::section).as_mut(), S3_KEYS);
+            Some(BucketSettings { name: name.to_owned(), prefix: prefix.to_owned(), aws })
+        }
         (None, Some(s3)) => {
             sink.report(format::misplaced(S3.name, "a `path` that starts with s3://").at(&s3.place));
             None
@@ -211,21 +206,4 @@ fn split_url(url: &str) -> Option<(&str, &str)> {
         !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || b".-_".contains(&it));
     let is_part = |part: &str| !["", ".", ".."].contains(&part) && !part.contains(char::is_control);
     (is_name && (prefix.is_empty() || prefix.split('/').all(is_part))).then_some((name, prefix))
-}
-
-fn bucket(name: &str, prefix: &str, s3: Option<Setting<'_>>) -> BucketSettings {
-    let (name, prefix) = (name.to_owned(), prefix.to_owned());
-    let Some(mut s3) = s3.map(Setting::section) else {
-        return BucketSettings {
-            name,
-            prefix,
-            options: Ok(Vec::new()),
-            instance_role: INSTANCE_ROLE.default,
-        };
-    };
-    let given: Vec<_> =
-        S3_CLIENT_KEYS.iter().filter_map(|key| Some((key.name(), s3.get(key.name())?))).collect();
-    let options = given.iter().map(|(key, setting)| Ok((*key, setting.try_text()?.into()))).collect();
-    let instance_role = INSTANCE_ROLE.read(&mut s3);
-    BucketSettings { name, prefix, options, instance_role }
 }

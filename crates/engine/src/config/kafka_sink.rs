@@ -6,9 +6,12 @@ use serde_json::{Value, json};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::policy::TablePattern;
 use walmask_sink::format::options::{Deletes, Encoding, Format, MessageOptions};
-use walmask_sink::settings::{ExactlyOnce, FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings, TopicTemplate};
+use walmask_sink::settings::{
+    ExactlyOnce, FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings, TopicTemplate,
+};
 
 use super::format::{self, DEFAULT_SERVER_NAME, SinkFormat};
+use super::kafka_login;
 use super::key::{Defaulted, Key, Required, key, keys};
 use super::schema::{Keys, Property, merge, only_with, table};
 use super::section::{Section, Setting};
@@ -112,7 +115,9 @@ pub fn schema(common: Keys) -> Value {
         "if": {"required": [FORMAT.name()], "properties": {FORMAT.name(): {"enum": with_registry}}},
         "then": {"required": [REGISTRY.name]},
     });
-    merge(table(&[common, super::sinks::ARCHIVE_KEYS, KEYS, format::KEYS, format::MESSAGE_KEY_KEYS]), more)
+    let keys =
+        [common, super::sinks::ARCHIVE_KEYS, KEYS, kafka_login::KEYS, format::KEYS, format::MESSAGE_KEY_KEYS];
+    merge(table(&keys), more)
 }
 
 pub fn read(name: &str, sink: &mut Section<'_>) -> KafkaSettings {
@@ -141,12 +146,15 @@ pub fn read(name: &str, sink: &mut Section<'_>) -> KafkaSettings {
     if format.schema_type().is_none() {
         format::refuse(sink, &[&REGISTRY], "format = \"avro\", \"protobuf\" or \"json-schema\"");
     }
-    let is_flat = matches!(&format, Format::Debezium(options) if options.flatten.is_some() && !options.has_null_rows());
+    let is_flat =
+        matches!(&format, Format::Debezium(options) if options.flatten.is_some() && !options.has_null_rows());
     let tombstones = TOMBSTONES.read(sink).unwrap_or(!is_flat);
+    let mut properties = read_properties(sink);
     KafkaSettings {
         name: name.to_owned(),
         place: sink.place.clone(),
-        properties: read_properties(sink),
+        token_login: kafka_login::read(sink, &mut properties),
+        properties,
         messages: MessageOptions { format, tombstones, truncates, route_columns: topic.columns() },
         exactly_once: read_delivery(sink),
         allows_key_collisions: ALLOW_KEY_COLLISIONS.read(sink),
@@ -160,16 +168,22 @@ fn read_overrides(sink: &mut Section<'_>, topic: &TopicTemplate) -> Vec<(TablePa
     let read = |table: &str, template: &str, place| {
         let (table, own) = (TablePattern::parse(table, place)?, TopicTemplate::parse(template)?);
         let (message, remedy) = match () {
-            () if !table.is_literal() => (format!("`{}` is not one table's name", table.text), "name each table"),
-            () if own.columns() != topic.columns() => {
-                (format!("`{template}` routes by other columns than `topic`"), "give both the same {column.NAME}")
+            () if !table.is_literal() => {
+                (format!("`{}` is not one table's name", table.text), "name each table")
             }
+            () if own.columns() != topic.columns() => (
+                format!("`{template}` routes by other columns than `topic`"),
+                "give both the same {column.NAME}",
+            ),
             () => return Ok((table, own)),
         };
         Err(Diagnostic::error(Code::BadValue, message, remedy))
     };
     let entries = TOPICS.entries(sink);
-    entries.iter().filter_map(|(table, own)| own.parse(|template| read(table, template, &own.place))).collect()
+    entries
+        .iter()
+        .filter_map(|(table, own)| own.parse(|template| read(table, template, &own.place)))
+        .collect()
 }
 
 fn read_delivery(sink: &mut Section<'_>) -> Option<ExactlyOnce> {

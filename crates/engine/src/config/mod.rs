@@ -2,6 +2,8 @@
 //!
 //! Each setting is declared once, in the file that reads it. `key.rs` says how.
 
+mod aws;
+mod command;
 mod copy;
 pub mod document;
 mod draft;
@@ -11,9 +13,11 @@ mod file_sink;
 mod fixed;
 mod format;
 mod http;
+mod kafka_login;
 mod kafka_sink;
 mod key;
 mod mask;
+mod masking_key;
 mod plugin;
 mod postgres_sink;
 mod rules;
@@ -34,7 +38,8 @@ pub use copy::CopySettings;
 use excerpt::Excerpt;
 pub use fixed::FixedSettings;
 pub use http::{HttpSettings, Token};
-use key::{Defaulted, Key, Required, key, keys};
+use key::{Defaulted, Key, key, keys};
+pub use masking_key::MaskingKey;
 pub use rules::RuleConfig;
 pub use rules_only::StateUse;
 pub use section::patterns;
@@ -54,7 +59,7 @@ pub use watermark::parse_recipient;
 keys! { KEYS:
     const SOURCE: Key<Table> = key("source", "The database to read.", Table(&[source::KEYS]));
     const MASKING: Key<Table> =
-        key("masking", "The masking key, and what to do when no rule applies or a mask fails.", Table(&[MASKING_KEYS]));
+        key("masking", "The masking key, and what to do when no rule applies or a mask fails.", Table(&[masking_key::KEYS, MASKING_KEYS]));
     const STATE: Key<Table> = key("state", "What must persist across restarts.", Table(&[STATE_KEYS]));
     const HTTP: Key<Table> =
         key("http", "Metrics, health and the console. Without this section, nothing listens.", Table(&[http::KEYS]));
@@ -63,9 +68,6 @@ keys! { KEYS:
 }
 
 keys! { MASKING_KEYS:
-    const MASKING_KEY: Required<Text> =
-        key("key", "A secret of 32 bytes or more. Masked values depend on it.", TEXT.matching("^.{32}|[^ -~]"))
-            .required("\"${WALMASK_KEY}\"");
     const UNLISTED: Defaulted<Choice<Unlisted>> = key(
         "unlisted",
         "What to do with a column that no rule covers.",
@@ -107,8 +109,8 @@ pub struct Config {
     pub path: PathBuf,
     pub fixed: FixedSettings,
     pub source: SourceSettings,
-    /// An error where the key is missing or short, which only the commands that mask report.
-    pub keyring: Result<Keyring>,
+    /// Only the commands that mask report what is wrong with it.
+    pub masking_key: MaskingKey,
     pub on_error: OnError,
     /// Whether `unlisted` is `stop`, and no `on_error` says that only the table stops.
     stops_at_new_column: bool,
@@ -157,7 +159,7 @@ impl Config {
 
         let mut problems = problems.into_inner();
         problems.extend(config.source.endpoint.as_ref().err().filter(|_| needs.source).cloned());
-        problems.extend(config.keyring.as_ref().err().filter(|_| needs.key).cloned());
+        problems.extend(config.masking_key.problem().filter(|_| needs.key).cloned());
         let http = config.http.iter().filter(|_| needs.key && needs.sinks);
         problems.extend(http.filter_map(HttpSettings::deferred_problem).cloned());
         let sinks = config.sinks.iter().filter(|_| needs.source && needs.sinks);
@@ -183,7 +185,7 @@ impl Config {
     /// Gives `None` for a sink that has none.
     pub fn watermark(&self, sink: &str) -> Result<Option<Watermark>> {
         let Some(sink) = self.sinks.iter().find(|it| it.name == sink) else { return Ok(None) };
-        Ok(sink.watermark(&self.keyring.clone()?))
+        Ok(sink.watermark(&self.masking_key.keyring()?))
     }
 
     /// Whether a `stop` setting has this error end a run.
@@ -214,9 +216,7 @@ impl Config {
             path: path.to_owned(),
             fixed,
             source: source::read(SOURCE.section(&mut root), cores),
-            keyring: MASKING_KEY
-                .find(&mut masking)
-                .and_then(|key| Keyring::new(key.try_text()?).map_err(|problem| problem.at(&key.place))),
+            masking_key: MaskingKey::read(&mut masking),
             on_error: on_error.unwrap_or(ON_ERROR.default),
             stops_at_new_column: unlisted == Unlisted::Stop && on_error.is_none(),
             masking_threads: THREADS.read(&mut masking).map_or(cores.min(4), |threads| threads as usize),

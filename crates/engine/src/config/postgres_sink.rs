@@ -7,7 +7,7 @@ use walmask_sink::settings::{PostgresSettings, Remap};
 use super::key::{Defaulted, Key, Required, key, keys};
 use super::schema::{Keys, merge, table};
 use super::section::Section;
-use super::source::endpoint;
+use super::source::{PASSWORD_COMMAND, endpoint};
 use super::value_type::{Choice, Flag, List, Map, TEXT, TEXTS, Text};
 
 keys! { KEYS:
@@ -36,7 +36,7 @@ keys! { KEYS:
 
 /// `common` are the keys of every sink.
 pub fn schema(common: Keys) -> Value {
-    merge(table(&[common, KEYS]), json!({"description": "A masked replica."}))
+    merge(table(&[common, KEYS, &[&PASSWORD_COMMAND]]), json!({"description": "A masked replica."}))
 }
 
 pub fn read(name: &str, sink: &mut Section<'_>) -> PostgresSettings {
@@ -46,7 +46,7 @@ pub fn read(name: &str, sink: &mut Section<'_>) -> PostgresSettings {
         name: name.to_owned(),
         place: sink.place.clone(),
         remaps: remaps.map(Into::into).collect(),
-        endpoint: URL.find(sink).and_then(endpoint),
+        endpoint: endpoint(&URL, sink),
         upsert: CONFLICTS.read(sink),
         has_full_schema: SCHEMA.read(sink),
         empty_tables: EMPTY_TABLES

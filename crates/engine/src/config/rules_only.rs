@@ -5,11 +5,10 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use walmask_core::diagnostic::{Failure, Place};
-use walmask_mask::Keyring;
 
 use super::document::{Node, Value};
 use super::section::Reader;
-use super::{COPY, Config, FixedSettings, HTTP, SINKS, STATE, excerpt};
+use super::{COPY, Config, FixedSettings, HTTP, MaskingKey, SINKS, STATE, excerpt};
 
 /// Whether a command reads the state directory.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +37,7 @@ impl Config {
         problems.retain(|problem| problem.place.as_ref().is_none_or(|place| !ignored.contains(place)));
         problems.sort_by_key(|problem| problem.place.as_ref().map(|place| (place.file.clone(), place.line)));
         Failure::check(problems)?;
-        Ok(Self { keyring: Ok(Keyring::throwaway()?), ..config })
+        Ok(Self { masking_key: MaskingKey::throwaway()?, ..config })
     }
 }
 

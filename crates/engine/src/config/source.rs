@@ -8,15 +8,20 @@ use walmask_postgres::Endpoint;
 use walmask_postgres::source::SourceSettings;
 use zeroize::Zeroizing;
 
+use super::command::{CommandKey, command_key};
 use super::key::{Defaulted, Key, Required, key, keys};
 use super::schema::not_empty_text;
-use super::section::{Section, Setting, patterns};
+use super::section::{Section, patterns};
 use super::value_type::{Choice, Flag, List, Number, TEXT, TEXTS, Text, WholeNumber};
 
 pub const LONGEST_IDENTIFIER: usize = 63;
 
 keys! { pub KEYS:
     const URL: Required<Text> = key("url", "A libpq connection string.", TEXT).required("\"${SOURCE_URL}\"");
+    pub const PASSWORD_COMMAND: CommandKey = command_key(
+        "password_command",
+        "A program that prints the password for each connection, and its arguments. No shell reads them.",
+    );
     const SLOT: Defaulted<Text> = key(
         "slot",
         "The replication slot. It is created if it is missing.",
@@ -71,7 +76,7 @@ pub fn read(mut source: Section<'_>, cores: usize) -> SourceSettings {
     let default_tables =
         || TABLES.default.iter().flat_map(|text| TablePattern::parse(text, &Place::default())).collect();
     SourceSettings {
-        endpoint: URL.find(&mut source).and_then(endpoint),
+        endpoint: endpoint(&URL, &mut source),
         slot: SLOT.read(&mut source),
         publication: PUBLICATION.read(&mut source),
         selection: Selection {
@@ -90,9 +95,15 @@ pub fn read(mut source: Section<'_>, cores: usize) -> SourceSettings {
     }
 }
 
-pub fn endpoint(url: Setting<'_>) -> Result<Endpoint> {
-    Endpoint::parse_in(&Zeroizing::new(url.try_text()?), url.folder())
-        .map_err(|problem| problem.at(&url.place))
+pub fn endpoint(url: &Required<Text>, section: &mut Section<'_>) -> Result<Endpoint> {
+    let (url, command) = (url.find(section), PASSWORD_COMMAND.command(section));
+    let url = url?;
+    let endpoint = Endpoint::parse_in(&Zeroizing::new(url.try_text()?), url.folder())
+        .map_err(|problem| problem.at(&url.place))?;
+    Ok(match command {
+        Some(command) => endpoint.with_password_command(command?),
+        None => endpoint,
+    })
 }
 
 fn is_identifier(name: &str) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::select_all;
-use walmask_core::diagnostic::{Code, Diagnostic};
+use walmask_core::diagnostic::{Code, Diagnostic, Failure};
 use walmask_core::event::Lsn;
 use walmask_mask::MaskRegistry;
 use walmask_postgres::source::slot::Slot;
@@ -72,6 +72,10 @@ impl Attempt<'_> {
 
     async fn connect(&self) -> Result<Source<'_>, Halt> {
         let source = Source::connect(self.config).await?;
+        // The next steps would fail before preflight could say why.
+        if source.server.wal_refusal.is_some() {
+            Failure::check(preflight::server_problems(&source.server))?;
+        }
         if self.until_caught_up && self.run_state.goal.get().is_none() {
             self.run_state.goal.set(Some(source.sql.reachable_wal_end().await?));
         }
@@ -174,7 +178,9 @@ impl Attempt<'_> {
         // The last changes may have left a sink with more to do.
         let has_work_left = |sink| run_state.progress.is_settling(sink) && !run_state.has_given_up_on(sink);
         match delivered? {
-            Ending::CaughtUp if (0..config.sinks.len()).any(has_work_left) => Ok(Ending::Reconnect(Reconnect::SinkSettling)),
+            Ending::CaughtUp if (0..config.sinks.len()).any(has_work_left) => {
+                Ok(Ending::Reconnect(Reconnect::SinkSettling))
+            }
             ending => Ok(ending),
         }
     }

@@ -92,8 +92,11 @@ impl<'a> Reloader<'a> {
         let _loading = self.loading.lock().await;
         tracing::info!("reloading {}", self.config.path.display());
         let (path, shard, mappings) = (self.config.path.clone(), self.config.shard, self.mappings.clone());
+        let masking_key = self.config.masking_key.clone();
         let read = move || {
-            let config = Config::load(&path, Needs::ALL)?.for_shard(shard)?;
+            let mut config = Config::load(&path, Needs::ALL)?.for_shard(shard)?;
+            // `key_command` might print another key by now.
+            config.masking_key = masking_key;
             let mask_registry = masks::load_with_mappings(&config, mappings)?;
             Ok::<_, Failure>((config, mask_registry))
         };

@@ -121,8 +121,7 @@ impl Triage<'_> {
             if let Some(table) = error.table.as_ref().filter(|_| keeps_rows) {
                 let message =
                     format!("the changes to {table} before its fresh copy are skipped: {}", error.message);
-                let remedy =
-                    "rows that they deleted stay in `debezium` files and in topics that are not compacted, until you remove them";
+                let remedy = "rows that they deleted stay in `debezium` files and in topics that are not compacted, until you remove them";
                 self.reporter.warn([Diagnostic::warning(Code::Gap, message, remedy).in_table(table)]);
             }
         }

@@ -49,5 +49,6 @@ pub(crate) use review::copy::planned_table::PlannedTable;
 pub use review::coverage::{ColumnCoverage, Coverage, TableCoverage};
 pub use review::inputs::Inputs;
 pub use review::publication::publication_problems;
+pub(crate) use review::server::server_problems;
 pub use review::stale::stale_warning;
 pub use review::{Review, status_problems, withheld_warnings};

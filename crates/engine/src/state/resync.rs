@@ -57,8 +57,7 @@ impl Resync {
     }
 
     pub fn covers(&self, table: &TableName, sink: &str) -> bool {
-        self.names(table)
-            && self.sink.as_ref().is_none_or(|only| only == sink)
+        self.names(table) && self.sink.as_ref().is_none_or(|only| only == sink)
     }
 
     /// Call once the accepted schema that asks for the snapshots is saved.

@@ -83,7 +83,7 @@ impl CatalogSnapshot {
         let identity_indexes = identity_indexes(sql, &tables).await?;
         let insert_publication =
             Publication::read(sql, server, &insert_publication::name(&source.slot), &source.slot).await?;
-        let lsn = sql.wal_end().await?;
+        let lsn = server.wal_end_if_shown(sql).await?;
         sql.execute(doing, "commit").await?;
 
         let mut attached = BTreeSet::new();

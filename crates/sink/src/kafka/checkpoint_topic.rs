@@ -42,7 +42,11 @@ impl CheckpointTopic {
         topics.ensure_with(producer, name, &target, (Some(1), &SETTINGS), false)?;
         if reader.is_compacted(name)? == Some(false) {
             let message = format!("topic {name} is not compacted, so its checkpoint would expire");
-            return Err(Diagnostic::error(Code::TargetMismatch, message, "set its cleanup.policy to compact"));
+            return Err(Diagnostic::error(
+                Code::TargetMismatch,
+                message,
+                "set its cleanup.policy to compact",
+            ));
         }
         Ok(Self { target, tables: SavedList::default() })
     }
@@ -53,13 +57,15 @@ impl CheckpointTopic {
 
     /// The last one that was committed. It reads ever more of the topic's end, until that has both documents.
     pub fn read(&self, reader: &Reader) -> Result<Option<Saved>> {
-        let (partition, began) = (Partition { topic: self.name(), label: self.name(), number: 0 }, Instant::now());
+        let (partition, began) =
+            (Partition { topic: self.name(), label: self.name(), number: 0 }, Instant::now());
         let offsets = reader.offsets(partition, &|| began.elapsed() < LONGEST_WAIT)?;
         let mut window = 64;
         loop {
             let (start, mut parts) = (offsets.start.max(offsets.end - window), Parts::new());
             reader.read(partition, start..offsets.end, |message| {
-                let count = header(message, PARTS_HEADER).and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+                let count =
+                    header(message, PARTS_HEADER).and_then(|it| str::from_utf8(it).ok()?.parse().ok());
                 let part = message.payload().map(Vec::from).zip(count);
                 parts.extend(message.key().map(Vec::from).zip(part));
                 Ok(())
@@ -104,8 +110,14 @@ impl CheckpointTopic {
     }
 }
 
-fn send(producer: &mut Producer, target: &Arc<MessageTarget>, name: &str, content: &impl Stored) -> Result<()> {
-    let unwritten = |error| Diagnostic::error(Code::Internal, format!("cannot encode {name}: {error}"), "report it");
+fn send(
+    producer: &mut Producer,
+    target: &Arc<MessageTarget>,
+    name: &str,
+    content: &impl Stored,
+) -> Result<()> {
+    let unwritten =
+        |error| Diagnostic::error(Code::Internal, format!("cannot encode {name}: {error}"), "report it");
     let bytes = stored::encode(content).map_err(unwritten)?;
     let count = bytes.chunks(PART_BYTES).len().to_string();
     bytes.chunks(PART_BYTES).enumerate().try_for_each(|(index, part)| {
@@ -113,6 +125,8 @@ fn send(producer: &mut Producer, target: &Arc<MessageTarget>, name: &str, conten
         let record = Record::with_opaque_to(&target.topic_label, target.clone())
             .partition(0)
             .headers(OwnedHeaders::new().insert(Header { key: PARTS_HEADER, value: Some(&count) }));
-        producer.send(record.key(key.as_bytes()).payload(part))?.map_err(|error| target.failed("the checkpoint", error))
+        producer
+            .send(record.key(key.as_bytes()).payload(part))?
+            .map_err(|error| target.failed("the checkpoint", error))
     })
 }

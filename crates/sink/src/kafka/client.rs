@@ -1,10 +1,14 @@
-//! librdkafka's settings.
+//! Makes librdkafka's clients, with a sink's settings and login.
 
-use rdkafka::ClientConfig;
-use rdkafka::config::RDKafkaLogLevel;
+use std::sync::Arc;
+
+use rdkafka::client::Client;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::error::KafkaError;
+use rdkafka::{ClientConfig, ClientContext};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 
+use super::login::LoginContext;
 use crate::settings::{FIXED_PROPERTIES, KafkaSettings};
 
 /// As for a Java producer.
@@ -13,7 +17,33 @@ const LARGEST_MESSAGE: usize = 1 << 20;
 const QUEUE_BYTES: usize = 16 << 20;
 const QUEUE_MESSAGES: usize = 32_768;
 
-pub fn config(settings: &KafkaSettings) -> Result<ClientConfig> {
+#[derive(Clone)]
+pub struct Connector {
+    pub config: ClientConfig,
+    pub login: LoginContext,
+}
+
+impl Connector {
+    /// Under a login by token, it blocks until it has the first.
+    pub fn new(settings: &KafkaSettings) -> Result<Self> {
+        Ok(Self { config: config(settings)?, login: LoginContext::new(settings)? })
+    }
+
+    /// `client` gives the part of it that takes the login's tokens.
+    pub fn create<C: ClientContext + 'static, T: FromClientConfigAndContext<C> + Send + Sync + 'static>(
+        &self,
+        overrides: &[(&str, &str)],
+        context: impl FnOnce(LoginContext) -> C,
+        client: fn(&T) -> &Client<C>,
+    ) -> Result<Arc<T>> {
+        let mut config = self.config.clone();
+        config.extend(overrides.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        let created = Arc::new(config.create_with_context(context(self.login.clone())).map_err(refused)?);
+        self.login.tokens().map_or(Ok(()), |tokens| tokens.supply(&created, client)).map(|()| created)
+    }
+}
+
+fn config(settings: &KafkaSettings) -> Result<ClientConfig> {
     let properties = settings.properties.as_ref().map_err(Clone::clone)?;
     let largest =
         properties.get("message.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(LARGEST_MESSAGE);
@@ -41,7 +71,7 @@ pub fn config(settings: &KafkaSettings) -> Result<ClientConfig> {
     Ok(config)
 }
 
-pub fn refused(error: KafkaError) -> Diagnostic {
+fn refused(error: KafkaError) -> Diagnostic {
     let reason = match error {
         // Its own text would add the value, which may be a password.
         KafkaError::ClientConfig(_, reason, _, value) if value.len() > 3 => reason.replace(&value, "…"),

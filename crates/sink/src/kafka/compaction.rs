@@ -28,7 +28,11 @@ impl Compaction {
     }
 
     /// Of [`Reader::topics`], the compacted ones that may have the table's rows.
-    pub fn topics_of<'a>(&self, table: &TableName, all: &'a [(String, i32)]) -> Result<Vec<&'a (String, i32)>> {
+    pub fn topics_of<'a>(
+        &self,
+        table: &TableName,
+        all: &'a [(String, i32)],
+    ) -> Result<Vec<&'a (String, i32)>> {
         let (is_own, mut compacted) = (self.topic.matcher(table), Vec::new());
         for topic in all.iter().filter(|(name, _)| is_own(name)) {
             compacted.extend(self.applies_to(&topic.0)?.then_some(topic));

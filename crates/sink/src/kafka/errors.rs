@@ -16,7 +16,7 @@ pub fn unreachable(why: &str) -> Diagnostic {
     )
 }
 
-/// What an error of a connection means, if it is one that waiting would not end.
+/// What an error of a connection means, if it is a refusal of the login.
 ///
 /// This has to read `reason`. librdkafka reports every failed SASL handshake as `Authentication` and every failed TLS
 /// handshake as `SSL`, and gives the underlying cause only in that text.

@@ -66,7 +66,8 @@ impl Generations {
     pub fn added_to(&mut self, checkpoint: &SinkCheckpoint) -> SinkCheckpoint {
         let mut checkpoint = checkpoint.clone();
         for (name, sync) in &mut checkpoint.tables {
-            sync.notes = Some(self.of(name)).filter(|it| **it != TopicNotes::default()).cloned().map(Box::new);
+            sync.notes =
+                Some(self.of(name)).filter(|it| **it != TopicNotes::default()).cloned().map(Box::new);
         }
         checkpoint
     }

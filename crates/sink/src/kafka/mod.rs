@@ -1,5 +1,6 @@
 //! Kafka, at least once or exactly once.
 
+mod admin;
 mod checkpoint_topic;
 mod checkpoints;
 mod client;
@@ -7,6 +8,9 @@ mod compaction;
 mod errors;
 mod format_record;
 mod generations;
+mod http;
+mod listener;
+mod login;
 mod output;
 pub mod preview;
 mod producer;
@@ -15,6 +19,7 @@ mod reader;
 mod registry;
 mod schemas;
 mod sweep;
+mod token;
 mod topics;
 mod transactions;
 
@@ -67,7 +72,8 @@ pub async fn check(settings: &KafkaSettings, context: SinkContext<'_>) -> Result
 /// The state's. That in a checkpoint topic may be one commit further.
 pub async fn saved_checkpoint(settings: &KafkaSettings, context: SinkContext<'_>) -> Result<SinkCheckpoint> {
     run_blocking(settings, context, |settings, context| {
-        let mut checkpoint = Publisher::connect(settings.clone(), None)?.checkpoint_file(context.state_dir)?.load()?;
+        let mut checkpoint =
+            Publisher::connect(settings.clone(), None)?.checkpoint_file(context.state_dir)?.load()?;
         forget_moved(&mut checkpoint, &settings.topic);
         Ok(checkpoint)
     })
@@ -100,15 +106,18 @@ impl KafkaSink {
         let format = FormatRecord::check(settings, context.state_dir)?;
         let is_sharded = copy.as_ref().is_some_and(|request| request.role != CopyRole::Alone);
         if is_sharded && settings.exactly_once.is_some() {
-            let message = format!("sink {} cannot commit the shards of a copy in one transaction", settings.name);
+            let message =
+                format!("sink {} cannot commit the shards of a copy in one transaction", settings.name);
             let remedy = "copy in one process, or set delivery = \"at-least-once\"";
             return Err(Diagnostic::error(Code::BadValue, message, remedy).at(&settings.place));
         }
         let is_copy = copy.is_some();
-        let connect = move |settings: &_, context: SinkContext<'_>| Self::connect(settings, context, format, is_copy);
+        let connect =
+            move |settings: &_, context: SinkContext<'_>| Self::connect(settings, context, format, is_copy);
         let (mut sink, checkpoint) = run_blocking(settings, context, connect).await?;
         let Some(request) = copy else { return Ok((sink, checkpoint)) };
-        crate::open::run_blocking(context, move |_| sink.begin_copy(&request).map(|()| (sink, checkpoint))).await
+        crate::open::run_blocking(context, move |_| sink.begin_copy(&request).map(|()| (sink, checkpoint)))
+            .await
     }
 
     fn connect(
@@ -177,7 +186,9 @@ impl KafkaSink {
 
     /// Returns once the brokers have all that was written.
     fn deliver(&mut self) -> Result<()> {
-        self.run(|composer, output| composer.release_held(output).and_then(|()| output.publisher.producer.flush()))
+        self.run(|composer, output| {
+            composer.release_held(output).and_then(|()| output.publisher.producer.flush())
+        })
     }
 
     fn is_transactional(&self) -> bool {

@@ -73,7 +73,8 @@ impl Output {
             return Ok(());
         }
         let message = format!("the keys of {table} have another schema than those in its compacted topic");
-        Err(Diagnostic::error(Code::TargetStale, message, "nothing to do: `run` backfills it").in_table(table))
+        Err(Diagnostic::error(Code::TargetStale, message, "nothing to do: `run` backfills it")
+            .in_table(table))
     }
 }
 
@@ -100,9 +101,12 @@ impl MessageOutput for Output {
         }
         let (index, shape) = (message.table.index, message.table.generation);
         self.tables.resize_with(self.tables.len().max(index + 1), || None);
-        let mut stamped = self.tables[index].take().filter(|it| it.shape == shape).unwrap_or_else(|| {
-            Stamped { shape, stamp: self.generations.stamp(&message.codec.relation.name), routes: BTreeSet::new() }
-        });
+        let mut stamped =
+            self.tables[index].take().filter(|it| it.shape == shape).unwrap_or_else(|| Stamped {
+                shape,
+                stamp: self.generations.stamp(&message.codec.relation.name),
+                routes: BTreeSet::new(),
+            });
         if stamped.stamp.is_some() && !stamped.routes.contains(message.route) {
             self.check_encoding(&message, &route)?;
             stamped.routes.insert(message.route.to_owned());

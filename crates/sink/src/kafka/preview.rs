@@ -10,18 +10,30 @@ use crate::format::message::Codec;
 use crate::settings::KafkaSettings;
 
 /// Each subject of these tables, with the schema that it needs.
-pub async fn texts(settings: &KafkaSettings, database: &str, relations: &[Arc<Relation>]) -> Result<Vec<(String, String)>> {
+pub async fn texts(
+    settings: &KafkaSettings,
+    database: &str,
+    relations: &[Arc<Relation>],
+) -> Result<Vec<(String, String)>> {
     ask_for_each(settings, database, relations, Schemas::texts).await
 }
 
 /// The schemas of these tables that the registry would refuse, or lacks.
-pub async fn problems(settings: &KafkaSettings, database: &str, relations: &[Arc<Relation>]) -> Vec<Diagnostic> {
+pub async fn problems(
+    settings: &KafkaSettings,
+    database: &str,
+    relations: &[Arc<Relation>],
+) -> Vec<Diagnostic> {
     let ask = |schemas: &mut Schemas, table: TableSchema<'_>| match schemas.problems(table) {
         Err(problem) if problem.table.is_some() => Ok(vec![problem]),
         answer => answer,
     };
-    let problems = ask_for_each(settings, database, relations, ask).await.unwrap_or_else(|problem| vec![problem]);
-    problems.into_iter().map(|it| super::in_sink(&settings.name, it).at(&settings.place).of_sink(&settings.name)).collect()
+    let problems =
+        ask_for_each(settings, database, relations, ask).await.unwrap_or_else(|problem| vec![problem]);
+    problems
+        .into_iter()
+        .map(|it| super::in_sink(&settings.name, it).at(&settings.place).of_sink(&settings.name))
+        .collect()
 }
 
 async fn ask_for_each<T: Send + 'static>(
@@ -46,5 +58,7 @@ async fn ask_for_each<T: Send + 'static>(
         }
         Ok(answers)
     });
-    asked.await.map_err(|_| Diagnostic::error(Code::Internal, "the registry's client crashed", "run it again"))?
+    asked
+        .await
+        .map_err(|_| Diagnostic::error(Code::Internal, "the registry's client crashed", "run it again"))?
 }

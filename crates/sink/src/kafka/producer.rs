@@ -1,20 +1,18 @@
 //! Sends messages, and waits for their delivery reports.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::KafkaError;
-use rdkafka::message::DeliveryResult;
 use rdkafka::metadata::Metadata;
-use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer};
 use rdkafka::types::RDKafkaErrorCode as Error;
-use rdkafka::{ClientConfig, ClientContext};
 use walmask_core::diagnostic::{Diagnostic, Result};
 use walmask_core::event::TableName;
 
+use super::client::Connector;
+use super::errors;
+use super::listener::{DeliveryReports, Listener};
 use super::transactions::Transactions;
-use super::{client, errors};
 
 /// After this long without a report, the brokers are asked whether they are there at all.
 const PROBE_AFTER: Duration = Duration::from_secs(2);
@@ -45,91 +43,17 @@ impl MessageTarget {
 pub type Record<'a> = BaseRecord<'a, [u8], [u8], Arc<MessageTarget>>;
 
 pub struct Producer {
-    pub(super) inner: ThreadedProducer<Listener>,
+    pub(super) inner: Arc<ThreadedProducer<Listener>>,
     pub transactions: Option<Transactions>,
     sent: u64,
 }
 
-#[derive(Default)]
-pub struct Listener {
-    reports: Mutex<DeliveryReports>,
-    arrived: Condvar,
-}
-
-#[derive(Default)]
-struct DeliveryReports {
-    delivered: u64,
-    /// The number of deliveries that someone is waiting for.
-    awaited: Option<u64>,
-    failure: Option<Diagnostic>,
-    /// Why the last connection failed.
-    last_connection_error: Option<String>,
-    /// How often no broker could be reached.
-    outages: u64,
-}
-
-impl Listener {
-    fn reports(&self) -> MutexGuard<'_, DeliveryReports> {
-        self.reports.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Once one message has failed, all after it are purged, and their reports may come first.
-    fn fail(&self, problem: Diagnostic) {
-        let mut reports = self.reports();
-        if reports
-            .failure
-            .as_ref()
-            .is_none_or(|known| known.code.is_transient() && !problem.code.is_transient())
-        {
-            reports.failure = Some(problem);
-        }
-        self.arrived.notify_all();
-    }
-}
-
-impl ClientContext for Listener {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
-
-    fn stats_raw(&self, _: &[u8]) {}
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        let error = error.rdkafka_error_code().unwrap_or(Error::Unknown);
-        match errors::of_connection(error, reason) {
-            Some(problem) => self.fail(problem),
-            None if error == Error::AllBrokersDown => self.reports().outages += 1,
-            None if [Error::BrokerTransportFailure, Error::Resolve, Error::SSL, Error::Authentication]
-                .contains(&error) =>
-            {
-                self.reports().last_connection_error = Some(reason.to_owned());
-            }
-            None => {}
-        }
-    }
-}
-
-impl ProducerContext for Listener {
-    type DeliveryOpaque = Arc<MessageTarget>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, target: Arc<MessageTarget>) {
-        if let Err((error, _)) = result {
-            return self
-                .fail(target.failed("a message", error.rdkafka_error_code().unwrap_or(Error::Unknown)));
-        }
-        let mut reports = self.reports();
-        reports.delivered += 1;
-        if reports.awaited == Some(reports.delivered) {
-            self.arrived.notify_all();
-        }
-    }
-}
-
 impl Producer {
-    pub fn new(config: &ClientConfig, transactional_id: Option<&str>) -> Result<Self> {
-        let mut config = config.clone();
-        transactional_id.map(|id| config.set("transactional.id", id));
-        let transactions = transactional_id.map(|id| Transactions::new(id, config.get("transaction.timeout.ms")));
-        let inner = config.create_with_context(Listener::default()).map_err(client::refused)?;
-        Ok(Self { inner, transactions, sent: 0 })
+    pub fn new(connector: &Connector, transactional_id: Option<&str>) -> Result<Self> {
+        let id = transactional_id.map(|id| ("transactional.id", id));
+        let inner = connector.create(id.as_slice(), Listener::new, ThreadedProducer::client)?;
+        let timeout = connector.config.get("transaction.timeout.ms");
+        Ok(Self { inner, transactions: transactional_id.map(|id| Transactions::new(id, timeout)), sent: 0 })
     }
 
     fn listener(&self) -> &Listener {
@@ -142,6 +66,7 @@ impl Producer {
         let mut wait = FIRST_METADATA_WAIT;
         loop {
             if let Ok(metadata) = self.inner.client().fetch_metadata(topic, wait) {
+                self.listener().login.note_accepted();
                 return Ok(metadata);
             }
             let reports = self.listener().reports();
@@ -221,7 +146,11 @@ impl Producer {
         self.inner.purge(PurgeConfig::default().queue().inflight());
         let _ = self.inner.flush(PROBE_AFTER);
         let reported = self.listener().reports().failure.clone().unwrap_or(first);
-        if reported.code.is_transient() && !self.fatal().code.is_transient() { self.fatal() } else { reported }
+        if reported.code.is_transient() && !self.fatal().code.is_transient() {
+            self.fatal()
+        } else {
+            reported
+        }
     }
 
     fn fatal(&self) -> Diagnostic {

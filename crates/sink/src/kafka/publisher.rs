@@ -8,7 +8,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Lsn, Relation, TableName};
 
-use super::client;
+use super::client::Connector;
 use super::generations::STAMP_HEADER;
 use super::producer::{MessageTarget, Producer, Record};
 use super::schemas::{Registered, Schemas, TableSchema};
@@ -48,9 +48,9 @@ pub struct TopicRoute {
 impl Publisher {
     pub fn connect(settings: KafkaSettings, transactional_id: Option<&str>) -> Result<Self> {
         let mut registry = Schemas::new(&settings)?;
-        let config = client::config(&settings)?;
-        let producer = Producer::new(&config, transactional_id)?;
-        let topics = Topics::list(&producer, config, settings.new_topics.clone())?;
+        let connector = Connector::new(&settings)?;
+        let producer = Producer::new(&connector, transactional_id)?;
+        let topics = Topics::list(&producer, connector, settings.new_topics.clone())?;
         registry.as_mut().map_or(Ok(()), Schemas::greet)?;
         Ok(Self { settings, producer, topics, registry, routes: HashMap::new(), framed: <_>::default() })
     }
@@ -64,9 +64,7 @@ impl Publisher {
     /// A copy creates its table's topic, so a cluster that has none of those did not get the checkpoint's copies.
     fn lacks_every_topic(&self, checkpoint: &SinkCheckpoint) -> bool {
         let copied = checkpoint.tables.iter().filter(|(_, sync)| sync.snapshot_lsn > Some(Lsn::default()));
-        let topics = copied.filter_map(|(shown, _)| {
-            self.topic(&TableName::from_shown(shown)?, "").ok()
-        });
+        let topics = copied.filter_map(|(shown, _)| self.topic(&TableName::from_shown(shown)?, "").ok());
         let topics: Vec<_> = topics.collect();
         self.settings.messages.route_columns.is_empty()
             && !topics.is_empty()
@@ -101,8 +99,10 @@ impl Publisher {
         self.topics.ensure(&self.producer, &topic, &target, codec.has_key())?;
         let (relation, label) = (&codec.relation, &target.topic_label);
         let registry = self.registry.as_mut().zip(codec.serializers());
-        let registered = registry.map(|(it, plain)| it.settle(TableSchema { relation, plain, label }, &topic));
-        let (ids, serializers) = registered.transpose()?.map(|Registered { ids, serializers }| (ids, serializers)).unzip();
+        let registered =
+            registry.map(|(it, plain)| it.settle(TableSchema { relation, plain, label }, &topic));
+        let (ids, serializers) =
+            registered.transpose()?.map(|Registered { ids, serializers }| (ids, serializers)).unzip();
         Ok(Arc::new(TopicRoute { ids: ids.unwrap_or_default(), serializers, topic, target }))
     }
 

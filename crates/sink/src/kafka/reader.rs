@@ -2,30 +2,40 @@
 
 use std::cell::OnceCell;
 use std::ops::Range;
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
-use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::types::RDKafkaErrorCode as Error;
-use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 
-use super::topics::wait_for;
-use super::{client, errors};
+use super::admin::{Admin, REQUEST_TIMEOUT};
+use super::errors;
+use super::login::LoginContext;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const CONSUMER: [(&str, &str); 9] = [
+    // librdkafka wants a group, but none is joined.
+    ("group.id", "walmask"),
+    ("enable.auto.commit", "false"),
+    ("allow.auto.create.topics", "false"),
+    ("isolation.level", "read_committed"),
+    ("auto.offset.reset", "earliest"),
+    ("enable.partition.eof", "true"),
+    ("queued.max.messages.kbytes", "4096"),
+    ("fetch.queue.backoff.ms", "5"),
+    ("fetch.wait.max.ms", "20"),
+];
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Its clients are started only once they are needed.
 pub struct Reader {
-    config: ClientConfig,
-    admin: OnceCell<AdminClient<DefaultClientContext>>,
-    consumer: OnceCell<BaseConsumer>,
+    admin: Arc<Admin>,
+    consumer: OnceCell<Arc<BaseConsumer<LoginContext>>>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,68 +58,37 @@ impl Partition<'_> {
 }
 
 impl Reader {
-    pub fn new(config: ClientConfig) -> Self {
-        Self { config, admin: OnceCell::new(), consumer: OnceCell::new() }
+    pub fn new(admin: Arc<Admin>) -> Self {
+        Self { admin, consumer: OnceCell::new() }
     }
 
     /// Another one, for another thread.
     pub fn another(&self) -> Self {
-        Self::new(self.config.clone())
+        Self::new(self.admin.clone())
     }
 
-    fn admin(&self) -> Result<&AdminClient<DefaultClientContext>> {
-        if let Some(admin) = self.admin.get() {
-            return Ok(admin);
-        }
-        let admin = self.config.clone().set("isolation.level", "read_uncommitted").create();
-        admin.map(|admin| self.admin.get_or_init(|| admin)).map_err(client::refused)
-    }
-
-    fn consumer(&self) -> Result<&BaseConsumer> {
+    fn consumer(&self) -> Result<&BaseConsumer<LoginContext>> {
         if let Some(consumer) = self.consumer.get() {
             return Ok(consumer);
         }
-        let mut config = self.config.clone();
-        config
-            // librdkafka wants a group, but none is joined.
-            .set("group.id", "walmask")
-            .set("enable.auto.commit", "false")
-            .set("isolation.level", "read_committed")
-            .set("auto.offset.reset", "earliest")
-            .set("enable.partition.eof", "true")
-            .set("queued.max.messages.kbytes", "4096")
-            .set("fetch.queue.backoff.ms", "5")
-            .set("fetch.wait.max.ms", "20");
-        config.create().map(|consumer| self.consumer.get_or_init(|| consumer)).map_err(client::refused)
+        let consumer = self.admin.connector.create(&CONSUMER, |login| login, BaseConsumer::client)?;
+        Ok(self.consumer.get_or_init(|| consumer))
     }
 
     /// Each topic that this user may see, with the number of its partitions.
     pub fn topics(&self) -> Result<Vec<(String, i32)>> {
-        let metadata = self.admin()?.inner().fetch_metadata(None, REQUEST_TIMEOUT);
-        let metadata = metadata.map_err(|_| errors::unreachable("a request timed out"))?;
+        let metadata = self.admin.metadata(None)?;
         Ok(metadata.topics().iter().map(|it| (it.name().to_owned(), it.partitions().len() as i32)).collect())
     }
 
-    /// `None` if the broker does not say, as when this user may not describe the topic's settings.
+    /// `None` if the broker does not say.
     pub fn is_compacted(&self, topic: &str) -> Result<Option<bool>> {
-        let admin = self.admin()?;
-        let timed_out = |_| errors::unreachable("a request timed out");
-        // Not every server that speaks Kafka's protocol names a controller, which would be asked otherwise.
-        let broker = admin.inner().fetch_metadata(Some(topic), REQUEST_TIMEOUT).map_err(timed_out)?;
-        let options = AdminOptions::new()
-            .broker_id(Some(broker.orig_broker_id()).filter(|id| *id >= 0).or(broker.brokers().first().map(|it| it.id())))
-            .request_timeout(Some(REQUEST_TIMEOUT));
-        let described = match wait_for(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options)) {
-            Err(KafkaError::AdminOp(Error::UnsupportedFeature | Error::UnsupportedVersion)) => return Ok(None),
-            answer => answer.map_err(timed_out)?,
-        };
-        let policy = described.iter().flatten().find_map(|it| it.get("cleanup.policy")?.value.as_deref());
-        Ok(policy.map(|policy| policy.contains("compact")))
+        Ok(self.admin.topic_setting(topic, "cleanup.policy")?.map(|policy| policy.contains("compact")))
     }
 
     /// The offsets that the partition has now.
     pub fn written(&self, partition: Partition<'_>) -> Result<Range<i64>> {
-        let marks = self.admin()?.inner().fetch_watermarks(partition.topic, partition.number, REQUEST_TIMEOUT);
+        let marks = self.admin.watermarks(partition.topic, partition.number)?;
         marks.map(|(start, end)| start..end).map_err(|error| partition.failed(&error))
     }
 
@@ -118,7 +97,8 @@ impl Reader {
         let Partition { topic, number, label } = partition;
         let failed = |error| partition.failed(&error);
         let Range { start, end } = self.written(partition)?;
-        while start < end && self.consumer()?.fetch_watermarks(topic, number, REQUEST_TIMEOUT).map_err(failed)?.1 < end
+        while start < end
+            && self.consumer()?.fetch_watermarks(topic, number, REQUEST_TIMEOUT).map_err(failed)?.1 < end
         {
             if !may_wait() {
                 let message = format!("a transaction on topic {label} has not ended");

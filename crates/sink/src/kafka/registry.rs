@@ -1,23 +1,18 @@
 //! A schema registry, through the few requests that Confluent's and Karapace answer alike.
 
 use std::error::Error;
-use std::io::{self, Read};
-use std::path::Path;
+use std::io::Read;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::Method;
 use reqwest::blocking::Client;
-use reqwest::redirect::Policy;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 use serde_json::{Value, json};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
-use walmask_io::secret_file::{read_text, unreadable};
 
+use super::http::{self, is_distrust, root_cause};
 use crate::format::subject::Stored;
 use crate::settings::RegistrySettings;
 
@@ -68,7 +63,9 @@ impl Subject<'_> {
 
     fn failed(&self, status: u16, answer: &Value) -> Diagnostic {
         let (code, remedy) = match status {
-            403 => (Code::MissingPrivilege, "give the registry's user the rights to read and write this subject"),
+            403 => {
+                (Code::MissingPrivilege, "give the registry's user the rights to read and write this subject")
+            }
             _ => (Code::SchemaRefused, "check that `urls` names a schema registry that takes this format"),
         };
         let reason = self.reason(answer["message"].as_str());
@@ -79,26 +76,7 @@ impl Subject<'_> {
 
 impl Registry {
     pub fn new(settings: RegistrySettings, schema_type: &'static str) -> Result<Self> {
-        let failed = |error: &(dyn Error + 'static)| {
-            let message = format!("cannot set up the schema registry's client: {}", root_cause(error));
-            Diagnostic::error(Code::SinkFailed, message, "check this process's resource limits")
-        };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match &settings.ca_file {
-            Some(path) => private_roots(path)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        #[expect(deprecated, reason = "the other provider needs aws-lc, a long C build")]
-        let provider = rustls::crypto::ring::default_provider();
-        let tls = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| failed(&error))?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        // A redirect or a proxy from the environment would take the credentials elsewhere.
-        let builder =
-            Client::builder().redirect(Policy::none()).no_proxy().http1_only().user_agent("walmask");
-        let client = builder.tls_backend_preconfigured(tls).build().map_err(|error| failed(&error))?;
+        let client = http::client(settings.ca_file.as_deref(), "`ca_file`")?;
         Ok(Self { settings, schema_type, client, current: 0 })
     }
 
@@ -113,8 +91,13 @@ impl Registry {
             }
         }
         let url = &self.settings.urls[self.current];
-        let message = format!("{url} is not a schema registry: it answered {last_status}, and listed no subjects");
-        Err(Diagnostic::error(Code::BadValue, message, "correct the path in `urls`, so that /subjects can follow it"))
+        let message =
+            format!("{url} is not a schema registry: it answered {last_status}, and listed no subjects");
+        Err(Diagnostic::error(
+            Code::BadValue,
+            message,
+            "correct the path in `urls`, so that /subjects can follow it",
+        ))
     }
 
     /// The names of all that this user may see.
@@ -139,7 +122,9 @@ impl Registry {
         let versions = numbers.into_iter().map(|number| {
             let (status, answer) = self.request(&Method::GET, &format!("{path}/{number}"), "")?;
             let stored = id_in(status, &answer).zip(answer["schema"].as_str());
-            stored.map(|(id, text)| Stored { id, text: text.to_owned() }).ok_or_else(|| subject.failed(status, &answer))
+            stored
+                .map(|(id, text)| Stored { id, text: text.to_owned() })
+                .ok_or_else(|| subject.failed(status, &answer))
         });
         versions.collect()
     }
@@ -166,8 +151,15 @@ impl Registry {
                 (404 | 405, _) => continue,
                 (200, Some(true)) => Ok(()),
                 (200, Some(false)) => {
-                    let reasons: Vec<_> = answer["messages"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-                    Err(Refusal::Incompatible(subject.reason(Some(&*reasons.join("; ")).filter(|it| !it.is_empty()))))
+                    let reasons: Vec<_> = answer["messages"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .filter_map(Value::as_str)
+                        .collect();
+                    Err(Refusal::Incompatible(
+                        subject.reason(Some(&*reasons.join("; ")).filter(|it| !it.is_empty())),
+                    ))
                 }
                 _ => Err(subject.refusal(status, &answer)),
             });
@@ -243,29 +235,4 @@ impl Registry {
 
 fn id_in(status: u16, answer: &Value) -> Option<u32> {
     answer["id"].as_u64().filter(|_| status == 200)?.try_into().ok()
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    // The `source` of an I/O error skips the error that it wraps.
-    std::iter::successors(Some(error), |&cause| match cause.downcast_ref::<io::Error>() {
-        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
-        None => cause.source(),
-    })
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().unwrap_or(error).to_string()
-}
-
-fn is_distrust(error: &(dyn Error + 'static)) -> bool {
-    causes(error).any(|cause| matches!(cause.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
-}
-
-fn private_roots(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let pem = read_text(path).map_err(|error| unreadable(path, &error))?;
-    let found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).map_while(Result::ok).collect();
-    Some(found).filter(|all| !all.is_empty()).ok_or_else(|| {
-        let message = format!("{} holds no certificate", path.display());
-        Diagnostic::error(Code::BadValue, message, "give `ca_file` a PEM file")
-    })
 }

@@ -50,7 +50,9 @@ pub struct TableSchema<'a> {
 impl Schemas {
     /// `None` if the sink's format needs no registry.
     pub fn new(settings: &KafkaSettings) -> Result<Option<Self>> {
-        let Some((registry, schema_type)) = settings.registry.clone().zip(settings.messages.format.schema_type()) else {
+        let Some((registry, schema_type)) =
+            settings.registry.clone().zip(settings.messages.format.schema_type())
+        else {
             return Ok(None);
         };
         let registry = registry?;
@@ -65,7 +67,9 @@ impl Schemas {
     /// Finds or registers the topic's schemas.
     pub fn settle(&mut self, table: TableSchema<'_>, topic: &str) -> Result<Registered> {
         let place = (topic.to_owned(), table.relation.oid);
-        if let Some(known) = self.settled.get(&place).into_iter().flatten().find(|it| it.plain == *table.plain) {
+        if let Some(known) =
+            self.settled.get(&place).into_iter().flatten().find(|it| it.plain == *table.plain)
+        {
             return Ok(known.registered.clone());
         }
         let Proposals { key, value, .. } = self.propose(table, topic)?;
@@ -81,7 +85,12 @@ impl Schemas {
         Ok(registered)
     }
 
-    fn settle_subject(&mut self, table: TableSchema<'_>, subject: &Subject<'_>, proposal: Proposal) -> Result<(u32, Serializer)> {
+    fn settle_subject(
+        &mut self,
+        table: TableSchema<'_>,
+        subject: &Subject<'_>,
+        proposal: Proposal,
+    ) -> Result<(u32, Serializer)> {
         let answer = match proposal.id {
             Some(id) => Ok(id),
             None if self.registers => self.registry.register(subject, &proposal.text)?,
@@ -92,7 +101,9 @@ impl Schemas {
                 table.displacements(&proposal).for_each(|warning| warning.log());
                 Ok((id, proposal.serializer))
             }
-            Err(refusal) => proposal.stand_in.clone().ok_or_else(|| table.refused(subject, &proposal, refusal)),
+            Err(refusal) => {
+                proposal.stand_in.clone().ok_or_else(|| table.refused(subject, &proposal, refusal))
+            }
         }
     }
 
@@ -101,12 +112,15 @@ impl Schemas {
         let mut problems = Vec::new();
         let topics = self.known_topics(table)?;
         if topics.is_empty() && !self.registers {
-            let (Proposals { value, .. }, [_, subject]) = (table.propose_afresh(), table.subjects(table.label));
+            let (Proposals { value, .. }, [_, subject]) =
+                (table.propose_afresh(), table.subjects(table.label));
             problems.push(table.refused(&subject, &value, Refusal::Missing));
         }
         for (topic, Proposals { key, value, .. }) in topics {
             for (subject, proposal) in table.subjects(&topic).iter().zip([key, Some(value)]) {
-                let Some(proposal) = proposal.filter(|it| it.id.is_none() && it.stand_in.is_none()) else { continue };
+                let Some(proposal) = proposal.filter(|it| it.id.is_none() && it.stand_in.is_none()) else {
+                    continue;
+                };
                 let answer = match self.registers {
                     true => self.registry.test(subject, &proposal.text)?,
                     false => self.registry.look_up(subject, &proposal.text)?.map(drop),
@@ -144,7 +158,8 @@ impl Schemas {
         let pattern = topic_pattern(table.label);
         let subjects = self.registry.subjects()?;
         let topics = subjects.iter().filter_map(|subject| subject.strip_suffix("-value"));
-        let topics: BTreeSet<_> = topics.filter(|it| pattern.as_ref().is_some_and(|pattern| pattern.is_match(it))).collect();
+        let topics: BTreeSet<_> =
+            topics.filter(|it| pattern.as_ref().is_some_and(|pattern| pattern.is_match(it))).collect();
         let proposed = topics.into_iter().map(|topic| Ok((topic.to_owned(), self.propose(table, topic)?)));
         // `{table}_{column.region}` for `orders` also matches the topics of `orders_archive`.
         proposed.filter(|it| !matches!(it, Ok((_, Proposals { knows_table: false, .. })))).collect()
@@ -187,7 +202,11 @@ impl<'a> TableSchema<'a> {
                     "send this table to a new topic, by adding `topics = {{ {table} = {topic} }}` to the sink and \
                      restarting; or relax the subject's compatibility level"
                 );
-                (format!("subject {label} cannot take the new schema of {}", self.relation.name), remedy, format!(": {reason}"))
+                (
+                    format!("subject {label} cannot take the new schema of {}", self.relation.name),
+                    remedy,
+                    format!(": {reason}"),
+                )
             }
             Refusal::Missing => {
                 let remedy = "register what `walmask schemas` prints, or set mode = \"register\"";
@@ -196,8 +215,11 @@ impl<'a> TableSchema<'a> {
             Refusal::Other(problem) => return problem,
         };
         let named = changes.iter().take(MOST_COLUMNS);
-        let mut named: Vec<_> = named.map(|it| format!("{} {}", table.column(&it.column), it.kind.predicate())).collect();
-        named.extend((changes.len() > MOST_COLUMNS).then(|| format!("{} more differ", changes.len() - MOST_COLUMNS)));
+        let mut named: Vec<_> =
+            named.map(|it| format!("{} {}", table.column(&it.column), it.kind.predicate())).collect();
+        named.extend(
+            (changes.len() > MOST_COLUMNS).then(|| format!("{} more differ", changes.len() - MOST_COLUMNS)),
+        );
         let Some(first) = changes.first() else {
             return Diagnostic::error(Code::SchemaRefused, message + &reason, remedy).in_table(table);
         };
@@ -220,13 +242,15 @@ impl<'a> TableSchema<'a> {
 
 /// Matches the topics that a label with `{column.NAME}` in it stands for.
 fn topic_pattern(label: &str) -> Option<Regex> {
-    let texts = label.split('{').map(|part| regex::escape(part.split_once('}').map_or(part, |(_, text)| text)));
+    let texts =
+        label.split('{').map(|part| regex::escape(part.split_once('}').map_or(part, |(_, text)| text)));
     Regex::new(&format!("^{}$", texts.collect::<Vec<_>>().join("[A-Za-z0-9._-]*"))).ok()
 }
 
 /// `orders.v2` after `orders`, and `orders.v3` after that.
 fn next_topic(label: &str) -> String {
-    let numbered = label.rsplit_once(".v").and_then(|(stem, version)| Some((stem, version.parse::<u16>().ok()?)));
+    let numbered =
+        label.rsplit_once(".v").and_then(|(stem, version)| Some((stem, version.parse::<u16>().ok()?)));
     let (stem, version) = numbered.unwrap_or((label, 1));
     format!("{stem}.v{}", u32::from(version) + 1)
 }
@@ -244,6 +268,9 @@ mod tests {
     #[test]
     fn a_label_matches_its_own_topics() {
         let pattern = topic_pattern("a.{column.x}.b").unwrap();
-        assert_eq!(["a.eu.b", "a..b", "axeu.b", "a.eu.b.v2"].map(|it| pattern.is_match(it)), [true, true, false, false]);
+        assert_eq!(
+            ["a.eu.b", "a..b", "axeu.b", "a.eu.b.v2"].map(|it| pattern.is_match(it)),
+            [true, true, false, false]
+        );
     }
 }

@@ -1,24 +1,21 @@
 //! Makes sure that topics exist before anything is sent to them.
 
 use std::collections::BTreeSet;
-use std::pin::pin;
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-use rdkafka::ClientConfig;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
-use rdkafka::client::DefaultClientContext;
-use rdkafka::error::KafkaError;
+use rdkafka::admin::{NewTopic, TopicReplication};
 use rdkafka::types::RDKafkaErrorCode as Error;
 use walmask_core::diagnostic::{Result, Severity};
 
+use super::admin::Admin;
+use super::client::Connector;
+use super::errors;
 use super::producer::{MessageTarget, Producer};
 use super::reader::Reader;
-use super::{client, errors};
 use crate::settings::NewTopics;
 
-const CREATE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a new topic may take to be known to every broker.
 const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
@@ -33,10 +30,8 @@ const NOT_ALLOWED: [Error; 5] = [
 ];
 
 pub struct Topics {
-    config: ClientConfig,
     settings: NewTopics,
-    /// Started only once a topic is missing.
-    admin: Option<AdminClient<DefaultClientContext>>,
+    admin: Arc<Admin>,
     known: BTreeSet<String>,
     /// Those that were there at first, each with the number of its partitions.
     pub listed: Vec<(String, i32)>,
@@ -46,17 +41,16 @@ pub struct Topics {
 type Layout<'a> = (Option<i32>, &'a [(&'a str, &'a str)]);
 
 impl Topics {
-    pub fn list(producer: &Producer, mut config: ClientConfig, settings: NewTopics) -> Result<Self> {
+    pub fn list(producer: &Producer, connector: Connector, settings: NewTopics) -> Result<Self> {
         let metadata = producer.metadata(None)?;
         let usable = metadata.topics().iter().filter(|topic| topic.error().is_none());
         let listed = Vec::from_iter(usable.map(|it| (it.name().to_owned(), it.partitions().len() as i32)));
-        config.set("allow.auto.create.topics", "false");
         let known = listed.iter().map(|(name, _)| name.clone()).collect();
-        Ok(Self { config, settings, admin: None, known, listed })
+        Ok(Self { settings, admin: Admin::new(connector).into(), known, listed })
     }
 
     pub fn reader(&self) -> Reader {
-        Reader::new(self.config.clone())
+        Reader::new(self.admin.clone())
     }
 
     pub fn exists(&self, name: &str) -> bool {
@@ -93,11 +87,8 @@ impl Topics {
         let failed = |verb, error| target.about(errors::of_request(&format!("{verb} topic {label}"), error));
         let is_final = |error: &Error| !failed("use", *error).code.is_transient();
         // A broker may create a topic when it is asked about one, but only with its own settings.
-        let mut absence = if is_default {
-            look_up(producer, name)?
-        } else {
-            Some(Error::UnknownTopicOrPartition)
-        };
+        let mut absence =
+            if is_default { look_up(producer, name)? } else { Some(Error::UnknownTopicOrPartition) };
         let mut refusal = None;
         if absence.is_some_and(|error| !is_final(&error)) {
             refusal = self.create(name, layout)?.err().filter(|error| *error != Error::TopicAlreadyExists);
@@ -129,41 +120,15 @@ impl Topics {
         Ok(())
     }
 
-    fn admin(&mut self) -> Result<&AdminClient<DefaultClientContext>> {
-        match &mut self.admin {
-            Some(admin) => Ok(admin),
-            none => Ok(none.insert(self.config.create().map_err(client::refused)?)),
-        }
-    }
-
-    fn is_missing(&mut self, name: &str) -> Result<bool> {
-        let metadata = self.admin()?.inner().fetch_metadata(Some(name), CREATE_TIMEOUT);
-        let error = metadata.ok().and_then(|it| it.topics().first()?.error());
+    fn is_missing(&self, name: &str) -> Result<bool> {
+        let error = self.admin.metadata(Some(name))?.topics().first().and_then(|topic| topic.error());
         Ok(error.map(Error::from) == Some(Error::UnknownTopicOrPartition))
     }
 
-    fn create(&mut self, name: &str, (partitions, settings): Layout<'_>) -> Result<Result<(), Error>> {
+    fn create(&self, name: &str, (partitions, settings): Layout<'_>) -> Result<Result<(), Error>> {
         let replication = TopicReplication::Fixed(self.settings.replication.unwrap_or(BROKERS_CHOICE));
         let topic = NewTopic::new(name, partitions.unwrap_or(BROKERS_CHOICE), replication);
-        let topic = settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value));
-        let options = AdminOptions::new()
-            .request_timeout(Some(CREATE_TIMEOUT))
-            .operation_timeout(Some(PROPAGATION_TIMEOUT));
-        Ok(match wait_for(self.admin()?.create_topics([&topic], &options)) {
-            Err(error) => Err(admin_error(&error)),
-            Ok(results) => results.into_iter().try_for_each(|it| it.map(drop).map_err(|(_, error)| error)),
-        })
-    }
-}
-
-/// For an admin client's answer, which comes within its request's time limit.
-pub fn wait_for<T>(answer: impl Future<Output = T>) -> T {
-    let mut answer = pin!(answer);
-    loop {
-        match answer.as_mut().now_or_never() {
-            Some(answer) => return answer,
-            None => sleep(Duration::from_millis(1)),
-        }
+        self.admin.create_topic(&settings.iter().fold(topic, |topic, (key, value)| topic.set(key, value)))
     }
 }
 
@@ -175,8 +140,4 @@ fn look_up(producer: &Producer, name: &str) -> Result<Option<Error>> {
         Some((None, [_, ..])) => None,
         _ => Some(Error::UnknownTopicOrPartition),
     })
-}
-
-fn admin_error(error: &KafkaError) -> Error {
-    if let KafkaError::AdminOp(error) = error { *error } else { Error::Unknown }
 }

@@ -30,7 +30,8 @@ pub struct Transactions {
 impl Transactions {
     /// librdkafka refuses a `timeout_ms` that is not a number.
     pub fn new(id: &str, timeout_ms: Option<&str>) -> Self {
-        let timeout = timeout_ms.and_then(|it| it.trim().parse().ok()).map_or(DEFAULT_TIMEOUT, Duration::from_millis);
+        let timeout =
+            timeout_ms.and_then(|it| it.trim().parse().ok()).map_or(DEFAULT_TIMEOUT, Duration::from_millis);
         Self { id: id.to_owned(), timeout, open_since: None, is_single: false }
     }
 

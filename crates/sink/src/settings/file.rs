@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use walmask_core::diagnostic::Result;
-use zeroize::Zeroizing;
-
+use super::AwsSettings;
 use crate::format::options::{CsvOptions, MessageOptions, ParquetOptions};
 
 #[derive(Clone)]
@@ -32,8 +30,5 @@ pub enum TableFormat {
 pub struct BucketSettings {
     pub name: String,
     pub prefix: String,
-    /// By object_store's names. An error where a variable is missing, which only the commands that connect mind.
-    pub options: Result<Vec<(&'static str, Zeroizing<String>)>>,
-    /// Whether credentials may come from the machine's metadata service.
-    pub instance_role: bool,
+    pub aws: AwsSettings,
 }

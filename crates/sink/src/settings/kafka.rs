@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use walmask_core::diagnostic::{Diagnostic, Place, Result};
 
+use super::kafka_login::TokenLogin;
 use super::topic::TopicTemplate;
 use crate::SinkContext;
 use crate::format::options::{MessageOptions, push_topic_text};
@@ -29,6 +30,7 @@ pub struct KafkaSettings {
     pub place: Place,
     /// librdkafka's, with the brokers. An error here is one that only the commands that connect have to mind.
     pub properties: Result<BTreeMap<String, String>>,
+    pub token_login: Result<Option<TokenLogin>>,
     pub topic: TopicTemplate,
     pub messages: MessageOptions,
     pub new_topics: NewTopics,
@@ -80,6 +82,7 @@ impl KafkaSettings {
             .as_ref()
             .err()
             .into_iter()
+            .chain(self.token_login.as_ref().err())
             .chain(self.registry.iter().filter_map(|it| it.as_ref().err()))
     }
 }

@@ -1,14 +1,18 @@
 //! What a config can say about a sink.
 
+mod aws;
 mod file;
 mod kafka;
+mod kafka_login;
 mod postgres;
 mod topic;
 
 use std::sync::Arc;
 
+pub use aws::AwsSettings;
 pub use file::{BucketSettings, FileSettings, TableFormat};
 pub use kafka::{ExactlyOnce, FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings};
+pub use kafka_login::{MskSettings, OidcSettings, TokenLogin};
 pub use postgres::{PostgresSettings, Remap};
 pub use topic::TopicTemplate;
 use walmask_core::diagnostic::Diagnostic;
@@ -74,7 +78,7 @@ impl SinkSettings {
     /// and `teardown` still work.
     pub fn deferred_problems(&self) -> impl Iterator<Item = Diagnostic> {
         let of_target = self.postgres().and_then(|target| target.endpoint.as_ref().err());
-        let of_bucket = self.file().and_then(|file| file.bucket.as_ref()?.options.as_ref().err());
+        let of_bucket = self.file().and_then(|file| file.bucket.as_ref()?.aws.options.as_ref().err());
         let of_kafka = self.kafka().into_iter().flat_map(KafkaSettings::deferred_problems);
         let missing = self.missing_features(Feature::is_built);
         missing.chain(of_target.into_iter().chain(of_bucket).chain(of_kafka).cloned())
@@ -133,8 +137,7 @@ mod tests {
         let bucket = BucketSettings {
             name: "lake".to_owned(),
             prefix: String::new(),
-            options: Ok(Vec::new()),
-            instance_role: false,
+            aws: AwsSettings { key: "s3", options: Ok(Vec::new()), instance_role: false },
         };
         file(Some(bucket), Some(TableFormat::Parquet(ParquetOptions { text_columns: Arc::default() })))
     }
@@ -144,6 +147,7 @@ mod tests {
             name: "out".to_owned(),
             place: Place::default(),
             properties: Ok(<_>::default()),
+            token_login: Ok(None),
             topic: TopicTemplate::default(),
             messages: messages(),
             new_topics: NewTopics { partitions: None, replication: None, cleanup_policy: None },

@@ -47,11 +47,16 @@ impl TopicTemplate {
             rest = after;
         }
         pieces.push(Piece::Text(rest.to_owned()));
-        if rest.contains('}') || text.trim().is_empty() { Err(malformed()) } else { Ok(Self { pieces, ..Self::default() }) }
+        if rest.contains('}') || text.trim().is_empty() {
+            Err(malformed())
+        } else {
+            Ok(Self { pieces, ..Self::default() })
+        }
     }
 
     pub fn under(prefix: &str) -> Self {
-        let pieces = vec![Piece::Text(format!("{prefix}.")), Piece::Schema, Piece::Text(".".to_owned()), Piece::Table];
+        let pieces =
+            vec![Piece::Text(format!("{prefix}.")), Piece::Schema, Piece::Text(".".to_owned()), Piece::Table];
         Self { pieces, ..Self::default() }
     }
 
@@ -109,7 +114,9 @@ impl TopicTemplate {
     /// Tells whether a topic is one that a row of the table could go to.
     pub fn matcher(&self, table: &TableName) -> impl Fn(&str) -> bool + use<> {
         let name = self.fill(table, |_, out| out.push('*'));
-        let routed = name.contains('*').then(|| Regex::new(&format!("^{}$", name.replace('.', r"\.").replace('*', ".*"))).ok());
+        let routed = name
+            .contains('*')
+            .then(|| Regex::new(&format!("^{}$", name.replace('.', r"\.").replace('*', ".*"))).ok());
         move |topic| routed.iter().flatten().any(|regex| regex.is_match(topic)) || topic == name
     }
 

@@ -190,7 +190,7 @@ impl<'a> CopyJob<'a> {
         let tables: Vec<_> = plan.tables.iter().map(|planned| &planned.table).collect();
         let lsn = match &announced {
             Some(announcement) => announcement.lsn,
-            None => source.sql.wal_end().await?,
+            None => source.server.wal_end_if_shown(&source.sql).await?,
         };
         let sql = Sql::connect_to(source.endpoint, &source.sql.address).await?;
         let snapshot = Snapshot::begin(

@@ -1,8 +1,9 @@
 //! Loads the accepted schema that a review compares with, which may be from another database.
 
-use walmask_core::diagnostic::{Code, Result};
+use walmask_core::diagnostic::Result;
 use walmask_core::policy::{AcceptedSchema, TableStatus};
 
+use crate::preflight::review::copy::origin::is_same_database;
 use crate::source::Source;
 use crate::state::{CopyAcceptedSchema, StateDir};
 
@@ -20,7 +21,7 @@ pub async fn latest_accepted_schema(source: &Source<'_>) -> Result<Option<Accept
 /// Until a copy has its own, what `run` accepted holds for it too.
 pub fn load_for_copy(state: &StateDir, origin: &str) -> Result<Option<AcceptedSchema>> {
     let (is_same, accepted_schema) = match (state.load::<CopyAcceptedSchema>()?, state.load_pipeline()?) {
-        (Some(own), _) => (own.origin == origin, Some(own.accepted_schema)),
+        (Some(own), _) => (is_same_database(&own.origin, origin), Some(own.accepted_schema)),
         (None, (slot_checkpoint, accepted_schema)) => (
             slot_checkpoint.is_some_and(|it| origin.starts_with(&format!("{}/", it.system_id))),
             accepted_schema,
@@ -37,14 +38,10 @@ pub fn load_for_copy(state: &StateDir, origin: &str) -> Result<Option<AcceptedSc
     Ok(Some(accepted_schema))
 }
 
-/// Equal for two looks at a database only if its OIDs still mean the same.
+/// `SYSTEM/OID`, which tells whether OIDs from an earlier look still mean the same. The first part may be empty.
 pub async fn identify_database(source: &Source<'_>) -> Result<String> {
-    let doing = "identify the database";
-    let system = source.sql.query_one(doing, "select system_identifier::text from pg_control_system()", &[]);
-    let system: String = match system.await {
-        Err(problem) if problem.code == Code::MissingPrivilege => String::new(),
-        row => row?.get(0),
-    };
+    let (doing, system) =
+        ("identify the database", source.sql.system_identifier().await?.unwrap_or_default());
     let database = "select oid::text from pg_database where datname = current_database()";
     Ok(format!("{system}/{}", source.sql.query_one(doing, database, &[]).await?.get::<_, &str>(0)))
 }

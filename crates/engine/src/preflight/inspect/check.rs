@@ -21,14 +21,19 @@ pub async fn check_only_problems(
     let config = source.config;
     let mut problems = json_paths::unmatched(&source.sql, catalog, review, &config.rule_config.rules).await?;
     problems.extend(review.accepted_schema.tables.iter().filter_map(stale_warning));
-    let relations: Vec<_> = review.tables.iter().filter_map(|it| Some(it.masker.as_ref()?.output.clone())).collect();
+    let relations: Vec<_> =
+        review.tables.iter().filter_map(|it| Some(it.masker.as_ref()?.output.clone())).collect();
     for sink in &config.sinks {
         // A registry that cannot be reached has been reported.
-        if !review.problems.iter().any(|it| it.is_error() && it.is_about_sink(&sink.name) && it.table.is_none()) {
+        if !review
+            .problems
+            .iter()
+            .any(|it| it.is_error() && it.is_about_sink(&sink.name) && it.table.is_none())
+        {
             problems.extend(sink.schema_problems(&source.server.database, &relations).await);
         }
     }
-    if !is_copy && !StateDir::new(&config.state_dir).is_locked() {
+    if !is_copy && source.server.wal_refusal.is_none() && !StateDir::new(&config.state_dir).is_locked() {
         let slot = Slot::read(&source.sql, &config.source.slot).await?;
         problems.extend(slot.and_then(|slot| slot.check_idle(&config.source.slot).err()));
     }

@@ -22,7 +22,8 @@ pub fn check_shared_destinations(inputs: Inputs<'_>, candidates: &mut [Candidate
     let shared = sinks.clone().flat_map(|sink| sink.shared_destinations(&names));
     // A shard has only some of the tables.
     let unused = sinks.flat_map(|sink| sink.unused_destinations(&names));
-    let unused = unused.filter(|_| inputs.starting && !names.is_empty() && inputs.config.unsharded_publication().is_none());
+    let unused = unused
+        .filter(|_| inputs.starting && !names.is_empty() && inputs.config.unsharded_publication().is_none());
     for (index, warning) in Vec::from_iter(shared.chain(unused.map(|warning| (0, warning)))) {
         leaving[index].problems.push(warning);
     }

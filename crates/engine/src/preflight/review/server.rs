@@ -11,6 +11,9 @@ pub fn server_problems(server: &Server) -> Vec<Diagnostic> {
         let problem =
             Diagnostic::error(Code::WalLevel, message, "set wal_level = logical, and restart Postgres");
         problems.push(problem.with_sql("ALTER SYSTEM SET wal_level = logical;"));
+    } else if let Some(refusal) = &server.wal_refusal {
+        let remedy = "read from a server that allows it, such as Aurora's writer, with a role that may execute the WAL functions";
+        problems.push(refusal.clone().with_remedy(remedy));
     }
     if !server.has_wal_senders {
         let problem =

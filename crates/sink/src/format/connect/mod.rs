@@ -61,7 +61,8 @@ impl Serializer {
 
     /// For the same values, with the names, numbers and forms that a registry has for them.
     pub fn with_schema(&self, schema: Schema) -> Self {
-        let limited = (0..schema.row().len()).filter(|&column| schema.row()[column].schema.is_limited()).collect();
+        let limited =
+            (0..schema.row().len()).filter(|&column| schema.row()[column].schema.is_limited()).collect();
         Self { schema, limited, embedded_schema: None, ..*self }
     }
 
@@ -79,7 +80,9 @@ impl Serializer {
 
     /// The first column of a row or key whose value the schema has no room for.
     pub fn misfit(&self, row: &[Value<'_>]) -> Option<usize> {
-        let fits = |column: usize| row.get(column).is_none_or(|it| self.schema.row()[column].schema.has_room_for(it));
+        let fits = |column: usize| {
+            row.get(column).is_none_or(|it| self.schema.row()[column].schema.has_room_for(it))
+        };
         self.limited.iter().copied().find(|&column| !fits(column))
     }
 

@@ -112,7 +112,9 @@ impl Schema {
     pub fn rows_mut(&mut self) -> Vec<&mut Vec<Member>> {
         match (self.is_row(), &mut self.kind) {
             (true, SchemaType::Struct(members)) => vec![members],
-            (false, SchemaType::Struct(members)) => members.iter_mut().flat_map(|it| it.schema.rows_mut()).collect(),
+            (false, SchemaType::Struct(members)) => {
+                members.iter_mut().flat_map(|it| it.schema.rows_mut()).collect()
+            }
             _ => Vec::new(),
         }
     }
@@ -132,7 +134,11 @@ impl Schema {
             (Value::Float(number), _) => self.form != Form::Finite || number.is_finite(),
             (Value::Double(number), _) => self.form != Form::Finite || number.is_finite(),
             (Value::List(elements), SchemaType::Array(schema)) => elements.iter().all(|element| {
-                if matches!(element, Value::Null) { self.form != Form::Repeated } else { schema.has_room_for(element) }
+                if matches!(element, Value::Null) {
+                    self.form != Form::Repeated
+                } else {
+                    schema.has_room_for(element)
+                }
             }),
             (Value::List(values), SchemaType::Struct(members)) => {
                 members.iter().zip(values).all(|(member, value)| member.schema.has_room_for(value))

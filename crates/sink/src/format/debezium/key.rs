@@ -33,7 +33,11 @@ enum Writer {
 impl KeyEncoder {
     /// `key` is a struct of the key's columns, and has none if the table's messages have no key.
     /// The serializer is for a key whose schema goes to a registry.
-    pub fn new(relation: &Relation, key: Schema, options: &DebeziumOptions) -> Result<(Self, Option<Serializer>)> {
+    pub fn new(
+        relation: &Relation,
+        key: Schema,
+        options: &DebeziumOptions,
+    ) -> Result<(Self, Option<Serializer>)> {
         let header = Serializer::new(key.clone(), Encoding::Json)?;
         let members = key.row();
         let column = options.key.column.as_deref().filter(|_| !members.is_empty());
@@ -43,7 +47,9 @@ impl KeyEncoder {
             None => options.encoding,
             Some(KeyFormat::Json) => Encoding::Json,
             Some(KeyFormat::JsonWithSchema) => Encoding::JsonWithSchema,
-            Some(format) => return Ok((Self { header, place, writer: plain_writer(relation, sent, format)? }, None)),
+            Some(format) => {
+                return Ok((Self { header, place, writer: plain_writer(relation, sent, format)? }, None));
+            }
         };
         let (writer, schema) = match (place.and(sent.first()), encoding) {
             (None, _) => (Writer::Registered, key.clone()),
@@ -82,10 +88,13 @@ impl KeyEncoder {
         };
         match (&self.writer, value, registered) {
             (Writer::AvroBytes, Value::Bytes(bytes), _) => out.extend_from_slice(bytes),
-            (Writer::Json(serializer), ..) | (Writer::Registered | Writer::AvroBytes, _, Some(serializer)) => {
+            (Writer::Json(serializer), ..)
+            | (Writer::Registered | Writer::AvroBytes, _, Some(serializer)) => {
                 serializer.write(value, out);
             }
-            (Writer::Wrapped, _, Some(serializer)) => serializer.write(&Value::List(vec![value.clone()]), out),
+            (Writer::Wrapped, _, Some(serializer)) => {
+                serializer.write(&Value::List(vec![value.clone()]), out)
+            }
             (Writer::Text(names), ..) => write_text(names, value, out),
             (Writer::Integer(width), Value::Integer(number), _) => {
                 out.extend_from_slice(&number.to_be_bytes()[size_of::<i64>() - width..]);
@@ -107,7 +116,8 @@ fn find(relation: &Relation, column: &str) -> Result<usize> {
         let names: Vec<_> = key.iter().map(|&field| relation.fields[field].name.as_str()).collect();
         let message =
             format!("`key_column` is `{column}`, but the key of {} is ({})", relation.name, names.join(", "));
-        let remedy = "name a column that is in every table's key, remove `key_column`, or leave the table out";
+        let remedy =
+            "name a column that is in every table's key, remove `key_column`, or leave the table out";
         Diagnostic::error(Code::UnknownColumn, message, remedy).in_table(&relation.name)
     })
 }

@@ -88,7 +88,12 @@ impl EventEncoder {
         Ok(Self { relation, options, database, converters, key_fields, key, serializers })
     }
 
-    pub fn key_of<'a>(&'a self, columns: &'a [Column], image: Image, serializers: &Serializers) -> Result<Value<'a>> {
+    pub fn key_of<'a>(
+        &'a self,
+        columns: &'a [Column],
+        image: Image,
+        serializers: &Serializers,
+    ) -> Result<Value<'a>> {
         let values = self.key_fields.iter().map(|&field| self.cell(columns, field, image, false));
         let values = values.collect::<Result<Vec<_>>>()?;
         match serializers.key.as_ref().and_then(|it| it.misfit(self.key.sent(&values))) {

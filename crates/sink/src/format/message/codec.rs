@@ -111,7 +111,11 @@ impl Codec {
             Body::Debezium(encoder) => {
                 let serializers = registered.unwrap_or(&encoder.serializers);
                 let key = encoder.key_of(columns, image, serializers)?;
-                if in_header { encoder.key.write_json(&key, out) } else { encoder.key.write(&key, serializers.key.as_ref(), out) }
+                if in_header {
+                    encoder.key.write_json(&key, out)
+                } else {
+                    encoder.key.write(&key, serializers.key.as_ref(), out)
+                }
             }
         }
         Ok(())
@@ -131,7 +135,13 @@ impl Codec {
                 out.pop_if(|last| *last == b'\n');
                 Ok(())
             }
-            Body::Debezium(encoder) => encoder.write_value(columns, change, snapshot, &registered.unwrap_or(&encoder.serializers).value, out),
+            Body::Debezium(encoder) => encoder.write_value(
+                columns,
+                change,
+                snapshot,
+                &registered.unwrap_or(&encoder.serializers).value,
+                out,
+            ),
         }
     }
 }

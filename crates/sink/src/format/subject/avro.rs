@@ -37,7 +37,8 @@ fn type_of(schema: &Schema, namings: &[Naming], defined: &mut HashSet<String>) -
                 return union(schema, full_name.into());
             }
             let fields = members.iter().enumerate().map(|(index, member)| {
-                let mut field = json!({"name": member.name, "type": type_of(&member.schema, namings, defined)});
+                let mut field =
+                    json!({"name": member.name, "type": type_of(&member.schema, namings, defined)});
                 if member.schema.optional || member.schema.default.is_some() {
                     field["default"] = member.schema.default.clone().into();
                 }
@@ -73,7 +74,8 @@ pub fn read(text: &str) -> Option<Version> {
     let whole: Json = serde_json::from_str(text).ok()?;
     let root = without_null(&whole);
     let namespace = root["namespace"].as_str().unwrap_or_default();
-    let (namespace, name) = split_qualified(format!("{namespace}.{}", root["name"].as_str()?).trim_start_matches('.'));
+    let (namespace, name) =
+        split_qualified(format!("{namespace}.{}", root["name"].as_str()?).trim_start_matches('.'));
     let mut types = root["fields"].as_array()?.iter().map(|field| without_null(&field["type"]));
     let is_row = |record: &&Json| record["name"].as_str().map(last_segment) == Some(ROW);
     let row = if name == ENVELOPE { types.find(is_row)? } else { root };
@@ -110,19 +112,24 @@ fn signature(schema: &Json, records: &mut Map<String, Json>) -> Json {
     if let Some(branches) = schema.as_array() {
         return branches.iter().map(|branch| signature(branch, records)).collect();
     }
-    let name = last_segment(schema.as_str().or(schema["name"].as_str()).or(schema["type"].as_str()).unwrap_or_default());
+    let name = last_segment(
+        schema.as_str().or(schema["name"].as_str()).or(schema["type"].as_str()).unwrap_or_default(),
+    );
     if let Some(fields) = schema["fields"].as_array() {
-        let fields = fields.iter().map(|field| json!([field["name"], signature(&field["type"], records)])).collect();
+        let fields =
+            fields.iter().map(|field| json!([field["name"], signature(&field["type"], records)])).collect();
         records.insert(name.to_owned(), fields);
         return signature(&name.into(), records);
     }
-    let meaning = ["connect.name", "connect.type", "logicalType", "precision", "scale"].map(|key| &schema[key]);
+    let meaning =
+        ["connect.name", "connect.type", "logicalType", "precision", "scale"].map(|key| &schema[key]);
     let items = schema.get("items").map(|items| signature(items, records));
     json!({"type": name, "meaning": meaning, "parameters": binding_parameters(schema), "items": items})
 }
 
 fn type_name(signature: &Json) -> String {
-    let element = signature["items"].as_array().and_then(|branches| branches.iter().find(|it| it["type"] != "null"));
+    let element =
+        signature["items"].as_array().and_then(|branches| branches.iter().find(|it| it["type"] != "null"));
     match element {
         Some(element) => type_name(element) + "[]",
         None => signature["type"].as_str().unwrap_or_default().to_owned(),

@@ -10,7 +10,9 @@ pub fn identifier(name: &str) -> String {
 /// As Debezium spells a name under `field.name.adjustment.mode = avro_unicode`.
 pub fn unicode_identifier(name: &str) -> String {
     let spell = |(index, unit): (usize, u16)| match u8::try_from(unit) {
-        Ok(byte) if byte.is_ascii_alphabetic() || index > 0 && byte.is_ascii_digit() => char::from(byte).into(),
+        Ok(byte) if byte.is_ascii_alphabetic() || index > 0 && byte.is_ascii_digit() => {
+            char::from(byte).into()
+        }
         _ => format!("_u{unit:04x}"),
     };
     name.encode_utf16().enumerate().map(spell).collect()

@@ -12,8 +12,17 @@ const RETIRED: &str = "deprecated";
 const INDEX: &str = "connect.index";
 const PARAMETERS: &str = "connect.parameters";
 /// The keywords that change neither which values are valid nor what they mean.
-const DESCRIPTIVE: [&str; 9] =
-    ["$schema", "description", "default", "connect.default", "connect.doc", "connect.version", INDEX, PARAMETERS, NOTE_KEY];
+const DESCRIPTIVE: [&str; 9] = [
+    "$schema",
+    "description",
+    "default",
+    "connect.default",
+    "connect.doc",
+    "connect.version",
+    INDEX,
+    PARAMETERS,
+    NOTE_KEY,
+];
 
 /// Accepts all that `latest` did, as far as the columns' types allow.
 pub fn write(schema: &mut Schema, latest: Option<&Version>, note: Option<&str>) -> String {
@@ -37,10 +46,14 @@ fn type_of(schema: &mut Schema, earlier: &Json) -> Json {
         SchemaType::Float => json!({"type": "number", "connect.type": "float32"}),
         SchemaType::Double => json!({"type": "number", "connect.type": "float64"}),
         SchemaType::Bytes => json!({"type": "string", "connect.type": "bytes"}),
-        SchemaType::Array(element) => json!({"type": "array", "items": type_of(element, &main_branch(earlier)["items"])}),
+        SchemaType::Array(element) => {
+            json!({"type": "array", "items": type_of(element, &main_branch(earlier)["items"])})
+        }
         SchemaType::Struct(members) => {
             let earlier = main_branch(earlier);
-            let live = members.iter_mut().map(|it| (it.name.clone(), type_of(&mut it.schema, &earlier["properties"][&it.name])));
+            let live = members
+                .iter_mut()
+                .map(|it| (it.name.clone(), type_of(&mut it.schema, &earlier["properties"][&it.name])));
             object(live.collect(), earlier)
         }
     };
@@ -140,7 +153,11 @@ fn signature(schema: &Json) -> Json {
         let value = match keyword.as_str() {
             "items" => signature(value),
             "oneOf" => branches(schema).iter().map(signature).collect(),
-            "properties" => live_properties(schema).into_iter().flatten().map(|(name, it)| (name, signature(it))).collect(),
+            "properties" => live_properties(schema)
+                .into_iter()
+                .flatten()
+                .map(|(name, it)| (name, signature(it)))
+                .collect(),
             _ => value.clone(),
         };
         kept.insert(keyword.clone(), value);

@@ -70,14 +70,20 @@ fn place(version: &Version, field: &Field) -> Option<(Oid, ColumnNumber)> {
 }
 
 /// Corrects what the names suggest, where the version's `attnum`s are those of the probes.
-fn by_number(probes: &[Probe], version: &Version, named: &[Option<usize>], is_latest: bool) -> Vec<Option<usize>> {
+fn by_number(
+    probes: &[Probe],
+    version: &Version,
+    named: &[Option<usize>],
+    is_latest: bool,
+) -> Vec<Option<usize>> {
     let attnum = |probe: &Probe| {
         let (table, attnum) = probe.column.place?;
         [Origin::SomeTable, Origin::Table(table)].contains(&version.origin).then_some(attnum)
     };
-    let moves = probes.iter().zip(named).filter_map(|(probe, named)| {
-        attnum(probe).zip(version.fields[(*named)?].attnum)
-    });
+    let moves = probes
+        .iter()
+        .zip(named)
+        .filter_map(|(probe, named)| attnum(probe).zip(version.fields[(*named)?].attnum));
     let mut moves: Vec<_> = moves.collect();
     moves.sort_unstable();
     let is_renumbered = is_restore(&moves);
@@ -108,9 +114,11 @@ fn is_restore(moves: &[(ColumnNumber, ColumnNumber)]) -> bool {
 
 /// For each probe, the field that has its name.
 fn by_name(probes: &[Probe], version: &Version) -> Vec<Option<usize>> {
-    let mut pairs = Pairs { found: vec![None; probes.len()], free: version.fields.iter().map(Some).collect() };
+    let mut pairs =
+        Pairs { found: vec![None; probes.len()], free: version.fields.iter().map(Some).collect() };
     for depth in 0..probes.iter().map(|probe| probe.column.names.len()).max().unwrap_or(0) {
-        let names = probes.iter().enumerate().filter_map(|(index, it)| Some((index, it.column.names.get(depth)?)));
+        let names =
+            probes.iter().enumerate().filter_map(|(index, it)| Some((index, it.column.names.get(depth)?)));
         let names: Vec<_> = names.collect();
         for &(probe, name) in &names {
             pairs.join(probe, |field| field.column_name() == name);
@@ -130,9 +138,9 @@ fn by_name(probes: &[Probe], version: &Version) -> Vec<Option<usize>> {
                 let suffix = field.name.strip_prefix(stem).and_then(|rest| rest.strip_prefix('_'));
                 field.name == *stem || suffix.is_some_and(|suffix| suffix.parse::<u32>().is_ok())
             };
-            let kin = rest.iter().filter(|(probe, name, own)| {
-                own == stem && *name != own && pairs.found[*probe].is_none()
-            });
+            let kin = rest
+                .iter()
+                .filter(|(probe, name, own)| own == stem && *name != own && pairs.found[*probe].is_none());
             let kin: Vec<_> = kin.map(|(probe, ..)| *probe).collect();
             if kin.len() == pairs.free.iter().flatten().filter(|field| is_kin(field)).count() {
                 kin.into_iter().for_each(|probe| pairs.join(probe, is_kin));

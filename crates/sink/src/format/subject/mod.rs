@@ -124,14 +124,15 @@ impl<'a> Subject<'a> {
 
         let draft = self.next_version(&trails, &versions);
         for (trail, field) in trails.iter_mut().zip(&draft.version.fields) {
-            if trail.first().is_some_and(|it| !it.is_certain && versions[it.age].fields[it.field].signature != field.signature) {
+            if trail.first().is_some_and(|it| {
+                !it.is_certain && versions[it.age].fields[it.field].signature != field.signature
+            }) {
                 trail.clear();
             }
         }
         let draft = self.next_version(&trails, &versions);
-        let changes = versions.first().map(|latest| {
-            change::changes(&self.columns, &trails, &draft.version, latest)
-        });
+        let changes =
+            versions.first().map(|latest| change::changes(&self.columns, &trails, &draft.version, latest));
         let proposal = Proposal {
             displaced: self.displaced(&draft, &trails, &versions),
             text: draft.text,
@@ -153,10 +154,15 @@ impl<'a> Subject<'a> {
         let namings = self.columns.iter().zip(trails).map(|(column, trail)| {
             let sighting = trail.iter().find(|it| it.age == age && it.column == column.names[0])?;
             let field = &version.fields[sighting.field];
-            Some(Naming { name: field.name.clone(), number: field.number.unwrap_or_default(), aliases: Vec::new() })
+            Some(Naming {
+                name: field.name.clone(),
+                number: field.number.unwrap_or_default(),
+                aliases: Vec::new(),
+            })
         });
         let namings = namings.collect::<Option<Vec<_>>>().filter(|all| all.len() == version.fields.len())?;
-        let mut draft = Some(self.write(&namings, &[version])).filter(|it| it.version.layout == version.layout)?;
+        let mut draft =
+            Some(self.write(&namings, &[version])).filter(|it| it.version.layout == version.layout)?;
         protobuf::omit_zeros(&mut draft.schema, version);
         Some(draft)
     }
@@ -198,7 +204,8 @@ impl<'a> Subject<'a> {
             let (name, wanted) = (&column.names[0], identifier::identifier(&column.names[0]));
             let is_settled = trail.first().is_some_and(|it| it.column == *name);
             let was_taken = versions.iter().any(|version| version.holder_of(&wanted).is_some());
-            (!is_settled && was_taken && member.name != wanted && member.name != *name).then(|| (name.clone(), member.name.clone()))
+            (!is_settled && was_taken && member.name != wanted && member.name != *name)
+                .then(|| (name.clone(), member.name.clone()))
         });
         displaced.collect()
     }

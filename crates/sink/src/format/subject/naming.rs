@@ -31,7 +31,8 @@ pub fn assign(columns: &[Column], trails: &[Trail], versions: &[&Version], names
     let kept: Vec<_> = pasts.iter().map(Past::number).collect();
     let mut taken: HashSet<_> = kept.iter().flatten().copied().collect();
     let namings = columns.iter().zip(&pasts).zip(names).zip(kept).map(|(((column, past), name), kept)| {
-        let is_new = |number: &u32| !versions.iter().any(|it| it.uses_number(*number)) && taken.insert(*number);
+        let is_new =
+            |number: &u32| !versions.iter().any(|it| it.uses_number(*number)) && taken.insert(*number);
         let number = kept.or_else(|| (column.number..).find(is_new)).unwrap_or_default();
         Naming { aliases: past.aliases(&name), name, number }
     });

@@ -109,7 +109,8 @@ impl ProtoFile {
 
 impl Message {
     pub fn uses(&self, number: u32) -> bool {
-        self.fields.iter().any(|it| it.number == number) || self.reserved.iter().any(|it| it.contains(&number))
+        self.fields.iter().any(|it| it.number == number)
+            || self.reserved.iter().any(|it| it.contains(&number))
     }
 }
 
@@ -177,7 +178,8 @@ fn range(tokens: &[&str]) -> Option<RangeInclusive<u32>> {
 /// Each `{ key: "…", value: "…" }`, whose two entries may come in either order.
 fn parameters(statement: &[&str]) -> Parameters {
     let pairs = statement.split(|token| *token == "}").filter_map(|block| {
-        let entry = |name: &str| block.windows(3).find(|it| it[0] == name && it[1] == ":").map(|it| unquoted(it[2]));
+        let entry =
+            |name: &str| block.windows(3).find(|it| it[0] == name && it[1] == ":").map(|it| unquoted(it[2]));
         Some((entry("key")?.to_owned(), entry("value")?.to_owned()))
     });
     pairs.collect()
@@ -211,7 +213,8 @@ mod tests {
         .unwrap();
 
         let row = file.row().unwrap();
-        let fields: Vec<_> = row.fields.iter().map(|it| (&*it.label, &*it.type_name, &*it.name, it.number)).collect();
+        let fields: Vec<_> =
+            row.fields.iter().map(|it| (&*it.label, &*it.type_name, &*it.name, it.number)).collect();
         assert_eq!(fields, [("", "string", "name", 3), ("repeated", "confluent.type.Decimal", "price", 4)]);
         assert_eq!(Vec::from_iter(row.fields[1].parameters.values()), ["6", "2"]);
         assert_eq!((1..9).filter(|&it| row.uses(it)).collect::<Vec<_>>(), [2, 3, 4, 7, 8]);

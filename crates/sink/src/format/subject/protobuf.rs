@@ -29,7 +29,8 @@ pub fn write(schema: &mut Schema, versions: &[&Version], note: Option<&str>) -> 
     let earlier: Vec<_> = versions.iter().filter_map(|version| version.proto_file()).collect();
     let (package, root) = qualified(schema);
     // The wire format points at the first message.
-    let mut writer = Writer { earlier, paths: vec![root.clone()], bodies: HashMap::new(), imports: BTreeSet::new() };
+    let mut writer =
+        Writer { earlier, paths: vec![root.clone()], bodies: HashMap::new(), imports: BTreeSet::new() };
     writer.type_of(schema, "", None);
     if let Some(note) = note {
         let option = writer.meta("message", &[(NOTE_KEY, note.to_owned())]);
@@ -47,9 +48,15 @@ pub fn write(schema: &mut Schema, versions: &[&Version], note: Option<&str>) -> 
 
 /// proto3 leaves out a zero or an empty string. A key must do the same to have the bytes that Debezium gave it.
 pub fn omit_zeros(key: &mut Schema, version: &Version) {
-    let Some(row) = version.proto_file().filter(|file| file.is_proto3).and_then(ProtoFile::row) else { return };
+    let Some(row) = version.proto_file().filter(|file| file.is_proto3).and_then(ProtoFile::row) else {
+        return;
+    };
     for member in key.rows_mut().into_iter().flatten() {
-        let is_plain = |field: &ProtoField| field.label.is_empty() && field.type_name.starts_with(char::is_lowercase) && !field.type_name.contains('.');
+        let is_plain = |field: &ProtoField| {
+            field.label.is_empty()
+                && field.type_name.starts_with(char::is_lowercase)
+                && !field.type_name.contains('.')
+        };
         if row.fields.iter().any(|field| field.number == member.number && is_plain(field)) {
             member.schema.form = Form::OmitsZero;
         }
@@ -66,7 +73,12 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// A field's type and the parameters that Connect needs with it. `earlier` is the field as it was last registered.
-    fn type_of(&mut self, schema: &mut Schema, scope: &str, earlier: Option<&ProtoField>) -> (String, Vec<Parameter>) {
+    fn type_of(
+        &mut self,
+        schema: &mut Schema,
+        scope: &str,
+        earlier: Option<&ProtoField>,
+    ) -> (String, Vec<Parameter>) {
         let earlier_type = earlier.map_or("", |field| field.type_name.as_str());
         if let Some((precision, scale)) = schema.decimal() {
             if earlier_type == OWN_DECIMAL {
@@ -136,7 +148,8 @@ impl Writer<'_> {
         for (member, default) in members.iter_mut().zip(&json_names) {
             let Member { name, number, schema } = member;
             retired.remove(number);
-            let (kind, parameters) = self.type_of(schema, &path, fields().find(|field| field.number == *number));
+            let (kind, parameters) =
+                self.type_of(schema, &path, fields().find(|field| field.number == *number));
             // `odd_name` and `oddName` are one name in JSON, and Protobuf's runtimes refuse such a message.
             let clashes = default != name && json_names.iter().filter(|it| *it == default).count() > 1;
             let options = self.options(&parameters, clashes.then_some(name));
@@ -154,7 +167,9 @@ impl Writer<'_> {
     fn find(&self, name: &str, scope: &str) -> Option<String> {
         let scopes = std::iter::successors(Some(scope), |it| (!it.is_empty()).then(|| parent(it)));
         let names = [capitalized(name), name.to_owned()];
-        let mut paths = scopes.flat_map(|scope| names.iter().map(move |name| format!("{scope}.{name}").trim_start_matches('.').to_owned()));
+        let mut paths = scopes.flat_map(|scope| {
+            names.iter().map(move |name| format!("{scope}.{name}").trim_start_matches('.').to_owned())
+        });
         paths.find(|path| self.earlier.iter().any(|file| file.message(path).is_some()))
     }
 
@@ -173,7 +188,8 @@ impl Writer<'_> {
 
     fn options(&mut self, parameters: &[Parameter], json_name: Option<&String>) -> String {
         let meta = (!parameters.is_empty()).then(|| self.meta("field", parameters));
-        let options: Vec<_> = meta.into_iter().chain(json_name.map(|it| format!("json_name = \"{it}\""))).collect();
+        let options: Vec<_> =
+            meta.into_iter().chain(json_name.map(|it| format!("json_name = \"{it}\""))).collect();
         if options.is_empty() { String::new() } else { format!(" [{}]", options.join(", ")) }
     }
 
@@ -201,7 +217,8 @@ fn renumber(members: &mut [Member], earlier: &[&Message]) {
     for member in members {
         let kept = earlier.first().and_then(|it| it.fields.iter().find(|field| field.name == member.name));
         let is_new = |number: &u32| !earlier.iter().any(|it| it.uses(*number)) && taken.insert(*number);
-        member.number = kept.map(|it| it.number).or_else(|| (member.number..).find(is_new)).unwrap_or_default();
+        member.number =
+            kept.map(|it| it.number).or_else(|| (member.number..).find(is_new)).unwrap_or_default();
     }
 }
 
@@ -234,10 +251,17 @@ pub fn read(text: &str) -> Option<Version> {
         ..Field::default()
     });
     let layout = file.messages.iter().filter(|it| !it.fields.is_empty()).map(|message| {
-        let fields = message.fields.iter().map(|field| (&field.name, json!([field.number, signature(field)])));
+        let fields =
+            message.fields.iter().map(|field| (&field.name, json!([field.number, signature(field)])));
         (&message.path, fields.collect::<Json>())
     });
-    let version = Version { namespace: file.package.clone(), fields: fields.collect(), origin, layout: layout.collect(), ..Version::default() };
+    let version = Version {
+        namespace: file.package.clone(),
+        fields: fields.collect(),
+        origin,
+        layout: layout.collect(),
+        ..Version::default()
+    };
     Some(Version { source: Source::Protobuf(file), ..version }.with_note(note.as_deref()))
 }
 

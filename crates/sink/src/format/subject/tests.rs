@@ -21,8 +21,20 @@ fn table(oid: Oid, columns: &str) -> Arc<Relation> {
         let mut data_type = DataType::named(type_name.trim_end_matches("[]"));
         data_type.array_delimiter = type_name.ends_with("[]").then_some(b',');
         data_type.scalar.labels = parts.iter().skip(3).map(|label| label.to_string()).collect();
-        let source = Provenance { number: parts[0].parse().ok(), not_null: is_key, key_place: is_key.then_some(1), ..<_>::default() };
-        Field { name: parts[1].to_owned(), data_type, identity: is_key, source, constant: None, missing: None }
+        let source = Provenance {
+            number: parts[0].parse().ok(),
+            not_null: is_key,
+            key_place: is_key.then_some(1),
+            ..<_>::default()
+        };
+        Field {
+            name: parts[1].to_owned(),
+            data_type,
+            identity: is_key,
+            source,
+            constant: None,
+            missing: None,
+        }
     });
     Arc::new(Relation { oid, name: TableName::new("public", "t"), fields: fields.collect() })
 }
@@ -44,7 +56,12 @@ impl Topic {
 
     fn propose(&self, oid: Oid, columns: &str) -> Proposals {
         let (relation, encoding) = (table(oid, columns), self.encoding);
-        let options = DebeziumOptions { encoding, server_name: "s".into(), decimal: DecimalMode::Precise, flatten: None };
+        let options = DebeziumOptions {
+            encoding,
+            server_name: "s".into(),
+            decimal: DecimalMode::Precise,
+            flatten: None,
+        };
         let required: Vec<_> = relation.fields.iter().map(|field| field.identity).collect();
         let plain = EventEncoder::new("db", &relation, &required, &options).unwrap().serializers;
         propose(&relation, &plain, &self.keys, &self.values)
@@ -54,7 +71,12 @@ impl Topic {
     fn send(&mut self, oid: Oid, columns: &str) -> Proposal {
         let Proposals { key, value, .. } = self.propose(oid, columns);
         for (proposal, versions) in [(&key.unwrap(), &mut self.keys), (&value, &mut self.values)] {
-            versions.extend(proposal.id.is_none().then(|| Stored { id: versions.len() as u32, text: proposal.text.clone() }));
+            versions.extend(
+                proposal
+                    .id
+                    .is_none()
+                    .then(|| Stored { id: versions.len() as u32, text: proposal.text.clone() }),
+            );
         }
         value
     }
@@ -124,7 +146,9 @@ fn an_avro_field_has_each_former_name_as_an_alias() {
 fn a_key_keeps_its_schema_through_a_rename_a_label_and_a_restore() {
     for encoding in ENCODINGS {
         let mut topic = Topic::new(encoding);
-        for (oid, columns) in [(1, "2:mood:enum:a"), (1, "2:mood:enum:a:b"), (1, "2:вид:enum:a:b"), (2, "1:вид:enum:a:b")] {
+        for (oid, columns) in
+            [(1, "2:mood:enum:a"), (1, "2:mood:enum:a:b"), (1, "2:вид:enum:a:b"), (2, "1:вид:enum:a:b")]
+        {
             topic.send(oid, columns);
         }
         assert_eq!(names(&topic.propose(2, "1:kind:enum:c").key.unwrap()), ["mood"]);
@@ -140,7 +164,10 @@ fn an_older_shape_gets_its_older_version() {
         shapes.into_iter().for_each(|shape| drop(topic.send(1, shape)));
         assert_eq!(shapes.map(|shape| topic.propose(1, shape).value.id), [Some(0), Some(1), Some(2)]);
         // So does another database, whose schemas were registered ahead of its migrations.
-        assert_eq!(shapes.map(|it| topic.propose(2, it).value.stand_in.map(|it| it.0)), [Some(0), Some(1), Some(2)]);
+        assert_eq!(
+            shapes.map(|it| topic.propose(2, it).value.stand_in.map(|it| it.0)),
+            [Some(0), Some(1), Some(2)]
+        );
     }
 }
 
@@ -156,7 +183,8 @@ fn a_version_with_another_meaning_does_not_stand_in() {
 #[test]
 fn avro_fields_without_a_note_are_found_by_how_their_names_were_made() {
     let record = |fields: &[&str]| {
-        let fields: Vec<_> = fields.iter().map(|name| serde_json::json!({"name": name, "type": "string"})).collect();
+        let fields: Vec<_> =
+            fields.iter().map(|name| serde_json::json!({"name": name, "type": "string"})).collect();
         let row = serde_json::json!({"type": "record", "name": "Value", "namespace": "s.public.t", "fields": fields});
         Topic::with_value(Encoding::Avro, &row.to_string())
     };

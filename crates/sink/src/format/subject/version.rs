@@ -84,7 +84,8 @@ impl Version {
 
     /// Whether the same columns of the same table, with the same labels, are behind both.
     pub fn describes_the_same(&self, other: &Self) -> bool {
-        let has = |field: &Field| other.fields.iter().any(|it| it.name == field.name && it.attnum == field.attnum);
+        let has =
+            |field: &Field| other.fields.iter().any(|it| it.name == field.name && it.attnum == field.attnum);
         self.origin == other.origin && self.labels == other.labels && self.fields.iter().all(has)
     }
 }
@@ -109,5 +110,8 @@ pub fn enum_labels(schema: &Json) -> Vec<String> {
 
 /// Of an Avro or JSON schema's `connect.parameters`, those without which its values would be misread.
 pub fn binding_parameters(schema: &Json) -> Json {
-    ["scale", "connect.decimal.precision", "length"].iter().map(|it| schema["connect.parameters"][it].clone()).collect()
+    ["scale", "connect.decimal.precision", "length"]
+        .iter()
+        .map(|it| schema["connect.parameters"][it].clone())
+        .collect()
 }

@@ -59,7 +59,8 @@ impl Sweep {
             *users.entry(topic.label(&table)).or_default() += 1;
         }
         let tasks = generations.iter().map(|generation| Task {
-            has_own_topic: topic.columns().is_empty() && users.get(&topic.label(&generation.table)) == Some(&1),
+            has_own_topic: topic.columns().is_empty()
+                && users.get(&topic.label(&generation.table)) == Some(&1),
             generation: generation.clone(),
         });
         let (tasks, (sender, findings)): (Vec<_>, _) = (tasks.collect(), sync_channel(32));
@@ -70,10 +71,12 @@ impl Sweep {
             findings: sender,
             is_wanted: is_wanted.clone(),
         };
-        std::thread::Builder::new().name("sweep".to_owned()).spawn(move || scan.run(&tasks)).map_err(|error| {
-            let message = format!("cannot start a thread: {error}");
-            Diagnostic::error(Code::SinkFailed, message, "check this process's resource limits")
-        })?;
+        std::thread::Builder::new().name("sweep".to_owned()).spawn(move || scan.run(&tasks)).map_err(
+            |error| {
+                let message = format!("cannot start a thread: {error}");
+                Diagnostic::error(Code::SinkFailed, message, "check this process's resource limits")
+            },
+        )?;
         Ok(Self {
             generations: generations.into(),
             findings,
@@ -88,7 +91,9 @@ impl Sweep {
 
     fn bits(&self, topic: &str, key: &[u8]) -> [(usize, u64); 3] {
         let hash = self.hasher.hash_one((topic, key));
-        [0, 19, 38].map(|shift| (hash >> shift) % FILTER_BITS).map(|bit| ((bit / 64) as usize, 1 << (bit % 64)))
+        [0, 19, 38]
+            .map(|shift| (hash >> shift) % FILTER_BITS)
+            .map(|bit| ((bit / 64) as usize, 1 << (bit % 64)))
     }
 
     pub fn note_sent(&mut self, topic: &str, key: &[u8]) {
@@ -98,7 +103,9 @@ impl Sweep {
     /// Sends the tombstones that are waiting. Tells whether it has come to its end.
     pub fn advance(&mut self, generations: &mut Generations, producer: &mut Producer) -> Result<bool> {
         let began = Instant::now();
-        while let Some(generation) = self.generations.front().filter(|_| began.elapsed() < LONGEST_TURN).cloned() {
+        while let Some(generation) =
+            self.generations.front().filter(|_| began.elapsed() < LONGEST_TURN).cloned()
+        {
             match self.findings.recv_timeout(LONGEST_PAUSE) {
                 Err(RecvTimeoutError::Timeout) => break,
                 Err(RecvTimeoutError::Disconnected) => {
@@ -124,7 +131,8 @@ impl Sweep {
         producer: &mut Producer,
     ) -> Result<()> {
         let table = &generation.table;
-        let target = Arc::new(MessageTarget { table: Some(table.clone()), topic_label: self.topic.label(table) });
+        let target =
+            Arc::new(MessageTarget { table: Some(table.clone()), topic_label: self.topic.label(table) });
         for ((partition, offset), key) in keys {
             if self.bits(topic, &key).into_iter().all(|(word, bit)| self.sent[word] & bit != 0) {
                 self.has_passed_over = true;
@@ -142,7 +150,11 @@ impl Sweep {
 
     fn end_table(&mut self, generation: &Generation, generations: &mut Generations) {
         if self.removed > 0 {
-            tracing::info!("sent tombstones for {} keys that {} no longer has", self.removed, generation.table);
+            tracing::info!(
+                "sent tombstones for {} keys that {} no longer has",
+                self.removed,
+                generation.table
+            );
         }
         if !self.has_passed_over {
             generations.end_sweep(generation);

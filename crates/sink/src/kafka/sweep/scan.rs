@@ -70,8 +70,10 @@ impl Scan {
     fn scan(&self, task: &Task, topic: &str, partitions: i32) -> Result<()> {
         let (reader, generation) = (&self.compaction.reader, &task.generation);
         let label = &self.compaction.topic.label(&generation.table);
-        let unsorted = |error: io::Error| Diagnostic::io(Code::StateUnusable, "sort keys in", &self.state_dir, &error);
-        let (mut keys, mut ends) = (StaleKeys::new(&self.state_dir, RUN_LENGTH, task.has_own_topic), Vec::new());
+        let unsorted =
+            |error: io::Error| Diagnostic::io(Code::StateUnusable, "sort keys in", &self.state_dir, &error);
+        let (mut keys, mut ends) =
+            (StaleKeys::new(&self.state_dir, RUN_LENGTH, task.has_own_topic), Vec::new());
         for number in 0..partitions {
             let partition = Partition { topic, label, number };
             let offsets = reader.offsets(partition, &|| self.is_wanted())?;

@@ -119,10 +119,14 @@ mod tests {
     fn a_stamp_is_outdated_only_if_one_of_the_tables_senders_made_it() {
         let senders = vec!["aa".to_owned(), "bb".to_owned()];
         let generation = Generation { table: TableName::new("public", "t"), name: "2".to_owned(), senders };
-        let claims = ["bb-2", "bb-1", "aa-", "cc-1", "aab-1"].map(|it| Claim::of(Some(it.as_bytes()), true, &generation));
+        let claims = ["bb-2", "bb-1", "aa-", "cc-1", "aab-1"]
+            .map(|it| Claim::of(Some(it.as_bytes()), true, &generation));
         use Claim::*;
         assert_eq!(claims, [Current, Outdated, Outdated, OtherSender, OtherSender]);
-        assert_eq!([true, false].map(|has_id| Claim::of(None, has_id, &generation)), [Unstamped, OtherProgram]);
+        assert_eq!(
+            [true, false].map(|has_id| Claim::of(None, has_id, &generation)),
+            [Unstamped, OtherProgram]
+        );
     }
 
     fn claims() -> impl Strategy<Value = Claim> {

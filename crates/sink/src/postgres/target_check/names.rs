@@ -10,24 +10,39 @@ use walmask_postgres::Sql;
 use super::checker::TargetChecker;
 use super::inventory::Inventory;
 use crate::postgres::objects::Kind;
-use crate::postgres::session::query;
+use crate::postgres::session::{blame_target, query};
+
+/// For servers that refuse their system identifier: catalog rows that a standby shares with its primary, and that two
+/// databases which were made apart hardly do.
+const INHERITED_IDENTITY: &str = "
+    select concat_ws(' ', oid, xmin, datname,
+                     (select concat_ws(' ', oid, xmin, relname) from pg_class
+                      where oid >= 16384 and relkind in ('r', 'p') order by oid limit 1))
+    from pg_database where datname = current_database()";
 
 impl TargetChecker<'_> {
     /// Gives a text that identifies the target database, and whether that is the source's own.
     pub async fn identify_database(&self, source: &Sql) -> Result<(String, bool)> {
-        // A server restored from the source's backup shares its system identifier, but so does a standby's primary.
-        let identify = "select concat_ws(' ', case when $1 then (select system_identifier::text from pg_control_system())
-                                                   else pg_postmaster_start_time()::text end, current_database())";
         let doing = "identify the source";
         let is_standby: bool = source.query_one(doing, "select pg_is_in_recovery()", &[]).await?.get(0);
-        let own: String = source.query_one(doing, identify, &[&is_standby]).await?.get(0);
-        let database: String = query(&self.target, identify, &[&is_standby])
-            .await?
-            .iter()
-            .map(|row| row.get::<_, &str>(0))
-            .collect();
-        let is_source = database == own;
-        Ok((database, is_source))
+        // A server restored from the source's backup shares its system identifier, but so does a standby's primary.
+        let systems = match is_standby {
+            true => source
+                .system_identifier()
+                .await?
+                .zip(self.target.system_identifier().await.map_err(blame_target)?),
+            false => None,
+        };
+        let identify = match systems {
+            Some(_) => "select current_database()::text",
+            None if is_standby => INHERITED_IDENTITY,
+            None => "select concat_ws(' ', pg_postmaster_start_time(), current_database())",
+        };
+        let (own_system, system) = systems.unwrap_or_default();
+        let own: String = source.query_one(doing, identify, &[]).await?.get(0);
+        let database: String =
+            query(&self.target, identify, &[]).await?.iter().map(|row| row.get::<_, &str>(0)).collect();
+        Ok((format!("{system} {database}"), own_system == system && own == database))
     }
 
     /// Refuses two tables with one target, and a target that the pipeline would itself read.

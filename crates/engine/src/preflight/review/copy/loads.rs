@@ -9,6 +9,7 @@ use walmask_sink::settings::{CopyMode, SinkSettings};
 use walmask_sink::{CursorBasis, ExistingData, IncrementalCursor, Storage, WriteMode};
 
 use super::cursor::OpenCursor;
+use super::origin::is_same_database;
 use super::planned_table::{PlannedTable, TableLoad};
 use crate::preflight::review::null_comparisons::{UNDO, changed_meanings};
 
@@ -25,12 +26,15 @@ pub struct LoadPlanner<'a> {
 
 impl LoadPlanner<'_> {
     pub fn choose(&self, planned: &PlannedTable, problems: &mut Vec<Diagnostic>) -> TableLoad {
-        let (name, basis) = (&planned.table.name, basis(self.database, planned, self.sink, self.keyring));
+        let name = &planned.table.name;
+        let cursor = self.existing_data.checkpoint.cursors.get(&name.to_string()).filter(|_| !self.full);
+        // Bases are compared as text, so the database keeps the name that its cursor has for it.
+        let stored = cursor.map(|it| &*it.basis.database).filter(|it| is_same_database(it, self.database));
+        let basis = basis(stored.unwrap_or(self.database), planned, self.sink, self.keyring);
         let fresh = |write_mode| TableLoad { write_mode, reached: None, basis: basis.clone() };
         if !self.existing_data.filled.contains(name) {
             return fresh(WriteMode::Fill);
         }
-        let cursor = self.existing_data.checkpoint.cursors.get(&name.to_string()).filter(|_| !self.full);
         if let Some((increment, cursor)) = planned.increment.as_ref().zip(cursor) {
             let about = |why: &str| format!("the high mark of {name} in sink {} {why}", self.sink.name);
             let warning = |why: &str, remedy| {

@@ -4,4 +4,5 @@ pub mod cursor;
 pub mod increments;
 pub mod loads;
 pub mod old_rows;
+pub mod origin;
 pub mod planned_table;

@@ -3,16 +3,13 @@
 //! S3 has no locks. A hidden file that was read is replaced only if nobody else has replaced it since, so of two
 //! writers the earlier one fails at its next commit.
 
-mod client;
 mod temp_folder;
-mod transport;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use client::Client;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
@@ -21,6 +18,7 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_io::failpoint::{self, Point};
 
 use super::{Move, Store};
+use crate::aws::Client;
 use crate::settings::{BucketSettings, FileSettings};
 
 /// Of an upload. Two at a time are in memory.
@@ -40,7 +38,7 @@ pub struct Bucket {
 impl Bucket {
     pub fn new(settings: &FileSettings, bucket: &BucketSettings) -> Result<Self> {
         Ok(Self {
-            client: Client::new(&settings.path.to_string_lossy(), bucket)?,
+            client: Client::new(&settings.path.to_string_lossy(), &bucket.name, &bucket.aws)?,
             prefix: bucket.prefix.clone(),
             hidden: settings.hidden_folder.clone(),
             temp_folder: None,

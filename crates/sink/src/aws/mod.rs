@@ -1,6 +1,8 @@
-//! Reaching S3 from code that blocks, and its errors.
+//! Reaching S3, and the services that give AWS credentials, from code that blocks.
 
-use std::error::Error as _;
+mod transport;
+
+use std::error::Error;
 use std::time::Duration;
 use std::{env, io, thread};
 
@@ -11,8 +13,9 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_io::failpoint::{self, Timer};
 use zeroize::Zeroizing;
 
-use super::transport::{Cause, Connector, Refusal};
-use crate::settings::BucketSettings;
+pub use self::transport::Cause;
+use self::transport::{Connector, Refusal};
+use crate::settings::AwsSettings;
 
 /// Longer outages are for the pipeline's own retries, which say what is wrong.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,11 +28,11 @@ pub struct Client {
 }
 
 impl Client {
-    /// The config's settings beat the `AWS_*` variables.
-    pub fn new(url: &str, bucket: &BucketSettings) -> Result<Self> {
+    /// The config's settings beat the `AWS_*` variables. `url` is what errors call the other side.
+    pub fn new(url: &str, bucket: &str, settings: &AwsSettings) -> Result<Self> {
         #[expect(deprecated, reason = "the other provider needs aws-lc, a long C build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let own = bucket.options.clone()?;
+        let own = settings.options.clone()?;
         // A token is valid only with the key that it came with.
         let has_own_key = own.iter().any(|(name, key)| {
             *name == "access_key_id" && env::var("AWS_ACCESS_KEY_ID").ok().as_deref() != Some(key.as_str())
@@ -59,10 +62,12 @@ impl Client {
             }
             builder = builder.with_config(setting, value);
         }
-        let builder = builder.with_bucket_name(&bucket.name);
-        if !bucket.instance_role && !has_credentials(&builder) {
-            let remedy =
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or s3 = { instance_role = true } on EC2";
+        let builder = builder.with_bucket_name(bucket);
+        if !settings.instance_role && !has_credentials(&builder) {
+            let remedy = format!(
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or {} = {{ instance_role = true }} on EC2",
+                settings.key
+            );
             return Err(Diagnostic::error(
                 Code::AuthenticationFailed,
                 format!("{url} has no credentials"),
@@ -85,7 +90,7 @@ impl Client {
             Diagnostic::error(
                 Code::BadValue,
                 format!("cannot use {url}: {why}"),
-                "correct `s3` or the AWS_* variables",
+                format!("correct `{}` or the AWS_* variables", settings.key),
             )
         };
         let s3 = s3.map_err(|error| refused(error.to_string()))?;
@@ -104,11 +109,9 @@ impl Client {
 
     /// Gives `None` for an error of this machine.
     pub fn diagnose(&self, error: &io::Error) -> Option<Diagnostic> {
-        let error: &object_store::Error = error.get_ref()?.downcast_ref()?;
-        let causes = || std::iter::successors(error.source(), |&cause| cause.source());
-        let Some(refusal) = causes().find_map(|cause| cause.downcast_ref::<Refusal>()) else {
-            let cause = causes().last().map_or(String::new(), ToString::to_string);
-            let message = format!("cannot reach {}: {cause}", self.url);
+        error.get_ref()?.downcast_ref::<object_store::Error>()?;
+        let Some(refusal) = refusal(error) else {
+            let message = format!("cannot reach {}: {}", self.url, root_cause(error));
             let remedy = "check the endpoint, the region and the network";
             return Some(Diagnostic::error(Code::TargetUnreachable, message, remedy));
         };
@@ -125,6 +128,19 @@ impl Client {
         };
         Some(Diagnostic::error(code, format!("{} answered {refusal}", self.url), remedy))
     }
+}
+
+/// The server's answer, if there was one.
+pub fn refusal(error: &io::Error) -> Option<&Refusal> {
+    causes(error).find_map(|cause| cause.downcast_ref())
+}
+
+pub fn root_cause(error: &io::Error) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+fn causes(error: &io::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+    std::iter::successors(error.source(), |&cause| cause.source())
 }
 
 /// With only a part of one source's settings, object_store would ask the metadata service instead.
