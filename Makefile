@@ -52,6 +52,7 @@ test-programs: c-libraries
 	$(WITH_POSTGRES) true
 	$(WITH_POSTGRES) --version 17.4 true
 	scripts/test-kafka
+	scripts/test-confluent
 	scripts/need "chromium git patch" "command -v chromium && command -v git && command -v patch"
 	scripts/test-venv
 	scripts/test-prometheus

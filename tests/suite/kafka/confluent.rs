@@ -15,7 +15,7 @@ use crate::harness::{Lab, Running, http_client, manual};
 /// One JVM for all tests, with its port. It is killed when the tests' process ends.
 static CONFLUENT: LazyLock<(u16, Running)> = LazyLock::new(|| {
     let jars = manual::path("target/confluent");
-    assert!(jars.exists(), "run scripts/test-kafka, as `make test` does");
+    assert!(jars.exists(), "run scripts/test-confluent, as `make test` does");
     let mut java = Command::new("java");
     java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx256m", "-cp"]);
     let process = Running::start(

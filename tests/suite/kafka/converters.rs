@@ -85,7 +85,9 @@ fn take_over(format: &'static str, settings: &Value) {
     let mut expected = read(&debezium_s);
     let old_consumer = (format == "protobuf").then_some(&for_old_consumer);
     for mut ours in [&sent.value].into_iter().chain(old_consumer).map(read) {
-        [&mut ours, &mut expected].map(|it| it["after"].as_object_mut().unwrap().remove("small"));
+        for event in [&mut ours, &mut expected] {
+            event["after"].as_object_mut().unwrap().remove("small");
+        }
         assert_eq!((&ours["after"], &ours["op"]), (&expected["after"], &expected["op"]));
     }
     assert_eq!(registry.versions(&format!("{topic}-value")).len(), 2);

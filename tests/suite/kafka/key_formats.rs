@@ -1,6 +1,7 @@
 //! Keys that are one bare column or have an encoding of their own, and deletes that are null rows.
 
 use serde_json::{Value, json};
+use walmask::demo::scrape;
 
 use super::{consume, with_kafka};
 use crate::harness::kafka::Broker;
@@ -44,7 +45,8 @@ fn a_key_has_the_bytes_that_connects_converters_give_it() {
 
     let sent: Vec<_> = broker.messages().into_iter().map(|it| (it.topic, it.key.unwrap())).collect();
     assert_eq!(sent, cases.map(|(name, _, key)| (format!("{name}.t"), key.to_vec())));
-    assert!(!super::registry::report(&registry)["subjects"].to_string().contains("-key"));
+    let subjects = scrape::get(([127, 0, 0, 1], registry.port).into(), "/subjects").unwrap().body;
+    assert!(subjects.contains("avro.t-value") && !subjects.contains("-key"), "{subjects}");
 }
 
 #[test]

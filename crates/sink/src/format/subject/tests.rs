@@ -57,6 +57,7 @@ impl Topic {
     fn propose(&self, oid: Oid, columns: &str) -> Proposals {
         let (relation, encoding) = (table(oid, columns), self.encoding);
         let options = DebeziumOptions {
+            key: <_>::default(),
             encoding,
             server_name: "s".into(),
             decimal: DecimalMode::Precise,
