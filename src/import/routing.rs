@@ -163,7 +163,15 @@ impl Routing {
                 fill(&template, table)
             );
             connector.note(&last.key, &what, by_name);
-            others.retain(|(example, _)| example.kind == Kind::Listed);
+            // Words from the expressions also make names in schemas that nobody has.
+            let unfit = Vec::from_iter(
+                others.iter().map(|it| it.0).filter(|it| is_made_up(it)).map(|it| &it.table.schema),
+            );
+            others.retain(|(Example { table, kind }, _)| match kind {
+                Kind::Listed => true,
+                Kind::Mentioned => table.schema == "public" || !unfit.contains(&&table.schema),
+                Kind::MadeUp => false,
+            });
         }
         let entry = |(example, topic): &&(&Example, String)| {
             format!("{} = {}", text(&example.table.to_string()), text(topic))

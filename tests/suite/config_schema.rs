@@ -182,8 +182,10 @@ fn the_configs_of_the_manual_and_of_deploy_are_valid_and_so_are_variables_and_de
     configs.push(json!({"rules": EVERY_SETTING["rules"]}));
     configs.extend(documented_configs().iter().map(|config| json!(config)));
     configs.extend(deployed_configs().iter().map(|config| parse(config)));
-    // The keys beside `format` need the one that they have.
-    for Setting { key, schema, table, .. } in settings().into_iter().filter(|it| it.key != "format") {
+    // The keys beside `format` and `delivery` need the value that they have.
+    for Setting { key, schema, table, .. } in
+        settings().into_iter().filter(|it| !["format", "delivery"].contains(&it.key))
+    {
         configs.extend(schema.get("default").map(|default| with(table, key, default.clone())));
     }
 

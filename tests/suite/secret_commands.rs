@@ -48,10 +48,13 @@ fn each_connection_gets_a_fresh_token_and_a_command_that_has_worked_is_waited_fo
     lab.wait_for_events(&running, 2);
     running.stop();
 
-    for command in [&["check"][..], &["status"], &["preview", "users"], &["init", "--update"], &["teardown"]]
-    {
+    for command in [&["check"][..], &["status"], &["preview", "users"], &["teardown"]] {
         lab.walmask(command).succeeded();
     }
+    // As in CI, where the URL is that of a scratch database.
+    fs::remove_file(lab.path("token")).unwrap();
+    lab.env("SOURCE_URL", &lab.url());
+    lab.walmask(&["init", "--update"]).succeeded();
     let asked = format!("cloud@127.0.0.1:{}", lab.cluster.port());
     assert!(lines(&lab, "asked").iter().all(|line| *line == asked));
     lab.assert_nowhere("canary");

@@ -77,7 +77,13 @@ impl Endpoint {
     /// The command takes the place of any other password.
     pub fn with_password_command(&self, command: SecretCommand) -> Self {
         let password_command = Some(Arc::new(PasswordCommand::new(command)));
-        Self(Arc::new(Settings { password_command, password: None, passfile: None, ..(*self.0).clone() }))
+        Self(Arc::new(Settings { password_command, passfile: None, ..(*self.0).clone() }))
+    }
+
+    /// Without the command, if the connection string or `PGPASSWORD` has a password.
+    pub fn preferring_given_password(self) -> Self {
+        let password_command = self.0.password_command.clone().filter(|_| self.0.password.is_none());
+        Self(Arc::new(Settings { password_command, ..(*self.0).clone() }))
     }
 
     /// The same, with what the password command prints now, if there is one.

@@ -1,6 +1,7 @@
 //! A password that a program prints for each connection, as the short-lived tokens of cloud databases need.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 
 use walmask_core::diagnostic::{Code, Result};
 use walmask_io::secret_command::{CommandError, POLL, SecretCommand};
@@ -8,20 +9,25 @@ use walmask_io::secret_command::{CommandError, POLL, SecretCommand};
 use super::Address;
 use super::conninfo::Secret;
 
+/// The programs that have given a password in this process. A reload reads the config anew, and must not forget them.
+static WORKED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
 pub struct PasswordCommand {
     command: SecretCommand,
-    has_worked: AtomicBool,
 }
 
 impl PasswordCommand {
     pub fn new(command: SecretCommand) -> Self {
-        Self { command, has_worked: AtomicBool::new(false) }
+        Self { command }
     }
 
     /// A failure is transient once the command has worked, since the service behind it is then the likely cause.
     pub async fn password_for(&self, address: &Address, user: &str) -> Result<Secret> {
         let password = self.run(address, user).await;
-        let has_worked = self.has_worked.fetch_or(password.is_ok(), Ordering::Relaxed);
+        let (program, mut worked) =
+            (&*self.command.program, WORKED.lock().unwrap_or_else(PoisonError::into_inner));
+        worked.extend(password.is_ok().then(|| program.clone()));
+        let has_worked = worked.contains(program);
         password.map_err(|error| {
             let may_pass = has_worked || matches!(error, CommandError::TimedOut);
             let code = if may_pass { Code::SourceUnreachable } else { Code::AuthenticationFailed };

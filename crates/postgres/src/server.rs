@@ -39,7 +39,7 @@ impl Server {
 
     pub async fn read(sql: &Sql) -> Result<Self> {
         // Managed services grant replication through a role of their own, and not by the attribute.
-        let query = format!("
+        let query = "
             select current_setting('server_version_num')::int / 10000, current_database()::text, session_user::text,
                    current_setting('wal_level'), pg_is_in_recovery(),
                    exists (select from pg_roles where rolname = session_user and (rolreplication or rolsuper)
@@ -47,18 +47,18 @@ impl Server {
                    has_database_privilege(current_database(), 'create'),
                    current_setting('max_wal_senders')::int > 0,
                    current_setting('max_replication_slots')::int - (select count(*) from pg_replication_slots),
-                   {} and not {},
                    (select rolname::text from pg_roles where rolname = 'rds_replication'),
-                   current_setting('hot_standby_feedback')::bool, current_setting('server_version_num')::int % 10000", Self::NAMES_WALMASK_AS_STANDBY, Self::HAS_OTHER_STANDBY);
-        let row = sql.query_one("read the server's settings", &query, &[]).await?;
-        let (standby_timeline, wal_refusal) = match read_wal(sql, row.get(4)).await {
-            Ok(timeline) => (timeline, None),
-            Err(problem) if problem.code.is_transient() => return Err(problem),
-            Err(refusal) => (None, Some(refusal)),
-        };
+                   current_setting('hot_standby_feedback')::bool, current_setting('server_version_num')::int % 10000";
+        let row = sql.query_one("read the server's settings", query, &[]).await?;
+        let ((standby_timeline, lacks_synchronous_standby), wal_refusal) =
+            match read_wal(sql, row.get(4)).await {
+                Ok(found) => (found, None),
+                Err(problem) if problem.code.is_transient() => return Err(problem),
+                Err(refusal) => ((None, false), Some(refusal)),
+            };
         let server = Self {
             major_version: row.get(0),
-            minor_version: row.get(12),
+            minor_version: row.get(11),
             database: row.get(1),
             user: row.get(2),
             wal_level: row.get(3),
@@ -67,9 +67,9 @@ impl Server {
             may_create: row.get(6),
             has_wal_senders: row.get(7),
             free_slots: row.get(8),
-            lacks_synchronous_standby: row.get(9),
-            replication_role: row.get(10),
-            hot_standby_feedback: row.get(11),
+            lacks_synchronous_standby,
+            replication_role: row.get(9),
+            hot_standby_feedback: row.get(10),
             wal_refusal,
             standby_timeline,
         };
@@ -102,10 +102,13 @@ impl Server {
     }
 }
 
-/// Tries the WAL functions outside a transaction, which a refusal would end. Gives a standby's timeline.
-async fn read_wal(sql: &Sql, is_standby: bool) -> Result<Option<i32>> {
+/// Tries the WAL functions outside a transaction, which a refusal would end. Gives a standby's timeline, and
+/// [`Server::lacks_synchronous_standby`].
+async fn read_wal(sql: &Sql, is_standby: bool) -> Result<(Option<i32>, bool)> {
     sql.wal_end().await?;
-    if is_standby { standby_timeline(sql).await } else { Ok(None) }
+    let query = format!("select {} and not {}", Server::NAMES_WALMASK_AS_STANDBY, Server::HAS_OTHER_STANDBY);
+    let lacks_standby = sql.query_one("look for standbys", &query, &[]).await?.get(0);
+    Ok((if is_standby { standby_timeline(sql).await? } else { None }, lacks_standby))
 }
 
 async fn standby_timeline(sql: &Sql) -> Result<Option<i32>> {

@@ -28,7 +28,9 @@ fn an_incremental_copy_goes_on_when_the_functions_go_and_when_they_come_back() {
 
     change_functions(&lab, "revoke … from public");
     lab.sql("insert into logs values (3, 3)");
-    for command in [&["check", "--copy"][..], &["preview", "logs"], &["init", "--update"], &["copy"]] {
+    for command in
+        [&["check", "--copy"][..], &["preview", "logs"], &["init", "--update"], &["copy"], &["status"]]
+    {
         lab.walmask(command).succeeded().never_says("warning");
     }
     lab.walmask(&["init", "--url", &lab.url_as(&role, "reader")]).succeeded();
@@ -44,6 +46,8 @@ fn an_incremental_copy_goes_on_when_the_functions_go_and_when_they_come_back() {
     lab.sql("alter table logs drop plain");
     assert_each_row_once(&lab, &replica);
     lab.assert_nowhere("canary");
+    change_functions(&lab, "revoke … from public");
+    lab.walmask(&["teardown"]).succeeded();
 }
 
 #[test]

@@ -45,7 +45,9 @@ fn deliver(format: &str, settings: &str) -> Broker {
     ]);
     let sizes = broker.messages().into_iter().map(|message| {
         let size = |part: &Option<Vec<u8>>| part.as_ref().map_or(-1, |bytes| bytes.len() as i64);
-        format!("walmask.id={} {} {}\n", message.id(), size(&message.key), size(&message.value))
+        let stamp = &message.headers["walmask.generation"];
+        let (key, value) = (size(&message.key), size(&message.value));
+        format!("walmask.id={},walmask.generation={stamp} {key} {value}\n", message.id())
     });
     assert_eq!(Running::start(&mut kcat).wait().succeeded().stdout, sizes.collect::<String>());
     broker

@@ -1,5 +1,6 @@
 //! A compacted topic converges to the masked table, also where the stream has no delete.
 
+use super::confluent::Registry;
 use super::with_kafka;
 use crate::harness::kafka::Broker;
 use crate::harness::python::Server;
@@ -156,10 +157,10 @@ fn a_key_that_returns_while_its_topic_is_read_keeps_its_row() {
 
 #[test]
 fn a_delete_arrives_after_a_refused_schema_and_one_table_moves_to_a_topic_of_its_own() {
-    let registry = Server::start("registry.py", &[]);
+    let registry = Registry::start("avro");
     let (lab, broker) = with_kafka(
         &format!("{ROWS}; create table u (id int primary key); insert into u values (1)"),
-        &format!("format = 'avro'\nregistry = {{ urls = 'http://127.0.0.1:{}' }}", registry.port),
+        &format!("format = 'avro'\nregistry.urls = '{}'", registry.url),
     );
     let running = lab.stream();
     lab.sql("alter table t alter body type boolean using true; insert into t values (10)");
@@ -185,6 +186,37 @@ fn a_delete_arrives_after_a_refused_schema_and_one_table_moves_to_a_topic_of_its
         let count = |topic| broker.messages().iter().filter(|it| it.topic == topic).count();
         assert_eq!((broker.compacted("t.v2").len(), count("shop.public.u")), (9, 2));
     }
+}
+
+#[test]
+fn a_table_s_new_topic_gets_no_change_from_before_its_migration() {
+    let registry = Registry::start("avro");
+    let (lab, broker) = registry.lab(ROWS, "{table}");
+    lab.catch_up();
+    lab.sql("update t set body = 'pending' where id = 1");
+    lab.sql("alter table t alter body type boolean using true");
+    lab.walmask(&["check"]).refused("schema-refused");
+
+    lab.set("sinks.0.topics", toml::Table::from_iter([("public.t".into(), broker.prefixed("t.v2").into())]));
+    lab.catch_up();
+
+    assert_eq!(
+        (broker.compacted("t.v2").len(), registry.versions(&broker.prefixed("t.v2-value")).len()),
+        (9, 1)
+    );
+    lab.set("sinks.0.topic", broker.prefixed("other.{table}"));
+    lab.set("sinks.0.key_format", "json");
+    lab.walmask(&["check"]).refused("target-mismatch").says("other `topics`");
+}
+
+#[test]
+fn a_topic_of_null_rows_is_swept_too() {
+    let (lab, broker) =
+        with_kafka(ROWS, &format!("{COMPACTED}\nformat = 'debezium'\nflatten.deletes = 'null'"));
+    lab.catch_up();
+    lab.sql("truncate t; insert into t values (3)");
+    lab.catch_up();
+    assert_eq!(broker.compacted(TOPIC).len(), 1);
 }
 
 #[test]

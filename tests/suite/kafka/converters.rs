@@ -34,7 +34,7 @@ fn read_kinds(format: &'static str) -> Value {
 fn expected_kinds(day: Value, prices: Value) -> Value {
     json!({
         "id": ["int32", 1], "flag": ["boolean", true], "small": ["int16", -7], "big": ["int64", 9007199254740993_i64],
-        "single": ["float", 1.5], "price": ["bytes", DECIMAL, "2", -12.5], "cash": ["bytes", DECIMAL, "2", 3],
+        "single": ["float", 1.5], "price": ["bytes", DECIMAL, "2", -12.5], "cash": ["bytes", DECIMAL, "2", 3.0],
         "label": ["string", "Zoë"], "blob": ["bytes", "AP8="], "day": day, "prices": prices,
     })
 }
@@ -91,6 +91,26 @@ fn take_over(format: &'static str, settings: &Value) {
         assert_eq!((&ours["after"], &ours["op"]), (&expected["after"], &expected["op"]));
     }
     assert_eq!(registry.versions(&format!("{topic}-value")).len(), 2);
+}
+
+#[test]
+fn a_decimal_key_has_the_bytes_that_debezium_gave_it() {
+    for format in ["avro", "protobuf"] {
+        let registry = Registry::start(format);
+        let (lab, broker) = registry
+            .lab("create table t (id numeric(10,0) primary key); insert into t values (42)", "{table}");
+        lab.set("sinks.0.server_name", "shop");
+        let parameters = json!({"scale": "0", "connect.decimal.precision": "10"});
+        let id =
+            json!({"field": "id", "type": "bytes", "name": DECIMAL, "version": 1, "parameters": parameters});
+        let schema = json!({"type": "struct", "name": "shop.public.t.Key", "fields": [id]});
+        let key = json!({"schema": schema, "payload": {"id": 42}});
+        let key = registry.send_from_connect((&broker.prefixed("t"), true), &key, &json!({}));
+
+        lab.catch_up();
+
+        assert_eq!(broker.messages()[0].key, Some(key), "{format}");
+    }
 }
 
 #[test]

@@ -193,6 +193,7 @@ fn refusing(is_refused: impl Fn(usize) -> bool + Send + Sync + 'static) -> (Lab,
 #[test]
 fn a_copy_outlasts_refusals_once_its_login_has_worked() {
     let (lab, broker, _gate) = refusing(|login| [0, 3, 4, 5].contains(&login));
+    lab.set("copy.mode", "append");
     lab.walmask(&["copy"]).says("error[authentication-failed]").says("sasl.password");
 
     lab.walmask(&["copy"]).succeeded().says("connects again");

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use walmask_core::diagnostic::{Failure, Place};
+use walmask_postgres::Endpoint;
 
 use super::document::{Node, Value};
 use super::section::Reader;
@@ -31,12 +32,14 @@ impl Config {
         unneeded.extend((state == StateUse::Ignore).then_some(STATE.name));
         let ignored = places_under(&document, &unneeded);
         let fixed = FixedSettings::of(&document, reader.folder);
-        let config = Self::read(path, fixed, reader.setting("", document).section(), excerpt, reader);
+        let mut config = Self::read(path, fixed, reader.setting("", document).section(), excerpt, reader);
 
         let mut problems = problems.into_inner();
         problems.retain(|problem| problem.place.as_ref().is_none_or(|place| !ignored.contains(place)));
         problems.sort_by_key(|problem| problem.place.as_ref().map(|place| (place.file.clone(), place.line)));
         Failure::check(problems)?;
+        // It may be a scratch database, for which the command has no password.
+        config.source.endpoint = config.source.endpoint.map(Endpoint::preferring_given_password);
         Ok(Self { masking_key: MaskingKey::throwaway()?, ..config })
     }
 }

@@ -8,7 +8,7 @@ use super::Config;
 use super::source::LONGEST_IDENTIFIER;
 
 impl Config {
-    /// Gives the shard a slot, a publication, a state and manifests of its own.
+    /// Gives the shard a slot, a publication, a state, manifests and a transactional id of its own.
     pub fn for_shard(mut self, shard: Option<Shard>) -> Result<Self> {
         let Some(shard) = shard else { return Ok(self) };
         self.refuse_guarantees_for_shards()?;
@@ -22,8 +22,13 @@ impl Config {
         let folder = format!("shard-{}-of-{}", shard.index, shard.count);
         self.state_dir.push(&folder);
         for sink in &mut self.sinks {
-            if let SinkKind::File(file) = &mut sink.kind {
-                file.hidden_folder += &format!("/{folder}");
+            match &mut sink.kind {
+                SinkKind::File(file) => file.hidden_folder += &format!("/{folder}"),
+                SinkKind::Kafka(kafka) => {
+                    let given = kafka.exactly_once.iter_mut().flat_map(|it| &mut it.transactional_id);
+                    given.for_each(|id| *id += &suffix(shard));
+                }
+                _ => {}
             }
         }
         self.shard = Some(shard);

@@ -53,7 +53,15 @@ impl Slot {
             from pg_replication_slots s,
                  (select case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_lsn() end) w(now)
             where slot_name = $1");
-        Ok(sql.query("read the slot", &query, &[&name]).await?.pop().map(|row| Self {
+        let rows = sql.query("read the slot", &query, &[&name]).await;
+        // A server that only `copy` reads may refuse the WAL functions, and has no slot.
+        if rows.as_ref().is_err_and(|problem| !problem.code.is_transient()) {
+            let query = "select from pg_replication_slots where slot_name = $1";
+            if sql.query("read the slot", query, &[&name]).await.is_ok_and(|found| found.is_empty()) {
+                return Ok(None);
+            }
+        }
+        Ok(rows?.pop().map(|row| Self {
             fits: row.get(0),
             reader_pid: row.get(1),
             invalidated: row.get(2),

@@ -23,7 +23,9 @@ impl MessageOptions {
         let flatten = if let Format::Debezium(options) = &self.format { &options.flatten } else { &None };
         match flatten.as_ref().map(|flatten| flatten.deletes) {
             None | Some(Deletes::Rewrite) => self.tombstones,
-            Some(deletes) => deletes == Deletes::Tombstone,
+            Some(Deletes::Null) => self.tombstones || !self.format.encodes_null(),
+            Some(Deletes::Tombstone) => true,
+            Some(Deletes::Drop) => false,
         }
     }
 }

@@ -23,8 +23,9 @@ const TABLES: &str = "tables";
 const PARTS_HEADER: &str = "walmask.parts";
 /// Well under a topic's default limit.
 const PART_BYTES: usize = 256 << 10;
-/// A segment is compacted only once it is full, and a start may read the whole topic.
-const SETTINGS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
+/// A segment is compacted only once it is full, and a start may read the whole topic. Confluent Cloud allows no
+/// smaller one.
+const SETTINGS: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("segment.bytes", "52428800")];
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub struct CheckpointTopic {
@@ -39,7 +40,12 @@ impl CheckpointTopic {
     pub fn open(name: String, topics: &mut Topics, producer: &Producer, reader: &Reader) -> Result<Self> {
         let target = Arc::new(MessageTarget { table: None, topic_label: name });
         let name = &target.topic_label;
-        topics.ensure_with(producer, name, &target, (Some(1), &SETTINGS), false)?;
+        let mut create = |settings| topics.ensure_with(producer, name, &target, (Some(1), settings), false);
+        match create(&SETTINGS) {
+            // Not every hosted service lets a client choose a segment's size.
+            Err(problem) if problem.code == Code::TargetRefused => create(&SETTINGS[..1])?,
+            created => created?,
+        }
         if reader.is_compacted(name)? == Some(false) {
             let message = format!("topic {name} is not compacted, so its checkpoint would expire");
             return Err(Diagnostic::error(

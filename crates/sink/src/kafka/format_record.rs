@@ -14,6 +14,9 @@ use crate::settings::KafkaSettings;
 struct Saved {
     /// The template, filled in for a table that stands for any.
     topic: String,
+    /// Those of `topics`, each with its table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    own_topics: Vec<String>,
     format: FormatSettings,
 }
 
@@ -35,16 +38,21 @@ impl FormatRecord {
             .map_err(|error| Diagnostic::io(Code::StateUnusable, "read", &path, &error))?;
         let wanted = Saved {
             topic: settings.topic.pattern(),
+            own_topics: settings.topic.override_patterns(),
             format: FormatSettings::of_messages(&settings.messages.format),
         };
-        let earlier = saved.as_ref().filter(|saved| saved.topic == wanted.topic);
+        let earlier = saved.as_ref().filter(|saved| {
+            saved.topic == wanted.topic || saved.own_topics.iter().any(|it| wanted.own_topics.contains(it))
+        });
         if let Some(setting) = earlier.and_then(|earlier| earlier.format.conflict_with(&wanted.format)) {
             let message = format!(
                 "the topics of sink {} have messages with {setting}, and new ones would differ from them",
                 settings.name
             );
-            let remedy =
-                "set that again, or give the sink another `topic`, to which the tables are copied afresh";
+            let others = if wanted.own_topics.is_empty() { "" } else { " and other `topics`" };
+            let remedy = format!(
+                "set that again, or give the sink another `topic`{others}, to which the tables are copied afresh"
+            );
             return Err(Diagnostic::error(Code::TargetMismatch, message, remedy).at(&settings.place));
         }
         Ok(Self { path, unsaved: Some(wanted).filter(|wanted| saved.as_ref() != Some(wanted)) })

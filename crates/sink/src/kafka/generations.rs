@@ -10,7 +10,7 @@ use walmask_core::event::TableName;
 
 use crate::checkpoint::{Sweep, TopicNotes};
 use crate::settings::TopicTemplate;
-use crate::{SinkCheckpoint, SinkContext, TableSync};
+use crate::{SinkCheckpoint, SinkContext};
 
 /// Its value is the sender, a dash and the generation.
 pub const STAMP_HEADER: &str = "walmask.generation";
@@ -29,16 +29,15 @@ fn digest(text: &str) -> String {
     sha256(text.as_bytes())[..12].to_owned()
 }
 
-/// Empties the entries of the tables that `topics` now sends elsewhere, as for a sink with another `topic`.
+/// Drops the entries of the tables that `topics` now sends elsewhere. Each then gets a first copy, and none of the
+/// changes from before it, whose columns may be the ones that the new topic is meant to leave behind.
 pub fn forget_moved(checkpoint: &mut SinkCheckpoint, topic: &TopicTemplate) {
-    let is_of_a_copy = checkpoint.is_of_a_copy();
     checkpoint.tables.retain(|name, sync| {
-        if sync.notes.as_ref().and_then(|it| it.own_topic.clone()) == own_topic(topic, name) {
-            return true;
+        let stays = sync.notes.as_ref().and_then(|it| it.own_topic.clone()) == own_topic(topic, name);
+        if !stays {
+            checkpoint.cursors.remove(name);
         }
-        *sync = TableSync::default();
-        checkpoint.cursors.remove(name);
-        !is_of_a_copy
+        stays
     });
 }
 
@@ -118,6 +117,11 @@ impl Generations {
         self.of(&table.to_string()).sweep.iter_mut().for_each(|sweep| *sweep = Sweep::Due);
     }
 
+    /// For a sink that is about to send messages without a stamp, which a later sweep would take for stale.
+    pub fn cancel_sweeps(&mut self) {
+        self.notes.values_mut().for_each(|notes| notes.sweep = None);
+    }
+
     pub fn is_due(&mut self, table: &TableName) -> bool {
         self.of(&table.to_string()).sweep == Some(Sweep::Due)
     }
@@ -132,7 +136,7 @@ impl Generations {
         })
     }
 
-    pub fn is_current(&mut self, generation: &Generation) -> bool {
+    fn is_current(&mut self, generation: &Generation) -> bool {
         self.of(&generation.table.to_string()).generation == generation.name
     }
 
@@ -168,6 +172,7 @@ mod tests {
     use walmask_core::event::Lsn;
 
     use super::*;
+    use crate::TableSync;
 
     fn open(checkpoint: &mut SinkCheckpoint, server: &str) -> Generations {
         let context = SinkContext { database: "shop", slot: "walmask", state_dir: "state".as_ref() };

@@ -126,7 +126,7 @@ impl KafkaSink {
         format: FormatRecord,
         is_copy: bool,
     ) -> Result<(Self, SinkCheckpoint)> {
-        let id = settings.exactly_once.as_ref().map(|it| it.transactional_id(&settings.name, context));
+        let id = settings.exactly_once.as_ref().map(|it| it.transactional_id(settings, context));
         let mut publisher = Publisher::connect(settings.clone(), id.as_deref())?;
         publisher.producer.transactions.iter_mut().for_each(|it| it.is_single = is_copy);
         let reader = publisher.topics.reader();
@@ -134,22 +134,26 @@ impl KafkaSink {
             Checkpoints::open(&mut publisher, &reader, id.as_deref(), context.state_dir)?;
         forget_moved(&mut checkpoint, &settings.topic);
         let mut generations = Generations::take(&mut checkpoint, (&settings.name, &settings.topic), context);
+        let sweeps = settings.messages.sends_tombstones() && !is_copy;
+        if !sweeps {
+            generations.cancel_sweeps();
+        }
         // A shard does not write to the state.
         if !is_copy || id.is_some() {
             checkpoints.take_over(&mut publisher.producer, &generations.added_to(&checkpoint))?;
         }
-        let sends_tombstones = settings.messages.sends_tombstones();
+        let is_sweep_due = generations.due(&checkpoint).next().is_some();
         let sink = Self {
             name: settings.name.clone(),
             state_dir: context.state_dir.to_owned(),
             composer: Composer::new(context.database, &settings.messages),
-            is_sweep_due: sends_tombstones && !is_copy && generations.due(&checkpoint).next().is_some(),
+            is_sweep_due,
             output: Output {
                 publisher,
                 compaction: Compaction::new(settings, reader),
                 generations,
                 sweep: None,
-                sweeps: sends_tombstones && !is_copy,
+                sweeps,
                 awaited: HashSet::new(),
                 tables: Vec::new(),
             },

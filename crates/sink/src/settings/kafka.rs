@@ -39,6 +39,12 @@ pub struct KafkaSettings {
     pub registry: Option<Result<RegistrySettings>>,
 }
 
+impl KafkaSettings {
+    pub fn given_transactional_id(&self) -> Option<&str> {
+        self.exactly_once.as_ref()?.transactional_id.as_deref()
+    }
+}
+
 #[derive(Clone)]
 pub struct ExactlyOnce {
     pub transactional_id: Option<String>,
@@ -48,10 +54,15 @@ impl ExactlyOnce {
     /// With room for `.checkpoint` in a topic's name.
     pub const LONGEST_ID: usize = 238;
 
-    pub fn transactional_id(&self, sink: &str, context: SinkContext<'_>) -> String {
+    /// The default starts like the topics, which tells apart the pipelines of staging and production.
+    pub fn transactional_id(&self, sink: &KafkaSettings, context: SinkContext<'_>) -> String {
         self.transactional_id.clone().unwrap_or_else(|| {
             let mut id = String::new();
-            push_topic_text(&format!("walmask-{}-{}-{sink}", context.database, context.slot), &mut id);
+            let prefix = sink.topic.prefix().unwrap_or("walmask");
+            push_topic_text(
+                &format!("{prefix}-{}-{}-{}", context.database, context.slot, sink.name),
+                &mut id,
+            );
             id
         })
     }

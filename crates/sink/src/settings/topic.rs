@@ -111,6 +111,11 @@ impl TopicTemplate {
         Self { pieces: self.pieces.clone(), ..Self::default() }.label(&TableName::new("SCHEMA", "TABLE"))
     }
 
+    /// Each table that has a topic of its own, with that topic's [`Self::pattern`].
+    pub fn override_patterns(&self) -> Vec<String> {
+        self.overrides.iter().map(|(table, own)| format!("{} {}", table.text, own.pattern())).collect()
+    }
+
     /// Tells whether a topic is one that a row of the table could go to.
     pub fn matcher(&self, table: &TableName) -> impl Fn(&str) -> bool + use<> {
         let name = self.fill(table, |_, out| out.push('*'));

@@ -1,5 +1,6 @@
 //! Protobuf's binary data.
 
+use num_bigint::BigInt;
 use prost::encoding::{self, WireType, encode_key, encode_varint};
 
 use super::schema::{Form, Schema, SchemaType, Value};
@@ -56,6 +57,13 @@ fn write_plain(number: u32, schema: &Schema, value: &Value<'_>, out: &mut Vec<u8
         Value::Text(text) => write_delimited(number, out, |out| out.extend_from_slice(text.as_bytes())),
         Value::Bytes(bytes) => match schema.decimal() {
             None => encoding::bytes::encode(number, bytes, out),
+            // As Confluent's converter writes one, with the number of this value's digits.
+            Some((_, scale)) if schema.form == Form::OmitsZero => write_delimited(number, out, |out| {
+                let digits = BigInt::from_signed_bytes_be(bytes).magnitude().to_string().len();
+                encoding::bytes::encode(1, bytes, out);
+                encoding::uint64::encode(2, &(digits as u64), out);
+                (scale != 0).then(|| encoding::uint32::encode(3, &scale, out));
+            }),
             Some((precision, scale)) => write_delimited(number, out, |out| {
                 encoding::bytes::encode(1, bytes, out);
                 precision.inspect(|precision| encoding::uint32::encode(2, precision, out));

@@ -187,12 +187,18 @@ impl EventEncoder {
             let remedy = format!("set REPLICA IDENTITY FULL, then run `walmask resync {table}`");
             Diagnostic::error(Code::UnchangedInput, message, remedy)
         } else {
+            let remedy = match data_type.kind() {
+                Kind::Numeric => {
+                    "for a NaN set decimal = \"string\"; or omit or mask the column, or correct the row and resync"
+                }
+                _ => "omit or mask the column, or correct the row and resync",
+            };
             Diagnostic::error(
                 Code::ValueUnsupported,
                 format!(
                     "{name} has a value that this format's {data_type} lacks, such as NaN, a NULL element or a second dimension"
                 ),
-                "for a number set decimal = \"string\"; otherwise omit or mask the column, or correct the row and resync",
+                remedy,
             )
         };
         problem.in_column(table, &field.name)

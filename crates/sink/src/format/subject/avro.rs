@@ -86,21 +86,26 @@ pub fn read(text: &str) -> Option<Version> {
         Some(Field {
             name: field["name"].as_str()?.to_owned(),
             aliases: aliases.map(str::to_owned).collect(),
+            is_optional: field["type"].is_array(),
             type_name: type_name(&signature),
             signature,
             ..Field::default()
         })
     });
-    let mut records = Map::new();
-    let outermost = signature(&whole, &mut records);
     let version = Version {
         namespace,
         fields: fields.collect::<Option<_>>()?,
-        layout: json!([outermost, records]),
+        layout: layout(&whole),
         labels: enum_labels(root),
         ..Version::default()
     };
     Some(version.with_note(root[NOTE_KEY].as_str()))
+}
+
+pub fn layout(schema: &Json) -> Json {
+    let mut records = Map::new();
+    let outermost = signature(schema, &mut records);
+    json!([outermost, records])
 }
 
 fn without_null(schema: &Json) -> &Json {

@@ -129,6 +129,7 @@ pub fn read(text: &str) -> Option<Version> {
     let fields = properties.into_iter().map(|(name, property)| Field {
         name: name.clone(),
         signature: signature(main_branch(property)),
+        is_optional: branches(property).iter().any(|branch| branch["type"] == "null"),
         type_name: type_name(property),
         ..Field::default()
     });
@@ -146,7 +147,7 @@ fn live_properties(object: &Json) -> Option<impl Iterator<Item = (&String, &Json
     Some(object["properties"].as_object()?.iter().filter(|(_, property)| property[RETIRED] != true))
 }
 
-fn signature(schema: &Json) -> Json {
+pub fn signature(schema: &Json) -> Json {
     let Some(keywords) = schema.as_object() else { return schema.clone() };
     let mut kept = Map::from_iter([(PARAMETERS.to_owned(), binding_parameters(schema))]);
     for (keyword, value) in keywords.iter().filter(|(keyword, _)| !DESCRIPTIVE.contains(&keyword.as_str())) {

@@ -3,6 +3,7 @@
 //! The subject is the only memory of which column has which field, so nothing here depends on the state directory.
 
 mod avro;
+mod bare_key;
 mod change;
 mod column_note;
 mod identifier;
@@ -65,6 +66,9 @@ pub fn propose(relation: &Relation, plain: &Serializers, keys: &[Stored], values
     let (proposal, trails) = value.propose();
 
     let key = plain.key.as_ref().map(|key| {
+        if let ([], [field]) = (key.schema().row(), &plain.key_fields[..]) {
+            return bare_key::propose(key, &relation.fields[*field].name, keys);
+        }
         let columns = key.schema().row().iter().zip(&plain.key_fields).map(|(member, &field)| {
             let former = trails[field].iter().map(|sighting| sighting.column.clone());
             let mut names: Vec<_> = [member.name.clone()].into_iter().chain(former).collect();
@@ -158,6 +162,7 @@ impl<'a> Subject<'a> {
                 name: field.name.clone(),
                 number: field.number.unwrap_or_default(),
                 aliases: Vec::new(),
+                was_optional: field.is_optional,
             })
         });
         let namings = namings.collect::<Option<Vec<_>>>().filter(|all| all.len() == version.fields.len())?;
@@ -181,6 +186,9 @@ impl<'a> Subject<'a> {
         for row in schema.rows_mut() {
             for (member, naming) in row.iter_mut().zip(namings) {
                 (member.name, member.number) = (naming.name.clone(), naming.number);
+                if naming.was_optional && self.table.is_some() && !member.schema.optional {
+                    (member.schema.optional, member.schema.default) = (true, None);
+                }
             }
         }
         let entries = self.columns.iter().zip(namings).map(|(column, naming)| Entry {

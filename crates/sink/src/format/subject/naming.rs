@@ -11,6 +11,8 @@ pub struct Naming {
     pub name: String,
     pub number: u32,
     pub aliases: Vec<String>,
+    /// Whether earlier messages may lack a value for it, so that it must stay optional once it is part of the key.
+    pub was_optional: bool,
 }
 
 /// What a format allows in a field's name.
@@ -34,7 +36,8 @@ pub fn assign(columns: &[Column], trails: &[Trail], versions: &[&Version], names
         let is_new =
             |number: &u32| !versions.iter().any(|it| it.uses_number(*number)) && taken.insert(*number);
         let number = kept.or_else(|| (column.number..).find(is_new)).unwrap_or_default();
-        Naming { aliases: past.aliases(&name), name, number }
+        let was_optional = past.trail.first().map_or(!versions.is_empty(), |it| past.field(it).is_optional);
+        Naming { aliases: past.aliases(&name), name, number, was_optional }
     });
     namings.collect()
 }

@@ -53,9 +53,8 @@ pub fn omit_zeros(key: &mut Schema, version: &Version) {
     };
     for member in key.rows_mut().into_iter().flatten() {
         let is_plain = |field: &ProtoField| {
-            field.label.is_empty()
-                && field.type_name.starts_with(char::is_lowercase)
-                && !field.type_name.contains('.')
+            let is_scalar = field.type_name.starts_with(char::is_lowercase) && !field.type_name.contains('.');
+            field.label.is_empty() && (is_scalar || field.type_name.ends_with(DECIMAL))
         };
         if row.fields.iter().any(|field| field.number == member.number && is_plain(field)) {
             member.schema.form = Form::OmitsZero;

@@ -9,7 +9,7 @@ use walmask_core::event::{DataType, Field, Provenance, TableName};
 use super::*;
 use crate::format::connect::Value;
 use crate::format::debezium::EventEncoder;
-use crate::format::options::{DebeziumOptions, DecimalMode};
+use crate::format::options::{DebeziumOptions, DecimalMode, KeyOptions};
 
 const ENCODINGS: [Encoding; 3] = [Encoding::Avro, Encoding::Protobuf, Encoding::JsonSchema];
 
@@ -41,13 +41,14 @@ fn table(oid: Oid, columns: &str) -> Arc<Relation> {
 
 struct Topic {
     encoding: Encoding,
+    key: KeyOptions,
     keys: Vec<Stored>,
     values: Vec<Stored>,
 }
 
 impl Topic {
     fn new(encoding: Encoding) -> Self {
-        Self { encoding, keys: Vec::new(), values: Vec::new() }
+        Self { encoding, key: <_>::default(), keys: Vec::new(), values: Vec::new() }
     }
 
     fn with_value(encoding: Encoding, text: &str) -> Self {
@@ -57,7 +58,7 @@ impl Topic {
     fn propose(&self, oid: Oid, columns: &str) -> Proposals {
         let (relation, encoding) = (table(oid, columns), self.encoding);
         let options = DebeziumOptions {
-            key: <_>::default(),
+            key: self.key.clone(),
             encoding,
             server_name: "s".into(),
             decimal: DecimalMode::Precise,
@@ -154,6 +155,30 @@ fn a_key_keeps_its_schema_through_a_rename_a_label_and_a_restore() {
         }
         assert_eq!(names(&topic.propose(2, "1:kind:enum:c").key.unwrap()), ["mood"]);
         assert_eq!(topic.keys.len(), 1);
+    }
+}
+
+#[test]
+fn a_bare_key_keeps_its_schema_through_a_label_and_names_its_column_when_it_cannot() {
+    for encoding in ENCODINGS {
+        let mut topic = Topic::new(encoding);
+        topic.key.column = Some("id".to_owned());
+        ["1:id:enum:a", "1:id:enum:a:b"].into_iter().for_each(|shape| drop(topic.send(1, shape)));
+        assert_eq!(topic.keys.len(), 1);
+        let retyped = topic.propose(1, "1:id:int4").key.unwrap();
+        assert_eq!(retyped.changes, [ColumnChange { column: "id".to_owned(), kind: ChangeKind::Retyped }]);
+    }
+}
+
+#[test]
+fn a_column_that_becomes_the_key_stays_optional_in_values() {
+    for encoding in [Encoding::Avro, Encoding::JsonSchema] {
+        let mut topic = Topic::new(encoding);
+        let is_key_optional = |proposal: Proposal| proposal.serializer.schema().row()[0].schema.optional;
+        assert!(!is_key_optional(topic.send(1, "1:id 2:code")));
+        assert!(is_key_optional(topic.send(1, "2:code 1:id")));
+        assert!(is_key_optional(topic.send(1, "3:new 1:id 2:code")));
+        assert!(topic.propose(1, "3:new 1:id 2:code").value.id.is_some());
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Field {
     pub number: Option<u32>,
     /// In Avro.
     pub aliases: Vec<String>,
+    /// In Avro and JSON Schema.
+    pub is_optional: bool,
     /// Equal for two fields of one type, whether or not they take NULL.
     pub signature: Json,
     /// The format's own word for its type, such as `long`.

@@ -112,10 +112,8 @@ impl Sweep {
                     return Err(Diagnostic::error(Code::Internal, "a sweep crashed", "run it again"));
                 }
                 Ok(finding) => match finding? {
-                    Finding::Stale { topic, keys } if generations.is_current(&generation) => {
-                        self.remove(&generation, &topic, keys, producer)?;
-                    }
-                    Finding::Stale { .. } => {}
+                    // They stay stale through a later truncate or backfill, unless they were sent again.
+                    Finding::Stale { topic, keys } => self.remove(&generation, &topic, keys, producer)?,
                     Finding::End => self.end_table(&generation, generations),
                 },
             }
