@@ -65,6 +65,9 @@ def answer(method, path, query, body):
         case "POST", ["compatibility", "subjects", subject, "versions"]:
             conflicts = examine(entry, subjects.get(subject, []))[1]
             return 200, {"is_compatible": not conflicts, "messages": conflicts}
+        case "PUT", ["config"]:
+            options.level = body["compatibility"]
+            return 200, body
         case _, ["subjects", subject, *_] if subject not in subjects:
             return error(40401, "Subject not found")
         case "POST", ["subjects", subject]:
@@ -111,7 +114,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(encoded)
 
-    do_GET = do_POST = handle_request
+    do_GET = do_POST = do_PUT = handle_request
 
     def log_message(self, *_):
         pass

@@ -1,7 +1,7 @@
 //! A compacted topic converges to the masked table, also where the stream has no delete.
 
 use super::confluent::Registry;
-use super::with_kafka;
+use super::{consume, with_kafka};
 use crate::harness::kafka::Broker;
 use crate::harness::python::Server;
 use crate::harness::{Lab, Writer, hash};
@@ -156,11 +156,29 @@ fn a_key_that_returns_while_its_topic_is_read_keeps_its_row() {
 }
 
 #[test]
-fn a_delete_arrives_after_a_refused_schema_and_one_table_moves_to_a_topic_of_its_own() {
+fn a_delete_arrives_after_a_refused_schema_once_the_registry_takes_it() {
+    let registry = Registry::start("avro");
+    let (lab, broker) = registry.lab(ROWS, "{table}");
+    let running = lab.stream();
+    lab.sql("alter table t alter body type boolean using true; insert into t values (10)");
+    running.wait_for_log("public.t is suspended");
+    lab.sql("delete from t where id = 1");
+    running.stop();
+
+    registry.accept_anything();
+    lab.catch_up();
+
+    let sent = consume(&broker, "avro", "t", Some(&registry.url));
+    assert_eq!(sent.iter().filter(|[key, value]| key["id"] == 1 && value["op"] == "d").count(), 1);
+    assert_eq!(broker.compacted("t").len(), 9);
+}
+
+#[test]
+fn a_table_comes_back_once_a_refused_migration_is_undone_and_moves_to_a_topic_of_its_own() {
     let registry = Registry::start("avro");
     let (lab, broker) = with_kafka(
         &format!("{ROWS}; create table u (id int primary key); insert into u values (1)"),
-        &format!("format = 'avro'\nregistry.urls = '{}'", registry.url),
+        &format!("format = 'avro'\ncleanup_policy = 'compact'\nregistry.urls = '{}'", registry.url),
     );
     let running = lab.stream();
     lab.sql("alter table t alter body type boolean using true; insert into t values (10)");
@@ -168,8 +186,7 @@ fn a_delete_arrives_after_a_refused_schema_and_one_table_moves_to_a_topic_of_its
     lab.sql("delete from t where id = 1; insert into u values (2)");
     running.wait_until("the other table", || broker.compacted("shop.public.u").len() == 2);
     lab.sql("alter table t alter body type text");
-    running
-        .wait_until("the backfill", || broker.messages().iter().filter(|it| it.topic == TOPIC).count() > 18);
+    running.wait_for_log("sent tombstones for 1 key");
     running.stop();
     lab.catch_up();
     assert_eq!(broker.compacted(TOPIC).len(), 9);
@@ -211,8 +228,7 @@ fn a_table_s_new_topic_gets_no_change_from_before_its_migration() {
 
 #[test]
 fn a_topic_of_null_rows_is_swept_too() {
-    let (lab, broker) =
-        with_kafka(ROWS, &format!("{COMPACTED}\nformat = 'debezium'\nflatten.deletes = 'null'"));
+    let (lab, broker) = with_kafka(ROWS, &format!("{COMPACTED}\nflatten.deletes = 'null'"));
     lab.catch_up();
     lab.sql("truncate t; insert into t values (3)");
     lab.catch_up();

@@ -57,6 +57,11 @@ impl Registry {
         .unwrap()
     }
 
+    pub fn accept_anything(&self) {
+        let request = http_client().put(format!("{}/config", self.url)).body(r#"{"compatibility": "NONE"}"#);
+        assert!(request.send().unwrap().status().is_success());
+    }
+
     pub fn versions(&self, subject: &str) -> Vec<String> {
         let versions = self.report()["subjects"][subject].take();
         versions

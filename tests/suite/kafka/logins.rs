@@ -176,10 +176,9 @@ fn msk_gets_a_presigned_request_from_given_credentials_or_the_instance_s_role() 
         .for_each(|secret| lab.assert_nowhere(secret));
 }
 
-/// A lab with a password, behind a gate that numbers its logins from 0 and refuses some.
-fn refusing(is_refused: impl Fn(usize) -> bool + Send + Sync + 'static) -> (Lab, Broker, LoginGate) {
-    let logins = AtomicUsize::new(0);
-    let gate = LoginGate::start(move |_| match is_refused(logins.fetch_add(1, Ordering::Relaxed)) {
+/// A lab with a password, behind a gate that refuses some logins.
+fn refusing(is_refused: impl Fn() -> bool + Send + Sync + 'static) -> (Lab, Broker, LoginGate) {
+    let gate = LoginGate::start(move |_| match is_refused() {
         true => Err("Invalid username or password".to_owned()),
         false => Ok(()),
     });
@@ -192,12 +191,18 @@ fn refusing(is_refused: impl Fn(usize) -> bool + Send + Sync + 'static) -> (Lab,
 
 #[test]
 fn a_copy_outlasts_refusals_once_its_login_has_worked() {
-    let (lab, broker, _gate) = refusing(|login| [0, 3, 4, 5].contains(&login));
+    let logins = Arc::new(AtomicUsize::new(0));
+    let counted = logins.clone();
+    // Of the second copy's, the first works and the next two do not.
+    let (lab, broker, _gate) =
+        refusing(move || matches!(counted.fetch_add(1, Ordering::Relaxed), 0..=99 | 101 | 102));
     lab.set("copy.mode", "append");
     lab.walmask(&["copy"]).says("error[authentication-failed]").says("sasl.password");
+    logins.store(100, Ordering::Relaxed);
 
-    lab.walmask(&["copy"]).succeeded().says("connects again");
+    lab.walmask(&["copy"]).succeeded();
 
+    assert!(logins.load(Ordering::Relaxed) > 103, "no login was refused");
     assert_eq!(broker.distinct_messages().len(), 1);
 }
 
@@ -205,7 +210,7 @@ fn a_copy_outlasts_refusals_once_its_login_has_worked() {
 fn a_run_outlasts_a_refusal_that_passes_and_stops_at_one_that_stays() {
     let refusals = Arc::new(AtomicUsize::new(0));
     let left = refusals.clone();
-    let (lab, broker, gate) = refusing(move |_| {
+    let (lab, broker, gate) = refusing(move || {
         left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |it| it.checked_sub(1)).is_ok()
     });
     let failpoints = lab.failpoints();

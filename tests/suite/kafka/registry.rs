@@ -106,6 +106,7 @@ fn a_lookup_registers_nothing_and_finds_what_schemas_prints() {
     assert_eq!(broker.messages()[0].value.as_ref().unwrap()[..6], [0, 0, 0, 0, 2, 0]);
 
     lab.sql("alter table t add note text");
+    lab.set("masking.unlisted", "keep");
     lab.walmask(&["check"]).refused("schema-refused").says("public.t.note is new").says("walmask schemas");
     assert_eq!(registry.register(lab.walmask(&["schemas"]).succeeded().stdout.lines()), [1, 3]);
     lab.walmask(&["check"]).succeeded();

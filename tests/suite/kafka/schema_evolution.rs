@@ -111,6 +111,7 @@ fn the_subjects_of_0_1_0_are_found_under_lookup_and_continued_after_a_restore() 
         let (lab, broker) = registry.lab(PEOPLE, "{table}");
         let lines = lines.join("\n").replace("shop.public.people-", &broker.prefixed("people-"));
         assert_eq!(registry.register(lines.lines()), [1, 2]);
+        lab.set("sinks.0.server_name", "shop");
         lab.set("sinks.0.registry.mode", "lookup");
         lab.catch_up();
 

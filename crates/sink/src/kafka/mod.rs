@@ -55,6 +55,8 @@ pub struct KafkaSink {
     output: Output,
     checkpoints: Checkpoints,
     format: FormatRecord,
+    /// The tables that are to be backfilled, with their present columns.
+    expected: Vec<Arc<Relation>>,
     /// The tables whose backfills have begun, and are not whole.
     loading: HashSet<TableName>,
     /// Whether a sweep is to start at the next commit.
@@ -159,6 +161,7 @@ impl KafkaSink {
             },
             checkpoints,
             format,
+            expected: Vec::new(),
             loading: HashSet::new(),
             is_level: false,
         };
@@ -184,8 +187,23 @@ impl KafkaSink {
             if !problem.code.is_transient() {
                 let _ = self.output.publisher.producer.flush();
             }
+            let problem = self.blame_former_columns(problem);
             in_sink(&self.name, problem)
         })
+    }
+
+    /// If the registry takes the columns that a table is backfilled with, it has refused those of an earlier change.
+    /// The backfill gets past that, as past any other change that cannot be sent.
+    fn blame_former_columns(&mut self, problem: Diagnostic) -> Diagnostic {
+        let relation =
+            self.expected.iter().find(|it| problem.code == Code::SchemaRefused && problem.is_about(&it.name));
+        let codec = relation.and_then(|relation| self.composer.codec(relation).ok());
+        match codec.is_some_and(|codec| self.output.publisher.would_accept(&codec)) {
+            true => {
+                problem.with_code(Code::ShapeUnknown).with_remedy("nothing to do: a backfill passes over it")
+            }
+            false => problem,
+        }
     }
 
     /// Returns once the brokers have all that was written.
@@ -229,6 +247,7 @@ impl Sink for KafkaSink {
 
     fn expect_snapshots(&mut self, relations: &[Arc<Relation>], _: Option<ReplicaPlan>) -> Result<()> {
         self.composer.expect_snapshots(relations);
+        self.expected = relations.to_vec();
         let names = relations.iter().map(|relation| &relation.name);
         self.output.awaited = names.filter(|name| !self.loading.contains(name)).cloned().collect();
         self.run(|_, output| output.publisher.create_topics(relations))

@@ -106,6 +106,15 @@ impl Publisher {
         Ok(Arc::new(TopicRoute { ids: ids.unwrap_or_default(), serializers, topic, target }))
     }
 
+    /// Whether the registry has these columns' schemas, or would take them.
+    pub fn would_accept(&mut self, codec: &Codec) -> bool {
+        let (relation, label) = (&codec.relation, &self.settings.topic.label(&codec.relation.name));
+        self.registry.as_mut().zip(codec.serializers()).is_some_and(|(registry, plain)| {
+            let problems = registry.problems(TableSchema { relation, plain, label });
+            problems.is_ok_and(|all| !all.iter().any(|it| it.is_error() || it.code == Code::MissingPrivilege))
+        })
+    }
+
     /// How the registry's subjects for this route want the table's messages written.
     pub fn serializers(
         &mut self,

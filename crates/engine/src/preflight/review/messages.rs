@@ -14,17 +14,16 @@ pub fn problems(inputs: Inputs<'_>, table: &Table, masker: &Masker) -> Vec<Diagn
     sinks.flat_map(|sink| sink.table_problems(command, &inputs.server.database, table, masker)).collect()
 }
 
-pub fn check_shared_destinations(inputs: Inputs<'_>, candidates: &mut [Candidate<'_>]) {
+/// Gives the problems that are no table's.
+pub fn check_destinations(inputs: Inputs<'_>, candidates: &mut [Candidate<'_>]) -> Vec<Diagnostic> {
     let mut leaving: Vec<_> =
         candidates.iter_mut().filter(|it| it.fates.iter().any(|fate| fate.leaves())).collect();
     let names: Vec<_> = leaving.iter().map(|candidate| &candidate.table.name).collect();
     let sinks = inputs.config.sinks.iter();
-    let shared = sinks.clone().flat_map(|sink| sink.shared_destinations(&names));
-    // A shard has only some of the tables.
-    let unused = sinks.flat_map(|sink| sink.unused_destinations(&names));
-    let unused = unused
-        .filter(|_| inputs.starting && !names.is_empty() && inputs.config.unsharded_publication().is_none());
-    for (index, warning) in Vec::from_iter(shared.chain(unused.map(|warning| (0, warning)))) {
+    for (index, warning) in sinks.clone().flat_map(|sink| sink.shared_destinations(&names)) {
         leaving[index].problems.push(warning);
     }
+    // A shard has only some of the tables.
+    let sees_all = inputs.starting && inputs.config.unsharded_publication().is_none();
+    sinks.filter(|_| sees_all).flat_map(|sink| sink.unused_destinations(&names)).collect()
 }

@@ -78,7 +78,7 @@ impl Review {
         null_comparisons::check(inputs, &mut candidates);
         constraints::check_foreign_keys(inputs, &mut candidates);
         shared_guarantees::check(&mut candidates);
-        messages::check_shared_destinations(inputs, &mut candidates);
+        problems.extend(messages::check_destinations(inputs, &mut candidates));
         problems.extend(watermarks::check(inputs, &accepted_schema, &mut candidates));
 
         let mut tables = Vec::with_capacity(candidates.len());

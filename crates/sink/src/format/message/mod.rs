@@ -105,6 +105,11 @@ impl Composer {
         }
     }
 
+    #[cfg(feature = "kafka")]
+    pub fn codec(&self, relation: &Arc<Relation>) -> Result<Codec> {
+        Codec::new(&self.database, relation, &self.options)
+    }
+
     /// Prepares for the changes of a batch.
     pub fn table(&mut self, batch: &Masked, output: &mut impl MessageOutput) -> Result<Table> {
         self.release_held(output)?;
