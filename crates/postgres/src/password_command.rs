@@ -3,31 +3,33 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
+use walmask_core::checksum::sha256;
 use walmask_core::diagnostic::{Code, Result};
 use walmask_io::secret_command::{CommandError, POLL, SecretCommand};
 
 use super::Address;
 use super::conninfo::Secret;
 
-/// The programs that have given a password in this process. A reload reads the config anew, and must not forget them.
+/// The digests of the commands that have given a password in this process. A reload reads the config anew, and must not forget them.
 static WORKED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 pub struct PasswordCommand {
     command: SecretCommand,
+    digest: String,
 }
 
 impl PasswordCommand {
     pub fn new(command: SecretCommand) -> Self {
-        Self { command }
+        let words = std::iter::once(&command.program).chain(&command.arguments);
+        Self { digest: words.map(|word| sha256(word.as_bytes())).collect(), command }
     }
 
     /// A failure is transient once the command has worked, since the service behind it is then the likely cause.
     pub async fn password_for(&self, address: &Address, user: &str) -> Result<Secret> {
         let password = self.run(address, user).await;
-        let (program, mut worked) =
-            (&*self.command.program, WORKED.lock().unwrap_or_else(PoisonError::into_inner));
-        worked.extend(password.is_ok().then(|| program.clone()));
-        let has_worked = worked.contains(program);
+        let mut worked = WORKED.lock().unwrap_or_else(PoisonError::into_inner);
+        worked.extend(password.is_ok().then(|| self.digest.clone()));
+        let has_worked = worked.contains(&self.digest);
         password.map_err(|error| {
             let may_pass = has_worked || matches!(error, CommandError::TimedOut);
             let code = if may_pass { Code::SourceUnreachable } else { Code::AuthenticationFailed };

@@ -1,8 +1,10 @@
 //! A compacted topic converges to the masked table, also where the stream has no delete.
 
 use super::confluent::Registry;
+use super::exactly_once::log_in;
 use super::{consume, with_kafka};
 use crate::harness::kafka::Broker;
+use crate::harness::kafka_server::SERVER;
 use crate::harness::python::Server;
 use crate::harness::{Lab, Writer, hash};
 
@@ -198,10 +200,11 @@ fn a_table_comes_back_once_a_refused_migration_is_undone_and_moves_to_a_topic_of
     lab.set("sinks.0.topics", own("public.tt"));
     lab.walmask(&["check"]).says("warning[unknown-table]").says("`public.t`");
     lab.set("sinks.0.topics", own("Public.T"));
+    let count = |topic| broker.messages().iter().filter(|it| it.topic == topic).count();
+    let of_the_other = count("shop.public.u");
     for _ in 0..2 {
         lab.catch_up();
-        let count = |topic| broker.messages().iter().filter(|it| it.topic == topic).count();
-        assert_eq!((broker.compacted("t.v2").len(), count("shop.public.u")), (9, 2));
+        assert_eq!((count("t.v2"), count("shop.public.u")), (9, of_the_other));
     }
 }
 
@@ -224,6 +227,37 @@ fn a_table_s_new_topic_gets_no_change_from_before_its_migration() {
     lab.set("sinks.0.topic", broker.prefixed("other.{table}"));
     lab.set("sinks.0.key_format", "json");
     lab.walmask(&["check"]).refused("target-mismatch").says("other `topics`");
+}
+
+#[test]
+fn a_table_with_a_topic_of_its_own_keeps_its_deletes_when_the_others_move() {
+    let (lab, broker) = with_kafka(ROWS, "format = 'debezium'");
+    lab.set("sinks.0.topics", toml::Table::from_iter([("public.t".into(), broker.prefixed("own").into())]));
+    lab.catch_up();
+    lab.sql("delete from t where id = 1");
+
+    lab.set("sinks.0.topic", broker.prefixed("other.{table}"));
+    lab.catch_up();
+
+    assert_eq!(broker.compacted("own").len(), 8);
+}
+
+#[test]
+fn a_sweep_that_was_due_spares_what_was_sent_with_tombstones_off() {
+    let (lab, broker) = with_kafka(ROWS, COMPACTED);
+    log_in(&lab, &SERVER, "bo");
+    broker.allow_for("bo", ("TOPIC", TOPIC), &["CREATE", "WRITE"]);
+    lab.catch_up();
+    lab.sql("truncate t; insert into t values (10)");
+    lab.try_catch_up().says("read the topic");
+    lab.set("sinks.0.tombstones", false);
+    lab.catch_up();
+
+    broker.allow("bo", TOPIC, "READ");
+    lab.set("sinks.0.tombstones", true);
+    lab.catch_up();
+
+    assert!(ids(&broker, TOPIC).contains(&"10".to_owned()));
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn assert_once_each(broker: &Broker, count: usize) {
     assert_eq!((broker.messages().len(), broker.distinct_messages().len()), (count, count));
 }
 
-fn log_in(lab: &Lab, server: &Server, user: &str) {
+pub fn log_in(lab: &Lab, server: &Server, user: &str) {
     lab.write("ca.pem", server.certificates.read("root.crt"));
     lab.set("sinks.0.brokers", &*server.sasl);
     for (property, value) in [
@@ -158,6 +158,22 @@ fn a_copy_is_one_transaction() {
     lab.walmask(&["copy"]).succeeded();
     assert_once_each(&broker, 3000);
     lab.walmask(&["copy"]).refused("target-not-empty");
+}
+
+#[test]
+fn shards_get_ids_of_their_own_and_two_sinks_may_not_share_one() {
+    let (lab, broker) = with_kafka(ROWS, EXACTLY_ONCE);
+    lab.set("sinks.0.transactional_id", broker.prefixed("id"));
+    for shard in ["0/2", "1/2"] {
+        lab.walmask(&["run", "--until-caught-up", "--shard", shard]).succeeded();
+    }
+    assert_eq!(broker.topic_setting("id_0_of_2.checkpoint", "cleanup.policy"), "compact");
+    assert_once_each(&broker, 1);
+
+    lab.also_send_to(&broker, EXACTLY_ONCE);
+    lab.set("sinks.1.name", "second");
+    lab.set("sinks.1.transactional_id", broker.prefixed("id"));
+    lab.walmask(&["check"]).refused("bad-value").says("two sinks have one `transactional_id`");
 }
 
 #[test]

@@ -66,11 +66,7 @@ pub fn read(settings: Vec<Setting<'_>>) -> Vec<SinkSettings> {
             _ if other.name.eq_ignore_ascii_case(&sink.name) => Some("name"),
             (SinkKind::StandardOutput(_), SinkKind::StandardOutput(_)) => Some("path"),
             (SinkKind::File(one), SinkKind::File(another)) if one.path == another.path => Some("path"),
-            (SinkKind::Kafka(one), SinkKind::Kafka(another))
-                if one
-                    .given_transactional_id()
-                    .is_some_and(|id| Some(id) == another.given_transactional_id()) =>
-            {
+            (SinkKind::Kafka(one), SinkKind::Kafka(another)) if one.shares_transactional_id(another) => {
                 Some("transactional_id")
             }
             _ => None,

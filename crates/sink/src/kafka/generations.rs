@@ -42,7 +42,7 @@ pub fn forget_moved(checkpoint: &mut SinkCheckpoint, topic: &TopicTemplate) {
 }
 
 fn own_topic(topic: &TopicTemplate, name: &str) -> Option<String> {
-    TableName::from_shown(name).filter(|table| topic.is_overridden(table)).map(|table| topic.label(&table))
+    topic.own_label(&TableName::from_shown(name)?)
 }
 
 impl Generations {
@@ -118,8 +118,9 @@ impl Generations {
     }
 
     /// For a sink that is about to send messages without a stamp, which a later sweep would take for stale.
-    pub fn cancel_sweeps(&mut self) {
-        self.notes.values_mut().for_each(|notes| notes.sweep = None);
+    /// Tells whether any was pending.
+    pub fn cancel_sweeps(&mut self) -> bool {
+        self.notes.values_mut().filter_map(|notes| notes.sweep.take()).count() > 0
     }
 
     pub fn is_due(&mut self, table: &TableName) -> bool {

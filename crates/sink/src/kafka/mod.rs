@@ -23,7 +23,7 @@ mod token;
 mod topics;
 mod transactions;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,8 +55,8 @@ pub struct KafkaSink {
     output: Output,
     checkpoints: Checkpoints,
     format: FormatRecord,
-    /// The tables that are to be backfilled, with their present columns.
-    expected: Vec<Arc<Relation>>,
+    /// The tables that were suspended when it opened, with the columns of the backfills that bring them back.
+    returning: HashMap<TableName, Option<Arc<Relation>>>,
     /// The tables whose backfills have begun, and are not whole.
     loading: HashSet<TableName>,
     /// Whether a sweep is to start at the next commit.
@@ -113,9 +113,9 @@ impl KafkaSink {
             let remedy = "copy in one process, or set delivery = \"at-least-once\"";
             return Err(Diagnostic::error(Code::BadValue, message, remedy).at(&settings.place));
         }
-        let is_copy = copy.is_some();
+        let role = copy.as_ref().map(|request| request.role);
         let connect =
-            move |settings: &_, context: SinkContext<'_>| Self::connect(settings, context, format, is_copy);
+            move |settings: &_, context: SinkContext<'_>| Self::connect(settings, context, format, role);
         let (mut sink, checkpoint) = run_blocking(settings, context, connect).await?;
         let Some(request) = copy else { return Ok((sink, checkpoint)) };
         crate::open::run_blocking(context, move |_| sink.begin_copy(&request).map(|()| (sink, checkpoint)))
@@ -126,8 +126,9 @@ impl KafkaSink {
         settings: &KafkaSettings,
         context: SinkContext<'_>,
         format: FormatRecord,
-        is_copy: bool,
+        role: Option<CopyRole>,
     ) -> Result<(Self, SinkCheckpoint)> {
+        let is_copy = role.is_some();
         let id = settings.exactly_once.as_ref().map(|it| it.transactional_id(settings, context));
         let mut publisher = Publisher::connect(settings.clone(), id.as_deref())?;
         publisher.producer.transactions.iter_mut().for_each(|it| it.is_single = is_copy);
@@ -137,13 +138,18 @@ impl KafkaSink {
         forget_moved(&mut checkpoint, &settings.topic);
         let mut generations = Generations::take(&mut checkpoint, (&settings.name, &settings.topic), context);
         let sweeps = settings.messages.sends_tombstones() && !is_copy;
-        if !sweeps {
-            generations.cancel_sweeps();
+        let has_cancelled = !sweeps && generations.cancel_sweeps();
+        let opening = generations.added_to(&checkpoint);
+        match role {
+            // A shard does not write to the state.
+            Some(CopyRole::Shard(_)) => {}
+            _ if has_cancelled => checkpoints.commit(&mut publisher.producer, &opening)?,
+            Some(_) if id.is_none() => {}
+            _ => checkpoints.take_over(&mut publisher.producer, &opening)?,
         }
-        // A shard does not write to the state.
-        if !is_copy || id.is_some() {
-            checkpoints.take_over(&mut publisher.producer, &generations.added_to(&checkpoint))?;
-        }
+        let suspended = checkpoint.tables.iter().filter(|(_, sync)| sync.was_suspended);
+        let returning =
+            suspended.filter_map(|(name, _)| Some((TableName::from_shown(name)?, None))).collect();
         let is_sweep_due = generations.due(&checkpoint).next().is_some();
         let sink = Self {
             name: settings.name.clone(),
@@ -161,7 +167,7 @@ impl KafkaSink {
             },
             checkpoints,
             format,
-            expected: Vec::new(),
+            returning,
             loading: HashSet::new(),
             is_level: false,
         };
@@ -192,13 +198,13 @@ impl KafkaSink {
         })
     }
 
-    /// If the registry takes the columns that a table is backfilled with, it has refused those of an earlier change.
+    /// The registry may take the columns that a table returns with, and refuse those of a change that has waited.
     /// The backfill gets past that, as past any other change that cannot be sent.
     fn blame_former_columns(&mut self, problem: Diagnostic) -> Diagnostic {
-        let relation =
-            self.expected.iter().find(|it| problem.code == Code::SchemaRefused && problem.is_about(&it.name));
+        let mut returning = self.returning.values().flatten();
+        let relation = returning.find(|it| problem.code == Code::SchemaRefused && problem.is_about(&it.name));
         let codec = relation.and_then(|relation| self.composer.codec(relation).ok());
-        match codec.is_some_and(|codec| self.output.publisher.would_accept(&codec)) {
+        match codec.is_some_and(|codec| self.output.publisher.would_accept_instead(&codec)) {
             true => {
                 problem.with_code(Code::ShapeUnknown).with_remedy("nothing to do: a backfill passes over it")
             }
@@ -247,7 +253,9 @@ impl Sink for KafkaSink {
 
     fn expect_snapshots(&mut self, relations: &[Arc<Relation>], _: Option<ReplicaPlan>) -> Result<()> {
         self.composer.expect_snapshots(relations);
-        self.expected = relations.to_vec();
+        for relation in relations {
+            self.returning.entry(relation.name.clone()).and_modify(|it| *it = Some(relation.clone()));
+        }
         let names = relations.iter().map(|relation| &relation.name);
         self.output.awaited = names.filter(|name| !self.loading.contains(name)).cloned().collect();
         self.run(|_, output| output.publisher.create_topics(relations))
@@ -281,6 +289,7 @@ impl Sink for KafkaSink {
             self.is_sweep_due |= self.output.generations.is_due(table);
         }
         self.loading.retain(|table| !whole.contains(table));
+        self.returning.retain(|table, _| !whole.contains(table));
         Ok(whole.to_vec())
     }
 

@@ -29,6 +29,8 @@ pub struct Publisher {
     pub producer: Producer,
     pub topics: Topics,
     registry: Option<Schemas>,
+    /// The last that could not be settled with the registry.
+    refused: Option<Serializers>,
     /// By the table's index and generation.
     routes: HashMap<usize, (u64, Routes)>,
     framed: [Vec<u8>; 2],
@@ -52,7 +54,15 @@ impl Publisher {
         let producer = Producer::new(&connector, transactional_id)?;
         let topics = Topics::list(&producer, connector, settings.new_topics.clone())?;
         registry.as_mut().map_or(Ok(()), Schemas::greet)?;
-        Ok(Self { settings, producer, topics, registry, routes: HashMap::new(), framed: <_>::default() })
+        Ok(Self {
+            settings,
+            producer,
+            topics,
+            registry,
+            refused: None,
+            routes: HashMap::new(),
+            framed: <_>::default(),
+        })
     }
 
     pub fn checkpoint_file(&self, state_dir: &Path) -> Result<CheckpointFile> {
@@ -101,17 +111,22 @@ impl Publisher {
         let registry = self.registry.as_mut().zip(codec.serializers());
         let registered =
             registry.map(|(it, plain)| it.settle(TableSchema { relation, plain, label }, &topic));
+        if matches!(registered, Some(Err(_))) {
+            self.refused = codec.serializers().cloned();
+        }
         let (ids, serializers) =
             registered.transpose()?.map(|Registered { ids, serializers }| (ids, serializers)).unzip();
         Ok(Arc::new(TopicRoute { ids: ids.unwrap_or_default(), serializers, topic, target }))
     }
 
-    /// Whether the registry has these columns' schemas, or would take them.
-    pub fn would_accept(&mut self, codec: &Codec) -> bool {
+    /// Whether these are other columns than those that the registry last refused, and it has or would take their schemas.
+    pub fn would_accept_instead(&mut self, codec: &Codec) -> bool {
         let (relation, label) = (&codec.relation, &self.settings.topic.label(&codec.relation.name));
         self.registry.as_mut().zip(codec.serializers()).is_some_and(|(registry, plain)| {
             let problems = registry.problems(TableSchema { relation, plain, label });
-            problems.is_ok_and(|all| !all.iter().any(|it| it.is_error() || it.code == Code::MissingPrivilege))
+            self.refused.as_ref().is_some_and(|refused| refused != plain)
+                && problems
+                    .is_ok_and(|all| !all.iter().any(|it| it.is_error() || it.code == Code::MissingPrivilege))
         })
     }
 

@@ -40,8 +40,13 @@ pub struct KafkaSettings {
 }
 
 impl KafkaSettings {
-    pub fn given_transactional_id(&self) -> Option<&str> {
-        self.exactly_once.as_ref()?.transactional_id.as_deref()
+    /// Whether the two would fence each other. Default ids differ, since they have the sinks' names.
+    pub fn shares_transactional_id(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|sink| {
+            let brokers = sink.properties.as_ref().ok().and_then(|it| it.get("bootstrap.servers"));
+            Some((brokers, sink.exactly_once.as_ref()?.transactional_id.as_ref()?))
+        });
+        own.is_some() && own == other
     }
 }
 

@@ -69,8 +69,13 @@ impl TopicTemplate {
         self.overrides.iter().map(|(table, _)| table)
     }
 
-    pub fn is_overridden(&self, table: &TableName) -> bool {
-        self.overridden().any(|it| it.matches(table))
+    /// The table's [`Self::label`], if `topics` makes it another than `topic` would.
+    pub fn own_label(&self, table: &TableName) -> Option<String> {
+        Some(self.label(table)).filter(|own| *own != self.without_overrides().label(table))
+    }
+
+    fn without_overrides(&self) -> Self {
+        Self { pieces: self.pieces.clone(), ..Self::default() }
     }
 
     fn of(&self, table: &TableName) -> &Self {
@@ -108,7 +113,7 @@ impl TopicTemplate {
 
     /// The label for a table that stands for any.
     pub fn pattern(&self) -> String {
-        Self { pieces: self.pieces.clone(), ..Self::default() }.label(&TableName::new("SCHEMA", "TABLE"))
+        self.without_overrides().label(&TableName::new("SCHEMA", "TABLE"))
     }
 
     /// Each table that has a topic of its own, with that topic's [`Self::pattern`].

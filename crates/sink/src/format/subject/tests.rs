@@ -279,15 +279,19 @@ proptest! {
         // Each column is its step, attnum and name.
         let (mut columns, mut oid, mut last_attnum) = (vec![(usize::MAX, 1, "id")], 1, 1);
         let (mut owners, mut numbered) = (HashMap::new(), HashMap::new());
+        // Across a restore a column is its name, so a new one with a dropped one's name is that one again.
+        let mut dropped: Vec<(&str, Oid)> = Vec::new();
         topic.send(oid, "1:id");
         for (step, migration) in migrations.into_iter().enumerate() {
             let (count, is_free) = (columns.len(), |name| columns.iter().all(|it| it.2 != name));
             match migration {
-                Migration::Add(name) if is_free(name) => {
+                Migration::Add(name) if is_free(name) && dropped.iter().all(|it| it.0 != name || it.1 == oid) => {
                     last_attnum += 1;
                     columns.push((step, last_attnum, name));
                 }
-                Migration::Drop(column) if column % count > 0 => drop(columns.remove(column % count)),
+                Migration::Drop(column) if column % count > 0 => dropped.push((columns.remove(column % count).2, oid)),
+                // For the last column to take a dropped one's name may look like a restore.
+                Migration::Rename(column, name) if column % count == count - 1 && dropped.iter().any(|it| it.0 == name) => continue,
                 Migration::Rename(column, name) if is_free(name) => columns[column % count].2 = name,
                 Migration::Restore => {
                     columns.iter_mut().zip(1..).for_each(|(column, attnum)| column.1 = attnum);
