@@ -281,6 +281,7 @@ proptest! {
         let (mut owners, mut numbered) = (HashMap::new(), HashMap::new());
         // Across a restore a column is its name, so a new one with a dropped one's name is that one again.
         let mut dropped: Vec<(&str, Oid)> = Vec::new();
+        let mut former: Vec<(&str, usize)> = Vec::new();
         topic.send(oid, "1:id");
         for (step, migration) in migrations.into_iter().enumerate() {
             let (count, is_free) = (columns.len(), |name| columns.iter().all(|it| it.2 != name));
@@ -290,8 +291,9 @@ proptest! {
                     columns.push((step, last_attnum, name));
                 }
                 Migration::Drop(column) if column % count > 0 => dropped.push((columns.remove(column % count).2, oid)),
-                // For the last column to take a dropped one's name may look like a restore.
-                Migration::Rename(column, name) if column % count == count - 1 && dropped.iter().any(|it| it.0 == name) => continue,
+                // For a name to pass to an earlier column may look like a restore.
+                Migration::Rename(column, name)
+                    if former.iter().any(|&(it, attnum)| it == name && attnum > columns[column % count].1) => continue,
                 Migration::Rename(column, name) if is_free(name) => columns[column % count].2 = name,
                 Migration::Restore => {
                     columns.iter_mut().zip(1..).for_each(|(column, attnum)| column.1 = attnum);
@@ -300,6 +302,7 @@ proptest! {
                 _ => continue,
             }
             let shape = columns.iter().map(|(_, attnum, name)| format!("{attnum}:{name}")).collect::<Vec<_>>().join(" ");
+            former.extend(columns.iter().map(|&(_, attnum, name)| (name, attnum)));
             let sent = topic.send(oid, &shape);
             for ((column, ..), member) in columns.iter().zip(sent.serializer.schema().row()) {
                 prop_assert_eq!(owners.entry(member.name.clone()).or_insert(*column), column, "{}", shape);
