@@ -60,24 +60,26 @@ impl Server {
         }
         Running::start(format.current_dir(certificates.path(""))).wait().succeeded();
         let mut server = Self { plaintext, tls, mutual_tls, sasl, jwks, process: None, certificates };
-        server.launch();
+        server.launch(&[]);
         server
     }
 
-    fn launch(&mut self) {
+    fn launch(&mut self, overrides: &[&str]) {
         let mut broker = java("kafka.Kafka");
         broker.env(
             "JDK_JAVA_OPTIONS",
             format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={}", self.jwks),
         );
-        let process = Running::start(broker.arg("server.properties").current_dir(self.certificates.path("")));
+        broker.arg("server.properties").args(overrides.iter().flat_map(|setting| ["--override", setting]));
+        let process = Running::start(broker.current_dir(self.certificates.path("")));
         process.wait_for_log("Kafka Server started");
         self.process = Some(process);
     }
 
     pub fn kill_and_restart(&mut self) {
         self.process.take().unwrap().kill();
-        self.launch();
+        // It cannot register again until the killed one's session has ended.
+        self.launch(&["broker.session.timeout.ms=2000", "broker.heartbeat.interval.ms=300"]);
     }
 
     /// For a mock that presents the broker's certificate.
