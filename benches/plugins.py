@@ -109,6 +109,7 @@ STANDARD = (
     Use("bucket", price, ("numeric",), {"width": 100}),
     Use("noise", price, ("numeric",)),
     Use("lorem", note),
+    Use("skeleton", note),
     Use("scrub", note),
     Use("regex", note, options={"pattern": r"\d{3}-\d{4}", "replace": "#"}),
 )

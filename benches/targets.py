@@ -55,7 +55,9 @@ KEYED = Target("keyed", "With `email`, `fpe` and `hash`, time against `redact`",
 OVERHEAD = Target("overhead", "Masking overhead an event, three columns", " µs", 1, 0.2)
 METRIC = Target("metric", "The overhead metric's distance from that figure", "%", 25)
 KAFKA = Target("kafka", "Stream to Kafka, events a second against `kcat` or files", "x", 0.6, 0.9, True)
-EXACTLY_ONCE = Target("exactly-once", "Exactly once to Kafka, events a second against at least once", "x", 0.8, None, True)
+EXACTLY_ONCE = Target(
+    "exactly-once", "Exactly once to Kafka, events a second against at least once", "x", 0.8, None, True
+)
 REPLICA = Target("replica", "Stream to Postgres, rows a second against a subscription", "x", 1.1, 2, True)
 FAR_REPLICA = Target("far-replica", "The same with 2 ms of delay to the target", "x", 1.1, 2, True)
 PGSTREAM = Target("pgstream", "Stream to Postgres, rows a second against pgstream", "x", 3, 10, True)

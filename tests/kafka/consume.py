@@ -1,4 +1,4 @@
-"""consume.py BROKERS FORMAT TOPIC [REGISTRY [latest]]: prints a topic's messages as Confluent's client reads them.
+"""consume.py BROKERS FORMAT TOPIC [REGISTRY [latest]]: prints a topic as Confluent's client reads it.
 
 With `latest`, it reads each value as an application would that was built from the subject's latest version.
 """
@@ -29,8 +29,8 @@ def read_avro(registry, data, context):
 
 def read_protobuf(registry, data, context):
     from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer
-    from proto_imports import known_files
     from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+    from proto_imports import known_files
 
     # An application would have generated this class from the schema.
     serialized = registry.get_schema(reader_schema(registry, data, context), fmt="serialized").schema_str

@@ -25,7 +25,7 @@ def error(code, message):
 
 
 def examine(entry, versions):
-    """Gives the entry as a registry stores it, and what it contradicts. Raises ValueError if it is invalid."""
+    """Gives the entry as it is stored, and what it contradicts. An invalid one raises ValueError."""
     if not options.confluent:
         return entry, []
     earlier = [version["schema"] for version in versions]
@@ -50,7 +50,9 @@ def register(subject, entry):
     entry, conflicts = examine(entry, subjects.get(subject, []))
     if entry not in subjects.get(subject, []):
         if conflicts:
-            return error(409, f'Schema is incompatible with an earlier one for subject "{subject}": {conflicts}')
+            return error(
+                409, f'Schema is incompatible with an earlier one for subject "{subject}": {conflicts}'
+            )
         subjects.setdefault(subject, []).append(entry)
     if entry not in schemas:
         schemas.append(entry)
@@ -72,7 +74,9 @@ def answer(method, path, query, body):
             return error(40401, "Subject not found")
         case "POST", ["subjects", subject]:
             entry = examine(entry, [])[0]
-            return described(subject, entry) if entry in subjects[subject] else error(40403, "Schema not found")
+            return (
+                described(subject, entry) if entry in subjects[subject] else error(40403, "Schema not found")
+            )
         case "GET", ["subjects"]:
             return 200, list(subjects)
         case "GET", ["subjects", subject, "versions"]:

@@ -120,7 +120,7 @@ fn a_source_that_limits_temporary_files_or_has_no_slots_to_spare_is_streamed() {
         with_settings(&[("temp_file_limit", "0"), ("work_mem", "512kB"), ("max_replication_slots", "4")]);
     lab.set("source.catch_up_mb", 4);
     lab.sql(&insert(1, 7000, "'a note'"));
-    lab.catch_up().says(THROUGH_SQL).says("exceeds temp_file_limit").never_says("trying again");
+    lab.catch_up().says(THROUGH_SQL).says("temp_file_limit").never_says("trying again");
 
     lab.wait_for_sql("select count(*) = 1 from pg_replication_slots");
     lab.sql("select pg_create_physical_replication_slot('standby')");

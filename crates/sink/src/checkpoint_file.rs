@@ -9,7 +9,6 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::stored::Stored;
 use walmask_io::durable;
 
-use super::checkpoint::TopicNotes;
 use super::table_list::SavedList;
 use super::{SinkCheckpoint, TableSync};
 
@@ -201,11 +200,7 @@ impl CheckpointFile {
             }
             // The tables stay listed, as in a resync, so the changes up to the new snapshot are still sent. The new
             // topics may be mirrors of the old ones.
-            for sync in checkpoint.tables.values_mut() {
-                let own_topic = sync.notes.take().and_then(|notes| notes.own_topic);
-                let notes = own_topic.is_some().then(|| TopicNotes { own_topic, ..<_>::default() }.into());
-                *sync = TableSync { notes, ..<_>::default() };
-            }
+            checkpoint.tables.values_mut().for_each(|sync| *sync = TableSync::default());
         }
         checkpoint
     }

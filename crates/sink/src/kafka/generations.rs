@@ -10,7 +10,7 @@ use walmask_core::event::TableName;
 
 use crate::checkpoint::{Sweep, TopicNotes};
 use crate::settings::TopicTemplate;
-use crate::{SinkCheckpoint, SinkContext};
+use crate::{SinkCheckpoint, SinkContext, TableSync};
 
 /// Its value is the sender, a dash and the generation.
 pub const STAMP_HEADER: &str = "walmask.generation";
@@ -33,7 +33,9 @@ fn digest(text: &str) -> String {
 /// changes from before it, whose columns may be the ones that the new topic is meant to leave behind.
 pub fn forget_moved(checkpoint: &mut SinkCheckpoint, topic: &TopicTemplate) {
     checkpoint.tables.retain(|name, sync| {
-        let stays = sync.notes.as_ref().and_then(|it| it.own_topic.clone()) == own_topic(topic, name);
+        // An emptied entry is that of a sink with another `topic`, where this table's may well be the same.
+        let stays = *sync == TableSync::default()
+            || sync.notes.as_ref().and_then(|it| it.own_topic.clone()) == own_topic(topic, name);
         if !stays {
             checkpoint.cursors.remove(name);
         }
@@ -173,7 +175,6 @@ mod tests {
     use walmask_core::event::Lsn;
 
     use super::*;
-    use crate::TableSync;
 
     fn open(checkpoint: &mut SinkCheckpoint, server: &str) -> Generations {
         let context = SinkContext { database: "shop", slot: "walmask", state_dir: "state".as_ref() };

@@ -42,11 +42,15 @@ pub struct KafkaSettings {
 impl KafkaSettings {
     /// Whether the two would fence each other. Default ids differ, since they have the sinks' names.
     pub fn shares_transactional_id(&self, other: &Self) -> bool {
-        let [own, other] = [self, other].map(|sink| {
-            let brokers = sink.properties.as_ref().ok().and_then(|it| it.get("bootstrap.servers"));
-            Some((brokers, sink.exactly_once.as_ref()?.transactional_id.as_ref()?))
-        });
-        own.is_some() && own == other
+        let id = |sink: &Self| sink.exactly_once.as_ref()?.transactional_id.clone();
+        id(self).is_some()
+            && id(self) == id(other)
+            && self.brokers().any(|own| other.brokers().any(|it| it == own))
+    }
+
+    fn brokers(&self) -> impl Iterator<Item = &str> {
+        let list = self.properties.iter().filter_map(|it| it.get("bootstrap.servers"));
+        list.flat_map(|list| list.split(',').map(str::trim))
     }
 }
 
