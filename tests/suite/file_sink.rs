@@ -121,6 +121,7 @@ fn every_table_name_gets_a_folder_of_its_own_inside_the_sink() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn more_tables_than_open_files_allowed_all_arrive() {
     let lab = Lab::start("");
     let each_table = |statement: &str| {

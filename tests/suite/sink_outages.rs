@@ -235,6 +235,7 @@ fn with_no_slot_to_spare_a_sink_returns_only_once_a_keyless_table_is_read() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn with_no_slot_to_spare_a_sink_that_keeps_failing_lets_a_replica_finish_a_keyless_table() {
     let lab = without_spare_slot(NOTES);
     lab.sql("create table later (id int, body text); alter table later replica identity full");

@@ -159,6 +159,7 @@ fn keys_of_each_type_are_followed_across_the_cursor() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn keys_of_several_columns_are_followed_across_the_cursor() {
     let pair = |name, columns: &str, key: String| {
         Shape::new(name, "a, b", &format!("({columns}, $rest, primary key (a, b))"), &key)
@@ -237,6 +238,7 @@ fn commits_that_are_visible_before_they_are_flushed_arrive_once() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_standby_is_backfilled_while_it_replays_writes() {
     let shapes = vec![Shape::of_type("numbers", "int", NUMBER), Shape::of_type("texts", "text", TEXT)];
     let lab = Lab::at_least(16, Options::default(), &schema("", &shapes));

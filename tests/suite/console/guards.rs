@@ -95,6 +95,7 @@ fn a_malformed_or_oversized_request_is_refused_with_the_reason() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_job_that_hangs_keeps_other_jobs_out_until_its_time_is_up_and_holds_up_nothing_else() {
     let lab = shop();
     lab.plugin("faulty", "faulty");

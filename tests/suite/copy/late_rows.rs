@@ -165,6 +165,7 @@ fn a_row_comes_when_it_is_new_or_changed_whatever_its_value_and_never_unchanged(
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_crash_between_commits_leaves_each_sink_to_go_on_from_its_own_mark() {
     let (lab, broker) = (logs("int", "(1, 1), (2, 5)"), Broker::shared());
     lab.also_send_to(&broker, "topic = '{table}'\nformat = 'json'");

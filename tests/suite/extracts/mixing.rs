@@ -123,6 +123,7 @@ fn a_shard_of_run_is_refused_the_folder_of_a_copy_too() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_copy_is_refused_the_folder_of_a_sharded_run_too() {
     for is_in_s3 in [false, true] {
         let lab = lab_with_items("json", 3);

@@ -229,6 +229,7 @@ fn a_stream_and_a_copy_outlast_an_outage() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_slow_upload_is_no_stall() {
     let lab = lab_in_s3("csv", 10);
     let failpoints = lab.failpoints();

@@ -207,6 +207,7 @@ fn a_copy_outlasts_refusals_once_its_login_has_worked() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_run_outlasts_a_refusal_that_passes_and_stops_at_one_that_stays() {
     let refusals = Arc::new(AtomicUsize::new(0));
     let left = refusals.clone();

@@ -33,6 +33,7 @@ fn a_database_that_allows_no_connections_is_waited_for_at_either_end() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_server_that_is_a_standby_for_a_while_is_waited_for_at_either_end() {
     let lab = Lab::alone(Options::default(), USERS);
     let replica = lab.replica_in(Lab::alone(Options::default(), ""));

@@ -62,6 +62,7 @@ fn only_what_may_hold_a_hidden_value_or_a_secret_is_left_out() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_check_that_a_row_of_the_source_no_longer_meets_gives_way_to_the_row() {
     let lab = Lab::start(
         "create table limits (most int); insert into limits values (5);
