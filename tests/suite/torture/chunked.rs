@@ -35,7 +35,7 @@ const KEYED: [Keyed; 4] = [
         key: "secret_hall, id",
         values: "'canary' || $n % 5, $n / 5",
     },
-    // Migrations rewrite and alter it.
+    // Migrations rewrite it.
     Keyed { name: "parts", definition: "id int", key: "id", values: "$n" },
 ];
 

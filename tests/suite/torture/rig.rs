@@ -181,6 +181,11 @@ impl<'a> Rig<'a> {
         findings.dedup_by(|one, other| {
             (one.violation, &one.place, &one.table) == (other.violation, &other.place, &other.table)
         });
-        assert!(count == 0, "{count} findings, such as {:#?}", &findings[..findings.len().min(20)]);
+        let logs = self.source.all_files("captured").into_iter().flat_map(std::fs::read_to_string);
+        let reasons = logs.flat_map(|log| {
+            Vec::from_iter(log.lines().filter(|it| it.contains("is stale")).map(str::to_owned))
+        });
+        let shown = &findings[..findings.len().min(20)];
+        assert!(count == 0, "{count} findings, such as {shown:#?}, after {:#?}", Vec::from_iter(reasons));
     }
 }
