@@ -57,7 +57,7 @@ pub const RESYNCED: [&str; 5] = ["accounts", "orders", "logins", "readings", "dr
 pub const LATER: [&str; 3] = ["later_0", "later_1", "later_2"];
 
 /// Migrations also truncate, rewrite or alter these, so a backfill of one may start over.
-pub const MIGRATED: [&str; 6] = ["accounts", "orders", "readings", "drafts", "parts", "seats"];
+pub const MIGRATED: [&str; 6] = ["accounts", "orders", "readings", "drafts", "parts", "stock"];
 
 pub const RULES: &str = "
     [[rules]]
@@ -237,7 +237,7 @@ fn migration(rng: &mut Rng) -> (Vec<String>, usize) {
         10 => "vacuum full orders".to_owned(),
         11 | 12 => "vacuum full parts".to_owned(),
         // Not to `parts`. After an outage, a new column and a rewrite look like a volatile default, and call for a backfill.
-        13 => format!("alter table seats add if not exists secret_{number} text"),
+        13 => format!("alter table stock add if not exists secret_{number} text"),
         _ => format!("create index if not exists by_name_{number} on accounts (name)"),
     };
     (vec![statement, fill_later_columns(&secret(rng))], 2500)
