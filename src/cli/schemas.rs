@@ -24,10 +24,9 @@ pub async fn main(config: &Path) -> Result<(), Exit> {
     let source = Source::connect(&config).await?;
     let review = preflight::for_run(&source, &mask_registry, RunRequest::dry_run(true)).await?.review;
     // Schemas are wanted before the brokers work, so only what is wrong with a table counts.
-    Failure::check(review.problems.into_iter().filter(|problem| problem.table.is_some()).collect())?;
+    Failure::check(review.problems.iter().filter(|problem| problem.table.is_some()).cloned().collect())?;
 
-    let relations: Vec<_> =
-        review.tables.iter().filter_map(|table| Some(table.masker.as_ref()?.output.clone())).collect();
+    let relations = review.outputs();
     for sink in &config.sinks {
         for line in sink.subjects(&source.server.database, &relations).await? {
             print(format_args!("{line}\n"))?;

@@ -33,7 +33,8 @@ impl Compaction {
         table: &TableName,
         all: &'a [(String, i32)],
     ) -> Result<Vec<&'a (String, i32)>> {
-        let (is_own, mut compacted) = (self.topic.matcher(table), Vec::new());
+        let label = self.topic.label(table);
+        let (is_own, mut compacted) = (TopicTemplate::matcher(&label), Vec::new());
         for topic in all.iter().filter(|(name, _)| is_own(name)) {
             compacted.extend(self.applies_to(&topic.0)?.then_some(topic));
         }

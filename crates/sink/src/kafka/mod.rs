@@ -321,11 +321,11 @@ impl Sink for KafkaSink {
 
     fn commit(&mut self, checkpoint: &SinkCheckpoint) -> Result<()> {
         self.run(|composer, output| composer.release_held(output).and_then(|()| output.advance_sweep()))?;
-        let Output { publisher, generations, sweep, compaction, sweeps, .. } = &mut self.output;
+        let Output { publisher, generations, sweep, compaction, .. } = &mut self.output;
         let committed = self.checkpoints.commit(&mut publisher.producer, &generations.added_to(checkpoint));
         committed.map_err(|problem| in_sink(&self.name, problem))?;
         (self.is_level, self.is_sweep_due) = (false, false);
-        let due = Vec::from_iter(generations.due(checkpoint).take_while(|_| *sweeps && sweep.is_none()));
+        let due = Vec::from_iter(generations.due(checkpoint).take_while(|_| sweep.is_none()));
         if !due.is_empty() {
             *sweep = Some(Sweep::start(due, checkpoint, compaction, &self.state_dir)?);
         }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use regex::Regex;
 use serde_json::Value;
 use walmask_core::diagnostic::{Code, Diagnostic, Result, Severity};
 use walmask_core::event::{Oid, Relation};
@@ -11,7 +10,7 @@ use walmask_core::event::{Oid, Relation};
 use super::registry::{Refusal, Registry, Subject};
 use crate::format::connect::{Serializer, Serializers};
 use crate::format::subject::{self, ChangeKind, Proposal, Proposals};
-use crate::settings::KafkaSettings;
+use crate::settings::{KafkaSettings, TopicTemplate};
 
 /// How many columns a diagnostic names.
 const MOST_COLUMNS: usize = 5;
@@ -155,11 +154,10 @@ impl Schemas {
         if !table.is_routed() {
             return Ok(vec![(table.label.to_owned(), self.propose(table, table.label)?)]);
         }
-        let pattern = topic_pattern(table.label);
+        let is_own = TopicTemplate::matcher(table.label);
         let subjects = self.registry.subjects()?;
         let topics = subjects.iter().filter_map(|subject| subject.strip_suffix("-value"));
-        let topics: BTreeSet<_> =
-            topics.filter(|it| pattern.as_ref().is_some_and(|pattern| pattern.is_match(it))).collect();
+        let topics: BTreeSet<_> = topics.filter(|it| is_own(it)).collect();
         let proposed = topics.into_iter().map(|topic| Ok((topic.to_owned(), self.propose(table, topic)?)));
         // `{table}_{column.region}` for `orders` also matches the topics of `orders_archive`.
         proposed.filter(|it| !matches!(it, Ok((_, Proposals { knows_table: false, .. })))).collect()
@@ -240,13 +238,6 @@ impl<'a> TableSchema<'a> {
     }
 }
 
-/// Matches the topics that a label with `{column.NAME}` in it stands for.
-fn topic_pattern(label: &str) -> Option<Regex> {
-    let texts =
-        label.split('{').map(|part| regex::escape(part.split_once('}').map_or(part, |(_, text)| text)));
-    Regex::new(&format!("^{}$", texts.collect::<Vec<_>>().join("[A-Za-z0-9._-]*"))).ok()
-}
-
 /// `orders.v2` after `orders`, and `orders.v3` after that.
 fn next_topic(label: &str) -> String {
     let numbered =
@@ -267,10 +258,7 @@ mod tests {
 
     #[test]
     fn a_label_matches_its_own_topics() {
-        let pattern = topic_pattern("a.{column.x}.b").unwrap();
-        assert_eq!(
-            ["a.eu.b", "a..b", "axeu.b", "a.eu.b.v2"].map(|it| pattern.is_match(it)),
-            [true, true, false, false]
-        );
+        let is_own = TopicTemplate::matcher("a.{column.x}.b");
+        assert_eq!(["a.eu.b", "a..b", "axeu.b", "a.eu.b.v2"].map(is_own), [true, true, false, false]);
     }
 }

@@ -121,13 +121,14 @@ impl TopicTemplate {
         self.overrides.iter().map(|(table, own)| format!("{} {}", table.text, own.pattern())).collect()
     }
 
-    /// Tells whether a topic is one that a row of the table could go to.
-    pub fn matcher(&self, table: &TableName) -> impl Fn(&str) -> bool + use<> {
-        let name = self.fill(table, |_, out| out.push('*'));
-        let routed = name
-            .contains('*')
-            .then(|| Regex::new(&format!("^{}$", name.replace('.', r"\.").replace('*', ".*"))).ok());
-        move |topic| routed.iter().flatten().any(|regex| regex.is_match(topic)) || topic == name
+    /// Tells whether a topic is one that a [`Self::label`] stands for.
+    pub fn matcher(label: &str) -> impl Fn(&str) -> bool + use<'_> {
+        let texts =
+            label.split('{').map(|part| regex::escape(part.split_once('}').map_or(part, |(_, text)| text)));
+        let pattern =
+            label.contains('{').then(|| format!("^{}$", Vec::from_iter(texts).join("[A-Za-z0-9._-]*")));
+        let routed = pattern.and_then(|pattern| Regex::new(&pattern).ok());
+        move |topic| routed.as_ref().map_or(topic == label, |regex| regex.is_match(topic))
     }
 
     fn fill(&self, table: &TableName, mut column: impl FnMut(&str, &mut String)) -> String {
@@ -159,7 +160,7 @@ mod tests {
             let Ok(template) = TopicTemplate::parse(&text) else { return Ok(()) };
             if let Some(name) = template.name(&table, [value.as_str(); 5]) {
                 prop_assert!(regex::Regex::new("^[A-Za-z0-9._-]+$").unwrap().is_match(&name));
-                prop_assert!(template.matcher(&table)(&name));
+                prop_assert!(TopicTemplate::matcher(&template.label(&table))(&name));
             }
         }
     }

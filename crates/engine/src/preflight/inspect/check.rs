@@ -21,8 +21,7 @@ pub async fn check_only_problems(
     let config = source.config;
     let mut problems = json_paths::unmatched(&source.sql, catalog, review, &config.rule_config.rules).await?;
     problems.extend(review.accepted_schema.tables.iter().filter_map(stale_warning));
-    let relations: Vec<_> =
-        review.tables.iter().filter_map(|it| Some(it.masker.as_ref()?.output.clone())).collect();
+    let relations = review.outputs();
     for sink in &config.sinks {
         // A registry that cannot be reached has been reported.
         if !review

@@ -34,7 +34,7 @@ use std::sync::Arc;
 use candidate::Candidate;
 use inputs::Inputs;
 use walmask_core::diagnostic::{Code, Diagnostic, Severity};
-use walmask_core::event::{Oid, Table};
+use walmask_core::event::{Oid, Relation, Table};
 use walmask_core::policy::{AcceptedSchema, Fate, Healing, TableRecord, TableStatus};
 use walmask_mask::Masker;
 use walmask_postgres::source::CatalogSnapshot;
@@ -98,6 +98,11 @@ impl Review {
         }
         records::finish(inputs, &mut accepted_schema);
         Self { accepted_schema: Arc::new(accepted_schema), tables, problems }
+    }
+
+    /// Each table that has a masker, as the sinks would get it.
+    pub fn outputs(&self) -> Vec<Arc<Relation>> {
+        self.tables.iter().filter_map(|table| Some(table.masker.as_ref()?.output.clone())).collect()
     }
 
     /// The tables that belong in the publication.

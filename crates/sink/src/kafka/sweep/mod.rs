@@ -21,6 +21,7 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
 
 use super::compaction::Compaction;
+use super::errors;
 use super::generations::{Generation, Generations};
 use super::producer::{MessageTarget, Producer, Record};
 use super::publisher::ID_HEADER;
@@ -71,12 +72,10 @@ impl Sweep {
             findings: sender,
             is_wanted: is_wanted.clone(),
         };
-        std::thread::Builder::new().name("sweep".to_owned()).spawn(move || scan.run(&tasks)).map_err(
-            |error| {
-                let message = format!("cannot start a thread: {error}");
-                Diagnostic::error(Code::SinkFailed, message, "check this process's resource limits")
-            },
-        )?;
+        std::thread::Builder::new()
+            .name("sweep".to_owned())
+            .spawn(move || scan.run(&tasks))
+            .map_err(errors::no_thread)?;
         Ok(Self {
             generations: generations.into(),
             findings,

@@ -13,9 +13,10 @@ use msk::MskSigner;
 use oidc::TokenEndpoint;
 use rdkafka::ClientContext;
 use rdkafka::client::Client;
-use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::diagnostic::Result;
 use zeroize::Zeroizing;
 
+use super::errors;
 use crate::settings::TokenLogin;
 
 /// No word of an explanation is this long, and the secret part of any token is.
@@ -122,10 +123,7 @@ impl Tokens {
                 wait = issuer.renew(&shared);
             }
         });
-        renewal.map(|_| Self { supply, remedy, _stop: stop }).map_err(|error| {
-            let message = format!("cannot start a thread: {error}");
-            Diagnostic::error(Code::SinkFailed, message, "check this process's resource limits")
-        })
+        renewal.map(|_| Self { supply, remedy, _stop: stop }).map_err(errors::no_thread)
     }
 
     /// Gives a client the current token, and each later one for as long as it lives.
