@@ -73,6 +73,21 @@ fn a_row_moves_between_the_topics_of_its_masked_content() {
 }
 
 #[test]
+fn a_delete_that_waits_through_a_suspension_finds_its_rows_topic() {
+    let (lab, broker) = with_kafka(ORDERS, "format = 'debezium'\ntopic = 'o-{column.Region}'");
+    lab.sql("alter table orders add note text; insert into orders values (1, 'eu')");
+    lab.catch_up();
+    lab.sql("insert into orders values (2, 'eu', repeat('n', 2000000))");
+    lab.try_catch_up().failed("message-too-large");
+
+    lab.sql("delete from orders");
+    lab.catch_up();
+
+    assert_eq!(Vec::from_iter(broker.topics().into_keys()), ["o-eu"]);
+    assert_eq!(ops_by_key(&broker.messages())[r#"{"id":1}"#], "rd-");
+}
+
+#[test]
 fn routing_by_a_column_that_a_delete_lacks_or_that_does_not_leave_is_refused() {
     let (lab, _broker) =
         with_kafka("create table orders (id int primary key, region text)", "topic = '{column.region}'");

@@ -10,6 +10,7 @@ use walmask_mask::Masker;
 use walmask_postgres::Types;
 use walmask_postgres::source::pgoutput::RelationMessage;
 use walmask_postgres::source::{BatchBuilder, Visibility};
+use walmask_sink::settings::SinkSettings;
 
 use super::context::Context;
 use super::new_partitions::AnnouncedPartitions;
@@ -141,7 +142,7 @@ impl<'a> Routes<'a> {
             if let Some(target) = self.routes[route].target.as_mut().filter(|it| it.builder.rows() > 0) {
                 let mut batch = target.builder.take()?;
                 if target.takes_only_deletes {
-                    keep_only_keys(&target.masker, &mut batch);
+                    keep_only_keys(&target.masker, &mut batch, &self.context.config.sinks);
                 }
                 batches.push((target.masker.clone(), batch));
             }
@@ -305,9 +306,13 @@ impl<'a> Routes<'a> {
     }
 }
 
-/// An old row may have the very value that its table was suspended for.
-fn keep_only_keys(masker: &Masker, batch: &mut Batch) {
-    let (plan, key) = (&masker.plan, masker.input.key());
+/// An old row may have the very value that its table was suspended for. What chooses its topic counts as its key.
+fn keep_only_keys(masker: &Masker, batch: &mut Batch, sinks: &[SinkSettings]) {
+    let (plan, mut key) = (&masker.plan, masker.input.key());
+    if !key.is_empty() {
+        let routes = sinks.iter().filter_map(SinkSettings::messages).flat_map(|it| &it.route_columns);
+        key.extend(routes.filter_map(|name| masker.input.position(name)));
+    }
     let key_masks = plan.steps.iter().filter(|step| step.written().any(|it| key.contains(&it)));
     let filtered = plan.filters.iter().flat_map(|filter| filter.reads.iter().flatten().copied());
     let needed: Vec<_> =
