@@ -1,11 +1,15 @@
-"""allow.py BROKERS USER TYPE NAME OPERATION...: adds ACLs, and ends once the broker applies them."""
+"""allow.py BROKERS USER TYPE NAME OPERATION...: adds ACLs, and ends once the broker applies them.
+
+A NAME that ends in `*` is a prefix.
+"""
 
 import sys
 
 from confluent_kafka.admin import AclBinding, AclBindingFilter, AdminClient
 
 brokers, user, kind, name, *operations = sys.argv[1:]
-acls = [(kind, name, "LITERAL", f"User:{user}", "*", operation, "ALLOW") for operation in operations]
+pattern = "PREFIXED" if name.endswith("*") else "LITERAL"
+acls = [(kind, name.removesuffix("*"), pattern, f"User:{user}", "*", operation, "ALLOW") for operation in operations]
 admin = AdminClient({"bootstrap.servers": brokers})
 
 for created in admin.create_acls([AclBinding(*acl) for acl in acls]).values():

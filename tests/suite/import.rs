@@ -16,11 +16,19 @@ fn import(lab: &Lab, mut settings: Value) -> Outcome {
 }
 
 /// Like [`import`], with the broker's prefix before `inventory` in topics and in predicates about them.
+/// The config gets the broker's login, and becomes the lab's.
 fn import_for(lab: &Lab, broker: &Broker, mut settings: Value) -> Outcome {
-    lab.env("KAFKA_BROKERS", &broker.address);
+    let login = broker.login.as_ref().unwrap();
+    lab.env("KAFKA_BROKERS", &login.address);
     settings["topic.prefix"] = "inventory".into();
     let prefixed = settings.to_string().replace("inventory", &broker.prefixed("inventory"));
-    import(lab, serde_json::from_str(&prefixed).unwrap())
+    let outcome = import(lab, serde_json::from_str(&prefixed).unwrap()).succeeded();
+    let properties = toml::Value::from(login.properties.clone());
+    lab.write(
+        "config.toml",
+        outcome.stdout.replace("\nbrokers =", &format!("\nproperties = {properties}\nbrokers =")),
+    );
+    outcome
 }
 
 /// The config that a connector gives, which must need no warning about `quiet`.
@@ -57,7 +65,7 @@ fn routing(routers: &[[&str; 2]]) -> Value {
 /// Runs what was imported, and gives each message's topic and value.
 fn run_imported(lab: &Lab, settings: Value) -> Value {
     let broker = Broker::shared();
-    lab.write("config.toml", import_for(lab, &broker, settings).succeeded().stdout);
+    import_for(lab, &broker, settings);
     lab.catch_up();
     broker.messages().iter().map(|message| (message.topic.clone(), message.json())).collect()
 }
@@ -215,11 +223,7 @@ fn a_mask_for_partitions_alone_is_refused_before_their_root_leaves() {
          create table payments_p0 partition of payments for values with (modulus 1, remainder 0)",
     );
     let broker = Broker::shared();
-    let config =
-        import_for(&lab, &broker, json!({"column.mask.with.4.chars": r"public\.payments_p.*\.card"}))
-            .succeeded()
-            .stdout;
-    lab.write("config.toml", config);
+    import_for(&lab, &broker, json!({"column.mask.with.4.chars": r"public\.payments_p.*\.card"}));
     lab.try_catch_up().refused("unknown-table").says("write public.payments");
 }
 
@@ -242,9 +246,7 @@ fn a_bare_key_a_bare_row_and_a_router_to_the_tables_name_give_the_same_messages(
         "table.include.list": format!("public.({users}|{orders}),crm.{users}"),
     });
     let settings = with(extracting("Key", "id"), routing(&[[r"([^.]+)\.([^.]+)\.([^.]+)", "$3"]]));
-    let imported =
-        import_for(&lab, &broker, with(settings, transforms)).succeeded().never_says("`transforms");
-    lab.write("config.toml", imported.stdout);
+    import_for(&lab, &broker, with(settings, transforms)).never_says("`transforms");
     lab.catch_up();
     lab.sql(&format!("delete from {users}"));
     lab.catch_up();
@@ -270,9 +272,8 @@ fn a_table_that_a_router_singles_out_gets_its_own_topic_exactly_once() {
     let more = json!({"schema.include.list": "public", "exactly.once.support": "required"});
     let broker = Broker::shared();
     let settings = with(routing(&[["(.*).public.orders", "$1.sales"]]), more);
-    let config = import_for(&lab, &broker, settings).succeeded().never_says("`exactly").stdout;
+    let config = import_for(&lab, &broker, settings).never_says("`exactly").stdout;
     assert!(config.contains("delivery = \"exactly-once\""), "{config}");
-    lab.write("config.toml", config);
     lab.catch_up();
 
     let sent: Value =

@@ -6,9 +6,11 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::event::TableName;
 use walmask_core::stored::Stored;
 use walmask_io::durable;
 
+use super::settings::TopicTemplate;
 use super::table_list::SavedList;
 use super::{SinkCheckpoint, TableSync};
 
@@ -27,13 +29,33 @@ pub enum Destination {
 
 impl Destination {
     fn differs_from(&self, other: &Self) -> bool {
+        self != other && (self.pattern() != other.pattern() || !self.shares_cluster_with(other))
+    }
+
+    fn shares_cluster_with(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Kafka { cluster, topic }, Self::Kafka { cluster: its_cluster, topic: its_topic }) => {
-                topic != its_topic || cluster.as_ref().zip(its_cluster.as_ref()).is_some_and(|(a, b)| a != b)
+            (Self::Kafka { cluster, .. }, Self::Kafka { cluster: its_cluster, .. }) => {
+                cluster.as_ref().zip(its_cluster.as_ref()).is_none_or(|(a, b)| a == b)
             }
-            _ => self != other,
+            _ => false,
         }
     }
+
+    fn pattern(&self) -> Option<&str> {
+        if let Self::Kafka { topic, .. } = self { Some(topic) } else { None }
+    }
+}
+
+/// What has become of one table's destination.
+#[derive(Clone, Copy, PartialEq)]
+enum Move {
+    None,
+    /// It stays listed, as in a resync, so the changes up to its new snapshot are still sent. The new topics may be
+    /// mirrors of the old ones.
+    WithSink,
+    /// By `topics`. It gets a first copy, and none of the changes from before it, whose columns may be the ones that
+    /// the new topic is meant to leave behind.
+    Alone,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +82,8 @@ pub struct CheckpointFile {
     sink: String,
     path: PathBuf,
     pub destination: Destination,
+    /// A Kafka sink's `topic` and `topics`.
+    topics: Option<TopicTemplate>,
     copy_of: Option<String>,
     /// Whether a checkpoint that names no destination is known to belong to a different one.
     is_unnamed_elsewhere: bool,
@@ -128,10 +152,15 @@ impl CheckpointFile {
             sink: sink.to_owned(),
             path: path(sink, state_dir),
             destination,
+            topics: None,
             copy_of: None,
             is_unnamed_elsewhere: false,
             tables: None,
         }
+    }
+
+    pub fn with_topics(self, topics: TopicTemplate) -> Self {
+        Self { topics: Some(topics), ..self }
     }
 
     /// An older release saved no destination. For such a checkpoint, `is_elsewhere` tells whether it is of another.
@@ -166,7 +195,10 @@ impl CheckpointFile {
     pub fn take_over(&mut self) -> Result<SinkCheckpoint> {
         let Some(saved) = read(&self.path)? else { return Ok(SinkCheckpoint::default()) };
         if self.has_moved(&saved) {
-            tracing::info!("sink {} has a new destination, which holds none of its copies", self.sink);
+            tracing::info!(
+                "sink {} has a new destination, so the tables that move there are copied afresh",
+                self.sink
+            );
         }
         let is_recorded = saved.destination.as_ref() == Some(&self.destination) && saved.copy_of.is_none();
         let checkpoint = self.held(saved);
@@ -191,17 +223,99 @@ impl CheckpointFile {
         earlier.map_or(self.is_unnamed_elsewhere, |earlier| earlier.differs_from(&self.destination))
     }
 
-    fn held(&self, saved: Saved) -> SinkCheckpoint {
-        let (has_moved, mut checkpoint) = (self.has_moved(&saved), saved.checkpoint);
-        if has_moved {
-            checkpoint.cursors.clear();
-            if checkpoint.is_of_a_copy() {
-                checkpoint.tables.clear();
-            }
-            // The tables stay listed, as in a resync, so the changes up to the new snapshot are still sent. The new
-            // topics may be mirrors of the old ones.
-            checkpoint.tables.values_mut().for_each(|sync| *sync = TableSync::default());
+    /// `former` is the table's entry in `topics` when the checkpoint was saved.
+    fn move_of(&self, saved: &Saved, name: &str, former: Option<&str>) -> Move {
+        let has_moved = self.has_moved(saved);
+        let with_sink = if has_moved { Move::WithSink } else { Move::None };
+        let Some((topics, table)) = self.topics.as_ref().zip(TableName::from_shown(name)) else {
+            return with_sink;
+        };
+        let is_same_topic = saved.destination.as_ref().is_some_and(|earlier| {
+            let shared = || Some(TopicTemplate::label_of_pattern(earlier.pattern()?, &table));
+            has_moved
+                && earlier.shares_cluster_with(&self.destination)
+                && former.map(str::to_owned).or_else(shared) == Some(topics.label(&table))
+        });
+        match () {
+            () if is_same_topic => Move::None,
+            () if former == topics.own_label(&table).as_deref() => with_sink,
+            () => Move::Alone,
         }
-        checkpoint
+    }
+
+    fn held(&self, mut saved: Saved) -> SinkCheckpoint {
+        let mut checkpoint = std::mem::take(&mut saved.checkpoint);
+        let (is_of_a_copy, mut cursors) =
+            (checkpoint.is_of_a_copy(), std::mem::take(&mut checkpoint.cursors));
+        if self.has_moved(&saved) {
+            cursors.retain(|name, _| checkpoint.tables.contains_key(name));
+        }
+        checkpoint.tables.retain(|name, sync| {
+            let moved =
+                self.move_of(&saved, name, sync.notes.as_ref().and_then(|it| it.own_topic.as_deref()));
+            if moved != Move::None {
+                *sync = TableSync::default();
+                cursors.remove(name);
+            }
+            let own_topic = self.topics.as_ref().and_then(|it| it.own_label(&TableName::from_shown(name)?));
+            if own_topic.is_some() || sync.notes.is_some() {
+                sync.notes.get_or_insert_default().own_topic = own_topic;
+            }
+            moved == Move::None || moved == Move::WithSink && !is_of_a_copy
+        });
+        SinkCheckpoint { cursors, ..checkpoint }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use walmask_core::event::Lsn;
+    use walmask_core::policy::TablePattern;
+
+    use super::*;
+
+    /// A cluster, `topic`, and the table's entry in `topics`.
+    type Settings = (&'static str, &'static str, Option<&'static str>);
+
+    fn file((cluster, topic, own): Settings) -> CheckpointFile {
+        let template = |text| TopicTemplate::parse(text).unwrap();
+        let own = own.map(|own| (TablePattern::parse("public.t", &<_>::default()).unwrap(), template(own)));
+        let topics = template(topic).with_overrides(Vec::from_iter(own));
+        let destination = Destination::Kafka { cluster: Some(cluster.to_owned()), topic: topics.pattern() };
+        CheckpointFile::of("bus", "state".as_ref(), destination).with_topics(topics)
+    }
+
+    fn reopen(checkpoint: SinkCheckpoint, from: Settings, to: Settings) -> SinkCheckpoint {
+        let destination = Some(file(from).destination);
+        file(to).held(Saved { checkpoint, destination, table_list: None, copy_of: None })
+    }
+
+    #[test]
+    fn a_table_keeps_its_entry_while_its_topic_and_cluster_stay() {
+        let (kept, emptied, gone) = (Some(1), Some(0), None);
+        for (from, to, number) in [
+            (("a", "x.{table}", Some("own")), ("a", "y.{table}", Some("own")), kept),
+            (("a", "x.{table}", None), ("a", "y.{table}", Some("x.t")), kept),
+            (("a", "x.{table}", Some("y.t")), ("a", "y.{table}", None), kept),
+            (("a", "TABLES.{table}", None), ("a", "TABLES.{table}", None), kept),
+            (("a", "x.{table}", None), ("a", "y.{table}", None), emptied),
+            (("a", "x.{table}", Some("own")), ("b", "x.{table}", Some("own")), emptied),
+            (("a", "x.{table}", None), ("a", "x.{table}", Some("own")), gone),
+            (("a", "x.{table}", None), ("a", "y.{table}", Some("own")), gone),
+            (("a", "x.{table}", Some("own")), ("a", "y.{table}", Some("other")), gone),
+            (("a", "x.{table}", Some("own")), ("a", "x.{table}", None), gone),
+        ] {
+            let mut sync = TableSync::whole(1, Lsn(1));
+            sync.notes.get_or_insert_default().own_topic = from.2.map(str::to_owned);
+            let checkpoint =
+                SinkCheckpoint { tables: [("public.t".to_owned(), sync)].into(), ..<_>::default() };
+            let held = reopen(checkpoint, from, to);
+            assert_eq!(
+                held.tables.get("public.t").map(|it| it.snapshot_number),
+                number,
+                "{from:?} to {to:?}"
+            );
+            assert_eq!(reopen(held.clone(), to, to), held, "{from:?} to {to:?}, and a restart");
+        }
     }
 }

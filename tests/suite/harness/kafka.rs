@@ -14,18 +14,28 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 use serde_json::Value;
 
-use super::kafka_server::{SERVER, Server};
+use super::kafka_server::{PASSWORD, PREFIX, SERVER, Server, USER, allow};
 use super::mock_cluster::MockCluster;
-use super::{Lab, Running, python, wait_for, wait_until};
+use super::{Lab, wait_for, wait_until};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 static PREFIXES: AtomicUsize = AtomicUsize::new(0);
 
 /// One test's topics. Their names start with a prefix of its own, which the methods here add and remove.
 pub struct Broker {
+    /// Without TLS or a login, for the test's own clients.
     pub address: String,
+    /// How walmask reaches it.
+    pub login: Option<Login>,
     prefix: String,
     mock: Option<MockCluster>,
+}
+
+/// Over TLS, with SCRAM, as [`USER`].
+pub struct Login {
+    pub address: String,
+    /// For a sink's `properties`.
+    pub properties: toml::Table,
 }
 
 #[derive(Clone, Debug)]
@@ -44,15 +54,22 @@ impl Broker {
     }
 
     pub fn on(server: &Server) -> Self {
-        let prefix = format!("t{:04}_", PREFIXES.fetch_add(1, Ordering::Relaxed));
-        Self { address: server.plaintext.clone(), prefix, mock: None }
+        let prefix = format!("{PREFIX}{:04}_", PREFIXES.fetch_add(1, Ordering::Relaxed));
+        let properties = format!(
+            "security.protocol = 'SASL_SSL'
+             ssl.ca.location = '{}'
+             sasl = {{ mechanism = 'SCRAM-SHA-512', username = '{USER}', password = '{PASSWORD}' }}",
+            server.certificates.path("root.crt").display()
+        );
+        let login = Some(Login { address: server.sasl.clone(), properties: properties.parse().unwrap() });
+        Self { address: server.plaintext.clone(), login, prefix, mock: None }
     }
 
     /// librdkafka's mock cluster, for a test that injects faults. Its topics have no prefix. It makes a topic of four
     /// partitions when asked about one, and keeps only a partition's last few megabytes.
     pub fn mock(brokers: i32) -> Self {
         let cluster = MockCluster::start(brokers);
-        Self { address: cluster.address.clone(), prefix: String::new(), mock: Some(cluster) }
+        Self { address: cluster.address.clone(), login: None, prefix: String::new(), mock: Some(cluster) }
     }
 
     #[track_caller]
@@ -111,7 +128,7 @@ impl Broker {
         wait_until("the topic's new setting", || self.topic_setting(topic, key) == value);
     }
 
-    /// Adds an ACL, for an operation such as `WRITE`. The `rdkafka` crate has no call for that.
+    /// Adds an ACL, for an operation such as `WRITE`.
     #[track_caller]
     pub fn allow(&self, user: &str, topic: &str, operation: &str) {
         self.allow_for(user, ("TOPIC", topic), &[operation]);
@@ -119,9 +136,7 @@ impl Broker {
 
     #[track_caller]
     pub fn allow_for(&self, user: &str, (kind, name): (&str, &str), operations: &[&str]) {
-        let mut script = python::script("allow.py");
-        script.args([&self.address, user, kind, &self.prefixed(name)]).args(operations);
-        Running::start(&mut script).wait().succeeded();
+        allow(&self.address, user, (kind, &self.prefixed(name)), operations);
     }
 
     /// With the number of each one's partitions.
@@ -247,6 +262,11 @@ impl Lab {
     pub fn also_send_to(&self, broker: &Broker, settings: &str) {
         let sink = format!("name = 'bus'\ntype = 'kafka'\nbrokers = '{}'\n{settings}", broker.address);
         let mut sink: toml::Table = sink.parse().unwrap();
+        if let Some(Login { address, properties }) = &broker.login {
+            sink.insert("brokers".to_owned(), address.as_str().into());
+            let own = sink.entry("properties").or_insert(toml::Table::new().into());
+            own.as_table_mut().unwrap().extend(properties.clone());
+        }
         if !broker.prefix.is_empty() {
             let key = if sink.contains_key("topic") { "topic" } else { "server_name" };
             let name = broker.prefixed(sink.get(key).map_or("walmask", |name| name.as_str().unwrap()));

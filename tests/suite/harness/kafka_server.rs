@@ -7,9 +7,13 @@ use std::sync::LazyLock;
 
 use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod};
 
-use super::{Certificates, Running, identity_provider, manual};
+use super::{Certificates, Running, identity_provider, manual, python};
 
-/// That of `ada`, who may do anything, and of `guest` (only PLAIN) and `bo` (only SCRAM), who start with no permission.
+/// Who walmask logs in as, unless a test says otherwise. It has the ACLs that `docs/kafka.md` lists, and no others.
+pub const USER: &str = "sidecar";
+/// Starts the name of each topic and transactional id that [`USER`] may use.
+pub const PREFIX: &str = "t";
+/// That of [`USER`], of `ada`, who may do anything, and of `guest` (only PLAIN) and `bo` (only SCRAM), who start with no permission.
 pub const PASSWORD: &str = "the-right-password";
 const CLUSTER_ID: &str = "walmask-tests-clusterA";
 
@@ -54,13 +58,15 @@ impl Server {
 
         let mut format = java("kafka.tools.StorageTool");
         format.args(["format", "--config", "server.properties", "--cluster-id", CLUSTER_ID]);
-        for (mechanism, user) in [("SCRAM-SHA-256", "ada"), ("SCRAM-SHA-512", "ada"), ("SCRAM-SHA-512", "bo")]
-        {
-            format.args(["--add-scram", &format!("{mechanism}=[name={user},password={PASSWORD}]")]);
+        for (bits, user) in [(256, "ada"), (512, "ada"), (512, "bo"), (512, USER)] {
+            format.args(["--add-scram", &format!("SCRAM-SHA-{bits}=[name={user},password={PASSWORD}]")]);
         }
         Running::start(format.current_dir(certificates.path(""))).wait().succeeded();
         let mut server = Self { plaintext, tls, mutual_tls, sasl, jwks, process: None, certificates };
         server.launch(&[]);
+        let all = &format!("{PREFIX}*");
+        allow(&server.plaintext, USER, ("TOPIC", all), &["WRITE", "CREATE", "READ", "DESCRIBE_CONFIGS"]);
+        allow(&server.plaintext, USER, ("TRANSACTIONAL_ID", all), &["WRITE"]);
         server
     }
 
@@ -89,6 +95,14 @@ impl Server {
         acceptor.set_private_key_file(self.certificates.path("broker.key"), SslFiletype::PEM).unwrap();
         acceptor.build()
     }
+}
+
+/// Adds ACLs, for operations such as `WRITE`. The `rdkafka` crate has no call for that.
+#[track_caller]
+pub fn allow(address: &str, user: &str, (kind, name): (&str, &str), operations: &[&str]) {
+    Running::start(python::script("allow.py").args([address, user, kind, name]).args(operations))
+        .wait()
+        .succeeded();
 }
 
 /// With the options that start soonest and cost least on a small machine.

@@ -29,13 +29,25 @@ pub struct LoginGate {
 impl LoginGate {
     /// `judge` gets a client's SASL message, and gives the reason for a refusal.
     pub fn start(judge: impl Fn(&str) -> Result<(), String> + Send + Sync + 'static) -> Self {
+        Self::open(judge, None)
+    }
+
+    /// Lets everyone in, and replaces a text in their requests with another of the same length.
+    pub fn replacing(text: &'static str, with: &'static str) -> Self {
+        Self::open(|_| Ok(()), Some((text, with)))
+    }
+
+    fn open(
+        judge: impl Fn(&str) -> Result<(), String> + Send + Sync + 'static,
+        replaced: Option<(&'static str, &'static str)>,
+    ) -> Self {
         let (clients, tls) = (Arc::<Mutex<Vec<_>>>::default(), SERVER.tls_acceptor());
         let shared = clients.clone();
         let acceptor = Acceptor::start(move |socket| {
             let (port, own) = (socket.local_addr()?.port(), socket.try_clone()?);
             shared.lock().unwrap().push(socket.try_clone()?);
             socket.set_nodelay(true)?;
-            let _ = tls.accept(socket).map(|client| relay(client, port, &judge));
+            let _ = tls.accept(socket).map(|client| relay(client, port, &judge, replaced));
             own.shutdown(Shutdown::Both)
         });
         Self { address: format!("127.0.0.1:{}", acceptor.port), clients, _acceptor: acceptor }
@@ -51,12 +63,14 @@ fn relay(
     mut client: impl Read + Write,
     port: u16,
     judge: &impl Fn(&str) -> Result<(), String>,
+    replaced: Option<(&str, &str)>,
 ) -> io::Result<()> {
     let mut broker = TcpStream::connect(&SERVER.plaintext)?;
     let advertised = |port: u16| [&b"127.0.0.1"[..], &i32::from(port).to_be_bytes()].concat();
     let (theirs, ours) = (advertised(broker.peer_addr()?.port()), advertised(port));
     loop {
-        let request = receive(&mut client)?;
+        let mut request = receive(&mut client)?;
+        replaced.inspect(|(text, with)| replace(&mut request, text.as_bytes(), with.as_bytes()));
         let (key, correlation_id) = ([request[0], request[1]], &request[4..8]);
         let mut response = match key {
             SASL_HANDSHAKE => [correlation_id, &[0; 6]].concat(),
@@ -71,10 +85,14 @@ fn relay(
             }
             _ => send(&mut broker, &request).and_then(|()| receive(&mut broker))?,
         };
-        if let Some(at) = memmem::find(&response, &theirs) {
-            response[at..at + ours.len()].copy_from_slice(&ours);
-        }
+        replace(&mut response, &theirs, &ours);
         send(&mut client, &response)?;
+    }
+}
+
+fn replace(frame: &mut [u8], bytes: &[u8], with: &[u8]) {
+    if let Some(at) = memmem::find(frame, bytes) {
+        frame[at..at + bytes.len()].copy_from_slice(with);
     }
 }
 

@@ -1,10 +1,11 @@
 //! A compacted topic converges to the masked table, also where the stream has no delete.
 
+use walmask_io::failpoint::Point;
+
 use super::confluent::Registry;
-use super::exactly_once::log_in;
-use super::{consume, with_kafka};
+use super::exactly_once::log_in_as_bo;
+use super::{consume, ops_by_key, with_kafka};
 use crate::harness::kafka::Broker;
-use crate::harness::kafka_server::SERVER;
 use crate::harness::python::Server;
 use crate::harness::{Lab, Writer, hash};
 
@@ -188,9 +189,12 @@ fn a_table_comes_back_once_a_refused_migration_is_undone_and_moves_to_a_topic_of
     lab.sql("delete from t where id = 1; insert into u values (2)");
     running.wait_until("the other table", || broker.compacted("shop.public.u").len() == 2);
     lab.sql("alter table t alter body type text");
-    running.wait_for_log("sent tombstones for 1 key");
-    running.stop();
-    lab.catch_up();
+    running.wait_until("the backfill", || {
+        broker.messages().iter().filter(|it| it.topic == TOPIC).count() >= 9 + 2 + 9
+    });
+    // The delete has brought its own tombstone.
+    running.stop().never_says("warning[gap]").never_says("sent tombstones");
+    lab.catch_up().never_says("sent tombstones");
     assert_eq!(broker.compacted(TOPIC).len(), 9);
 
     lab.sql("alter table t alter body type boolean using true");
@@ -213,17 +217,19 @@ fn a_table_s_new_topic_gets_no_change_from_before_its_migration() {
     let registry = Registry::start("avro");
     let (lab, broker) = registry.lab(ROWS, "{table}");
     lab.catch_up();
-    lab.sql("update t set body = 'pending' where id = 1");
-    lab.sql("alter table t alter body type boolean using true");
-    lab.walmask(&["check"]).refused("schema-refused");
+    // The second time, the sink's `topic` changes too.
+    for (own, shared, new_type) in [("t.v2", "{table}", "boolean"), ("t.v3", "moved.{table}", "int")] {
+        lab.sql("update t set body = null where id = 1");
+        lab.sql(&format!("alter table t alter body type {new_type} using null"));
+        lab.walmask(&["check"]).refused("schema-refused");
 
-    lab.set("sinks.0.topics", toml::Table::from_iter([("public.t".into(), broker.prefixed("t.v2").into())]));
-    lab.catch_up();
+        lab.set("sinks.0.topic", broker.prefixed(shared));
+        lab.set("sinks.0.topics", toml::Table::from_iter([("public.t".into(), broker.prefixed(own).into())]));
+        lab.catch_up();
 
-    assert_eq!(
-        (broker.compacted("t.v2").len(), registry.versions(&broker.prefixed("t.v2-value")).len()),
-        (9, 1)
-    );
+        let versions = registry.versions(&broker.prefixed(&format!("{own}-value")));
+        assert_eq!((broker.compacted(own).len(), versions.len()), (9, 1), "{own}");
+    }
     lab.set("sinks.0.topic", broker.prefixed("other.{table}"));
     lab.set("sinks.0.key_format", "json");
     lab.walmask(&["check"]).refused("target-mismatch").says("other `topics`");
@@ -240,12 +246,49 @@ fn a_table_with_a_topic_of_its_own_keeps_its_deletes_when_the_others_move() {
     lab.catch_up();
 
     assert_eq!(broker.compacted("own").len(), 8);
+    assert_eq!(broker.messages().len(), 9 + 2, "the table was sent again");
+}
+
+#[test]
+fn a_suspended_table_with_a_topic_of_its_own_keeps_its_deletes_when_the_others_move() {
+    let (lab, broker) = with_kafka(ROWS, "format = 'debezium'");
+    lab.set("sinks.0.topics", toml::Table::from_iter([("public.t".into(), broker.prefixed("own").into())]));
+    lab.catch_up();
+    lab.sql("update t set body = repeat('n', 2000000) where id = 2; delete from t where id = 1");
+    lab.try_catch_up().failed("message-too-large").says("public.t is suspended");
+
+    lab.sql("update t set body = null");
+    lab.set("sinks.0.topic", broker.prefixed("other.{table}"));
+    lab.catch_up();
+
+    assert_eq!(ops_by_key(&broker.messages())[r#"{"id":1}"#], "rd-");
+    assert_eq!(broker.compacted("own").len(), 8);
+}
+
+#[test]
+fn a_sweep_that_was_due_outlives_a_copy_that_is_interrupted() {
+    let (lab, broker) = with_kafka(ROWS, COMPACTED);
+    lab.set("masking.on_error", "stop");
+    log_in_as_bo(&lab);
+    broker.allow_for("bo", ("TOPIC", TOPIC), &["CREATE", "WRITE"]);
+    lab.catch_up();
+    lab.sql("truncate t; insert into t values (10), (11)");
+    lab.try_catch_up().says("read the topic");
+
+    lab.set("copy.mode", "append");
+    let failpoints = lab.failpoints();
+    let armed = failpoints.arm(Point::Committing, None, "crash");
+    armed.wait_for_crash(lab.launch(&mut lab.command(&["copy"])));
+    assert!(broker.messages().iter().any(|it| !it.headers.contains_key("walmask.generation")));
+
+    broker.allow("bo", TOPIC, "READ");
+    assert_converges(&lab, &broker, "t");
 }
 
 #[test]
 fn a_sweep_that_was_due_spares_what_was_sent_with_tombstones_off() {
     let (lab, broker) = with_kafka(ROWS, COMPACTED);
-    log_in(&lab, &SERVER, "bo");
+    log_in_as_bo(&lab);
     broker.allow_for("bo", ("TOPIC", TOPIC), &["CREATE", "WRITE"]);
     lab.catch_up();
     lab.sql("truncate t; insert into t values (10)");

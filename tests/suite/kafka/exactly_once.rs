@@ -8,9 +8,11 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use walmask_io::failpoint::Point;
 
+use super::security::secured;
 use super::{ops_by_key, pairs, with_kafka};
 use crate::harness::kafka::Broker;
-use crate::harness::kafka_server::{PASSWORD, SERVER, Server};
+use crate::harness::kafka_server::Server;
+use crate::harness::login_gate::LoginGate;
 use crate::harness::{Lab, Rng, Writer, files_under, hash_sql};
 
 const EXACTLY_ONCE: &str = "format = 'debezium'\ndelivery = 'exactly-once'";
@@ -21,18 +23,9 @@ fn assert_once_each(broker: &Broker, count: usize) {
     assert_eq!((broker.messages().len(), broker.distinct_messages().len()), (count, count));
 }
 
-pub fn log_in(lab: &Lab, server: &Server, user: &str) {
-    lab.write("ca.pem", server.certificates.read("root.crt"));
-    lab.set("sinks.0.brokers", &*server.sasl);
-    for (property, value) in [
-        ("security.protocol", "SASL_SSL"),
-        ("ssl.ca.location", "ca.pem"),
-        ("sasl.mechanism", "SCRAM-SHA-512"),
-        ("sasl.username", user),
-        ("sasl.password", PASSWORD),
-    ] {
-        lab.set(&format!("sinks.0.properties.{property}"), value);
-    }
+/// As a user who starts with no permission.
+pub fn log_in_as_bo(lab: &Lab) {
+    lab.set("sinks.0.properties.sasl.username", "bo");
 }
 
 #[test]
@@ -182,7 +175,7 @@ fn the_acls_of_the_manual_are_enough_and_each_that_is_missing_is_named() {
     let (lab, broker) = with_kafka(ROWS, &format!("{EXACTLY_ONCE}\ncleanup_policy = 'compact'"));
     let id = broker.prefixed("id");
     lab.set("sinks.0.transactional_id", &*id);
-    log_in(&lab, &SERVER, "bo");
+    log_in_as_bo(&lab);
     let denied = || lab.try_catch_up().says("[missing-privilege]");
 
     denied().says("transactional id");
@@ -204,6 +197,25 @@ fn the_acls_of_the_manual_are_enough_and_each_that_is_missing_is_named() {
     assert_eq!(Vec::from_iter(broker.compacted(TOPIC).iter().flat_map(|it| it.key_text())), [r#"{"id":2}"#]);
 }
 
+#[test]
+fn the_checkpoint_topic_gets_small_segments_unless_the_broker_refuses_that_setting() {
+    const SMALL: &str = "52428800";
+    for is_refused in [false, true] {
+        let size = if is_refused { "00000001" } else { SMALL };
+        let gate = LoginGate::replacing(SMALL, size);
+        let (lab, broker) = secured(&gate.address, "security.protocol = 'SSL'");
+        lab.set("sinks.0.delivery", "exactly-once");
+        lab.set("sinks.0.transactional_id", broker.prefixed("id"));
+        lab.catch_up();
+
+        let settings =
+            ["cleanup.policy", "segment.bytes"].map(|key| broker.topic_setting("id.checkpoint", key));
+        assert_eq!(settings, ["compact", if is_refused { "1073741824" } else { SMALL }]);
+        assert_eq!(broker.topics()["id.checkpoint"], 1);
+        assert_once_each(&broker, 1);
+    }
+}
+
 /// Each transaction counts up two of `counters`. `people` is also truncated and resynced. Given a broker of its own,
 /// one kill in five is the broker's.
 fn survive_kills(mut own: Option<Server>, kills: usize, seed: u64) {
@@ -213,7 +225,6 @@ fn survive_kills(mut own: Option<Server>, kills: usize, seed: u64) {
     );
     let broker = own.as_ref().map_or_else(Broker::shared, Broker::on);
     lab.send_to(&broker, &format!("{EXACTLY_ONCE}\ncleanup_policy = 'compact'\ntopic = '{{table}}'"));
-    log_in(&lab, own.as_ref().unwrap_or(&SERVER), "ada");
     lab.mask("people.email", "hash");
     lab.catch_up();
     let writer = Writer::start(&lab, |turn| {

@@ -77,6 +77,108 @@ fn an_incompatible_change_holds_only_its_table_until_that_gets_a_new_topic() {
     assert_eq!([count("t"), count("other")], [3, 1]);
 }
 
+/// Each message of topic `t` as its key's `id` and its operation, with `-` for a tombstone.
+fn history(registry: &Registry, broker: &Broker, format: &str) -> String {
+    let messages = consume(broker, format, "t", Some(&registry.url));
+    let shown =
+        messages.iter().map(|[key, value]| format!("{}{}", key["id"], value["op"].as_str().unwrap_or("-")));
+    Vec::from_iter(shown).join(" ")
+}
+
+#[test]
+fn the_deletes_of_a_refused_migration_arrive_once_it_is_undone() {
+    for (format, truncates, expected) in [
+        ("avro", false, "1r 2r 1d 1- 2d 2- 3r 4r"),
+        ("protobuf", false, "1r 2r 1d 1- 2d 2- 3r 4r"),
+        ("avro", true, "1r 2r 1- 2- nullt 3r 4r"),
+    ] {
+        let registry = Registry::start(format);
+        let (lab, broker) = registry.lab(&format!("{ROWS}, (2, 2)"), "{table}");
+        lab.set("sinks.0.truncates", truncates);
+        lab.catch_up();
+        lab.sql("alter table t alter n type boolean using true; insert into t values (3)");
+        lab.sql("delete from t where id = 1; update t set id = 4 where id = 2");
+        lab.try_catch_up().failed("schema-refused");
+
+        lab.sql("alter table t alter n type numeric using 1");
+        lab.catch_up().never_says("skipped");
+
+        assert_eq!(history(&registry, &broker, format), expected, "{format}");
+        assert_eq!(registry.versions(&broker.prefixed("t-value")).len(), 1);
+    }
+}
+
+#[test]
+fn a_waiting_delete_keeps_the_values_that_fit_and_one_whose_key_does_not_is_reported() {
+    let registry = Registry::start("avro");
+    let (lab, broker) = registry.lab(
+        "create table t (id int primary key, n int, note text); alter table t replica identity full;
+         insert into t values (1, 1, 'kept'), (2, 2, null)",
+        "{table}",
+    );
+    // A suspension would leave a delete only its key.
+    lab.set("masking.on_error", "stop");
+    lab.catch_up();
+    lab.sql("alter table t alter id type text, alter n type boolean using true");
+    lab.sql("insert into t values ('x'); delete from t where id <> '2'");
+    lab.try_catch_up().failed("schema-refused");
+
+    lab.sql("alter table t alter id type int using id::int, alter n type int using 0");
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    lab.catch_up().says("warning[gap]").says("do not fit its present key");
+
+    assert_eq!(history(&registry, &broker, "avro"), "1r 2r 1d 1- 2r");
+    let before = &consume(&broker, "avro", "t", Some(&registry.url))[2][1]["before"];
+    assert_eq!(*before, json!({"id": 1, "n": null, "note": "kept"}));
+    assert_eq!(broker.compacted("t").len(), 1);
+}
+
+#[test]
+fn a_run_that_stops_at_a_refused_migration_goes_on_once_it_is_undone() {
+    let registry = Registry::start("avro");
+    let (lab, broker) = registry.lab(ROWS, "{table}");
+    lab.set("masking.on_error", "stop");
+    lab.catch_up();
+    lab.sql(
+        "alter table t alter n type boolean using true; insert into t values (2); delete from t where id = 1",
+    );
+    lab.try_catch_up().failed("schema-refused").says("undo the migration, and run `walmask resync public.t`");
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    lab.try_catch_up().failed("schema-refused");
+    assert_eq!(broker.messages().len(), 1);
+
+    lab.sql("alter table t alter n type numeric using 1");
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    lab.catch_up().says("inserts and updates are skipped").never_says("warning[gap]");
+
+    assert_eq!(history(&registry, &broker, "avro"), "1r 1d 1- 2r");
+}
+
+#[test]
+fn a_lookup_needs_no_schema_for_the_columns_between_two_migrations() {
+    for on_error in ["suspend-table", "stop"] {
+        let registry = Registry::start("avro");
+        let (lab, broker) = registry.lab(ROWS, "{table}");
+        let register = || registry.register(lab.walmask(&["schemas"]).succeeded().stdout.lines());
+        lab.set("sinks.0.registry.mode", "lookup");
+        lab.set("masking.on_error", on_error);
+        lab.set("masking.unlisted", "keep");
+        register();
+        lab.catch_up();
+        lab.sql("alter table t add a text; insert into t values (2); delete from t where id = 1");
+        lab.try_catch_up().failed("schema-refused").says("run `walmask resync public.t` if");
+
+        lab.sql("alter table t add b text");
+        register();
+        if on_error == "stop" {
+            lab.walmask(&["resync", "public.t"]).succeeded();
+        }
+        lab.catch_up().never_says("warning[gap]");
+
+        assert_eq!(history(&registry, &broker, "avro"), "1r 1d 1- 2r", "{on_error}");
+    }
+}
+
 #[test]
 fn a_registry_that_is_down_is_passed_over_or_waited_for_and_asked_once_a_schema() {
     let ports = [free_port(), free_port()];

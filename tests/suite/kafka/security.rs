@@ -15,8 +15,12 @@ pub fn certificate(file: &str) -> String {
 
 /// A lab that trusts the broker's authority, and reaches it at one of its TLS listeners.
 pub fn secured(listener: &str, properties: &str) -> (Lab, Broker) {
-    let (lab, broker) =
-        with_kafka(ROWS, &format!("properties = {{ ssl.ca.location = 'ca.pem', {properties} }}"));
+    let (lab, mut broker) = (Lab::start(ROWS), Broker::shared());
+    broker.login = None;
+    lab.send_to(
+        &broker,
+        &format!("server_name = 'shop'\nproperties = {{ ssl.ca.location = 'ca.pem', {properties} }}"),
+    );
     lab.write("ca.pem", SERVER.certificates.read("root.crt"));
     lab.set("sinks.0.brokers", listener);
     (lab, broker)

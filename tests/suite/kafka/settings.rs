@@ -63,6 +63,9 @@ fn a_changed_format_is_refused_until_the_sink_has_topics_of_its_own() {
     lab.set("sinks.0.format", "debezium");
     lab.try_catch_up().refused("target-mismatch").says("format = \"json\"");
 
+    lab.set("sinks.0.topic", broker.prefixed("walmask.public.{table}"));
+    lab.walmask(&["check"]).refused("target-mismatch");
+
     lab.set("sinks.0.topic", broker.prefixed("second.{table}"));
     lab.catch_up();
     assert_eq!(broker.topics().into_keys().collect::<Vec<_>>(), ["second.t", "walmask.public.t"]);
@@ -96,7 +99,9 @@ fn another_topic_or_cluster_gets_the_earlier_rows_and_another_broker_of_the_same
         assert_eq!(deliver(&first), 2);
         lab.set("sinks.0.topic", second.prefixed("other.{table}"));
         assert_eq!(deliver(&first), 4);
-        lab.set("sinks.0.brokers", &*second.address);
+        let login = second.login.as_ref().unwrap();
+        lab.set("sinks.0.brokers", &*login.address);
+        lab.set("sinks.0.properties", login.properties.clone());
         assert_eq!([deliver(&second), deliver(&second)], [2, 2]);
 
         forget_destination(&lab);

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::event::TableName;
 use walmask_core::stored::Stored;
 use walmask_io::durable;
 
+use crate::checkpoint_file::CheckpointFile;
 use crate::format_settings::FormatSettings;
-use crate::settings::KafkaSettings;
+use crate::settings::{KafkaSettings, TopicTemplate};
 
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Saved {
@@ -22,6 +24,23 @@ struct Saved {
 
 impl Stored for Saved {
     const FORMAT_VERSION: u32 = 1;
+}
+
+impl Saved {
+    fn shares_template_with(&self, other: &Self) -> bool {
+        self.topic == other.topic || self.own_topics.iter().any(|it| other.own_topics.contains(it))
+    }
+
+    /// Whether other templates still send one of the sink's tables to a topic of these.
+    fn has_topic_of(&self, settings: &KafkaSettings, state_dir: &Path) -> Result<bool> {
+        let own = self.own_topics.iter().filter_map(|it| it.rsplit(' ').next());
+        let patterns = Vec::from_iter(own.chain([&*self.topic]));
+        let tables = CheckpointFile::read(&settings.name, state_dir)?.tables;
+        Ok(tables.keys().filter_map(|name| TableName::from_shown(name)).any(|table| {
+            let label = settings.topic.label(&table);
+            patterns.iter().any(|pattern| TopicTemplate::label_of_pattern(pattern, &table) == label)
+        }))
+    }
 }
 
 /// The sink's format, while the state does not have it yet.
@@ -41,10 +60,10 @@ impl FormatRecord {
             own_topics: settings.topic.override_patterns(),
             format: FormatSettings::of_messages(&settings.messages.format),
         };
-        let earlier = saved.as_ref().filter(|saved| {
-            saved.topic == wanted.topic || saved.own_topics.iter().any(|it| wanted.own_topics.contains(it))
-        });
-        if let Some(setting) = earlier.and_then(|earlier| earlier.format.conflict_with(&wanted.format)) {
+        if let Some(earlier) = &saved
+            && let Some(setting) = earlier.format.conflict_with(&wanted.format)
+            && (earlier.shares_template_with(&wanted) || earlier.has_topic_of(settings, state_dir)?)
+        {
             let message = format!(
                 "the topics of sink {} have messages with {setting}, and new ones would differ from them",
                 settings.name

@@ -10,7 +10,7 @@ use walmask_core::event::TableName;
 
 use crate::checkpoint::{Sweep, TopicNotes};
 use crate::settings::TopicTemplate;
-use crate::{SinkCheckpoint, SinkContext, TableSync};
+use crate::{SinkCheckpoint, SinkContext};
 
 /// Its value is the sender, a dash and the generation.
 pub const STAMP_HEADER: &str = "walmask.generation";
@@ -27,24 +27,6 @@ pub struct Generations {
 
 fn digest(text: &str) -> String {
     sha256(text.as_bytes())[..12].to_owned()
-}
-
-/// Drops the entries of the tables that `topics` now sends elsewhere. Each then gets a first copy, and none of the
-/// changes from before it, whose columns may be the ones that the new topic is meant to leave behind.
-pub fn forget_moved(checkpoint: &mut SinkCheckpoint, topic: &TopicTemplate) {
-    checkpoint.tables.retain(|name, sync| {
-        // An emptied entry is that of a sink with another `topic`, where this table's may well be the same.
-        let stays = *sync == TableSync::default()
-            || sync.notes.as_ref().and_then(|it| it.own_topic.clone()) == own_topic(topic, name);
-        if !stays {
-            checkpoint.cursors.remove(name);
-        }
-        stays
-    });
-}
-
-fn own_topic(topic: &TopicTemplate, name: &str) -> Option<String> {
-    topic.own_label(&TableName::from_shown(name)?)
 }
 
 impl Generations {
@@ -74,7 +56,8 @@ impl Generations {
     }
 
     fn of(&mut self, name: &str) -> &mut TopicNotes {
-        let new = || TopicNotes { own_topic: own_topic(&self.topic, name), ..<_>::default() };
+        let own_topic = || self.topic.own_label(&TableName::from_shown(name)?);
+        let new = || TopicNotes { own_topic: own_topic(), ..<_>::default() };
         self.notes.entry(name.to_owned()).or_insert_with(new)
     }
 
@@ -120,9 +103,9 @@ impl Generations {
     }
 
     /// For a sink that is about to send messages without a stamp, which a later sweep would take for stale.
-    /// Tells whether any was pending.
-    pub fn cancel_sweeps(&mut self) -> bool {
-        self.notes.values_mut().filter_map(|notes| notes.sweep.take()).count() > 0
+    /// Gives the tables that had one pending.
+    pub fn cancel_sweeps(&mut self) -> Vec<String> {
+        self.notes.iter_mut().filter_map(|(name, notes)| notes.sweep.take().map(|_| name.clone())).collect()
     }
 
     pub fn is_due(&mut self, table: &TableName) -> bool {
@@ -175,6 +158,7 @@ mod tests {
     use walmask_core::event::Lsn;
 
     use super::*;
+    use crate::TableSync;
 
     fn open(checkpoint: &mut SinkCheckpoint, server: &str) -> Generations {
         let context = SinkContext { database: "shop", slot: "walmask", state_dir: "state".as_ref() };

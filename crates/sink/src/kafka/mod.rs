@@ -31,7 +31,7 @@ use std::time::Duration;
 use checkpoints::Checkpoints;
 use compaction::Compaction;
 use format_record::FormatRecord;
-use generations::{Generations, forget_moved};
+use generations::Generations;
 use output::Output;
 use publisher::Publisher;
 use sweep::Sweep;
@@ -55,8 +55,6 @@ pub struct KafkaSink {
     output: Output,
     checkpoints: Checkpoints,
     format: FormatRecord,
-    /// The tables that were suspended when it opened, with the columns of the backfills that bring them back.
-    returning: HashMap<TableName, Option<Arc<Relation>>>,
     /// The tables whose backfills have begun, and are not whole.
     loading: HashSet<TableName>,
     /// Whether a sweep is to start at the next commit.
@@ -74,10 +72,7 @@ pub async fn check(settings: &KafkaSettings, context: SinkContext<'_>) -> Result
 /// The state's. That in a checkpoint topic may be one commit further.
 pub async fn saved_checkpoint(settings: &KafkaSettings, context: SinkContext<'_>) -> Result<SinkCheckpoint> {
     run_blocking(settings, context, |settings, context| {
-        let mut checkpoint =
-            Publisher::connect(settings.clone(), None)?.checkpoint_file(context.state_dir)?.load()?;
-        forget_moved(&mut checkpoint, &settings.topic);
-        Ok(checkpoint)
+        Publisher::connect(settings.clone(), None)?.checkpoint_file(context.state_dir)?.load()
     })
     .await
 }
@@ -135,21 +130,23 @@ impl KafkaSink {
         let reader = publisher.topics.reader();
         let (mut checkpoints, mut checkpoint) =
             Checkpoints::open(&mut publisher, &reader, id.as_deref(), context.state_dir)?;
-        forget_moved(&mut checkpoint, &settings.topic);
         let mut generations = Generations::take(&mut checkpoint, (&settings.name, &settings.topic), context);
         let sweeps = settings.messages.sends_tombstones() && !is_copy;
-        let has_cancelled = !sweeps && generations.cancel_sweeps();
+        let cancelled = if sweeps { Vec::new() } else { generations.cancel_sweeps() };
+        // The copy may never commit. The next `run` must then still remove those keys, which takes a backfill.
+        for (_, sync) in checkpoint.tables.iter_mut().filter(|(name, _)| is_copy && cancelled.contains(name))
+        {
+            (sync.snapshot_lsn, sync.replaces) = (None, Some(0));
+            sync.forget_progress();
+        }
         let opening = generations.added_to(&checkpoint);
         match role {
             // A shard does not write to the state.
             Some(CopyRole::Shard(_)) => {}
-            _ if has_cancelled => checkpoints.commit(&mut publisher.producer, &opening)?,
+            _ if !cancelled.is_empty() => checkpoints.commit(&mut publisher.producer, &opening)?,
             Some(_) if id.is_none() => {}
             _ => checkpoints.take_over(&mut publisher.producer, &opening)?,
         }
-        let suspended = checkpoint.tables.iter().filter(|(_, sync)| sync.was_suspended);
-        let returning =
-            suspended.filter_map(|(name, _)| Some((TableName::from_shown(name)?, None))).collect();
         let is_sweep_due = generations.due(&checkpoint).next().is_some();
         let sink = Self {
             name: settings.name.clone(),
@@ -162,12 +159,11 @@ impl KafkaSink {
                 generations,
                 sweep: None,
                 sweeps,
-                awaited: HashSet::new(),
+                awaited: HashMap::new(),
                 tables: Vec::new(),
             },
             checkpoints,
             format,
-            returning,
             loading: HashSet::new(),
             is_level: false,
         };
@@ -193,23 +189,8 @@ impl KafkaSink {
             if !problem.code.is_transient() {
                 let _ = self.output.publisher.producer.flush();
             }
-            let problem = self.blame_former_columns(problem);
             in_sink(&self.name, problem)
         })
-    }
-
-    /// The registry may take the columns that a table returns with, and refuse those of a change that has waited.
-    /// The backfill gets past that, as past any other change that cannot be sent.
-    fn blame_former_columns(&mut self, problem: Diagnostic) -> Diagnostic {
-        let mut returning = self.returning.values().flatten();
-        let relation = returning.find(|it| problem.code == Code::SchemaRefused && problem.is_about(&it.name));
-        let codec = relation.and_then(|relation| self.composer.codec(relation).ok());
-        match codec.is_some_and(|codec| self.output.publisher.would_accept_instead(&codec)) {
-            true => {
-                problem.with_code(Code::ShapeUnknown).with_remedy("nothing to do: a backfill passes over it")
-            }
-            false => problem,
-        }
     }
 
     /// Returns once the brokers have all that was written.
@@ -253,11 +234,8 @@ impl Sink for KafkaSink {
 
     fn expect_snapshots(&mut self, relations: &[Arc<Relation>], _: Option<ReplicaPlan>) -> Result<()> {
         self.composer.expect_snapshots(relations);
-        for relation in relations {
-            self.returning.entry(relation.name.clone()).and_modify(|it| *it = Some(relation.clone()));
-        }
-        let names = relations.iter().map(|relation| &relation.name);
-        self.output.awaited = names.filter(|name| !self.loading.contains(name)).cloned().collect();
+        let awaited = relations.iter().filter(|relation| !self.loading.contains(&relation.name));
+        self.output.awaited = awaited.map(|relation| (relation.name.clone(), relation.clone())).collect();
         self.run(|_, output| output.publisher.create_topics(relations))
     }
 
@@ -289,7 +267,6 @@ impl Sink for KafkaSink {
             self.is_sweep_due |= self.output.generations.is_due(table);
         }
         self.loading.retain(|table| !whole.contains(table));
-        self.returning.retain(|table, _| !whole.contains(table));
         Ok(whole.to_vec())
     }
 

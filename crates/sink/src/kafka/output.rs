@@ -1,6 +1,6 @@
 //! Takes the composed messages, and adds what keeps a compacted topic equal to its table.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
@@ -20,8 +20,8 @@ pub struct Output {
     pub sweep: Option<Sweep>,
     /// Not for a `copy`, nor without tombstones, where no topic follows the deletes.
     pub sweeps: bool,
-    /// The tables whose backfills have yet to begin.
-    pub awaited: HashSet<TableName>,
+    /// The tables whose backfills have yet to begin, with the columns of those.
+    pub awaited: HashMap<TableName, Arc<Relation>>,
     /// By the table's index. It is emptied when a generation begins.
     pub tables: Vec<Option<Stamped>>,
 }
@@ -67,7 +67,7 @@ impl Output {
         let id = route.ids[0].map(|id| id.to_string());
         let Some(encoding) = id.as_deref().or(message.codec.key_layout()) else { return Ok(()) };
         if self.generations.keeps_encoding(table, &route.topic, encoding)
-            || self.awaited.contains(table)
+            || self.awaited.contains_key(table)
             || !self.compaction.applies_to(&route.topic)?
         {
             return Ok(());
@@ -88,6 +88,10 @@ impl MessageOutput for Output {
         check_values: impl FnOnce() -> Result<()>,
     ) -> Result<Option<Arc<Serializers>>> {
         self.publisher.serializers(table, route, check_values)
+    }
+
+    fn awaited(&self, table: &TableName) -> Option<Arc<Relation>> {
+        self.awaited.get(table).cloned()
     }
 
     fn send(&mut self, message: Message<'_>) -> Result<()> {

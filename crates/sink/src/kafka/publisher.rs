@@ -29,14 +29,13 @@ pub struct Publisher {
     pub producer: Producer,
     pub topics: Topics,
     registry: Option<Schemas>,
-    /// The last that could not be settled with the registry.
-    refused: Option<Serializers>,
     /// By the table's index and generation.
     routes: HashMap<usize, (u64, Routes)>,
     framed: [Vec<u8>; 2],
 }
 
-type Routes = HashMap<String, Arc<TopicRoute>>;
+/// The registry's refusals are kept too, since each of many changes may meet one before it is sent in another way.
+type Routes = HashMap<String, Result<Arc<TopicRoute>>>;
 
 /// Where the messages of one table with one set of routing values go.
 pub struct TopicRoute {
@@ -54,20 +53,13 @@ impl Publisher {
         let producer = Producer::new(&connector, transactional_id)?;
         let topics = Topics::list(&producer, connector, settings.new_topics.clone())?;
         registry.as_mut().map_or(Ok(()), Schemas::greet)?;
-        Ok(Self {
-            settings,
-            producer,
-            topics,
-            registry,
-            refused: None,
-            routes: HashMap::new(),
-            framed: <_>::default(),
-        })
+        Ok(Self { settings, producer, topics, registry, routes: HashMap::new(), framed: <_>::default() })
     }
 
     pub fn checkpoint_file(&self, state_dir: &Path) -> Result<CheckpointFile> {
         let (cluster, topic) = (self.producer.cluster_id(), self.settings.topic.pattern());
         CheckpointFile::of(&self.settings.name, state_dir, Destination::Kafka { cluster, topic })
+            .with_topics(self.settings.topic.clone())
             .with_unnamed_destination(|checkpoint| self.lacks_every_topic(checkpoint))
     }
 
@@ -111,23 +103,9 @@ impl Publisher {
         let registry = self.registry.as_mut().zip(codec.serializers());
         let registered =
             registry.map(|(it, plain)| it.settle(TableSchema { relation, plain, label }, &topic));
-        if matches!(registered, Some(Err(_))) {
-            self.refused = codec.serializers().cloned();
-        }
         let (ids, serializers) =
             registered.transpose()?.map(|Registered { ids, serializers }| (ids, serializers)).unzip();
         Ok(Arc::new(TopicRoute { ids: ids.unwrap_or_default(), serializers, topic, target }))
-    }
-
-    /// Whether these are other columns than those that the registry last refused, and it has or would take their schemas.
-    pub fn would_accept_instead(&mut self, codec: &Codec) -> bool {
-        let (relation, label) = (&codec.relation, &self.settings.topic.label(&codec.relation.name));
-        self.registry.as_mut().zip(codec.serializers()).is_some_and(|(registry, plain)| {
-            let problems = registry.problems(TableSchema { relation, plain, label });
-            self.refused.as_ref().is_some_and(|refused| refused != plain)
-                && problems
-                    .is_ok_and(|all| !all.iter().any(|it| it.is_error() || it.code == Code::MissingPrivilege))
-        })
     }
 
     /// How the registry's subjects for this route want the table's messages written.
@@ -160,7 +138,7 @@ impl Publisher {
             routes.clear();
         }
         if let Some(destination) = routes.get(route) {
-            return Ok(destination.clone());
+            return destination.clone();
         }
         if routes.len() >= MOST_TOPICS_OF_A_TABLE {
             let message = format!(
@@ -171,9 +149,11 @@ impl Publisher {
                 .in_table(name));
         }
         before_new()?;
-        let destination = self.destination(codec, self.topic(name, route)?)?;
-        self.routes.entry(table.index).or_default().1.insert(route.to_owned(), destination.clone());
-        Ok(destination)
+        let destination = self.destination(codec, self.topic(name, route)?);
+        if destination.as_ref().err().is_none_or(|problem| problem.code == Code::SchemaRefused) {
+            self.routes.entry(table.index).or_default().1.insert(route.to_owned(), destination.clone());
+        }
+        destination
     }
 
     /// Gives the key as it was sent.

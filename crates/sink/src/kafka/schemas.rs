@@ -195,10 +195,11 @@ impl<'a> TableSchema<'a> {
                 // Beside a type that cannot be read as the old one, other changes are hardly the cause.
                 let retyped = changes.iter().filter(|it| it.kind == ChangeKind::Retyped).count();
                 changes = if retyped > 0 { &changes[..retyped] } else { changes };
-                let [table, topic] = [table.to_string(), next_topic(self.label)].map(Value::from);
+                let [name, topic] = [table.to_string(), next_topic(self.label)].map(Value::from);
                 let remedy = format!(
-                    "send this table to a new topic, by adding `topics = {{ {table} = {topic} }}` to the sink and \
-                     restarting; or relax the subject's compatibility level"
+                    "send this table to a new topic, by adding `topics = {{ {name} = {topic} }}` to the sink and \
+                     restarting; or relax the subject's compatibility level; or undo the migration, and run \
+                     `walmask resync {table}`"
                 );
                 (
                     format!("subject {label} cannot take the new schema of {}", self.relation.name),
@@ -207,8 +208,11 @@ impl<'a> TableSchema<'a> {
                 )
             }
             Refusal::Missing => {
-                let remedy = "register what `walmask schemas` prints, or set mode = \"register\"";
-                (format!("subject {label} lacks the schema of {table}"), remedy.to_owned(), String::new())
+                let remedy = format!(
+                    "register what `walmask schemas` prints, and run `walmask resync {table}` if the table has had \
+                     another migration since; or set mode = \"register\""
+                );
+                (format!("subject {label} lacks the schema of {table}"), remedy, String::new())
             }
             Refusal::Other(problem) => return problem,
         };

@@ -116,6 +116,12 @@ impl TopicTemplate {
         self.without_overrides().label(&TableName::new("SCHEMA", "TABLE"))
     }
 
+    /// The table's [`Self::label`] under the template that had this [`Self::pattern`].
+    pub fn label_of_pattern(pattern: &str, table: &TableName) -> String {
+        let text = pattern.replace("SCHEMA", "{schema}").replace("TABLE", "{table}");
+        Self::parse(&text).map_or(text, |template| template.label(table))
+    }
+
     /// Each table that has a topic of its own, with that topic's [`Self::pattern`].
     pub fn override_patterns(&self) -> Vec<String> {
         self.overrides.iter().map(|(table, own)| format!("{} {}", table.text, own.pattern())).collect()

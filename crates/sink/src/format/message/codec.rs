@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use walmask_core::diagnostic::Result;
-use walmask_core::event::{Change, Column, Image, Relation};
+use walmask_core::event::{Cell, Change, Column, Field, Image, Relation};
 
 use crate::format::connect::Serializers;
 use crate::format::debezium::EventEncoder;
@@ -88,6 +88,28 @@ impl Codec {
             let [old, new] = [old, new].map(|image| columns[field].get(image as usize));
             old != new && !old.is_absent() && !new.is_absent()
         })
+    }
+
+    /// A row of another shape of the table, as the only row of these columns. It lacks the values whose type differs,
+    /// except those of its key and route.
+    pub(super) fn recast(&self, from: &Relation, columns: &[Column], image: Image) -> Vec<Column> {
+        let cell = |index: usize, own: &Field| {
+            let is_same_column = |other: &Field| match own.source.number.zip(other.source.number) {
+                Some((own, other)) => own == other,
+                None => own.name == other.name,
+            };
+            let is_needed = self.key_fields.contains(&index) || self.route_fields.contains(&Some(index));
+            let (other, column) = from.fields.iter().zip(columns).find(|(other, _)| is_same_column(other))?;
+            (is_needed || other.data_type == own.data_type).then(|| column.get(image as usize))
+        };
+        let fields = self.relation.fields.iter().enumerate();
+        fields.map(|(index, own)| Column::from_iter([cell(index, own).unwrap_or(Cell::Absent)])).collect()
+    }
+
+    /// Whether a row from [`Self::recast`] has a value of the right type for each column of the key.
+    pub(super) fn finds_key(&self, row: &[Column]) -> bool {
+        self.key_fields.iter().all(|&field| !row[field].has_absent())
+            && self.write_key(row, 0, true, None, &mut Vec::new()).is_ok()
     }
 
     pub(super) fn write_route(&self, columns: &[Column], image: Image, out: &mut String) {

@@ -3,13 +3,13 @@
 mod codec;
 mod snapshot_marker;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub use codec::Codec;
 pub(crate) use codec::Table;
 use snapshot_marker::{HeldRow, Next, SnapshotProgress, marker};
-use walmask_core::diagnostic::Result;
+use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Change, Column, Image, Op, Origin, Relation, TableName};
 use walmask_mask::Masked;
 
@@ -49,6 +49,11 @@ pub(crate) trait MessageOutput {
         Ok(None)
     }
 
+    /// The columns of the table's backfill, if one has yet to begin.
+    fn awaited(&self, _: &TableName) -> Option<Arc<Relation>> {
+        None
+    }
+
     fn send(&mut self, message: Message<'_>) -> Result<()>;
 }
 
@@ -57,6 +62,10 @@ pub(crate) struct Composer {
     database: String,
     options: MessageOptions,
     tables: HashMap<TableName, Table>,
+    /// For the deletes whose own columns a registry refuses.
+    stand_ins: HashMap<TableName, Table>,
+    /// The warnings that have been logged, by the index of a table's codec.
+    warned: HashSet<(usize, Code)>,
     codecs: Vec<Codec>,
     snapshot_progress: SnapshotProgress,
     buffers: Buffers,
@@ -94,20 +103,9 @@ impl Part {
 
 impl Composer {
     pub fn new(database: &str, options: &MessageOptions) -> Self {
-        let (tables, codecs, snapshot_progress, buffers) = <_>::default();
-        Self {
-            database: database.to_owned(),
-            options: options.clone(),
-            tables,
-            codecs,
-            snapshot_progress,
-            buffers,
-        }
-    }
-
-    #[cfg(feature = "kafka")]
-    pub fn codec(&self, relation: &Arc<Relation>) -> Result<Codec> {
-        Codec::new(&self.database, relation, &self.options)
+        let (tables, stand_ins, warned, codecs, snapshot_progress, buffers) = <_>::default();
+        let (database, options) = (database.to_owned(), options.clone());
+        Self { database, options, tables, stand_ins, warned, codecs, snapshot_progress, buffers }
     }
 
     /// Prepares for the changes of a batch.
@@ -117,14 +115,23 @@ impl Composer {
     }
 
     fn prepare(&mut self, relation: &Arc<Relation>, columns: &[Column]) -> Result<Table> {
-        let required = codec::required(relation, columns);
         let known = self.tables.get(&relation.name).copied();
+        let table = self.renew(known, relation, columns)?;
+        if known != Some(table) {
+            self.tables.insert(relation.name.clone(), table);
+        }
+        Ok(table)
+    }
+
+    /// Gives `known` if its codec fits these columns, and otherwise one that takes its place.
+    fn renew(&mut self, known: Option<Table>, relation: &Arc<Relation>, columns: &[Column]) -> Result<Table> {
+        let required = codec::required(relation, columns);
         let is_current = |codec: &Codec| codec.relation == *relation && codec.required == required;
         if let Some(table) = known.filter(|table| is_current(&self.codecs[table.index])) {
             return Ok(table);
         }
         let codec = Codec::with_required(&self.database, relation, required, &self.options)?;
-        let table = match known {
+        Ok(match known {
             Some(Table { index, generation }) => {
                 self.codecs[index] = codec;
                 Table { index, generation: generation + 1 }
@@ -133,9 +140,7 @@ impl Composer {
                 self.codecs.push(codec);
                 Table { index: self.codecs.len() - 1, generation: 0 }
             }
-        };
-        self.tables.insert(relation.name.clone(), table);
-        Ok(table)
+        })
     }
 
     pub fn expect_snapshots(&mut self, relations: &[Arc<Relation>]) {
@@ -295,7 +300,10 @@ impl Composer {
         let other_key = part.other_key.filter(|_| O::TAKES_KEYS);
         image.inspect(|&image| codec.write_route(columns, image, route));
         let check_values = || if part.is_tombstone { Ok(()) } else { codec.check_values(columns, change) };
-        let registered = output.serializers((table, codec), route, check_values)?;
+        let registered = match output.serializers((table, codec), route, check_values) {
+            Ok(registered) => registered,
+            Err(problem) => return self.send_instead(problem, (table, columns), part, output),
+        };
         let registered = registered.as_deref();
         if !part.is_tombstone {
             codec.write_value(columns, change, part.snapshot, registered, value)?;
@@ -316,5 +324,53 @@ impl Composer {
             value: (!part.is_tombstone).then_some(value),
             header: other_key.map(|(name, _)| (name, header.as_slice())),
         })
+    }
+
+    /// A change may wait with columns that the registry refuses and that the table no longer has, as after a migration
+    /// that was undone. A backfill brings every row, so only a delete must go out, and it does so with the backfill's
+    /// columns. Without a backfill, or if its columns are refused too, the refusal stands.
+    #[cold]
+    fn send_instead(
+        &mut self,
+        problem: Diagnostic,
+        (table, columns): (Table, &[Column]),
+        part: Part,
+        output: &mut impl MessageOutput,
+    ) -> Result<()> {
+        let refused = self.codecs[table.index].relation.clone();
+        let (name, change) = (&refused.name, part.change);
+        let known = self.stand_ins.get(name).copied();
+        let may_stand_in =
+            problem.code == Code::SchemaRefused && change.op != Op::Read && known != Some(table);
+        let awaited = output.awaited(name).filter(|_| may_stand_in).ok_or(problem)?;
+        let stand_in = self.renew(known, &awaited, &[])?;
+        self.stand_ins.insert(name.clone(), stand_in);
+
+        let (codec, mut route) = (&self.codecs[stand_in.index], String::new());
+        let row = codec.recast(&refused, columns, change.new.or(change.old).unwrap_or_default());
+        codec.write_route(&row, 0, &mut route);
+        output.serializers((stand_in, codec), &route, || Ok(()))?;
+        let (code, what, remedy) = match change.op {
+            Op::Delete if part.is_tombstone && !codec.has_key() => return Ok(()),
+            Op::Delete if codec.finds_key(&row) => {
+                let delete = Part { change: Change { old: Some(0), ..change }, other_key: None, ..part };
+                return self.send(stand_in, &row, delete, output);
+            }
+            Op::Delete => (
+                Code::Gap,
+                "deletes are skipped, whose keys do not fit its present key",
+                "their rows stay in a topic that is not compacted, until you remove them",
+            ),
+            _ => (
+                Code::SchemaRefused,
+                "inserts and updates are skipped",
+                "nothing to do: its backfill brings their rows",
+            ),
+        };
+        if self.warned.insert((table.index, code)) {
+            let message = format!("the registry refuses former columns of {name}, so some {what}");
+            Diagnostic::warning(code, message, remedy).in_table(name).log();
+        }
+        Ok(())
     }
 }
