@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use walmask_core::diagnostic::{Diagnostic, Failure, Printable};
 use walmask_core::event::display_identifier;
+use walmask_engine::audience::Masking;
 use walmask_engine::config::{Config, Needs, StateUse};
-use walmask_engine::masks;
 use walmask_engine::preflight::{self, ColumnCoverage, CopyRequest, Coverage, RuleReviewer, RunRequest};
 use walmask_engine::source::Source;
 use walmask_io::secret_file;
@@ -86,22 +86,21 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
 
 async fn examine(config: &Path, arguments: &Arguments) -> Result<Report, Failure> {
     let config = arguments.shard.load(config, Needs::ALL)?;
-    let mask_registry = masks::load(&config, Access::Rehearse)?;
+    let audiences = Masking::load_all(&config, Access::Rehearse)?;
     let source = Source::connect(&config).await?;
-    let (catalog, review) = if arguments.copy {
-        let plan =
-            preflight::for_copy(&source, &mask_registry, CopyRequest::dry_run(arguments.accept_change))
-                .await?;
-        (plan.catalog, plan.review)
+    let (catalog, review, mut problems) = if arguments.copy {
+        let request = CopyRequest::dry_run(arguments.accept_change);
+        let mut plan = preflight::for_copy(&source, &audiences[0].mask_registry, request).await?;
+        let problems = std::mem::take(&mut plan.review.problems);
+        (plan.catalog, plan.review, problems)
     } else {
-        let plan =
-            preflight::for_run(&source, &mask_registry, RunRequest::dry_run(arguments.accept_change)).await?;
-        (plan.catalog, plan.review)
+        let mut plan =
+            preflight::for_run(&source, &audiences, RunRequest::dry_run(arguments.accept_change)).await?;
+        (plan.catalog, plan.reviews.swap_remove(0), plan.problems)
     };
     let coverage = Coverage::new(&catalog, &review, &config.sinks, &str::to_owned);
-    let further = preflight::check_only_problems(&source, &catalog, &review, arguments.copy).await?;
-    let mut problems = review.problems;
-    problems.extend(further);
+    let review = preflight::Review { problems: problems.clone(), ..review };
+    problems.extend(preflight::check_only_problems(&source, &catalog, &review, arguments.copy).await?);
     problems.sort_by_key(|problem| problem.severity);
     Ok(Report { coverage, problems, ..Report::default() })
 }

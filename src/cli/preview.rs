@@ -2,7 +2,7 @@ use std::path::Path;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Failure};
 use walmask_core::event::{Batch, Cell, Table};
-use walmask_core::policy::{AcceptedSchema, TableStatus};
+use walmask_core::policy::TableStatus;
 use walmask_engine::config::{Config, Needs};
 use walmask_engine::masks;
 use walmask_engine::preflight::{self, Inputs, Review};
@@ -44,13 +44,9 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let mask_registry = &masks::load(config, Access::Rehearse)?;
     let source = Source::connect(config).await?;
     let accepted = preflight::latest_accepted_schema(&source).await?;
-    let catalog = &CatalogSnapshot::take(
-        &source.sql,
-        &source.server,
-        &config.source,
-        accepted.as_ref().unwrap_or(&AcceptedSchema::default()),
-    )
-    .await?;
+    let catalog =
+        &CatalogSnapshot::take(&source.sql, &source.server, &config.source, &Vec::from_iter(&accepted))
+            .await?;
     let table = find_table(&arguments.table, catalog)?;
 
     let review = Review::of(Inputs {

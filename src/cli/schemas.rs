@@ -1,8 +1,8 @@
 use std::path::Path;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Failure};
+use walmask_engine::audience::Masking;
 use walmask_engine::config::{Config, Needs};
-use walmask_engine::masks;
 use walmask_engine::preflight::{self, RunRequest};
 use walmask_engine::source::Source;
 use walmask_mask::Access;
@@ -20,16 +20,18 @@ pub async fn main(config: &Path) -> Result<(), Exit> {
         let remedy = "give a Kafka sink format = \"avro\", \"protobuf\" or \"json-schema\"";
         return Err(Diagnostic::error(Code::Usage, "no sink uses a schema registry", remedy).into());
     }
-    let mask_registry = masks::load(&config, Access::Rehearse)?;
+    let audiences = Masking::load_all(&config, Access::Rehearse)?;
     let source = Source::connect(&config).await?;
-    let review = preflight::for_run(&source, &mask_registry, RunRequest::dry_run(true)).await?.review;
+    let plan = preflight::for_run(&source, &audiences, RunRequest::dry_run(true)).await?;
     // Schemas are wanted before the brokers work, so only what is wrong with a table counts.
-    Failure::check(review.problems.iter().filter(|problem| problem.table.is_some()).cloned().collect())?;
+    Failure::check(plan.problems.into_iter().filter(|problem| problem.table.is_some()).collect())?;
 
-    let relations = review.outputs();
-    for sink in &config.sinks {
-        for line in sink.subjects(&source.server.database, &relations).await? {
-            print(format_args!("{line}\n"))?;
+    for (audience, review) in audiences.iter().zip(&plan.reviews) {
+        let relations = review.outputs();
+        for sink in &audience.config.sinks {
+            for line in sink.subjects(&source.server.database, &relations).await? {
+                print(format_args!("{line}\n"))?;
+            }
         }
     }
     Ok(())

@@ -160,6 +160,7 @@ fn bind(mask: MaskSpec, data_type: &DataType, mask_registry: &MaskRegistry) -> R
         steps: vec![Step { rule: Arc::new(rule), inputs: vec![Some(0)], outputs: vec![Some(0)], when: None }],
         prunings: Vec::new(),
         filters: Vec::new(),
+        is_narrowed: false,
     };
     Masker::bind(0, plan, mask_registry).map_err(Failure)
 }

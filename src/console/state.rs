@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use walmask_core::diagnostic::Diagnostic;
 use walmask_core::policy::AcceptedSchema;
+use walmask_engine::audience::Masking;
 use walmask_engine::config::Config;
 use walmask_engine::observe::{Health, Metrics};
 use walmask_engine::pipeline::Observer;
@@ -67,9 +68,17 @@ impl Console {
 }
 
 impl Observer for Console {
-    fn show_review(&self, config: &Arc<Config>, inputs: Inputs<'_>, review: &Review) {
+    fn show_reviews(
+        &self,
+        (_, audiences): (&Arc<Config>, &[Masking]),
+        (server, catalog): (&Server, &CatalogSnapshot),
+        reviews: &[Review],
+        problems: &[Diagnostic],
+    ) {
+        let (Masking { config, mask_registry }, review) = (&audiences[0], &reviews[0]);
+        let inputs = Inputs::new(config, server, mask_registry, catalog, None);
         let redactor = Redactor::new(config);
-        let warnings = review.problems.iter().filter(|problem| !problem.is_error());
+        let warnings = problems.iter().filter(|problem| !problem.is_error());
         let reviewed = Reviewed {
             config: config.clone(),
             plugins: inputs.mask_registry.plugins(),
@@ -87,7 +96,8 @@ impl Observer for Console {
         published.revision += 1;
     }
 
-    fn show_accepted_schema(&self, accepted_schema: &Arc<AcceptedSchema>) {
+    fn show_accepted_schemas(&self, accepted_schemas: &[&Arc<AcceptedSchema>]) {
+        let accepted_schema = accepted_schemas[0];
         let stale: Vec<_> = accepted_schema.tables.iter().filter_map(stale_warning).collect();
         let mut published = self.published();
         published.revision += u64::from(published.stale != stale);

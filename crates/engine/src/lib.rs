@@ -1,6 +1,7 @@
 //! Joins the source, the masks and the sinks. It reads the config, runs preflight, keeps the state directory, and
 //! drives `run`, `copy` and `verify`, with their logs and metrics.
 
+pub mod audience;
 pub mod config;
 mod error;
 pub mod masks;

@@ -14,7 +14,6 @@ pub fn load(config: &Config, access: Access) -> Result<MaskRegistry, Failure> {
     load_with_mappings(config, Mappings::new(Some(StateDir::new(&config.state_dir).mapping_store()), access))
 }
 
-/// For a reload, which goes on with the store that is open.
 pub(crate) fn load_with_mappings(config: &Config, mappings: Arc<Mappings>) -> Result<MaskRegistry, Failure> {
     MaskRegistry::load(
         config.masking_key.keyring()?,
@@ -22,6 +21,7 @@ pub(crate) fn load_with_mappings(config: &Config, mappings: Arc<Mappings>) -> Re
         &config.state_dir,
         mappings,
     )
+    .map(|registry| registry.for_audience(config.recipients.audience.clone()))
 }
 
 pub(crate) async fn check_mappings(mask_registry: &MaskRegistry) -> Result<()> {

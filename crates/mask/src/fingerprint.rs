@@ -92,5 +92,6 @@ impl Masker {
 
 fn describe(planned: &PlannedCondition, identify: &dyn Fn(usize) -> Value) -> Value {
     let reads: Vec<_> = planned.reads.iter().map(|read| read.map(identify)).collect();
-    json!([planned.placed.condition.source().trim(), reads])
+    let description = json!([planned.placed.condition.source().trim(), reads]);
+    if planned.placed.cascades { json!([description, "cascade"]) } else { description }
 }

@@ -41,6 +41,10 @@ impl Keyring {
         self.0.trim().len() < self.0.len()
     }
 
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.fingerprint("") == other.fingerprint("")
+    }
+
     /// A random key, whose results say nothing about those of any other.
     pub fn throwaway() -> Result<Self> {
         let mut bytes = [0; Self::SHORTEST];

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 use walmask_core::diagnostic::{Diagnostic, Result};
-use walmask_core::event::{Batch, Cell, Change, Column, Field, MissingValue, Oid, Provenance, Relation};
+use walmask_core::event::{
+    Audience, Batch, Cell, Change, Column, Field, MissingValue, Oid, Provenance, Relation,
+};
 use walmask_core::policy::{Fate, Plan, Rest, Step};
 use walmask_sdk::Kind;
 
@@ -18,6 +20,8 @@ use super::{Mappings, MaskRegistry, Masked, Sharer, pruning, repeats};
 
 pub struct Masker {
     pub plan: Plan,
+    /// The only sinks that may get its results.
+    pub audience: Audience,
     /// For each of the plan's columns.
     pub outcomes: Vec<Outcome>,
     /// The shape of the rows that it takes.
@@ -109,7 +113,16 @@ impl Masker {
         let mappings = steps.iter().any(|step| step.guarantor.is_some()).then(|| registry.mappings.clone());
         let leaving = plan.columns.iter().zip(&plan.fates).filter(|(_, fate)| fate.leaves());
         let rule_names = leaving.map(|(column, _)| column.rule_name.clone()).collect();
-        Ok(Self { plan, outcomes, input, output, rule_names, steps, mappings })
+        Ok(Self {
+            plan,
+            audience: registry.audience.clone(),
+            outcomes,
+            input,
+            output,
+            rule_names,
+            steps,
+            mappings,
+        })
     }
 
     /// Masks a batch of the shape of `self.input`, and tells `meter` what each mask cost.

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result, suggest};
+use walmask_core::event::Audience;
 use walmask_core::policy::MaskSpec;
 use walmask_sdk::{ColumnType, Definition, Key, Setup};
 
@@ -16,6 +17,8 @@ use super::{Access, Keyring, Mappings, PluginSettings};
 
 pub struct MaskRegistry {
     pub keyring: Keyring,
+    /// Whose key and rules these are.
+    pub audience: Audience,
     pub mappings: Arc<Mappings>,
     pub(super) plugins: BTreeMap<String, Arc<Plugin>>,
     keys: RefCell<HashMap<String, Arc<Key>>>,
@@ -46,10 +49,15 @@ impl MaskRegistry {
         Ok(Self { mappings, ..Self::of(keyring, plugins) })
     }
 
+    pub fn for_audience(self, audience: Audience) -> Self {
+        Self { audience, ..self }
+    }
+
     /// One with no store.
     pub(super) fn of(keyring: Keyring, plugins: BTreeMap<String, Arc<Plugin>>) -> Self {
         let mappings = Mappings::new(None, Access::Rehearse);
-        Self { keyring, mappings, plugins, keys: RefCell::default(), bindings: RefCell::default() }
+        let (audience, keys, bindings) = <_>::default();
+        Self { keyring, audience, mappings, plugins, keys, bindings }
     }
 
     /// The versions that a plugin's mask has declared so far.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{Batch, Cell, Change, Column, Image, Op, Relation};
+use walmask_core::event::{Batch, Change, Column, Image, Op, Relation};
 use walmask_core::policy::{Fate, Plan, PlannedCondition};
 
 pub struct Rows<'a> {
@@ -40,18 +40,20 @@ impl<'a> Rows<'a> {
 
     /// What a condition says of each image.
     pub fn decide(&self, planned: &PlannedCondition) -> Vec<Option<bool>> {
-        let mut evaluator = planned.placed.condition.evaluator(&planned.types);
-        let cell =
-            |name: usize, image| planned.reads[name].map_or(Cell::Absent, |it| self.raw[it].get(image));
-        (0..self.images()).map(|image| evaluator.decide(|name| cell(name, image))).collect()
+        planned.decide(&self.raw)
     }
 
     fn filter(&mut self, filter: &PlannedCondition) -> Result<()> {
         let verdicts = self.decide(filter);
-        let passes = |image: &Image| verdicts[*image as usize] == Some(true);
+        // A subset knows which rows a sink has, and needs no whole image for that.
+        let is_vouched_for =
+            |image: usize| self.plan.is_narrowed && filter.absences(&self.raw, image).any(|it| it);
+        let passes =
+            |image: &Image| verdicts[*image as usize].unwrap_or_else(|| is_vouched_for(*image as usize));
         let mut changes = Vec::new();
         for &change in &self.changes {
-            let (old, new) = (change.old.filter(passes), change.new.filter(passes));
+            let (old, new) =
+                (change.old.filter(|it| self.plan.is_narrowed || passes(it)), change.new.filter(passes));
             let op = match (change.op, old, new) {
                 (Op::Truncate, ..) => Op::Truncate,
                 (_, None, None) => continue,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use tokio_postgres::Row;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{
-    Collation, ForeignKey, Identity, Leaf, MissingValue, Oid, Renumbering, Table, TableColumn, TableName,
-    UniqueKey,
+    CatalogReference, Collation, ForeignKey, Identity, Leaf, MissingValue, Oid, Renumbering, Table,
+    TableColumn, TableName, UniqueKey,
 };
 
 use super::{Sql, Types};
@@ -299,6 +299,24 @@ const FOREIGN_KEYS: &str = "
                  join pg_attribute a on a.attrelid = confrelid and a.attnum = k.attnum order by place)
     from pg_constraint where contype = 'f' and conparentid = 0 and conrelid = any ($1)
     order by conname";
+
+/// Every foreign key in the database.
+pub async fn references(sql: &Sql) -> Result<Vec<CatalogReference>> {
+    let query = "
+        select root, conname::text, target,
+               array(select attname::text from unnest(conkey) with ordinality k(attnum, place)
+                     join pg_attribute a on a.attrelid = conrelid and a.attnum = k.attnum order by place),
+               array(select attname::text from unnest(confkey) with ordinality k(attnum, place)
+                     join pg_attribute a on a.attrelid = confrelid and a.attnum = k.attnum order by place),
+               convalidated and root = conrelid and target = confrelid
+        from pg_constraint, coalesce(pg_partition_root(conrelid)::oid, conrelid) root,
+             coalesce(pg_partition_root(confrelid)::oid, confrelid) target
+        where contype = 'f' and conparentid = 0
+        order by root, conname, oid";
+    let reference =
+        |row: &Row| CatalogReference { table: row.get(0), key: foreign_key(row), is_enforced: row.get(5) };
+    Ok(sql.query(DOING, query, &[]).await?.iter().map(reference).collect())
+}
 
 fn foreign_key(row: &Row) -> ForeignKey {
     ForeignKey { name: row.get(1), target: row.get(2), columns: row.get(3), target_columns: row.get(4) }

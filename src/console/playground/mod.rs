@@ -145,7 +145,7 @@ impl Reviewed {
             ..Inputs::new(&self.config, &self.server, mask_registry, &self.catalog, Some(accepted))
         };
         let mut review = Review::of(inputs);
-        let publication_problems = preflight::publication_problems(inputs, &review);
+        let publication_problems = preflight::publication_problems(inputs, std::slice::from_ref(&review));
         review.problems.extend(publication_problems);
         review
     }

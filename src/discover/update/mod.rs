@@ -116,7 +116,7 @@ fn find_gaps<'a>(
     let listed = reviewer.catalog.listed.iter().map(|it| &it.name);
     let known = listed.chain(accepted.iter().flat_map(|it| &it.tables).map(|it| &it.name));
     let keeps_rows_in = |rule: &&Rule| rule.filter.is_some() || rule.omit.iter().any(|it| it.text == "*");
-    let protecting = config.rule_config.rules.rules.iter().filter(keeps_rows_in);
+    let protecting = config.rule_config.rules.rules.iter().map(|rule| &**rule).filter(keeps_rows_in);
     let protections = protecting.flat_map(|rule| &rule.selection.tables).chain(&source.except);
     let unmatched =
         protections.clone().find(|it| it.is_literal() && !known.clone().any(|name| it.matches(name)));

@@ -28,6 +28,8 @@ codes! {
     BadPattern = "bad-pattern",
     BadCondition = "bad-condition",
     BadPath = "bad-path",
+    BadReference = "bad-reference",
+    UnknownSink = "unknown-sink",
     Usage = "usage",
     ReloadRefused = "reload-refused",
     RestartNeeded = "restart-needed",
@@ -50,6 +52,7 @@ codes! {
     ValueTooLong = "value-too-long",
     NullInNotNull = "null-in-not-null",
     UnchangedInput = "unchanged-input",
+    SubsetBroken = "subset-broken",
 
     // Changes to the schema or the rules
     NewColumn = "new-column",

@@ -2,6 +2,7 @@
 
 mod code;
 
+use std::collections::HashMap;
 use std::fmt::{self, Display, Write};
 use std::ops::Deref;
 use std::path::Path;
@@ -9,6 +10,8 @@ use std::sync::Arc;
 
 pub use code::Code;
 use serde::{Deserialize, Serialize};
+
+use crate::event::Audience;
 
 pub type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
@@ -51,6 +54,9 @@ pub struct Details {
     /// The sink that it concerns, if it concerns no other. It is not stored.
     #[serde(skip)]
     pub sink: Option<String>,
+    /// The sinks under whose rules it came about, where others have other rules.
+    #[serde(rename = "sinks", default, skip_serializing_if = "Audience::is_everyone")]
+    pub audience: Audience,
 }
 
 impl Diagnostic {
@@ -67,6 +73,7 @@ impl Diagnostic {
             sqlstate: None,
             is_in_snapshot: false,
             sink: None,
+            audience: Audience::default(),
         }))
     }
 
@@ -122,6 +129,11 @@ impl Diagnostic {
         self
     }
 
+    pub fn of_audience(mut self, audience: &Audience) -> Self {
+        self.0.audience = audience.clone();
+        self
+    }
+
     pub fn with_sqlstate(mut self, sqlstate: &str) -> Self {
         self.0.sqlstate = Some(sqlstate.to_owned());
         self
@@ -157,9 +169,9 @@ impl Diagnostic {
         self.sink.as_deref() == Some(sink)
     }
 
-    /// Whether it concerns this sink, alone or with all others.
+    /// Whether it concerns this sink, alone or with others.
     pub fn affects_sink(&self, sink: &str) -> bool {
-        self.sink.is_none() || self.is_about_sink(sink)
+        self.sink.is_none() && self.audience.includes(sink) || self.is_about_sink(sink)
     }
 
     pub fn is_lock_timeout(&self) -> bool {
@@ -202,6 +214,9 @@ impl Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let severity = if self.is_error() { "error" } else { "warning" };
         write!(f, "{severity}[{}]: {}", self.code.name(), Printable(&self.message))?;
+        if !self.audience.is_everyone() {
+            write!(f, " (for {})", self.audience)?;
+        }
         if let Some(Place { file, line }) = &self.place {
             write!(f, "\n  ┌─ {}:{line}", Printable(file))?;
         }
@@ -223,6 +238,30 @@ impl Failure {
     pub fn errors(&self) -> impl Iterator<Item = &Diagnostic> {
         self.0.iter().filter(|diagnostic| diagnostic.is_error())
     }
+
+    pub fn of_audience(self, audience: &Audience) -> Self {
+        Self(self.0.into_iter().map(|diagnostic| diagnostic.of_audience(audience)).collect())
+    }
+}
+
+/// Lists each audience's problems as its own. One that several have is listed once, and as nobody's if all have it.
+pub fn merge_by_audience(problems: Vec<(&Audience, Vec<Diagnostic>)>) -> Vec<Diagnostic> {
+    let (all, mut merged, mut places) = (problems.len(), Vec::<(_, Vec<&Audience>)>::new(), HashMap::new());
+    for (audience, own) in problems {
+        for problem in own {
+            let place = *places.entry(problem.clone()).or_insert(merged.len());
+            if place == merged.len() {
+                merged.push((problem, Vec::new()));
+            }
+            let audiences = &mut merged[place].1;
+            audiences.extend((audiences.last() != Some(&audience)).then_some(audience));
+        }
+    }
+    let merged = merged.into_iter().map(|(problem, audiences)| {
+        let sinks = audiences.iter().flat_map(|it| it.names()).filter(|_| audiences.len() < all);
+        problem.of_audience(&Audience::of(sinks.cloned()))
+    });
+    merged.collect()
 }
 
 impl From<Diagnostic> for Failure {

@@ -1,6 +1,7 @@
 //! Tables, rows, positions and Postgres's text values. No I/O.
 
 pub mod array;
+mod audience;
 mod batch;
 mod column;
 pub mod moment;
@@ -11,6 +12,7 @@ mod position;
 mod shard;
 mod table;
 
+pub use audience::Audience;
 pub use batch::{Batch, Change, Image, Op, Origin};
 pub use column::{Cell, Column, ColumnBuilder};
 pub use name::{TableName, display_identifier, quote_identifier};
@@ -18,6 +20,6 @@ pub use number::is_json_number;
 pub use position::{Lsn, Position};
 pub use shard::Shard;
 pub use table::{
-    Attachment, Collation, ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf, MissingValue, Oid,
-    Provenance, Relation, Renumbering, Table, TableColumn, UniqueKey,
+    Attachment, CatalogReference, Collation, ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf,
+    MissingValue, Oid, Provenance, Relation, Renumbering, Table, TableColumn, UniqueKey,
 };

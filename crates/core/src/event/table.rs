@@ -200,6 +200,15 @@ pub struct ForeignKey {
     pub target_columns: Vec<String>,
 }
 
+/// A foreign key of any table or partition in the database. A partition counts as its root.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CatalogReference {
+    pub table: Oid,
+    pub key: ForeignKey,
+    /// Whether Postgres has checked it for all of the table's rows.
+    pub is_enforced: bool,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Leaf {
     pub oid: Oid,

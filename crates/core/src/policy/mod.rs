@@ -8,8 +8,10 @@ mod pattern;
 mod plan;
 mod pruning;
 mod record;
+mod reference;
 mod rules;
 mod step;
+pub mod subset;
 
 pub use align::align;
 pub use condition::Condition;
@@ -19,6 +21,7 @@ pub use pattern::{ColumnPattern, Pattern, Selection, TablePattern, parse_name};
 pub use plan::{Exposure, Fate, Plan, PlanColumn};
 pub use pruning::Pruning;
 pub use record::{AcceptedSchema, ColumnRecord, TableRecord, TableStatus};
+pub use reference::{Reference, ReferenceEnd};
 pub use rules::{
     DocumentRule, Guarantee, MaskRule, MaskSpec, PlacedCondition, Rule, RuleMatch, Rules, TableRules,
     Unlisted,

@@ -26,12 +26,14 @@ pub enum NameMatcher {
     Expression(Regex),
 }
 
+#[derive(Clone)]
 pub enum TableMatcher {
     Parts { schema: NameMatcher, name: NameMatcher },
     Expression(Regex),
 }
 
 /// The tables that match one of `tables` and none of `except`.
+#[derive(Clone)]
 pub struct Selection {
     pub tables: Vec<TablePattern>,
     pub except: Vec<TablePattern>,

@@ -1,5 +1,6 @@
 //! What happens to each column of one shape of a table.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -85,6 +86,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     pub prunings: Vec<Pruning>,
     pub filters: Vec<PlannedCondition>,
+    /// Whether a subset decides which of its rows leave, before they are masked.
+    pub is_narrowed: bool,
 }
 
 impl Plan {
@@ -127,7 +130,28 @@ impl Plan {
         // There may be thousands of plans.
         steps.shrink_to_fit();
         let problems = planner.problems;
-        (Self { table: table.clone(), columns, fates, steps, prunings, filters }, problems)
+        (
+            Self { table: table.clone(), columns, fates, steps, prunings, filters, is_narrowed: false },
+            problems,
+        )
+    }
+
+    /// Plans a further condition on its rows.
+    pub fn condition(&self, placed: &Arc<PlacedCondition>) -> Result<PlannedCondition, Vec<Diagnostic>> {
+        let mut planner = Planner { table: &self.table, columns: &self.columns, problems: Vec::new() };
+        let planned = planner.condition(placed, false);
+        if planner.problems.is_empty() { Ok(planned) } else { Err(planner.problems) }
+    }
+
+    /// The columns from which the masked values of these are made, and they themselves.
+    pub fn inputs_of(&self, columns: &[usize]) -> Vec<usize> {
+        let mut needed: BTreeSet<_> = columns.iter().copied().collect();
+        for step in self.steps.iter().rev() {
+            if step.written().any(|column| needed.contains(&column)) {
+                needed.extend(step.read().chain(step.written()));
+            }
+        }
+        needed.into_iter().collect()
     }
 
     pub fn name(&self, column: usize) -> &str {

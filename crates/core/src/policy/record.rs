@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::subset::LinkRecord;
 use super::{Exposure, Fate, Healing, StaleRows, TypeEvidence};
 use crate::diagnostic::{Code, Diagnostic};
 use crate::event::{Attachment, ColumnNumber, Lsn, Oid, Provenance, Renumbering, TableName};
@@ -39,6 +40,11 @@ pub struct TableRecord {
     pub keep_patterns: BTreeSet<String>,
     /// The fingerprint of its `where` conditions.
     pub filter: Option<String>,
+    /// If a subset narrows it, a fingerprint of all that decides which of its rows leave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subset: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<LinkRecord>,
     /// The number of the snapshot that its admission called for, or 0 if it was never admitted.
     #[serde(rename = "copy")]
     pub snapshot_number: u64,

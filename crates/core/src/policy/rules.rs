@@ -1,13 +1,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{ColumnPattern, Condition, JsonPath, Rest, Selection};
+use super::{ColumnPattern, Condition, JsonPath, Reference, Rest, Selection};
 use crate::diagnostic::Place;
 use crate::event::TableName;
 
+#[derive(Clone)]
 pub struct Rules {
     /// In file order.
-    pub rules: Vec<Rule>,
+    pub rules: Vec<Arc<Rule>>,
+    pub references: Vec<Arc<Reference>>,
     pub unlisted: Unlisted,
 }
 
@@ -24,6 +26,8 @@ pub enum Unlisted {
 pub struct Rule {
     pub place: Place,
     pub selection: Selection,
+    /// The sinks that it holds for, each with its line. Without any it holds for all.
+    pub sinks: Vec<(String, Place)>,
     pub keep: Vec<ColumnPattern>,
     pub omit: Vec<ColumnPattern>,
     pub masks: Vec<Arc<MaskRule>>,
@@ -76,6 +80,8 @@ impl Guarantee {
 pub struct PlacedCondition {
     pub condition: Condition,
     pub place: Place,
+    /// For a `where`: whether the rows that refer to a dropped row are dropped too.
+    pub cascades: bool,
 }
 
 #[derive(Clone)]
@@ -135,10 +141,24 @@ impl Rules {
         self.rules.iter().flat_map(|rule| &rule.masks).any(|entry| entry.mask.guarantee.is_some())
     }
 
+    pub fn has_cascade(&self) -> bool {
+        self.rules.iter().any(|rule| rule.cascades())
+    }
+
+    /// Without the rules that are only for other sinks.
+    pub fn for_sink(&self, sink: &str) -> Self {
+        let rules = self.rules.iter().filter(|rule| rule.holds_for(sink)).cloned().collect();
+        Self { rules, references: self.references.clone(), unlisted: self.unlisted }
+    }
+
     pub fn for_table<'a>(&self, lineage: impl IntoIterator<Item = &'a TableName>) -> TableRules<'_> {
         let lineage: Vec<_> = lineage.into_iter().collect();
-        let rules: Vec<_> =
-            self.rules.iter().filter(|it| it.selection.reaches(lineage.iter().copied())).collect();
+        let rules: Vec<_> = self
+            .rules
+            .iter()
+            .map(|it| &**it)
+            .filter(|it| it.selection.reaches(lineage.iter().copied()))
+            .collect();
         let keeping =
             rules.iter().copied().filter(|it| it.selection.includes(lineage.iter().copied())).collect();
         TableRules { rules, keeping, unlisted: self.unlisted }
@@ -146,6 +166,14 @@ impl Rules {
 }
 
 impl Rule {
+    pub fn holds_for(&self, sink: &str) -> bool {
+        self.sinks.is_empty() || self.sinks.iter().any(|(name, _)| name.eq_ignore_ascii_case(sink))
+    }
+
+    pub fn cascades(&self) -> bool {
+        self.filter.as_ref().is_some_and(|filter| filter.cascades)
+    }
+
     pub fn hides(&self) -> bool {
         !self.omit.is_empty() || self.masked().next().is_some() || self.filter.is_some()
     }

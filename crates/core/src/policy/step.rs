@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::{Guarantee, MaskRule, PlacedCondition};
-use crate::event::DataType;
+use crate::event::{Cell, Column, DataType};
 
 /// One use of a mask.
 pub struct Step {
@@ -18,6 +18,22 @@ pub struct PlannedCondition {
     /// For each name in the condition. `None` reads as absent.
     pub reads: Vec<Option<usize>>,
     pub types: Vec<DataType>,
+}
+
+impl PlannedCondition {
+    /// What it says of each image in these columns.
+    pub fn decide(&self, columns: &[Column]) -> Vec<Option<bool>> {
+        let mut evaluator = self.placed.condition.evaluator(&self.types);
+        let cell = |name: usize, image| self.reads[name].map_or(Cell::Absent, |it| columns[it].get(image));
+        (0..columns.first().map_or(0, Column::len))
+            .map(|image| evaluator.decide(|name| cell(name, image)))
+            .collect()
+    }
+
+    /// For each column that it reads, whether Postgres has left it out of an image.
+    pub fn absences(&self, columns: &[Column], image: usize) -> impl Iterator<Item = bool> {
+        self.reads.iter().flatten().map(move |&column| columns[column].get(image).is_absent())
+    }
 }
 
 impl Step {

@@ -48,6 +48,7 @@ fn incremental_schema() -> Value {
     merge(table(&[INCREMENTAL_KEYS]), json!({"description": description, "type": ["string", "object"]}))
 }
 
+#[derive(Clone)]
 pub struct CopySettings {
     pub mode: CopyMode,
     pub incremental: Vec<Incremental>,

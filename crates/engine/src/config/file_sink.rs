@@ -107,7 +107,18 @@ pub fn schema(common: Keys) -> Value {
         "description": "Files on disk or in S3, in a folder for each table.",
         "dependencies": dependencies.into_iter().reduce(merge),
     });
-    merge(table(&[common, super::sinks::ARCHIVE_KEYS, KEYS, format::KEYS, CSV_KEYS, PARQUET_KEYS]), more)
+    merge(
+        table(&[
+            common,
+            super::masking_key::SINK_KEYS,
+            super::sinks::ARCHIVE_KEYS,
+            KEYS,
+            format::KEYS,
+            CSV_KEYS,
+            PARQUET_KEYS,
+        ]),
+        more,
+    )
 }
 
 pub fn read(sink: &mut Section<'_>) -> Option<SinkKind> {

@@ -10,10 +10,11 @@ use super::document::{Node, Value};
 use super::expand::expand;
 
 /// Whatever is not named here is fixed, so a new setting is never half reloaded by oversight.
-const RELOADABLE: [&str; 10] = [
+const RELOADABLE: [&str; 11] = [
     "copy",
     "include",
     "rules",
+    "references",
     "masks",
     "plugins",
     "masking.unlisted",
@@ -24,7 +25,7 @@ const RELOADABLE: [&str; 10] = [
 ];
 
 /// Each setting's line and a checksum of its value, by a name such as `sinks[1].path`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FixedSettings(BTreeMap<String, (Place, String)>);
 
 impl FixedSettings {

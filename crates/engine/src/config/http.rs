@@ -29,6 +29,7 @@ keys! { pub KEYS:
     const LISTEN: Defaulted<Text> = key("listen", "The host and port to listen on.", TEXT).or("127.0.0.1:9187");
 }
 
+#[derive(Clone)]
 pub struct HttpSettings {
     pub listen: SocketAddr,
     /// An error where its variable is unset or it is too weak, which only the commands that deliver report.

@@ -115,8 +115,15 @@ pub fn schema(common: Keys) -> Value {
         "if": {"required": [FORMAT.name()], "properties": {FORMAT.name(): {"enum": with_registry}}},
         "then": {"required": [REGISTRY.name]},
     });
-    let keys =
-        [common, super::sinks::ARCHIVE_KEYS, KEYS, kafka_login::KEYS, format::KEYS, format::MESSAGE_KEY_KEYS];
+    let keys = [
+        common,
+        super::masking_key::SINK_KEYS,
+        super::sinks::ARCHIVE_KEYS,
+        KEYS,
+        kafka_login::KEYS,
+        format::KEYS,
+        format::MESSAGE_KEY_KEYS,
+    ];
     merge(table(&keys), more)
 }
 

@@ -21,6 +21,14 @@ keys! { pub KEYS:
         command_key("key_command", "In place of `key`: a program that prints it, and its arguments. No shell reads them.");
 }
 
+keys! { pub SINK_KEYS:
+    const SINK_KEY: Key<Text> =
+        key("key", "A masking key for this sink alone, in place of `[masking] key`.", TEXT.matching("^.{32}|[^ -~]"))
+            .example("\"${PARTNER_KEY}\"");
+    const SINK_KEY_COMMAND: CommandKey =
+        command_key("key_command", "In place of this sink's `key`: a program that prints it, and its arguments.");
+}
+
 /// Its clones share what the program has printed, so that a process has one key for its life.
 #[derive(Clone)]
 pub struct MaskingKey(Arc<Origin>);
@@ -33,6 +41,12 @@ enum Origin {
 }
 
 impl MaskingKey {
+    /// Gives `None` for a sink that has none of its own.
+    pub(super) fn of_sink(sink: &mut Section<'_>) -> Option<Self> {
+        let is_given = sink.has(SINK_KEY.name) || sink.has(SINK_KEY_COMMAND.name);
+        Some(Self::read(sink)).filter(|_| is_given)
+    }
+
     pub(super) fn read(masking: &mut Section<'_>) -> Self {
         let given = KEY.required(EXAMPLE).find(masking);
         let is_given = given.is_ok();
@@ -45,7 +59,7 @@ impl MaskingKey {
                 Origin::Given(Err(problem))
             }
             (Some(Ok(command)), _) if is_given => {
-                let message = "[masking] has both `key` and `key_command`";
+                let message = "both `key` and `key_command` are set";
                 Origin::Both(
                     Diagnostic::error(Code::BadValue, message, "remove one of them").at(&command.place),
                 )
@@ -61,6 +75,14 @@ impl MaskingKey {
     /// What is wrong with a setting as it is written.
     pub(super) fn problem(&self) -> Option<&Diagnostic> {
         if let Origin::Given(Err(problem)) = &*self.0 { Some(problem) } else { None }
+    }
+
+    /// It runs no program, so two that print the same key count as different.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        match (&*self.0, &*other.0) {
+            (Origin::Given(Ok(own)), Origin::Given(Ok(other))) => own.is_same_as(other),
+            _ => Arc::ptr_eq(&self.0, &other.0),
+        }
     }
 
     /// The first call runs `key_command`, and blocks until it ends.

@@ -2,6 +2,7 @@
 //!
 //! Each setting is declared once, in the file that reads it. `key.rs` says how.
 
+mod audience;
 mod aws;
 mod command;
 mod copy;
@@ -20,6 +21,7 @@ mod mask;
 mod masking_key;
 mod plugin;
 mod postgres_sink;
+mod reference;
 mod rules;
 mod rules_only;
 mod schema;
@@ -34,6 +36,7 @@ mod watermark;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
+pub use audience::Recipients;
 pub use copy::CopySettings;
 use excerpt::Excerpt;
 pub use fixed::FixedSettings;
@@ -104,6 +107,8 @@ pub fn json_schema() -> Value {
     schema::merge(schema::table(&[KEYS, rules::KEYS]), about)
 }
 
+/// As it was read, or as one of its [audiences](Self::audiences) sees it.
+#[derive(Clone)]
 pub struct Config {
     /// The file that it was read from.
     pub path: PathBuf,
@@ -111,6 +116,8 @@ pub struct Config {
     pub source: SourceSettings,
     /// Only the commands that mask report what is wrong with it.
     pub masking_key: MaskingKey,
+    /// For each sink, the key that it has in place of that.
+    sink_keys: Vec<Option<MaskingKey>>,
     pub on_error: OnError,
     /// Whether `unlisted` is `stop`, and no `on_error` says that only the table stops.
     stops_at_new_column: bool,
@@ -120,6 +127,7 @@ pub struct Config {
     pub copy: CopySettings,
     pub rule_config: RuleConfig,
     pub sinks: Vec<SinkSettings>,
+    pub recipients: Recipients,
     /// Set by [`Self::for_shard`].
     pub shard: Option<Shard>,
 }
@@ -159,7 +167,10 @@ impl Config {
 
         let mut problems = problems.into_inner();
         problems.extend(config.source.endpoint.as_ref().err().filter(|_| needs.source).cloned());
-        problems.extend(config.masking_key.problem().filter(|_| needs.key).cloned());
+        if problems.is_empty() {
+            problems = config.sink_name_problems(&config.rule_config);
+        }
+        problems.extend(config.keys_in_use().filter(|_| needs.key).filter_map(MaskingKey::problem).cloned());
         let http = config.http.iter().filter(|_| needs.key && needs.sinks);
         problems.extend(http.filter_map(HttpSettings::deferred_problem).cloned());
         let sinks = config.sinks.iter().filter(|_| needs.source && needs.sinks);
@@ -169,6 +180,7 @@ impl Config {
             problems.push(Diagnostic::error(Code::MissingKey, "the config has no sink", remedy).at(&top));
         }
         problems.sort_by_key(|problem| problem.place.as_ref().map(|place| (place.file.clone(), place.line)));
+        problems.dedup();
         Failure::check(problems).map(|_| config)
     }
 
@@ -184,8 +196,13 @@ impl Config {
 
     /// Gives `None` for a sink that has none.
     pub fn watermark(&self, sink: &str) -> Result<Option<Watermark>> {
-        let Some(sink) = self.sinks.iter().find(|it| it.name == sink) else { return Ok(None) };
-        Ok(sink.watermark(&self.masking_key.keyring()?))
+        let Some(place) = self.sinks.iter().position(|it| it.name == sink) else { return Ok(None) };
+        Ok(self.sinks[place].watermark(&self.key_of(place).keyring()?))
+    }
+
+    /// A `key_command` might print another key by now.
+    pub(crate) fn with_keys_of(self, earlier: &Self) -> Self {
+        Self { masking_key: earlier.masking_key.clone(), sink_keys: earlier.sink_keys.clone(), ..self }
     }
 
     /// Whether a `stop` setting has this error end a run.
@@ -197,7 +214,7 @@ impl Config {
         self.sinks.iter().map(SinkSettings::capabilities).any(can)
     }
 
-    /// All sinks get the same rows, so all must allow them.
+    /// The sinks of an audience get the same rows, so all must allow them.
     pub fn allows_key_collisions(&self) -> bool {
         !self.sinks.is_empty() && !self.has_sink_that(|it| !it.allows_key_collisions)
     }
@@ -212,6 +229,7 @@ impl Config {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut masking = MASKING.section(&mut root);
         let (unlisted, on_error) = (UNLISTED.read(&mut masking), ON_ERROR.key.read(&mut masking));
+        let (sinks, sink_keys) = sinks::read(SINKS.items(&mut root));
         Self {
             path: path.to_owned(),
             fixed,
@@ -224,7 +242,9 @@ impl Config {
             http: HTTP.get(&mut root).and_then(|http| HttpSettings::read(http.section())),
             copy: CopySettings::read(COPY.section(&mut root)),
             rule_config: RuleConfig::read(&mut root, excerpt, reader, unlisted),
-            sinks: sinks::read(SINKS.items(&mut root)),
+            recipients: Recipients { places: (0..sinks.len()).collect(), ..Recipients::default() },
+            sinks,
+            sink_keys,
             shard: None,
         }
     }

@@ -36,7 +36,10 @@ keys! { KEYS:
 
 /// `common` are the keys of every sink.
 pub fn schema(common: Keys) -> Value {
-    merge(table(&[common, KEYS, &[&PASSWORD_COMMAND]]), json!({"description": "A masked replica."}))
+    merge(
+        table(&[common, super::masking_key::SINK_KEYS, KEYS, &[&PASSWORD_COMMAND]]),
+        json!({"description": "A masked replica."}),
+    )
 }
 
 pub fn read(name: &str, sink: &mut Section<'_>) -> PostgresSettings {

@@ -17,7 +17,7 @@ use super::key::{Defaulted, Key, Required, key, keys};
 use super::schema::{Property, merge, not_empty_list, table};
 use super::section::{Reader, Section, Setting, patterns};
 use super::value_type::{Choice, Custom, Definition, Flag, List, Map, TEXT, TEXTS, Text};
-use super::{mask, plugin};
+use super::{mask, plugin, reference};
 
 keys! { pub KEYS:
     const INCLUDE: Key<List<Text>> = key("include", "Patterns of files with more rules, masks and plugins.", TEXTS);
@@ -27,6 +27,8 @@ keys! { pub KEYS:
     const PLUGINS: Key<Map<Custom>> =
         key("plugins", "WebAssembly components, by the name before the dot in `with`.", Map(Custom(plugin::schema)))
             .with_schema(names_without_dots);
+    const REFERENCES: Key<List<Definition>> =
+        key("references", "Foreign keys that the database does not declare.", List(reference::REFERENCE));
     const RULES: Key<List<Definition>> = key("rules", "The rules. Every rule that matches applies.", List(RULE));
 }
 
@@ -34,10 +36,15 @@ keys! { RULE_KEYS:
     const TABLES: Required<List<Text>> =
         key("tables", "Patterns of the tables that the rule applies to.", TEXTS).required("[\"public.*\"]");
     const EXCEPT: Key<List<Text>> = key("except", "Patterns of tables that the rule does not apply to.", TEXTS);
+    const SINKS: Key<List<Text>> =
+        key("sinks", "The names of the sinks that the rule holds for. Without it, it holds for all.", TEXTS)
+            .with_schema(not_empty_list);
     const KEEP: Key<List<Text>> = key("keep", "Patterns of columns that are delivered as they are.", TEXTS);
     const OMIT: Key<List<Text>> = key("omit", "Patterns of columns that are not delivered.", TEXTS);
     const MASK: Key<List<Definition>> = key("mask", "Columns that are delivered masked.", List(MASK_ENTRY));
     const WHERE: Key<Text> = key("where", "A CEL condition. Rows that do not meet it are dropped.", TEXT);
+    const CASCADE: Defaulted<Flag> =
+        key("cascade", "Whether the rows that refer to a row which `where` drops are dropped too.", Flag).or(false);
     const OPTIONAL: Defaulted<Flag> =
         key("optional", "Whether the rule's names may match nothing yet.", Flag).or(false);
 }
@@ -71,7 +78,7 @@ keys! { ENTRY_MASK_KEYS:
 
 const RULE: Definition = Definition { name: "rule", body: rule_schema };
 const MASK_ENTRY: Definition = Definition { name: "maskEntry", body: entry_schema };
-pub const DEFINITIONS: &[Definition] = &[RULE, MASK_ENTRY];
+pub const DEFINITIONS: &[Definition] = &[RULE, MASK_ENTRY, reference::REFERENCE];
 
 fn rule_schema() -> Value {
     merge(table(&[RULE_KEYS]), json!({"description": "What becomes of the columns of some tables."}))
@@ -91,21 +98,22 @@ fn names_without_dots() -> Value {
     json!({"propertyNames": {"pattern": "^[^.]*$"}})
 }
 
+#[derive(Clone)]
 pub struct RuleConfig {
     pub rules: Rules,
     pub masks: BTreeMap<String, MaskSpec>,
     pub plugins: BTreeMap<String, PluginSettings>,
     /// The main file's, and then each included file's.
-    pub excerpts: Vec<Excerpt>,
+    pub excerpts: Arc<[Excerpt]>,
 }
 
 impl Default for RuleConfig {
     fn default() -> Self {
         Self {
-            rules: Rules { rules: Vec::new(), unlisted: Unlisted::Stop },
+            rules: Rules { rules: Vec::new(), references: Vec::new(), unlisted: Unlisted::Stop },
             masks: BTreeMap::new(),
             plugins: BTreeMap::new(),
-            excerpts: Vec::new(),
+            excerpts: Arc::default(),
         }
     }
 }
@@ -140,10 +148,16 @@ impl RuleConfig {
         let mut config = Self::default();
         main.iter_mut().for_each(|main| config.read_definitions(main));
         files.iter_mut().for_each(|file| config.read_definitions(file));
+        let own = main.as_mut().map(|main| REFERENCES.items(main)).unwrap_or_default();
+        let references = own.into_iter().chain(files.iter_mut().flat_map(|file| REFERENCES.items(file)));
+        let references = references.filter_map(|it| reference::read(it.section())).map(Arc::new).collect();
         let own = main.map(|main| RULES.items(main)).unwrap_or_default();
         let rules = own.into_iter().chain(files.iter_mut().flat_map(|file| RULES.items(file)));
-        config.rules =
-            Rules { rules: rules.map(|rule| config.read_rule(rule.section())).collect(), unlisted };
+        config.rules = Rules {
+            rules: rules.map(|rule| Arc::new(config.read_rule(rule.section()))).collect(),
+            references,
+            unlisted,
+        };
         config.note_plugin_uses();
         config
     }
@@ -197,14 +211,22 @@ impl RuleConfig {
         let [keep, omit] = [KEEP, OMIT].map(|key| key.parse_each(&mut rule, ColumnPattern::parse));
         let (masks, documents): (Vec<_>, Vec<_>) =
             MASK.items(&mut rule).into_iter().map(|entry| self.read_entry(entry.section())).unzip();
+        let cascades = CASCADE.read(&mut rule);
+        if cascades && !rule.has(WHERE.name) {
+            let remedy = "add the `where` that selects this table's rows; the tables that refer to it follow by themselves";
+            rule.report(
+                Diagnostic::error(Code::MissingKey, "`cascade` needs a `where`", remedy).at(&rule.place),
+            );
+        }
         Rule {
             place: rule.place.clone(),
             selection,
+            sinks: read_sinks(&mut rule),
             keep,
             omit,
             masks: masks.into_iter().flatten().collect(),
             documents: documents.into_iter().flatten().collect(),
-            filter: WHERE.get(&mut rule).and_then(|filter| condition(&filter)),
+            filter: WHERE.get(&mut rule).and_then(|filter| condition(&filter, cascades)),
             optional: OPTIONAL.read(&mut rule),
         }
     }
@@ -238,7 +260,7 @@ impl RuleConfig {
         let args = ARGS.get(entry).map(|args| patterns(args.list(), argument));
         let mask_nulls = NULLS.read(entry);
         let paths = PATHS.parse_each(entry, json_path);
-        let when = WHEN.get(entry).and_then(|when| condition(&when));
+        let when = WHEN.get(entry).and_then(|when| condition(&when, false));
         let distinct = read_distinct(entry, &columns, mask.as_ref());
         Some(Arc::new(MaskRule { columns, mask: mask?, args, mask_nulls, paths, when, distinct }))
     }
@@ -269,14 +291,23 @@ fn argument(name: &str, place: &Place) -> Result<Option<ColumnPattern>> {
     Ok(Some(pattern))
 }
 
-fn condition(setting: &Setting<'_>) -> Option<Arc<PlacedCondition>> {
+fn read_sinks(rule: &mut Section<'_>) -> Vec<(String, Place)> {
+    let sinks = SINKS.get(rule).map(Setting::list);
+    if sinks.as_ref().is_some_and(Vec::is_empty) {
+        let remedy = "name the sinks that this rule is for, or remove `sinks` to have it hold for all";
+        rule.report(Diagnostic::error(Code::BadValue, "`sinks` is empty", remedy).at(&rule.place));
+    }
+    patterns(sinks.unwrap_or_default(), |name, place| Ok((name.trim().to_owned(), place.clone())))
+}
+
+pub(super) fn condition(setting: &Setting<'_>, cascades: bool) -> Option<Arc<PlacedCondition>> {
     let condition = setting.parse(|source| {
         Condition::parse(source).map_err(|why| {
             let remedy = "write it in CEL, such as region == 'EU' && age >= 18";
             Diagnostic::error(Code::BadCondition, format!("this condition is not valid: {why}"), remedy)
         })
     })?;
-    Some(Arc::new(PlacedCondition { condition, place: setting.place.clone() }))
+    Some(Arc::new(PlacedCondition { condition, place: setting.place.clone(), cascades }))
 }
 
 fn read_distinct(entry: &mut Section<'_>, columns: &[ColumnPattern], mask: Option<&MaskSpec>) -> Vec<usize> {

@@ -40,7 +40,7 @@ impl Config {
         Failure::check(problems)?;
         // It may be a scratch database, for which the command has no password.
         config.source.endpoint = config.source.endpoint.map(Endpoint::preferring_given_password);
-        Ok(Self { masking_key: MaskingKey::throwaway()?, ..config })
+        Ok(Self { masking_key: MaskingKey::throwaway()?, sink_keys: Vec::new(), ..config })
     }
 }
 

@@ -12,6 +12,11 @@ impl Config {
     pub fn for_shard(mut self, shard: Option<Shard>) -> Result<Self> {
         let Some(shard) = shard else { return Ok(self) };
         self.refuse_guarantees_for_shards()?;
+        if self.rule_config.rules.has_cascade() {
+            let message =
+                "a `cascade` needs the changes of all its tables in one stream, which shards split up";
+            return Err(Diagnostic::error(Code::SubsetBroken, message, "run this config without --shard"));
+        }
         for name in [&mut self.source.slot, &mut self.source.publication] {
             *name += &suffix(shard);
             if name.len() > LONGEST_IDENTIFIER {

@@ -10,7 +10,7 @@ use super::key::{Defaulted, Key, Required, key, keys};
 use super::schema::Property;
 use super::section::{Section, Setting};
 use super::value_type::{Choice, Definition, Flag, Table, Text, ValueType};
-use super::{file_sink, kafka_sink, postgres_sink, watermark};
+use super::{MaskingKey, file_sink, kafka_sink, postgres_sink, watermark};
 
 keys! { KEYS:
     const NAME: Key<Text> = key(
@@ -58,10 +58,13 @@ fn schema() -> Value {
     })
 }
 
-pub fn read(settings: Vec<Setting<'_>>) -> Vec<SinkSettings> {
-    let mut sinks: Vec<SinkSettings> = Vec::new();
+/// Also gives the masking key of each that has its own.
+pub fn read(settings: Vec<Setting<'_>>) -> (Vec<SinkSettings>, Vec<Option<MaskingKey>>) {
+    let (mut sinks, mut keys) = (Vec::<SinkSettings>::new(), Vec::new());
     for mut section in settings.into_iter().map(Setting::section) {
-        let Some(sink) = read_sink(&mut section) else { continue };
+        let (sink, key) = (read_sink(&mut section), MaskingKey::of_sink(&mut section));
+        let Some(sink) = sink else { continue };
+        keys.push(key);
         let clash = sinks.iter().find_map(|other| match (&other.kind, &sink.kind) {
             _ if other.name.eq_ignore_ascii_case(&sink.name) => Some("name"),
             (SinkKind::StandardOutput(_), SinkKind::StandardOutput(_)) => Some("path"),
@@ -78,7 +81,7 @@ pub fn read(settings: Vec<Setting<'_>>) -> Vec<SinkSettings> {
         }
         sinks.push(sink);
     }
-    sinks
+    (sinks, keys)
 }
 
 fn read_sink(sink: &mut Section<'_>) -> Option<SinkSettings> {

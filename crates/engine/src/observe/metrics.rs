@@ -4,8 +4,9 @@ use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
 };
+use std::collections::HashSet;
 use walmask_core::diagnostic::{Code, Diagnostic};
-use walmask_core::policy::{AcceptedSchema, TableRecord, TableStatus};
+use walmask_core::policy::{TableRecord, TableStatus};
 use walmask_mask::Masker;
 
 use super::activity::{Activity, Reason};
@@ -98,20 +99,21 @@ impl Metrics {
     }
 
     /// Also creates the series of their backfills.
-    pub(crate) fn count_tables(&self, accepted_schema: &AcceptedSchema) {
+    /// A table has a record for each audience, and counts for a state if it is in that for any.
+    pub(crate) fn count_tables<'a>(&self, records: impl Iterator<Item = &'a TableRecord> + Clone) {
         let set = |state: &str, wanted: &dyn Fn(&TableRecord) -> bool| {
-            self.tables
-                .with_label_values(&[state])
-                .set(accepted_schema.tables.iter().filter(|it| wanted(it)).count() as i64);
+            let names: HashSet<_> = records.clone().filter(|it| wanted(it)).map(|it| &it.name).collect();
+            self.tables.with_label_values(&[state]).set(names.len() as i64);
         };
         set("active", &|table| table.is_active());
         set("left_out", &|table| matches!(table.status, TableStatus::Waiting(_)));
         set("suspended", &|table| !table.suspensions().is_empty());
         set("stale", &|table| table.is_active() && table.stale.is_some());
         self.by_table.update_all(|series| series.columns_withheld = None);
-        for record in accepted_schema.tables.iter().filter(|it| it.is_active()) {
+        for record in records.filter(|it| it.is_active()) {
             self.by_table.update(&record.name.to_string(), |series| {
-                series.columns_withheld = Some(record.withheld_columns().count());
+                series.columns_withheld =
+                    series.columns_withheld.max(Some(record.withheld_columns().count()));
                 series.backfills.get_or_insert_default();
             });
         }

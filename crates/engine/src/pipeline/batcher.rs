@@ -12,7 +12,6 @@ use walmask_postgres::source::{BATCH_BYTES, BATCH_ROWS, row_too_large};
 use walmask_postgres::stall;
 
 use super::lane::Lane;
-use super::new_partitions::AnnouncedPartitions;
 use super::outcome::Ending;
 use super::routes::Routes;
 use super::stages::Priority;
@@ -39,8 +38,8 @@ pub enum Stopped {
 
 pub struct Batcher<'a> {
     lane: &'a Lane<'a>,
-    routes: Routes<'a>,
-    partitions: AnnouncedPartitions,
+    /// For each of the lane's audiences.
+    routes: Vec<Routes<'a>>,
     ending: EndingAt<'a>,
     stopped: Option<Stopped>,
     /// What the walsender says of the WAL beyond this place is not to be trusted.
@@ -71,8 +70,7 @@ impl<'a> Batcher<'a> {
         let position = lane.junction.flushed();
         Self {
             lane,
-            routes: Routes::new(lane.context, lane.id),
-            partitions: AnnouncedPartitions::default(),
+            routes: lane.contexts.iter().map(|context| Routes::new(context, lane.id)).collect(),
             ending,
             limit: limit.map(Position::between_transactions),
             stopped: None,
@@ -95,11 +93,11 @@ impl<'a> Batcher<'a> {
 
     /// Stops only between two transactions, unless the stream runs out.
     pub async fn run(&mut self, stream: &mut impl Changes) -> Result<Stopped, Failure> {
-        let (junction, mut events) = (&self.lane.junction, self.lane.context.control.subscribe());
+        let (junction, mut events) = (&self.lane.junction, self.lane.context().control.subscribe());
         let (mut silent_since, longest_silence) = (None, stall());
         let mut turn = junction.take_turn_for_stream().await;
         loop {
-            self.routes.reroute();
+            self.routes.iter_mut().for_each(Routes::reroute);
             self.look_for_stop();
             while self.stopped.is_none()
                 && let Some((event, bytes)) = stream.next_buffered()?
@@ -164,8 +162,8 @@ impl<'a> Batcher<'a> {
     async fn receive(&mut self, event: StreamEvent<'_>, bytes: usize) -> Result<(), Failure> {
         match event {
             StreamEvent::Row { table, op, old, new, origin } => {
-                if !self.partitions.is_empty() && op == Op::Insert {
-                    self.partitions.count_insert(table);
+                if op == Op::Insert {
+                    self.count_insert(table);
                 }
                 self.add(table, (op, origin), old, new, bytes).await?;
                 // Twice the limit, so that a transaction of ordinary size ends a batch and is not split by one.
@@ -179,8 +177,8 @@ impl<'a> Batcher<'a> {
                 self.is_in_transaction = self.stopped.is_none();
             }
             StreamEvent::Commit { last, end } => {
-                if !self.partitions.is_empty() {
-                    Box::pin(self.partitions.check(self.lane.context.tracker, last)).await?;
+                for routes in self.routes.iter_mut().filter(|it| !it.partitions.is_empty()) {
+                    Box::pin(routes.partitions.check(routes.context.tracker, last)).await?;
                 }
                 let Origin { position, transaction, micros, .. } = last;
                 self.is_in_transaction = false;
@@ -194,7 +192,7 @@ impl<'a> Batcher<'a> {
             }
             StreamEvent::Truncate(tables) => Box::pin(self.truncate(&tables)).await?,
             StreamEvent::Relation(announced) => {
-                self.routes.announce(announced, self.position, &mut self.partitions)
+                self.routes.iter_mut().for_each(|routes| routes.announce(announced.clone(), self.position))
             }
             StreamEvent::Oversized { table, origin } => Box::pin(self.skip_oversized(table, origin)).await?,
             StreamEvent::Idle(lsn) => {
@@ -216,26 +214,31 @@ impl<'a> Batcher<'a> {
         self.rows >= BATCH_ROWS * times || self.bytes >= BATCH_BYTES * times
     }
 
-    /// The route of a change, planned for it.
     #[inline]
-    async fn route(&mut self, table: Oid, origin: Origin) -> Result<usize, Failure> {
-        let Some(route) = self.routes.find(table) else {
-            let message = "the server sent a change without its table";
-            return Err(Diagnostic::error(
-                Code::SourceProtocol,
-                message,
-                "check that the URL points at Postgres itself",
-            )
-            .into());
-        };
-        if !self.routes.is_planned(route, origin.position) {
-            // Also lets out what came before a change of schema that stops the run.
-            if self.rows > 0 {
-                Box::pin(self.flush()).await?;
+    fn count_insert(&mut self, table: Oid) {
+        let counting = self.routes.iter_mut().filter(|it| !it.partitions.is_empty());
+        counting.for_each(|routes| routes.partitions.count_insert(table));
+    }
+
+    /// Has each audience find the route of a change, and plan it if need be.
+    #[inline]
+    async fn route(&mut self, table: Oid, origin: Origin) -> Result<(), Failure> {
+        for audience in 0..self.routes.len() {
+            let Some(route) = self.routes[audience].find(table) else {
+                let message = "the server sent a change without its table";
+                let remedy = "check that the URL points at Postgres itself";
+                return Err(Diagnostic::error(Code::SourceProtocol, message, remedy).into());
+            };
+            if !self.routes[audience].is_planned(route, origin.position) {
+                // Also lets out what came before a change of schema that stops the run.
+                if self.rows > 0 {
+                    Box::pin(self.flush()).await?;
+                }
+                let routes = &mut self.routes[audience];
+                Box::pin(routes.plan(route, origin)).await.map_err(|it| routes.context.blame(it))?;
             }
-            Box::pin(self.routes.plan(route, origin)).await?;
         }
-        Ok(route)
+        Ok(())
     }
 
     #[inline]
@@ -247,16 +250,13 @@ impl<'a> Batcher<'a> {
         new: Option<Tuple<'_>>,
         bytes: usize,
     ) -> Result<(), Failure> {
-        let route = self.route(table, origin).await?;
-        let is_only_deleted = self.routes.takes_only_deletes(route) && op != Op::Truncate;
-        let (op, new) = if is_only_deleted { (Op::Delete, None) } else { (op, new) };
-        if (old.is_some() || !is_only_deleted)
-            && let Some(target) = self.routes.target(route)
-        {
-            target.builder.push_change((op, origin), old, new, &target.wanted)?;
-            self.is_latest = false;
-            self.rows += 1;
-            self.bytes += bytes;
+        self.route(table, origin).await?;
+        for routes in &mut self.routes {
+            if routes.add((op, origin), old, new)? {
+                self.is_latest = false;
+                self.rows += 1;
+                self.bytes += bytes;
+            }
         }
         self.advance(origin.position);
         Ok(())
@@ -265,10 +265,10 @@ impl<'a> Batcher<'a> {
     /// Such a row can be passed over only once no sink needs it, as when a snapshot has overtaken it.
     async fn skip_oversized(&mut self, table: Oid, origin: Origin) -> Result<(), Failure> {
         // It may be an insert.
-        self.partitions.count_insert(table);
-        let route = self.route(table, origin).await?;
-        match self.routes.target(route) {
-            Some(target) => Err(row_too_large(&target.builder.relation().name).into()),
+        self.count_insert(table);
+        self.route(table, origin).await?;
+        match self.routes.iter().find_map(|routes| Some((routes.context, routes.needed_table()?))) {
+            Some((context, table)) => Err(context.blame(row_too_large(table))),
             None => self.add(table, (Op::Insert, origin), None, None, 0).await,
         }
     }
@@ -285,13 +285,15 @@ impl<'a> Batcher<'a> {
     }
 
     async fn flush(&mut self) -> Result<(), Failure> {
-        let Lane { id, context, stages, junction, .. } = self.lane;
-        let mut batches = self.routes.take_batches()?;
-        for (masker, batch) in &batches {
-            self.routes.check_labels(masker, batch).await?;
+        let (Lane { id, stages, junction, .. }, context) = (self.lane, self.lane.context());
+        let mut taken = Vec::with_capacity(self.routes.len());
+        for routes in &mut self.routes {
+            let batches = routes.take_batches().map_err(|it| routes.context.blame(it))?;
+            for (masker, batch) in &batches {
+                routes.check_labels(masker, batch).await?;
+            }
+            taken.push((routes.context, batches));
         }
-        batches.iter().try_for_each(|batch| junction.add_to_backlogs(batch))?;
-        batches.retain(|(_, batch)| context.control.read().is_streamed(*id, &batch.relation.name));
         let is_latest = std::mem::take(&mut self.is_latest) && !self.is_in_transaction;
         self.owes_latest = !is_latest && (self.owes_latest || self.rows > 0);
         (self.rows, self.bytes, self.waiting_since) = (0, 0, None);
@@ -303,8 +305,14 @@ impl<'a> Batcher<'a> {
             self.last_commit = LastCommit { lsn: self.position.lsn, transaction: None };
         }
         let progress = StreamProgress { position: self.position, last_commit: self.last_commit, is_latest };
-        let steps = stages.sinks().into_iter().map(|sink| (sink, Step::Stream(progress))).collect();
-        stages.send(batches, steps, Priority::Stream).await;
+        for (context, mut batches) in taken {
+            batches.iter().try_for_each(|batch| junction.add_to_backlogs(batch))?;
+            batches.retain(|(masker, batch)| {
+                !masker.plan.is_narrowed && context.control.read().is_streamed(*id, &batch.relation.name)
+            });
+            let steps = context.masking.sinks().iter().map(|&sink| (sink, Step::Stream(progress))).collect();
+            stages.send(batches, steps, Priority::Stream).await;
+        }
         junction.note_flushed(self.position);
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! The slot has stayed at the sink's position. The sink reads a temporary copy of it in a lane of its own, so that the
 //! others need not wait while it catches up. Then the stream is opened again for all.
 
-use std::cell::Cell;
+use std::cell::{Cell, Ref};
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
@@ -20,7 +20,7 @@ use super::retry::{Attempts, Backoff, Retry, retry};
 use super::signals::StopSignal;
 use super::slot_reader::SlotReader;
 use super::stages::join;
-use super::supervisor::{LaneId, SinkId};
+use super::supervisor::{LaneId, SinkId, Supervisor};
 use crate::preflight::check_current;
 
 /// A sink that was too slow keeps its own lane for this long at first, and twice as long each further time. Without a
@@ -106,7 +106,12 @@ impl Attempts for CatchUp<'_> {
         let probation = if was_slow { self.next_probation() } else { Duration::ZERO };
         let (began, lane) = (Instant::now(), self.last_lane.get() + 1);
         self.last_lane.set(lane);
-        let lane = Lane::start(context, lane, vec![OpenSink { id: sink, sink: opened, checkpoint }], held)?;
+        let lane = Lane::start(
+            std::slice::from_ref(context),
+            lane,
+            vec![OpenSink { id: sink, sink: opened, checkpoint }],
+            held,
+        )?;
         // Opening the stream again interrupts every backfill.
         let may_rejoin = |position: Lsn, is_latest: bool| {
             // A walsender also sends keepalives as it starts, and in the middle of a backlog.
@@ -116,7 +121,7 @@ impl Attempts for CatchUp<'_> {
             };
             let has_caught_up = is_latest && is_level() && began.elapsed() >= probation
                 || run_state.goal.get().is_some_and(|it| position >= it);
-            (has_caught_up && !context.control.read().has_backfills())
+            (has_caught_up && !context.control.all.has_backfills())
                 .then_some(Ending::Reconnect(Reconnect::SinkReturned))
         };
         let follower = Follower { lane: &lane, access, ending: &may_rejoin };
@@ -168,7 +173,7 @@ impl CatchUp<'_> {
     async fn let_others_reach(&self, wal_end: Lsn) {
         let (Context { config, control, run_state, .. }, began) = (self.context, Instant::now());
         let is_behind = |sink| {
-            control.read().lane_of(sink) == Some(MAIN_LANE) && run_state.progress.reached_by(sink) < wal_end
+            control.all.lane_of(sink) == Some(MAIN_LANE) && run_state.progress.reached_by(sink) < wal_end
         };
         while (0..config.sinks.len()).any(is_behind) {
             sleep(LEVEL_POLL).await;
@@ -182,8 +187,10 @@ impl CatchUp<'_> {
         let Context { control, readers, run_state, .. } = self.context;
         // Those that are returning, like this one, have no lane that would read for them.
         let stays = |sink| !run_state.returning.borrow().contains_key(&sink);
-        while control.read().unfinished().any(|(table, sink, ..)| stays(sink) && readers.is_read_whole(table))
-        {
+        let is_reading = |supervisor: Ref<'_, Supervisor>| {
+            supervisor.unfinished().any(|(table, sink, ..)| stays(sink) && readers.is_read_whole(table))
+        };
+        while control.all.iter().any(is_reading) {
             sleep(LEVEL_POLL).await;
         }
     }

@@ -1,40 +1,53 @@
-//! What the lanes and the backfills of one attempt share.
+//! What the lanes and the backfills of one attempt share, as one audience sees it.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Diagnostic, Failure};
-use walmask_core::event::{Oid, TableName};
+use walmask_core::event::{Audience, Oid, TableName};
 use walmask_mask::MaskRegistry;
 use walmask_sink::postgres::ReplicaPlan;
 
 use super::backfill::Readers;
 use super::control::Control;
 use super::reporter::Reporter;
-use super::run_state::RunState;
+use super::run_state::{AudienceState, RunState};
 use super::schema_tracker::{Schema, SchemaTracker};
 use super::stages::Stages;
 use super::supervisor::{Event, SinkId};
+use crate::audience::Masking;
 use crate::config::Config;
 use crate::preflight::{Inputs, inspect_sink};
 use crate::source::Source;
 
 pub struct Context<'a> {
+    /// The whole one, by which sinks are numbered.
     pub config: &'a Arc<Config>,
+    pub masking: &'a Masking,
     pub mask_registry: &'a MaskRegistry,
     pub reporter: &'a Reporter,
     pub run_state: &'a RunState,
+    pub own: &'a AudienceState,
     pub source: &'a Source<'a>,
-    pub control: &'a Control,
+    pub control: Control<'a>,
     pub tracker: &'a SchemaTracker<'a>,
-    pub readers: Readers<'a>,
+    pub readers: &'a Readers<'a>,
     /// Names the life of the slot.
-    pub epoch: String,
+    pub epoch: &'a str,
     /// If this attempt created the slot, the membership of each table that was published by then.
-    pub founding_members: HashMap<Oid, Oid>,
+    pub founding_members: &'a HashMap<Oid, Oid>,
 }
 
 impl Context<'_> {
+    pub fn audience(&self) -> &Audience {
+        self.masking.audience()
+    }
+
+    /// Says of an error that it is this audience's.
+    pub fn blame(&self, failure: impl Into<Failure>) -> Failure {
+        failure.into().of_audience(self.audience())
+    }
+
     /// Creating the slot waited for every open transaction, so such a table has no change that is not streamed.
     pub fn is_as_old_as_the_slot(&self, table: Oid) -> bool {
         let schema = self.tracker.current();
@@ -76,7 +89,8 @@ impl Context<'_> {
         let source = Source::connect(self.config).await?;
         let claims = self.run_state.claims.borrow().clone();
         let accepted = Some(&*schema.review.accepted_schema);
-        let inputs = Inputs::new(self.config, &source.server, self.mask_registry, &schema.catalog, accepted);
+        let inputs =
+            Inputs::new(&self.masking.config, &source.server, self.mask_registry, &schema.catalog, accepted);
         let inspected = inspect_sink(&source, inputs, &schema.review, sink, (&claims, only)).await?;
         self.reporter.warn(Failure::check(inspected.problems)?);
         inspected.replica.iter().for_each(|plan| self.run_state.note_plan(sink, plan));

@@ -11,7 +11,7 @@ use walmask_core::event::TableName;
 use walmask_io::failpoint::{self, Timer};
 
 use super::context::Context;
-use super::lane::MAIN_LANE;
+use super::lane::{MAIN_LANE, context_of};
 use super::outcome::{Ending, Halt};
 use super::signals::StopSignal;
 use super::stages::{SinkThread, Stages, join};
@@ -22,7 +22,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
 const STRAGGLER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Drain<'a> {
-    pub context: &'a Context<'a>,
+    pub contexts: &'a [Context<'a>],
     pub stop: &'a StopSignal,
     /// How the attempt ended.
     pub after: &'a Result<Ending, Halt>,
@@ -31,11 +31,11 @@ pub struct Drain<'a> {
 impl Drain<'_> {
     /// Gives the errors of the stages that fail. `on_stall` is called if it must wait for a sink that has stalled.
     pub async fn run(&self, stages: Stages, on_stall: impl FnOnce()) -> Result<(), Failure> {
-        let Context { control, reporter, run_state, .. } = *self.context;
+        let Context { control, reporter, run_state, .. } = self.contexts[0];
         // A sink that was set aside has had its say, but a stop still lets it commit.
         let is_stopping = matches!(self.after, Err(Halt::Stop));
         let is_awaited = |(sink, last): &(_, SinkThread)| {
-            control.read().lane_of(*sink).is_some() || is_stopping && !last.thread.has_ended()
+            control.all.lane_of(*sink).is_some() || is_stopping && !last.thread.has_ended()
         };
         let sinks: Vec<_> = run_state.threads.borrow().clone().into_iter().filter(is_awaited).collect();
         let masking = stages.masking();
@@ -80,16 +80,16 @@ impl Drain<'_> {
             Err(Halt::Failed(failure)) => failure.errors().all(|error| error.code.is_transient()),
             Err(Halt::Stop) => false,
         };
-        let threads = self.context.run_state.threads.borrow().clone();
-        if !goes_on || self.context.config.sinks.len() == 1 {
+        let threads = self.contexts[0].run_state.threads.borrow().clone();
+        if !goes_on || self.contexts[0].config.sinks.len() == 1 {
             return pending().await;
         }
-        if threads.len() == self.context.config.sinks.len() {
+        if threads.len() == self.contexts[0].config.sinks.len() {
             drop(select_all(threads.values().map(|sink| sink.thread.ended().boxed_local())).await);
         }
         sleep(STRAGGLER_TIMEOUT).await;
         for (sink, last) in sinks.iter().filter(|(_, last)| !last.thread.has_ended()) {
-            self.context.set_aside(*sink, last.too_slow());
+            context_of(self.contexts, *sink).set_aside(*sink, last.too_slow());
         }
     }
 }

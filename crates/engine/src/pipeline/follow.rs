@@ -84,8 +84,9 @@ impl Follower<'_> {
                 }
                 reader.disconnect();
                 // Only to save time, and the role may not be allowed to: a walsender that lingers is waited for.
-                let _ = self.lane.context.tracker.ask(async |sql| end_walsender(sql, walsender).await).await;
-                connection = self.access.connect(self.lane.context.source).await?;
+                let _ =
+                    self.lane.context().tracker.ask(async |sql| end_walsender(sql, walsender).await).await;
+                connection = self.access.connect(self.lane.context().source).await?;
             }
         };
         tokio::select! {
@@ -103,13 +104,13 @@ impl Follower<'_> {
         reader: &mut SlotReader,
         rest: &mut Duration,
     ) -> Result<Stopped, Failure> {
-        let (lane, source) = (self.lane, self.lane.context.source);
+        let (lane, source) = (self.lane, self.lane.context().source);
         let (settings, from) = (&source.config.source, lane.junction.flushed().lsn);
         let slot = match self.access {
             SlotAccess::Own(_) => settings.slot.clone(),
             SlotAccess::Copy(_) => connection.temporary_slot(),
         };
-        let inserts_from = lane.context.tracker.identities.inserts_from.get();
+        let inserts_from = lane.context().tracker.identities.inserts_from.get();
         let publications = InsertStream::publications(settings, inserts_from, from);
         let mut later_snapshots = lane.snapshot_starts.range((Bound::Excluded(from), Bound::Unbounded));
         let limit = later_snapshots.next().copied().filter(|_| source.server.may_miss_joined_tables());
@@ -161,12 +162,12 @@ impl Follower<'_> {
 
     /// The bytes of WAL after the lane's position, if reading them through SQL is likely to pay.
     async fn large_backlog(&self, slot: &str) -> Result<Option<u64>> {
-        let source = self.lane.context.source;
+        let source = self.lane.context().source;
         let range_bytes = source.config.source.range_bytes;
         if range_bytes == 0 || source.server.may_advance_too_far() {
             return Ok(None);
         }
-        let backlog = self.lane.context.tracker.ask(async |sql| Backlog::read(sql, slot).await).await?;
+        let backlog = self.lane.context().tracker.ask(async |sql| Backlog::read(sql, slot).await).await?;
         Ok(backlog.and_then(|it| it.worthwhile_bytes(self.lane.junction.flushed().lsn, range_bytes)))
     }
 
@@ -192,13 +193,13 @@ impl Follower<'_> {
 
     /// The log says `streaming` once every table does.
     async fn log_start(&self) -> Infallible {
-        let (control, position) = (self.lane.context.control, || self.lane.junction.flushed().lsn);
+        let (control, position) = (self.lane.context().control, || self.lane.junction.flushed().lsn);
         if let SlotAccess::Own(_) = self.access {
             let mut events = control.subscribe();
-            if control.read().has_backfills_in(self.lane.id) {
+            if control.all.iter().any(|it| it.has_backfills_in(self.lane.id)) {
                 tracing::info!("reading changes from {}, beside the backfills", position());
             }
-            while control.read().has_backfills_in(self.lane.id) {
+            while control.all.iter().any(|it| it.has_backfills_in(self.lane.id)) {
                 let _ = events.changed().await;
             }
             tracing::info!("streaming from {}", position());
@@ -210,13 +211,13 @@ impl Follower<'_> {
     async fn held(&self) -> Result<Lsn> {
         match self.access {
             SlotAccess::Own(confirmer) => confirmer.save().await,
-            SlotAccess::Copy(sink) => Ok(self.lane.context.run_state.progress.held_by(sink)),
+            SlotAccess::Copy(sink) => Ok(self.lane.context().run_state.progress.held_by(sink)),
         }
     }
 
     async fn keep_confirming(&self, feedback: &mut Feedback) -> Result<Infallible> {
         loop {
-            feedback.confirm(&self.lane.context.source.sql, self.held().await?).await?;
+            feedback.confirm(&self.lane.context().source.sql, self.held().await?).await?;
             failpoint::reach(Point::Confirmed);
             sleep(failpoint::shorten(Timer::Pace, CONFIRM_INTERVAL)).await;
         }

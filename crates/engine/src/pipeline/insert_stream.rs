@@ -15,7 +15,7 @@ use walmask_postgres::source::{CatalogSnapshot, Visibility, insert_publication};
 use super::context::Context;
 use super::outcome::{Ending, Reconnect};
 use super::publisher::insert_only;
-use crate::preflight::Review;
+use crate::preflight::{Review, admitted};
 use crate::source::Source;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -30,7 +30,7 @@ pub async fn read(source: &Source<'_>) -> Result<Option<Publication>> {
 pub async fn prepare(
     source: &Source<'_>,
     catalog: &mut CatalogSnapshot,
-    review: &Review,
+    reviews: &[Review],
     is_slot_new: bool,
 ) -> Result<()> {
     let slot = &source.config.source.slot;
@@ -38,7 +38,7 @@ pub async fn prepare(
         publication::remove(&source.sql, &insert_publication::name(slot)).await?;
         catalog.insert_publication = None;
     }
-    if catalog.insert_publication.is_none() && !insert_only(catalog, review).is_empty() {
+    if catalog.insert_publication.is_none() && !insert_only(catalog, &admitted(catalog, reviews)).is_empty() {
         // A table may be in both for a moment, and a slot cannot pass one whose publications differ in this.
         let options = publication::option_changes(None, &insert_publication::name(slot), &source.server);
         publication::apply(&source.sql, &(insert_publication::create(slot) + &options)).await?;
@@ -63,7 +63,7 @@ pub async fn await_need(context: &Context<'_>) -> Result<Ending> {
         .wait_for(|it| {
             (context.tracker.identities.inserts_from.get().is_none()
                 || it.catalog.own_insert_publication().is_none())
-                && !insert_only(&it.catalog, &it.review).is_empty()
+                && !insert_only(&it.catalog, &tracker.admitted(&it.catalog)).is_empty()
         })
         .await;
     if let Some(publication) = tracker.current().catalog.own_insert_publication().map(|it| it.oid) {

@@ -8,7 +8,7 @@ use std::rc::{Rc, Weak};
 
 use tokio::sync::{Mutex, MutexGuard, Notify, Semaphore, watch};
 use walmask_core::diagnostic::Result;
-use walmask_core::event::{Lsn, Position, TableName};
+use walmask_core::event::{Audience, Lsn, Position, TableName};
 
 use super::backfill::Backlog;
 use super::stages::item::Raw;
@@ -27,7 +27,7 @@ pub struct Junction {
     /// Where the present walsender started, and where a backfill wants a new one to start at the earliest.
     opened_at: watch::Sender<Lsn>,
     reopen_at: Cell<Lsn>,
-    backlogs: RefCell<Vec<(TableName, Weak<Backlog>)>>,
+    backlogs: RefCell<Vec<(Audience, TableName, Weak<Backlog>)>>,
     /// In bytes, for the chunks that are being read, or that wait for this stream or its sinks.
     pub chunk_memory: Semaphore,
 }
@@ -83,10 +83,10 @@ impl Junction {
     }
 
     /// Has the table's changes added to the backlog from now on, for as long as that lasts.
-    pub fn collect(&self, table: &TableName, backlog: &Rc<Backlog>) {
+    pub fn collect(&self, (audience, table): (&Audience, &TableName), backlog: &Rc<Backlog>) {
         let mut backlogs = self.backlogs.borrow_mut();
-        backlogs.retain(|(_, backlog)| backlog.strong_count() > 0);
-        backlogs.push((table.clone(), Rc::downgrade(backlog)));
+        backlogs.retain(|(.., backlog)| backlog.strong_count() > 0);
+        backlogs.push((audience.clone(), table.clone(), Rc::downgrade(backlog)));
     }
 
     /// Resolves when a backfill may want something of the stream.
@@ -118,8 +118,10 @@ impl Junction {
 
     pub fn add_to_backlogs(&self, batch: &Raw) -> Result<()> {
         let backlogs = self.backlogs.borrow();
-        let own = backlogs.iter().filter(|(table, _)| *table == batch.1.relation.name);
-        own.filter_map(|(_, backlog)| backlog.upgrade()).try_for_each(|backlog| backlog.push(batch))
+        let own = backlogs
+            .iter()
+            .filter(|(audience, table, _)| (audience, table) == (&batch.0.audience, &batch.1.relation.name));
+        own.filter_map(|(.., backlog)| backlog.upgrade()).try_for_each(|backlog| backlog.push(batch))
     }
 
     pub fn note_flushed(&self, position: Position) {

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::FutureExt;
+use futures_util::future::select_all;
 use walmask_core::diagnostic::{Failure, Result};
 use walmask_core::event::Lsn;
 use walmask_sink::postgres::Opening;
@@ -29,7 +31,8 @@ pub struct OpenSink {
 
 pub struct Lane<'a> {
     pub id: LaneId,
-    pub context: &'a Context<'a>,
+    /// For each audience that it may feed, which is one at least.
+    pub contexts: &'a [Context<'a>],
     pub stages: Stages,
     pub junction: Junction,
     /// The places at which its sinks' snapshots began.
@@ -41,19 +44,21 @@ pub struct Lane<'a> {
 impl<'a> Lane<'a> {
     /// `confirmed` is the earliest place that the slot can stream from.
     pub fn start(
-        context: &'a Context<'a>,
+        contexts: &'a [Context<'a>],
         id: LaneId,
         mut sinks: Vec<OpenSink>,
         confirmed: Lsn,
     ) -> Result<Self> {
-        let Context { config, reporter, run_state, .. } = *context;
-        let (stages, schema) = (Stages::start(config, &reporter.metrics, false)?, context.tracker.current());
-        let slot = SlotStart { epoch: &context.epoch, confirmed, takes_snapshots: config.source.snapshot };
+        let Context { config, reporter, run_state, .. } = contexts[0];
+        let stages = Stages::start(config, &reporter.metrics, false)?;
+        let slot = SlotStart { epoch: contexts[0].epoch, confirmed, takes_snapshots: config.source.snapshot };
         let (mut snapshot_starts, mut resumes_at) = (BTreeSet::new(), Vec::new());
         let openings = sinks.iter().filter_map(|it| Some((it.id, it.sink.opening()?))).collect();
         // The supervisor knows a new sink by the others that have rows.
         sinks.sort_by_key(|it| it.checkpoint.tables.is_empty());
         for OpenSink { id: sink, sink: mut opened, mut checkpoint } in sinks {
+            let context = context_of(contexts, sink);
+            let schema = context.tracker.current();
             opened.set_server(context.epoch.split('-').next().unwrap_or_default());
             let settings = &config.sinks[sink];
             let journal = Journal::new(&config.state_dir, &settings.name, &context.mask_registry.keyring);
@@ -70,7 +75,8 @@ impl<'a> Lane<'a> {
                 journal,
                 unsent,
             };
-            let driver = SinkDriver::new(config, sink, (opened, checkpoint), Some(commits))?;
+            let driver =
+                SinkDriver::new(config, (sink, context.audience()), (opened, checkpoint), Some(commits))?;
             run_state.threads.borrow_mut().insert(sink, stages.add_sink(driver, drop)?);
             if let Some(time) = run_state.returning.borrow_mut().remove(&sink) {
                 stages.wait_for(sink, time);
@@ -80,9 +86,14 @@ impl<'a> Lane<'a> {
         }
         let junction = Junction::new(
             resumes_at.into_iter().min().unwrap_or(confirmed),
-            context.readers.lane_memory(id == MAIN_LANE),
+            contexts[0].readers.lane_memory(id == MAIN_LANE),
         );
-        Ok(Self { id, context, stages, junction, snapshot_starts, openings })
+        Ok(Self { id, contexts, stages, junction, snapshot_starts, openings })
+    }
+
+    /// For what all audiences share.
+    pub fn context(&self) -> &'a Context<'a> {
+        &self.contexts[0]
     }
 
     /// Runs the backfills beside `stream`, until that ends or the lane cannot go on.
@@ -91,13 +102,23 @@ impl<'a> Lane<'a> {
         stream: impl Future<Output = Result<Ending, Failure>>,
     ) -> Result<Ending, Failure> {
         let work = async {
-            let reshaper = Reshaper::new(self);
-            let backfills = Backfills::start(self.context, self.id, &self.stages, &self.junction).await?;
+            let mut tasks = Vec::new();
+            for context in self.contexts {
+                let reshaper = Reshaper::new(self, context);
+                let backfills = Backfills::start(context, self).await.map_err(|it| context.blame(it))?;
+                let own = async move {
+                    tokio::select! {
+                        biased;
+                        failure = backfills.run() => context.blame(failure),
+                        Err(failure) = reshaper.run() => context.blame(failure),
+                    }
+                };
+                tasks.push(own.boxed_local());
+            }
             tokio::select! {
                 biased;
                 ended = stream => ended,
-                failure = backfills.run() => Err(failure),
-                Err(failure) = reshaper.run() => Err(failure),
+                (failure, ..) = select_all(tasks) => Err(failure),
             }
         };
         tokio::select! {
@@ -109,7 +130,8 @@ impl<'a> Lane<'a> {
 
     /// Sets a sink aside after a fault that may pass, unless it is the last.
     async fn hear_reports(&self) -> Failure {
-        let control = self.context.control;
+        let Context { config, reporter, run_state, control, .. } = *self.context();
+        let context = |sink| context_of(self.contexts, sink);
         loop {
             match self.stages.next_report().await {
                 Report::MaskingFailed(error) => return error.into(),
@@ -118,26 +140,31 @@ impl<'a> Lane<'a> {
                 Report::SinkLeft { sink, .. }
                 | Report::Switched { sink, .. }
                 | Report::Voided { sink, .. }
-                    if control.read().lane_of(sink) != Some(self.id) => {}
+                    if control.all.lane_of(sink) != Some(self.id) => {}
                 Report::SinkLeft { sink, cause } => {
-                    if !(0..self.context.config.sinks.len())
-                        .any(|it| it != sink && control.read().lane_of(it) == Some(self.id))
+                    if !(0..config.sinks.len())
+                        .any(|it| it != sink && control.all.lane_of(it) == Some(self.id))
                     {
-                        self.context.run_state.set_aside.borrow_mut().insert(sink, cause.clone());
-                        self.context.reporter.sink_down(&self.context.config.sinks[sink].name, &cause);
+                        run_state.set_aside.borrow_mut().insert(sink, cause.clone());
+                        reporter.sink_down(&config.sinks[sink].name, &cause);
                         return cause.into();
                     }
-                    self.context.reporter.metrics.count_error(&cause);
+                    reporter.metrics.count_error(&cause);
                     cause.log_as_cause_of("the other sinks go on");
-                    self.context.set_aside(sink, cause);
+                    context(sink).set_aside(sink, cause);
                 }
                 Report::Switched { sink, table, number } => {
-                    control.tell(Event::Switched { sink, table: &table, number })
+                    context(sink).control.tell(Event::Switched { sink, table: &table, number })
                 }
                 Report::Voided { sink, table, number } => {
-                    control.tell(Event::Voided { sink, table: &table, number })
+                    context(sink).control.tell(Event::Voided { sink, table: &table, number })
                 }
             }
         }
     }
+}
+
+/// That of a sink's audience, which must be among them.
+pub fn context_of<'a>(contexts: &'a [Context<'a>], sink: SinkId) -> &'a Context<'a> {
+    contexts.iter().find(|it| it.masking.sinks().contains(&sink)).expect("each sink has an audience")
 }

@@ -12,6 +12,7 @@ mod attempt;
 mod backfill;
 mod backfill_pacing;
 mod batcher;
+mod catalog_tracker;
 mod catch_up;
 mod checkpoints;
 mod confirmer;

@@ -10,17 +10,17 @@ use walmask_postgres::source::slot::Slot;
 use super::context::Context;
 use super::outcome::{Ending, Reconnect};
 use super::reload::Reloader;
-use crate::state::{Resync, StateDir};
+use crate::state::Resync;
 
 const MONITOR_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Keeps the gauges current, accepts resyncs and heals stale tables, until the stream must be opened again or the source is lost.
 pub async fn monitor(context: &Context<'_>, reloader: &Reloader<'_>) -> Result<Ending, Failure> {
     let Context { config, source, reporter, tracker, run_state, .. } = *context;
-    let state = StateDir::new(&config.state_dir);
+    let state = config.state();
     loop {
-        reporter.show_backfills(&context.control.read());
-        tracker.heal()?;
+        reporter.show_backfills(context.control.all);
+        tracker.heal_all()?;
         reporter.gauge_slot(Slot::read(&source.sql, &config.source.slot).await?);
         if source.server.has_left_its_timeline(&source.sql).await? {
             tracing::info!("the standby is on a new timeline");
@@ -38,7 +38,7 @@ pub async fn monitor(context: &Context<'_>, reloader: &Reloader<'_>) -> Result<E
             }
             failpoint::reach(Point::SchemaSaved);
             resyncs.iter().try_for_each(Resync::done)?;
-        } else if !context.control.read().has_backfills() && !run_state.has_absent_sinks() {
+        } else if !context.control.all.has_backfills() && !run_state.has_absent_sinks() {
             run_state.claims.take();
         }
         reloader.note_no_resyncs();

@@ -2,16 +2,26 @@ use std::sync::Arc;
 
 use walmask_core::diagnostic::Diagnostic;
 use walmask_core::policy::AcceptedSchema;
+use walmask_postgres::Server;
+use walmask_postgres::source::CatalogSnapshot;
 
+use crate::audience::Masking;
 use crate::config::Config;
-use crate::preflight::{Inputs, Review};
+use crate::preflight::Review;
 
 /// Is told what a running pipeline decides, as the console is. It has no way to call back.
 pub trait Observer {
-    /// `config` is that of `inputs`.
-    fn show_review(&self, config: &Arc<Config>, inputs: Inputs<'_>, review: &Review);
+    /// `reviews` has one for each audience of the whole config, and `problems` are those of them all.
+    fn show_reviews(
+        &self,
+        audiences: (&Arc<Config>, &[Masking]),
+        source: (&Server, &CatalogSnapshot),
+        reviews: &[Review],
+        problems: &[Diagnostic],
+    );
 
-    fn show_accepted_schema(&self, accepted_schema: &Arc<AcceptedSchema>);
+    /// For each audience of the last reviews.
+    fn show_accepted_schemas(&self, accepted_schemas: &[&Arc<AcceptedSchema>]);
 
     /// `problems` is empty once a reload has passed.
     fn show_refused_reload(&self, problems: &[Diagnostic]);

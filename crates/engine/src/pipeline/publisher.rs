@@ -10,7 +10,7 @@ use walmask_postgres::source::{CatalogSnapshot, SourceSettings, insert_publicati
 
 use super::context::Context;
 use super::retry::Backoff;
-use crate::preflight::{self, Review};
+use crate::preflight;
 use crate::source::Source;
 
 /// Each table takes a place in the server's lock table until the transaction ends.
@@ -33,8 +33,8 @@ pub async fn publish(sql: &Sql, changes: &[String], patience: Duration) -> Resul
 }
 
 /// The tables that belong in the publication of inserts.
-pub fn insert_only<'a>(catalog: &'a CatalogSnapshot, review: &Review) -> Vec<&'a Table> {
-    let mut tables = review.admitted(catalog);
+pub fn insert_only<'a>(catalog: &CatalogSnapshot, admitted: &[&'a Table]) -> Vec<&'a Table> {
+    let mut tables = admitted.to_vec();
     tables.retain(|table| table.is_insert_only() && catalog.is_publication_own());
     tables
 }
@@ -43,15 +43,15 @@ pub fn insert_only<'a>(catalog: &'a CatalogSnapshot, review: &Review) -> Vec<&'a
 pub fn changes(
     source: &SourceSettings,
     catalog: &CatalogSnapshot,
-    review: &Review,
+    admitted: &[&Table],
     has_inserts: bool,
 ) -> Vec<String> {
-    let mut tables = review.admitted(catalog);
+    let mut tables = admitted.to_vec();
     tables.retain(|table| !table.is_insert_only());
     let mut changes = publication::changes(catalog.publication.as_ref(), &source.publication, &tables);
     if let Some(second) = catalog.own_insert_publication().filter(|_| has_inserts) {
         let name = insert_publication::name(&source.slot);
-        changes.extend(publication::changes(Some(second), &name, &insert_only(catalog, review)));
+        changes.extend(publication::changes(Some(second), &name, &insert_only(catalog, admitted)));
     }
     changes
 }
@@ -71,7 +71,7 @@ async fn follow_schema(context: &Context<'_>) -> Result<Infallible> {
         let changes = changes(
             &source.config.source,
             &schema.catalog,
-            &schema.review,
+            &context.tracker.admitted(&schema.catalog),
             context.tracker.identities.inserts_from.get().is_some(),
         );
         if changes.is_empty() || schema.catalog.publication.is_none() {

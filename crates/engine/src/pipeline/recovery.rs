@@ -59,7 +59,7 @@ pub fn is_due(context: &Context<'_>, record: &TableRecord) -> bool {
         context.run_state.goal.get().is_none()
             && last.at.elapsed() >= failpoint::shorten(Timer::Pace, last.pause)
     };
-    context.run_state.tries.borrow().0.get(&record.name.to_string()).is_none_or(is_over)
+    context.own.tries.borrow().0.get(&record.name.to_string()).is_none_or(is_over)
 }
 
 /// Runs until some tables are to get their backfills.
@@ -71,7 +71,7 @@ pub async fn recover_tables(context: &Context<'_>) -> Ending {
         for record in schema.mendable().filter(may_try) {
             let table = &record.name.to_string();
             let mut sound_through =
-                run_state.tries.borrow().0.get(table).and_then(|it| it.sound_through.clone());
+                context.own.tries.borrow().0.get(table).and_then(|it| it.sound_through.clone());
             let is_row_fault = record.suspensions().iter().any(|cause| FAULTS_OF_ROWS.contains(&cause.code));
             let rehearsed = if is_row_fault && !record.is_active() {
                 // No table that is ready waits for another's rehearsal.
@@ -88,13 +88,18 @@ pub async fn recover_tables(context: &Context<'_>) -> Ending {
                         || fault.code.is_transient()
                         || fault.is_lock_timeout() =>
                 {
-                    context.reporter.warn([fault.with_severity(Severity::Warning)]);
-                    run_state.tries.borrow_mut().note(table, LONGEST_AFTER_REHEARSAL, sound_through);
+                    context
+                        .reporter
+                        .warn([fault.with_severity(Severity::Warning).of_audience(context.audience())]);
+                    context.own.tries.borrow_mut().note(table, LONGEST_AFTER_REHEARSAL, sound_through);
                 }
                 // The backfill copes with all else.
                 _ => {
-                    run_state.tries.borrow_mut().note(table, LONGEST_AFTER_BACKFILL, None);
-                    run_state.retried.borrow_mut().push(record.name.clone());
+                    context.own.tries.borrow_mut().note(table, LONGEST_AFTER_BACKFILL, None);
+                    run_state
+                        .retried
+                        .borrow_mut()
+                        .push((context.masking.config.recipients.history.number, record.name.clone()));
                 }
             }
             context.control.wake();

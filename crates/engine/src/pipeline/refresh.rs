@@ -50,7 +50,7 @@ impl Witnessed {
 
 /// Whether `--until-caught-up` knows of every unstreamed change from before its goal.
 pub fn is_settled(context: &Context<'_>) -> bool {
-    let (schema, compared) = (context.tracker.current(), context.tracker.identities.compared.borrow());
+    let (schema, compared) = (context.tracker.current(), context.own.compared.borrow());
     refreshed(&schema).all(|(record, _)| compared.contains(&record.oid))
 }
 
@@ -62,11 +62,11 @@ fn refreshed(schema: &Schema) -> impl Iterator<Item = (&TableRecord, &Table)> {
 
 /// Runs until it meets an error that cannot pass.
 pub async fn keep_refreshing(context: &Context<'_>) -> Failure {
-    let state = StateDir::new(&context.config.state_dir);
+    let state = context.masking.config.state();
     // A table whose witness is lost gets a backfill.
     let stored = state.load::<Witnesses>().ok().flatten().filter(|it| it.epoch == context.epoch);
-    let witnesses = stored.unwrap_or_else(|| Witnesses { epoch: context.epoch.clone(), ..<_>::default() });
-    context.tracker.identities.witnessed.0.send_replace(BTreeSet::new());
+    let witnesses = stored.unwrap_or_else(|| Witnesses { epoch: context.epoch.to_owned(), ..<_>::default() });
+    context.own.witnessed.0.send_replace(BTreeSet::new());
     let (began, unreported) = (Instant::now(), None);
     let mut refresher = Refresher { context, state, witnesses, began, unreported, next_checksums: began };
     let mut backoff = Backoff::default();
@@ -110,7 +110,7 @@ impl Refresher<'_> {
             let round = if has_goal { self.round_for_goal(&sql).await? } else { Round::Compare };
             let seen = self.look(&sql, round).await?;
             if has_goal && round != Round::Admit {
-                tracker.identities.compared.borrow_mut().extend(seen);
+                self.context.own.compared.borrow_mut().extend(seen);
             }
             let _ = timeout(failpoint::shorten(Timer::Pace, INTERVAL), schemas.changed()).await;
         }
@@ -152,7 +152,7 @@ impl Refresher<'_> {
         for (record, table) in refreshed(&schema) {
             let earlier =
                 self.witnesses.tables.get(&table.oid).filter(|it| it.admitted_as == record.snapshot_number);
-            let is_compared = context.tracker.identities.compared.borrow().contains(&table.oid);
+            let is_compared = context.own.compared.borrow().contains(&table.oid);
             if earlier.is_some() && (round == Round::Admit || is_compared) {
                 continue;
             }
@@ -196,7 +196,7 @@ impl Refresher<'_> {
             self.state.save(&self.witnesses)?;
         }
         let witnessed = self.witnesses.tables.iter().map(|(&table, it)| (table, it.admitted_as));
-        context.tracker.identities.witnessed.0.send_replace(witnessed.collect());
+        context.own.witnessed.0.send_replace(witnessed.collect());
         Ok(seen)
     }
 

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use tokio::signal::unix::Signal;
 use tokio::sync::Mutex;
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result};
-use walmask_mask::{Mappings, MaskRegistry};
+use walmask_mask::Mappings;
 use walmask_postgres::source::slot::Slot;
 
 use super::outcome::Halt;
@@ -19,9 +19,9 @@ use super::reporter::Reporter;
 use super::retry::is_transient;
 use super::signals::StopSignal;
 use super::supervisor::SinkId;
+use crate::audience::Masking;
 use crate::config::{Config, Needs};
 use crate::error::internal;
-use crate::masks;
 use crate::preflight::{self, RunRequest};
 use crate::source::Source;
 use crate::state::{Resync, StateDir};
@@ -29,7 +29,7 @@ use crate::state::{Resync, StateDir};
 /// A config and its plugins, as the files were at one moment.
 pub struct ReloadedConfig {
     pub config: Arc<Config>,
-    pub mask_registry: MaskRegistry,
+    pub audiences: Vec<Masking>,
 }
 
 pub struct Reloader<'a> {
@@ -91,22 +91,19 @@ impl<'a> Reloader<'a> {
     async fn load(&self) {
         let _loading = self.loading.lock().await;
         tracing::info!("reloading {}", self.config.path.display());
-        let (path, shard, mappings) = (self.config.path.clone(), self.config.shard, self.mappings.clone());
-        let masking_key = self.config.masking_key.clone();
+        let (running, mappings) = (self.config.clone(), self.mappings.clone());
         let read = move || {
-            let mut config = Config::load(&path, Needs::ALL)?.for_shard(shard)?;
-            // `key_command` might print another key by now.
-            config.masking_key = masking_key;
-            let mask_registry = masks::load_with_mappings(&config, mappings)?;
-            Ok::<_, Failure>((config, mask_registry))
+            let config = Config::load(&running.path, Needs::ALL)?.for_shard(running.shard)?;
+            // First, since the keys are those of the running sinks.
+            Failure::check(config.fixed.changes_since(&running.fixed))?;
+            let config = Arc::new(config.with_keys_of(&running));
+            Ok::<_, Failure>(ReloadedConfig {
+                audiences: Masking::load_with_mappings(&config, &mappings)?,
+                config,
+            })
         };
         let read = tokio::task::spawn_blocking(read).await;
-        let loaded = read.unwrap_or_else(|_| Err(internal("reading the config failed").into())).and_then(
-            |(config, mask_registry)| {
-                Failure::check(config.fixed.changes_since(&self.config.fixed))?;
-                Ok(ReloadedConfig { config: Arc::new(config), mask_registry })
-            },
-        );
+        let loaded = read.unwrap_or_else(|_| Err(internal("reading the config failed").into()));
         self.waiting.replace(loaded.map_err(|failure| self.refuse(&failure)).ok());
     }
 
@@ -169,7 +166,7 @@ impl ReloadedConfig {
         let source = Source::connect(&self.config).await?;
         Slot::read_idle(&source.sql, &self.config.source.slot).await?;
         let request = RunRequest { skipped_sinks: Some(skipped_sinks), ..RunRequest::dry_run(accept_change) };
-        let plan = preflight::for_run(&source, &self.mask_registry, request).await?;
-        Failure::check(plan.review.problems)
+        let plan = preflight::for_run(&source, &self.audiences, request).await?;
+        Failure::check(plan.problems)
     }
 }

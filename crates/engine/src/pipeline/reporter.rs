@@ -5,22 +5,26 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::diagnostic::{Code, Diagnostic, Result, merge_by_audience};
 use walmask_core::event::moment::now_micros;
 use walmask_core::event::{Lsn, TableName};
-use walmask_core::policy::AcceptedSchema;
+use walmask_core::policy::{AcceptedSchema, TableRecord};
+use walmask_postgres::Server;
+use walmask_postgres::source::CatalogSnapshot;
 use walmask_postgres::source::slot::Slot;
 
 use super::activity::ActivityTracker;
+use super::control::Supervisors;
 use super::lane::MAIN_LANE;
 use super::observer::Observer;
 use super::progress::Progress;
-use super::supervisor::{LaneId, Member, Supervisor};
+use super::supervisor::{LaneId, Member};
+use crate::audience::Masking;
 use crate::config::Config;
 use crate::observe::activity::{Activity, SinkState};
 use crate::observe::progress::{ReadProgress, show_tables_left};
 use crate::observe::{Health, Metrics};
-use crate::preflight::{Inputs, Review, status_problems, withheld_warnings};
+use crate::preflight::{Review, status_problems, withheld_warnings};
 use crate::state::{Blocked, Receipt, RefusedReload, StateDir};
 
 pub struct Reporter {
@@ -63,7 +67,10 @@ impl Reporter {
             suspensions,
         };
         // Preflight reports a state that cannot be read.
-        reporter.metrics.count_tables(&reporter.state.load().ok().flatten().unwrap_or_default());
+        let audiences = config.audiences().unwrap_or_default();
+        let accepted: Vec<AcceptedSchema> =
+            audiences.iter().filter_map(|it| it.state().load().ok()?).collect();
+        reporter.metrics.count_tables(accepted.iter().flat_map(|it| &it.tables));
         reporter.show_activity();
         reporter.observer = serve(&reporter.metrics, &reporter.health)?;
         Ok(reporter)
@@ -128,8 +135,8 @@ impl Reporter {
         read
     }
 
-    pub fn show_backfills(&self, supervisor: &Supervisor) {
-        self.tracker.borrow_mut().follow(supervisor);
+    pub fn show_backfills(&self, supervisors: &Supervisors) {
+        supervisors.iter().for_each(|supervisor| self.tracker.borrow_mut().follow(&supervisor));
         self.show_activity();
     }
 
@@ -155,8 +162,14 @@ impl Reporter {
         }
     }
 
-    pub fn show_review(&self, config: &Arc<Config>, inputs: Inputs<'_>, review: &Review) {
-        self.observer.iter().for_each(|observer| observer.show_review(config, inputs, review));
+    pub fn show_reviews(
+        &self,
+        audiences: (&Arc<Config>, &[Masking]),
+        source: (&Server, &CatalogSnapshot),
+        reviews: &[Review],
+        problems: &[Diagnostic],
+    ) {
+        self.observer.iter().for_each(|observer| observer.show_reviews(audiences, source, reviews, problems));
     }
 
     pub fn gauge_slot(&self, slot: Option<Slot>) {
@@ -167,21 +180,31 @@ impl Reporter {
         self.show_activity();
     }
 
-    /// Has the console let go of it until it is next saved, so that changing it takes no copy.
-    pub fn withdraw_accepted_schema(&self) {
-        self.observer.iter().for_each(|observer| observer.show_accepted_schema(&Arc::default()));
+    /// Has the console let go of them until they are next shown, so that changing them takes no copy.
+    pub fn withdraw_accepted_schemas(&self, audiences: &[Masking]) {
+        let none = Arc::default();
+        self.observer
+            .iter()
+            .for_each(|observer| observer.show_accepted_schemas(&vec![&none; audiences.len()]));
     }
 
-    /// Also brings the metrics, `/readyz`, the console and the receipt up to date with it.
-    pub fn save_accepted_schema(&self, accepted_schema: &Arc<AcceptedSchema>) -> Result<()> {
-        self.metrics.count_tables(accepted_schema);
-        self.observer.iter().for_each(|observer| observer.show_accepted_schema(accepted_schema));
-        let records = || accepted_schema.tables.iter();
-        self.health.set_warnings(records().flat_map(withheld_warnings).collect());
-        let suspended = records().filter(|record| !record.suspensions().is_empty()).flat_map(status_problems);
-        self.suspensions.replace(suspended.filter(|it| it.code == Code::TableSuspended).collect());
-        self.receipt.borrow_mut().note_fingerprints(accepted_schema);
-        self.state.save(&**accepted_schema)
+    /// Brings the metrics, `/readyz`, the console and the receipt up to date. Each audience has one.
+    pub fn show_accepted_schemas(&self, audiences: &[Masking], accepted: &[&Arc<AcceptedSchema>]) {
+        self.metrics.count_tables(accepted.iter().flat_map(|it| &it.tables));
+        self.observer.iter().for_each(|observer| observer.show_accepted_schemas(accepted));
+        let each = || audiences.iter().map(Masking::audience).zip(accepted);
+        let merged = |problems: fn(&TableRecord) -> Vec<Diagnostic>| {
+            merge_by_audience(
+                each().map(|(it, own)| (it, own.tables.iter().flat_map(problems).collect())).collect(),
+            )
+        };
+        self.health.set_warnings(merged(|record| withheld_warnings(record).collect()));
+        self.suspensions.replace(merged(|record| {
+            let problems =
+                Some(record).filter(|it| !it.suspensions().is_empty()).into_iter().flat_map(status_problems);
+            problems.filter(|it| it.code == Code::TableSuspended).collect()
+        }));
+        each().for_each(|(audience, own)| self.receipt.borrow_mut().note_fingerprints(audience, own));
     }
 
     /// `causes` are the errors of the new config.

@@ -14,14 +14,17 @@ use walmask_core::diagnostic::{Failure, Result};
 use walmask_core::event::{Lsn, Position, Table, TableName};
 use walmask_sink::postgres::{Reshaping, SchemaWatch};
 
+use super::context::Context;
 use super::lane::Lane;
 use super::schema_tracker::Schema;
-use super::stages::Priority;
 use super::stages::item::Step;
+use super::stages::{Gate, Priority};
 use super::supervisor::SinkId;
 
 pub struct Reshaper<'a> {
     lane: &'a Lane<'a>,
+    context: &'a Context<'a>,
+    gate: Rc<Gate>,
     /// The schema that the replicas were last planned for.
     planned: Rc<Schema>,
     /// The tables that have changed or gone, and that the replicas have not been told to tighten or drop.
@@ -36,18 +39,27 @@ pub struct Reshaper<'a> {
 }
 
 impl<'a> Reshaper<'a> {
-    pub fn new(lane: &'a Lane<'a>) -> Self {
-        let (planned, next_look) =
-            (lane.context.tracker.current(), Instant::now() + lane.context.config.source.rescan);
-        let watches: BTreeMap<_, _> =
-            lane.openings.iter().map(|(sink, it)| (*sink, it.watch.clone())).collect();
+    pub fn new(lane: &'a Lane<'a>, context: &'a Context<'a>) -> Self {
+        let openings = || lane.openings.iter().filter(|(sink, _)| context.masking.sinks().contains(sink));
+        let gate = lane.stages.gate(context.audience());
+        let (planned, next_look) = (context.tracker.current(), Instant::now() + context.config.source.rescan);
+        let watches: BTreeMap<_, _> = openings().map(|(sink, it)| (*sink, it.watch.clone())).collect();
         let owes_objects = watches.values().any(|it| it.has_objects);
-        let mut reshaper =
-            Self { lane, planned, owed: BTreeSet::new(), owes_objects, pending: None, watches, next_look };
+        let mut reshaper = Self {
+            lane,
+            context,
+            gate,
+            planned,
+            owed: BTreeSet::new(),
+            owes_objects,
+            pending: None,
+            watches,
+            next_look,
+        };
         if !reshaper.replicas().is_empty() {
-            lane.stages.gate.open(lane.context.tracker.subscribe());
+            reshaper.gate.open(context.tracker.subscribe());
         }
-        reshaper.owe(lane.openings.iter().flat_map(|(_, it)| it.outdated.clone()));
+        reshaper.owe(openings().flat_map(|(_, it)| it.outdated.clone()));
         reshaper
     }
 
@@ -58,15 +70,15 @@ impl<'a> Reshaper<'a> {
     fn owe(&mut self, tables: impl IntoIterator<Item = TableName>) {
         self.owed.extend(tables);
         if self.owed.is_empty() && !self.owes_objects {
-            self.pending.take().into_iter().for_each(|_| self.lane.context.control.wake());
+            self.pending.take().into_iter().for_each(|_| self.context.control.wake());
         } else if self.pending.is_none() {
-            self.pending = Some(self.lane.context.run_state.progress.hold_unsettled(&self.replicas()));
+            self.pending = Some(self.context.run_state.progress.hold_unsettled(&self.replicas()));
         }
     }
 
     /// Notes a change of the objects, and gives the tables that it concerns.
     async fn look_at_objects(&mut self) -> Result<BTreeSet<TableName>> {
-        let (tracker, mut changed) = (self.lane.context.tracker, Vec::new());
+        let (tracker, mut changed) = (self.context.tracker, Vec::new());
         for watch in self.watches.values_mut() {
             changed.extend(tracker.ask(async |sql| watch.look(sql).await).await?);
         }
@@ -86,7 +98,7 @@ impl<'a> Reshaper<'a> {
     }
 
     async fn send(&mut self, reshapings: Vec<(SinkId, Reshaping)>) -> Result<()> {
-        let (Lane { context, stages, .. }, mut steps) = (self.lane, Vec::new());
+        let (context, stages, mut steps) = (self.context, &self.lane.stages, Vec::new());
         for (sink, reshaping) in reshapings {
             let watch = self.watches.entry(sink).or_default();
             let reshaping =
@@ -104,7 +116,7 @@ impl<'a> Reshaper<'a> {
 
     /// The owed tables but those whose rows a backfill is about to replace. Altering them would be wasted, and may fail.
     fn ready(&self, schema: &Schema) -> BTreeSet<TableName> {
-        let (context, replicas) = (self.lane.context, self.replicas());
+        let (context, replicas) = (self.context, self.replicas());
         let is_stale = |table: &TableName| {
             let record = schema.masker_named(table).and_then(|masker| schema.record(masker.output.oid));
             let stale = record.and_then(|record| record.stale.as_ref());
@@ -124,7 +136,7 @@ impl<'a> Reshaper<'a> {
         if self.replicas().is_empty() {
             return std::future::pending().await;
         }
-        let context = self.lane.context;
+        let context = self.context;
         let (mut schemas, mut events) = (context.tracker.subscribe(), context.control.subscribe());
         loop {
             let (is_time, mut changed) = (self.next_look <= Instant::now(), BTreeSet::new());
@@ -141,7 +153,7 @@ impl<'a> Reshaper<'a> {
             self.owe(changed.clone());
             let ready = self.ready(&schema);
             if changed.is_empty() && ready.is_empty() && !self.owes_objects {
-                self.lane.stages.gate.pass(schema.catalog.lsn);
+                self.gate.pass(schema.catalog.lsn);
                 if is_time {
                     self.follow_sequences().await?;
                 }
@@ -161,7 +173,7 @@ impl<'a> Reshaper<'a> {
                     if is_newer(&context.tracker.current()) { continue } else { return Err(failure) }
                 }
             };
-            self.lane.stages.gate.pass(schema.catalog.lsn);
+            self.gate.pass(schema.catalog.lsn);
             // Not to be cancelled, since it shares the tracker's connection.
             context.tracker.ask(async |sql| sql.flush_wal(lsn).await).await?;
             tokio::select! {
@@ -185,10 +197,10 @@ impl<'a> Reshaper<'a> {
         tables: &BTreeSet<TableName>,
         ready: &BTreeSet<TableName>,
     ) -> Result<(Vec<(SinkId, Reshaping)>, Lsn), Failure> {
-        let (Lane { context, stages, .. }, mut reshapings, mut lsn) =
-            (self.lane, Vec::new(), schema.catalog.lsn);
+        let (context, stages, gate) = (self.context, &self.lane.stages, self.gate.clone());
+        let (mut reshapings, mut lsn) = (Vec::new(), schema.catalog.lsn);
         for sink in self.replicas() {
-            let _turn = stages.gate.planning.lock().await;
+            let _turn = gate.planning.lock().await;
             if let Some(plan) = context.plan_open_sink(stages, schema, sink, Some(tables)).await? {
                 let watch = self.watches.entry(sink).or_default();
                 reshapings.push((
@@ -205,7 +217,7 @@ impl<'a> Reshaper<'a> {
 
     /// Waits for the stream, and gives whether the schema still held.
     async fn reach(&self, schema: &Schema, lsn: Lsn) -> bool {
-        let Lane { context, junction, .. } = self.lane;
+        let (context, junction) = (self.context, &self.lane.junction);
         junction.reach(Position::between_transactions(lsn)).await;
         // A plan reads the definitions after the look at the catalog, and shows that moment only if this finds no change.
         context.tracker.rescan().await;

@@ -1,14 +1,14 @@
-//! Where each table's changes go, given the shape that its last Relation message announced.
+//! Where each table's changes go for one audience, given the shape that its last Relation message announced.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result};
-use walmask_core::event::{Batch, Cell, Field, Lsn, Oid, Origin, Position, Table, TableName};
+use walmask_core::event::{Batch, Cell, Field, Lsn, Oid, Op, Origin, Position, Table, TableName};
 use walmask_core::policy::{AcceptedSchema, Plan, PlanColumn, StaleScope, TableRecord, align};
 use walmask_mask::Masker;
 use walmask_postgres::Types;
-use walmask_postgres::source::pgoutput::RelationMessage;
+use walmask_postgres::source::pgoutput::{RelationMessage, Tuple};
 use walmask_postgres::source::{BatchBuilder, Visibility};
 use walmask_sink::settings::SinkSettings;
 
@@ -20,8 +20,9 @@ use super::supervisor::LaneId;
 use crate::preflight::identity_problems;
 
 pub struct Routes<'a> {
-    context: &'a Context<'a>,
+    pub context: &'a Context<'a>,
     lane: LaneId,
+    pub partitions: AnnouncedPartitions,
     routes: Vec<Route>,
     by_oid: HashMap<Oid, usize>,
     /// The route of the last change, which the next one most often takes too.
@@ -44,11 +45,11 @@ struct Route {
     leaf: Option<Oid>,
 }
 
-pub struct Target {
+struct Target {
     masker: Arc<Masker>,
     /// For each column of the shape, whether the plan reads it.
-    pub wanted: Vec<bool>,
-    pub builder: BatchBuilder,
+    wanted: Vec<bool>,
+    builder: BatchBuilder,
     /// While the table was suspended. Its backfill brings all rows, but cannot take the deleted ones out of a topic.
     takes_only_deletes: bool,
 }
@@ -58,6 +59,7 @@ impl<'a> Routes<'a> {
         Self {
             context,
             lane,
+            partitions: AnnouncedPartitions::default(),
             routes: Vec::new(),
             by_oid: HashMap::new(),
             last: 0,
@@ -68,19 +70,14 @@ impl<'a> Routes<'a> {
     }
 
     /// Even a shape that looks the same is planned afresh: a drop, a rename and an add can leave it identical.
-    pub fn announce(
-        &mut self,
-        announced: RelationMessage,
-        at: Position,
-        partitions: &mut AnnouncedPartitions,
-    ) {
+    pub fn announce(&mut self, announced: RelationMessage, at: Position) {
         let schema = self.context.tracker.current();
         let cataloged = schema.catalog.table(announced.oid);
         if let Some(root) = self.announced_root.take() {
             let root = &mut self.routes[root];
             root.leaf = Some(announced.oid);
             if cataloged.is_none() {
-                partitions.announce(root.announced.oid, &announced);
+                self.partitions.announce(root.announced.oid, &announced);
                 root.partitions.note(&root.announced, &announced, at);
             }
         }
@@ -121,19 +118,29 @@ impl<'a> Routes<'a> {
         position <= self.routes[route].planned_through
     }
 
+    /// The route that [`Self::find`] gave last must be planned for the change. Tells whether a sink needs it.
     #[inline]
-    pub fn takes_only_deletes(&self, route: usize) -> bool {
-        self.routes[route].target.as_ref().is_some_and(|target| target.takes_only_deletes)
+    pub fn add(
+        &mut self,
+        (op, origin): (Op, Origin),
+        old: Option<Tuple<'_>>,
+        new: Option<Tuple<'_>>,
+    ) -> Result<bool> {
+        let Some(target) = &mut self.routes[self.last].target else { return Ok(false) };
+        let is_only_deleted = target.takes_only_deletes && op != Op::Truncate;
+        let (op, new) = if is_only_deleted { (Op::Delete, None) } else { (op, new) };
+        if is_only_deleted && old.is_none() {
+            return Ok(false);
+        }
+        if target.builder.rows() == 0 {
+            self.waiting.push(self.last);
+        }
+        target.builder.push_change((op, origin), old, new, &target.wanted).map(|()| true)
     }
 
-    /// Where to add a change.
-    #[inline]
-    pub fn target(&mut self, route: usize) -> Option<&mut Target> {
-        let target = self.routes[route].target.as_mut()?;
-        if target.builder.rows() == 0 {
-            self.waiting.push(route);
-        }
-        Some(target)
+    /// The table of the route that [`Self::find`] gave last, if a sink needs its changes.
+    pub fn needed_table(&self) -> Option<&TableName> {
+        self.routes[self.last].target.as_ref().map(|target| &target.masker.plan.table)
     }
 
     pub fn take_batches(&mut self) -> Result<Vec<(Arc<Masker>, Batch)>> {
@@ -142,7 +149,7 @@ impl<'a> Routes<'a> {
             if let Some(target) = self.routes[route].target.as_mut().filter(|it| it.builder.rows() > 0) {
                 let mut batch = target.builder.take()?;
                 if target.takes_only_deletes {
-                    keep_only_keys(&target.masker, &mut batch, &self.context.config.sinks);
+                    keep_only_keys(&target.masker, &mut batch, &self.context.masking.config.sinks);
                 }
                 batches.push((target.masker.clone(), batch));
             }
@@ -243,7 +250,7 @@ impl<'a> Routes<'a> {
         let is_insert_only = fields.iter().all(|field| !field.identity)
             || record.is_insert_only && table.is_some_and(|table| table.partitioned);
         fields.iter_mut().for_each(|field| field.identity |= is_insert_only);
-        let rules = self.context.config.rule_config.rules.for_table(record.lineage());
+        let rules = self.context.masking.config.rule_config.rules.for_table(record.lineage());
         // A table that is gone has no catalog entry left that could explain a new name.
         let is_explained =
             record.is_active() || fields.iter().all(|it| record.known_names().any(|name| name == it.name));
@@ -270,9 +277,10 @@ impl<'a> Routes<'a> {
                 .and_then(|(it, number)| it.column_numbered(number)?.missing.clone());
         }
         // The review has checked the rules against today's shape. What an older shape lacks is no mistake in them.
-        let (plan, _) = Plan::new(&record.name, columns, &rules, |mask| {
+        let (mut plan, _) = Plan::new(&record.name, columns, &rules, |mask| {
             self.context.mask_registry.outputs(mask, []).unwrap_or(1)
         });
+        plan.is_narrowed = record.subset.is_some();
         let remedy = format!(
             "set REPLICA IDENTITY FULL on the table and any partitions; {}",
             passed_over(&record.name)
@@ -306,19 +314,20 @@ impl<'a> Routes<'a> {
     }
 }
 
-/// An old row may have the very value that its table was suspended for. What chooses its topic counts as its key.
+/// The columns that a sink needs of a deleted row: its key, what chooses its topic, and what their masks read.
+pub fn inputs_of_deletes(masker: &Masker, sinks: &[SinkSettings]) -> Vec<usize> {
+    let routes = sinks.iter().filter_map(SinkSettings::messages).flat_map(|it| &it.route_columns);
+    let routes = routes.filter_map(|name| masker.input.position(name));
+    masker.plan.inputs_of(&masker.input.key().into_iter().chain(routes).collect::<Vec<_>>())
+}
+
+/// An old row may have the very value that its table was suspended for.
 fn keep_only_keys(masker: &Masker, batch: &mut Batch, sinks: &[SinkSettings]) {
-    let (plan, mut key) = (&masker.plan, masker.input.key());
-    if !key.is_empty() {
-        let routes = sinks.iter().filter_map(SinkSettings::messages).flat_map(|it| &it.route_columns);
-        key.extend(routes.filter_map(|name| masker.input.position(name)));
-    }
-    let key_masks = plan.steps.iter().filter(|step| step.written().any(|it| key.contains(&it)));
+    let (plan, key) = (&masker.plan, masker.input.key());
     let filtered = plan.filters.iter().flat_map(|filter| filter.reads.iter().flatten().copied());
-    let needed: Vec<_> =
-        key_masks.flat_map(|step| step.read().chain(step.written())).chain(filtered).collect();
+    let needed: Vec<_> = inputs_of_deletes(masker, sinks).into_iter().chain(filtered).collect();
     for (place, column) in batch.columns.iter_mut().enumerate().filter(|_| !key.is_empty()) {
-        if !key.contains(&place) && !needed.contains(&place) {
+        if !needed.contains(&place) {
             *column = std::iter::repeat_n(Cell::Absent, column.len()).collect();
         }
     }

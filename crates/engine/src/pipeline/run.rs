@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use walmask_core::diagnostic::{Code, Failure, Result, Severity};
+use walmask_core::diagnostic::{Code, Failure, Result, Severity, merge_by_audience};
 use walmask_core::policy::{AcceptedSchema, TableRecord, TableStatus, Unlisted};
-use walmask_mask::{Access, MaskRegistry};
+use walmask_mask::Access;
 
 use super::attempt::Attempt;
 use super::identities::Identities;
@@ -16,8 +16,8 @@ use super::retry::{Attempts, Retry, retry};
 use super::run_state::RunState;
 use super::signals::{StopSignal, listen_for_signals};
 use super::triage::{RecentFaults, Triage};
+use crate::audience::Masking;
 use crate::config::Config;
-use crate::masks;
 use crate::observe::{Health, Metrics};
 use crate::preflight::status_problems;
 use crate::state::{RefusedReload, StateDir};
@@ -30,9 +30,9 @@ pub struct Options {
 
 /// What lasts from one attempt to the next.
 struct Run<'a> {
-    /// A reload replaces this and the registry.
+    /// A reload replaces this and the audiences.
     config: Arc<Config>,
-    mask_registry: MaskRegistry,
+    audiences: Vec<Masking>,
     options: Options,
     state: &'a StateDir,
     reporter: &'a Reporter,
@@ -57,17 +57,17 @@ pub async fn run(
         let lock = state.lock()?;
         state.remove::<RefusedReload>()?;
         let reporter = Reporter::start(config, run_state.progress.clone(), serve)?;
-        Ok((lock, signals, reporter, masks::load(config, Access::Write)?))
+        Ok((lock, signals, reporter, Masking::load_all(config, Access::Write)?))
     });
-    let (_lock, (stop, hangup), reporter, mask_registry) = match ready {
+    let (_lock, (stop, hangup), reporter, audiences) = match ready {
         Ok(ready) => ready,
         Err(failure) => return Outcome { receipt: None, result: Err(failure) },
     };
-    let reloader = Reloader::new(config, mask_registry.mappings.clone(), &reporter);
+    let reloader = Reloader::new(config, audiences[0].mask_registry.mappings.clone(), &reporter);
     let identities = &Identities::default();
     let mut run = Run {
         config: config.clone(),
-        mask_registry,
+        audiences,
         options,
         state,
         reporter: &reporter,
@@ -107,8 +107,8 @@ impl Attempts for Run<'_> {
     }
 
     fn after_failure(&mut self, failure: &Failure) -> Result<Retry, Failure> {
-        let Self { config, state, reporter, stop, run_state, recent, .. } = self;
-        Triage { config, state, reporter, stop, run_state, recent }
+        let Self { config, audiences, state, reporter, stop, run_state, recent, .. } = self;
+        Triage { config, audiences, state, reporter, stop, run_state, recent }
             .decide(failure, self.options.until_caught_up)
     }
 }
@@ -122,12 +122,12 @@ impl Run<'_> {
         if let Some(reloaded) =
             self.reloader.take_vetted(self.stop, self.has_started(), accept_change, &skipped).await?
         {
-            (self.config, self.mask_registry) = (reloaded.config, reloaded.mask_registry);
-            self.run_state.tries.take();
+            (self.config, self.audiences) = (reloaded.config, reloaded.audiences);
+            self.audiences.iter().for_each(|it| drop(self.run_state.of_audience(&it.config).tries.take()));
         }
         let attempt = Attempt {
             config: &self.config,
-            mask_registry: &self.mask_registry,
+            audiences: &self.audiences,
             until_caught_up,
             accept_change,
             state: self.state,
@@ -147,7 +147,6 @@ impl Run<'_> {
     /// A run that has caught up is complete only if it has reached every sink, no table that it used to deliver is held
     /// up, and nothing is withheld.
     fn refuse_incomplete(&self) -> Result<(), Failure> {
-        let accepted_schema = self.state.load::<AcceptedSchema>()?.unwrap_or_default();
         let withholds = self.config.rule_config.rules.unlisted == Unlisted::Withhold;
         let is_missed = |record: &&TableRecord| match &record.status {
             TableStatus::Waiting(reasons) => {
@@ -155,8 +154,16 @@ impl Run<'_> {
             }
             _ => true,
         };
-        let problems = accepted_schema.tables.iter().filter(is_missed).flat_map(status_problems);
-        let problems = problems.chain(self.run_state.set_aside.take().into_values());
+        let mut problems = Vec::new();
+        for masking in &self.audiences {
+            let records = masking.config.state().load::<AcceptedSchema>()?.unwrap_or_default().tables;
+            problems.push((
+                masking.audience(),
+                records.iter().filter(is_missed).flat_map(status_problems).collect(),
+            ));
+        }
+        let problems =
+            merge_by_audience(problems).into_iter().chain(self.run_state.set_aside.take().into_values());
         Failure::check(problems.map(|problem| problem.with_severity(Severity::Error)).collect()).map(drop)
     }
 }

@@ -2,20 +2,23 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use walmask_core::diagnostic::{Code, Diagnostic};
-use walmask_core::event::{Attachment, Lsn, TableName};
-use walmask_core::policy::{AcceptedSchema, TableRecord};
+use walmask_core::event::{Attachment, Lsn, Oid, TableName};
+use walmask_core::policy::TableRecord;
 use walmask_sink::postgres::ReplicaPlan;
 
 use super::backfill_pacing::BackfillPacing;
 use super::progress::Progress;
 use super::recovery::Tries;
+use super::refresh::Witnessed;
 use super::retry::{Backoff, FIRST_CONNECTION_TIMEOUT};
 use super::stages::SinkThread;
 use super::supervisor::{GivenUp, SinkId};
 use crate::config::Config;
+use crate::preflight::Review;
 use crate::state::Resync;
 
 pub struct RunState {
@@ -43,20 +46,30 @@ pub struct RunState {
     pub given_up: RefCell<GivenUp>,
     /// For the next review: what has gone wrong with single tables, and the suspended ones that it is to admit again.
     pub faults: RefCell<Vec<Diagnostic>>,
-    pub retried: RefCell<Vec<TableName>>,
-    pub tries: RefCell<Tries>,
-    pub pacing: RefCell<BackfillPacing>,
+    /// Each with the number of its audience's history, as in the next.
+    pub retried: RefCell<Vec<(u32, TableName)>>,
+    audiences: RefCell<BTreeMap<u32, Rc<AudienceState>>>,
     /// The partitions that each replica itself drops when they are lost, as its last plan says.
     prunes: RefCell<BTreeMap<(SinkId, TableName), BTreeSet<Attachment>>>,
     /// How many attempts have left the whole pipeline blocked.
     pub failures: Cell<usize>,
 }
 
+/// The part that each audience has for itself.
+#[derive(Default)]
+pub struct AudienceState {
+    pub tries: RefCell<Tries>,
+    pub pacing: RefCell<BackfillPacing>,
+    pub witnessed: Witnessed,
+    /// The tables in which `--until-caught-up` has looked for the unstreamed changes from before its goal.
+    pub compared: RefCell<BTreeSet<Oid>>,
+}
+
 impl RunState {
     pub fn new(config: &Config) -> Self {
         let (has_started, goal, threads, set_aside, returning, probation, returns, claims, fed, given_up) =
             <_>::default();
-        let (faults, retried, tries, pacing, prunes, failures) = <_>::default();
+        let (faults, retried, audiences, prunes, failures) = <_>::default();
         let progress = Progress::new(config.sinks.iter().map(|sink| &sink.name));
         Self {
             launched: Instant::now(),
@@ -73,11 +86,14 @@ impl RunState {
             given_up,
             faults,
             retried,
-            tries,
-            pacing,
+            audiences,
             prunes,
             failures,
         }
+    }
+
+    pub fn of_audience(&self, config: &Config) -> Rc<AudienceState> {
+        self.audiences.borrow_mut().entry(config.recipients.history.number).or_default().clone()
     }
 
     pub fn note_plan(&self, sink: SinkId, plan: &ReplicaPlan) {
@@ -93,8 +109,9 @@ impl RunState {
     }
 
     /// A fault of a table that is unknown stays, so that it is not taken for a new one when it comes again.
-    pub fn note_reviewed(&self, accepted_schema: &AcceptedSchema) {
-        let is_known = |fault: &Diagnostic| accepted_schema.tables.iter().any(|it| fault.is_about(&it.name));
+    pub fn note_reviewed(&self, reviews: &[Review]) {
+        let records = || reviews.iter().flat_map(|review| &review.accepted_schema.tables);
+        let is_known = |fault: &Diagnostic| records().any(|it| fault.is_about(&it.name));
         self.faults.borrow_mut().retain(|fault| !is_known(fault));
         self.retried.take();
     }

@@ -1,33 +1,23 @@
-//! Keeps the accepted schema in step with the catalog while the pipeline runs, and tells the supervisor.
+//! One audience's accepted schema while the pipeline runs, and the backfills that its stale tables get.
 
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tokio::sync::{Mutex, Notify, watch};
-use tokio::time::{sleep, timeout};
-use walmask_core::diagnostic::{Failure, Printable, Result};
+use tokio::sync::watch;
+use walmask_core::diagnostic::{Printable, Result};
 use walmask_core::event::{Lsn, Oid, TableName};
-use walmask_core::policy::{AcceptedSchema, Healing, StaleRows, StaleScope, TableRecord, TableStatus};
-use walmask_mask::{MaskRegistry, Masker};
-use walmask_postgres::source::{CatalogSnapshot, Visibility};
-use walmask_postgres::{Sql, within_stall};
+use walmask_core::policy::{Healing, StaleRows, StaleScope, TableRecord, TableStatus};
+use walmask_mask::Masker;
+use walmask_postgres::source::CatalogSnapshot;
 
+use super::catalog_tracker::CatalogTracker;
 use super::control::Control;
-use super::identities::Identities;
-use super::outcome::{Ending, Reconnect};
-use super::publisher::unpublish_broken;
-use super::reporter::Reporter;
-use super::run_state::RunState;
 use super::supervisor::Event;
 use crate::config::Config;
-use crate::preflight::{Inputs, Review};
-use crate::source::Source;
-use crate::state::Resync;
-
-const VISIBILITY_POLL: Duration = Duration::from_millis(5);
+use crate::preflight::{Review, renew_descendants};
 
 /// One look at the catalog, and what the review made of it.
 #[derive(Clone)]
@@ -40,7 +30,7 @@ pub struct Schema {
 }
 
 impl Schema {
-    pub fn new(catalog: CatalogSnapshot, review: Review) -> Self {
+    pub fn new(catalog: Rc<CatalogSnapshot>, review: Review) -> Self {
         let reviewed = review.tables.iter().filter(|table| table.status == TableStatus::Active);
         let maskers: HashMap<_, _> =
             reviewed.filter_map(|table| Some((table.oid, table.masker.clone()?))).collect();
@@ -49,7 +39,7 @@ impl Schema {
             .filter_map(|(place, it)| Some((it.oid, (place, maskers.get(&it.oid)?.clone()))))
             .collect();
         let by_name = records().map(|(_, record)| (record.name.clone(), record.oid)).collect();
-        Self { catalog: Rc::new(catalog), review, active, by_name }
+        Self { catalog, review, active, by_name }
     }
 
     /// Of an active table.
@@ -82,55 +72,27 @@ impl Schema {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct SchemaTracker<'a> {
-    /// That of `source`, in the form that the console can keep.
-    config: &'a Arc<Config>,
-    mask_registry: &'a MaskRegistry,
-    reporter: &'a Reporter,
-    source: &'a Source<'a>,
-    control: &'a Control,
-    run_state: &'a RunState,
-    pub identities: &'a Identities,
-    current: watch::Sender<Rc<Schema>>,
-    /// The transactions whose work the last look at the catalog saw.
-    seen: RefCell<Visibility>,
-    /// A look at the catalog is a transaction on the source's connection, so other questions take turns with it.
-    connection: Mutex<()>,
-    wanted: Notify,
-    /// How many looks have begun, and how many have ended.
-    begun: Cell<u64>,
-    ended: watch::Sender<u64>,
+    shared: &'a CatalogTracker<'a>,
+    /// The audience's.
+    config: &'a Config,
+    control: Control<'a>,
+    current: &'a watch::Sender<Rc<Schema>>,
+}
+
+impl<'a> Deref for SchemaTracker<'a> {
+    type Target = CatalogTracker<'a>;
+
+    fn deref(&self) -> &CatalogTracker<'a> {
+        self.shared
+    }
 }
 
 impl<'a> SchemaTracker<'a> {
-    pub fn new(
-        (config, mask_registry): (&'a Arc<Config>, &'a MaskRegistry),
-        reporter: &'a Reporter,
-        source: &'a Source<'a>,
-        (control, run_state, identities): (&'a Control, &'a RunState, &'a Identities),
-        schema: Schema,
-    ) -> Result<Self> {
-        let (seen, current) =
-            (RefCell::new(schema.catalog.visibility.clone()), watch::Sender::new(Rc::new(schema)));
-        let (connection, wanted, begun, ended) = <_>::default();
-        let tracker = Self {
-            config,
-            mask_registry,
-            reporter,
-            source,
-            control,
-            run_state,
-            identities,
-            current,
-            seen,
-            connection,
-            wanted,
-            begun,
-            ended,
-        };
-        tracker.announce();
-        tracker.heal()?;
-        Ok(tracker)
+    pub fn new(shared: &'a CatalogTracker<'a>, audience: usize) -> Self {
+        let (config, control) = (&shared.audiences[audience].config, shared.supervisors.of(audience));
+        Self { shared, config, control, current: &shared.schemas[audience] }
     }
 
     pub fn current(&self) -> Rc<Schema> {
@@ -141,106 +103,10 @@ impl<'a> SchemaTracker<'a> {
         self.current.subscribe()
     }
 
-    /// For a question that waits for no lock, or only briefly, and leaves no transaction open.
-    pub async fn ask<T>(&self, question: impl AsyncFnOnce(&Sql) -> Result<T>) -> Result<T> {
-        let _turn = self.connection.lock().await;
-        question(&self.source.sql).await
-    }
-
-    /// Looks at the catalog on a timer and when asked to, until that ends the attempt.
-    pub async fn keep_looking(&self) -> Result<Ending, Failure> {
-        loop {
-            tokio::select! {
-                _ = timeout(self.config.source.rescan, self.wanted.notified()) => {}
-                () = self.identities.watch.unpublished.notified() => {}
-            }
-            if let Some(ending) = self.look(&[]).await? {
-                return Ok(ending);
-            }
-        }
-    }
-
-    /// Waits for a look that begins after this call. That look may end the attempt instead.
-    pub async fn rescan(&self) {
-        let next = self.begun.get() + 1;
-        self.wanted.notify_one();
-        let _ = self.ended.subscribe().wait_for(|&ended| ended >= next).await;
-    }
-
-    /// Reviews the catalog again, and accepts these resyncs. It may be cancelled only with the attempt.
-    ///
-    /// A suspension begins and ends only between attempts, where each sink's place in the table's changes is known.
-    pub async fn look(&self, resyncs: &[Resync]) -> Result<Option<Ending>, Failure> {
-        let Source { config, sql, server, .. } = self.source;
-        let _turn = self.connection.lock().await;
-        self.begun.update(|begun| begun + 1);
-        let known = self.current();
-        let catalog =
-            known.catalog.retake(sql, server, &config.source, &known.review.accepted_schema).await?;
-        drop(known);
-        let visibility = catalog.visibility.clone();
-        if !resyncs.is_empty() || !catalog.shows_the_same_as(&self.current().catalog) {
-            unpublish_broken(self.source, &catalog).await?;
-            let before = self.current();
-            let accepted = &before.review.accepted_schema;
-            let inputs = Inputs {
-                resyncs,
-                may_suspend: true,
-                ..Inputs::new(config, server, self.mask_registry, &catalog, Some(accepted))
-            };
-            let mut review = Review::of(inputs);
-            self.reporter.show_review(self.config, Inputs { accepted: None, ..inputs }, &review);
-            self.reporter.warn(Failure::check(std::mem::take(&mut review.problems))?);
-            if suspended(&review.accepted_schema).ne(suspended(accepted)) {
-                return Ok(Some(Ending::Reconnect(Reconnect::SuspensionsChanged)));
-            }
-            if review.accepted_schema != *accepted {
-                self.reporter.save_accepted_schema(&review.accepted_schema)?;
-            }
-            self.current.send_replace(Rc::new(Schema::new(catalog, review)));
-            self.announce();
-            self.heal()?;
-        }
-        self.seen.replace(visibility);
-        self.ended.send_replace(self.begun.get());
-        Ok(None)
-    }
-
-    fn announce(&self) {
+    pub(super) fn announce(&self) {
         let schema = self.current();
         schema.active.values().for_each(|(_, masker)| self.reporter.metrics.create_series(masker));
         self.control.tell(Event::SchemaChanged(&schema.review.accepted_schema));
-    }
-
-    /// Makes sure that the accepted schema knows all that had happened to a table by the end of a transaction.
-    pub async fn catch_up(&self, table: Oid, transaction: u32) -> Result<()> {
-        if self.seen.borrow().sees(transaction) {
-            return Ok(());
-        }
-        self.wait_until_visible(transaction).await?;
-        if !self.ask(async |sql| self.current().catalog.still_holds_for(sql, table).await).await? {
-            self.rescan().await;
-        }
-        Ok(())
-    }
-
-    /// Makes sure that the last look at the catalog saw a transaction.
-    pub async fn see(&self, transaction: u32) -> Result<Visibility> {
-        if !self.seen.borrow().sees(transaction) {
-            self.wait_until_visible(transaction).await?;
-            self.rescan().await;
-        }
-        Ok(self.seen.borrow().clone())
-    }
-
-    async fn wait_until_visible(&self, transaction: u32) -> Result<()> {
-        let wait = async {
-            while !self.ask(Visibility::now).await?.sees_streamed(transaction) {
-                sleep(VISIBILITY_POLL).await;
-            }
-            Ok(())
-        };
-        within_stall("see a commit that waits for a synchronous standby", wait).await?
     }
 
     /// Whether a change that committed at `lsn` can leave no trace, since every sink in the scope gets a later snapshot.
@@ -268,21 +134,24 @@ impl<'a> SchemaTracker<'a> {
     pub fn heal(&self) -> Result<()> {
         let (mut schema, now) = (self.current(), Instant::now());
         let due: Vec<_> = {
-            let (supervisor, mut pacing) = (self.control.read(), self.run_state.pacing.borrow_mut());
+            let own = self.run_state.of_audience(self.config);
+            let (supervisor, mut pacing) = (self.control.read(), own.pacing.borrow_mut());
             pacing.follow(|table| supervisor.is_backfilling(table), now);
             let records = schema.review.accepted_schema.tables.iter().enumerate();
             let stale = records.filter(|(_, it)| it.is_active()).filter_map(|(place, record)| {
                 let (table, scope) = (&record.name, record.stale.as_ref()?.scope);
                 let prunes = |sink| {
                     scope == StaleScope::LostPartition
+                        && record.subset.is_none()
                         && self.run_state.prunes(sink, record)
                         && !supervisor.unfinished().any(|it| (it.0, it.1) == (table, sink))
                 };
-                let sinks = self.config.sinks.iter().enumerate();
+                let sinks = self.config.recipients.places.iter().copied().zip(&self.config.sinks);
                 let sinks: Vec<_> =
                     sinks.filter(|(id, sink)| sink.is_within(scope) && !prunes(*id)).collect();
-                // `--until-caught-up` is not paced, since it ends.
+                // `--until-caught-up` is not paced, since it ends. Nor is a subset, which would go on by rows that are stale.
                 let is_due = sinks.is_empty()
+                    || record.subset.is_some()
                     || self.run_state.goal.get().is_some()
                     || pacing.admits(table, scope, supervisor.is_backfilling(table), now);
                 is_due.then_some((place, sinks))
@@ -292,8 +161,9 @@ impl<'a> SchemaTracker<'a> {
         if due.is_empty() {
             return Ok(());
         }
-        let (looked_at, accepted_schema) =
-            (schema.catalog.lsn, Arc::make_mut(&mut Rc::make_mut(&mut schema).review.accepted_schema));
+        let (looked_at, subset) = (schema.catalog.lsn, schema.review.subset.clone());
+        let accepted_schema = Arc::make_mut(&mut Rc::make_mut(&mut schema).review.accepted_schema);
+        let last_known = accepted_schema.last_snapshot_number;
         for (place, sinks) in due {
             accepted_schema.tables[place].lost_partitions.clear();
             let stale = accepted_schema.tables[place].stale.take();
@@ -309,20 +179,18 @@ impl<'a> SchemaTracker<'a> {
             }
             record.healing = Some(Healing::Stale);
         }
+        for sink in self.config.sinks.iter().filter(|_| !subset.tables.is_empty()) {
+            renew_descendants(&subset, accepted_schema, &sink.name, last_known, looked_at);
+        }
         self.replace(schema)?;
         self.announce();
         Ok(())
     }
 
     fn replace(&self, schema: Rc<Schema>) -> Result<()> {
-        self.reporter.save_accepted_schema(&schema.review.accepted_schema)?;
+        self.config.state().save(&*schema.review.accepted_schema)?;
         self.current.send_replace(schema);
+        self.show_accepted();
         Ok(())
     }
-}
-
-/// Each suspended table, with the sinks that it is suspended in unless that is all.
-fn suspended(accepted_schema: &AcceptedSchema) -> impl Iterator<Item = (&TableName, Vec<&String>)> {
-    let records = accepted_schema.tables.iter().filter(|record| !record.suspensions().is_empty());
-    records.map(|record| (&record.name, record.suspended_in.keys().filter(|_| record.is_active()).collect()))
 }

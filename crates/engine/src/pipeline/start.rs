@@ -1,6 +1,7 @@
 //! From a passed preflight to a publication, a slot and a saved state.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result};
@@ -8,7 +9,6 @@ use walmask_core::event::moment::now_micros;
 use walmask_core::event::{Lsn, Oid};
 use walmask_core::policy::AcceptedSchema;
 use walmask_io::failpoint::{self, Point};
-use walmask_mask::MaskRegistry;
 use walmask_postgres::source::CatalogSnapshot;
 use walmask_postgres::source::connection::Connection;
 use walmask_postgres::source::guard::Guard;
@@ -23,12 +23,12 @@ use super::outcome::Halt;
 use super::publisher::{self, SHORT_WAIT, publish, unpublish_broken};
 use super::reporter::Reporter;
 use super::run_state::RunState;
-use super::schema_tracker::Schema;
 use super::signals::StopSignal;
 use super::supervisor::SinkId;
 use super::{insert_stream, mappings};
+use crate::audience::{Masking, save_histories};
 use crate::error::internal;
-use crate::preflight::{Review, RunPlan, SinkPlan, SlotPlan};
+use crate::preflight::{Review, RunPlan, SinkPlan, SlotPlan, admitted};
 use crate::source::Source;
 use crate::state::{InsertStream, Resync, ShownColumns, SlotCheckpoint, StateDir};
 
@@ -38,7 +38,9 @@ const FAR_BEHIND: u64 = 256 << 20;
 pub struct Started {
     pub connection: Connection,
     pub slot_checkpoint: SlotCheckpoint,
-    pub schema: Schema,
+    pub catalog: CatalogSnapshot,
+    /// For each audience.
+    pub reviews: Vec<Review>,
     /// Those that could be opened, which is one at least.
     pub sinks: Vec<OpenSink>,
     /// If the slot was just created, the membership of each table that was published by then.
@@ -47,7 +49,7 @@ pub struct Started {
 
 pub struct Starter<'a> {
     pub source: &'a Source<'a>,
-    pub mask_registry: &'a MaskRegistry,
+    pub audiences: &'a [Masking],
     pub state: &'a StateDir,
     pub reporter: &'a Reporter,
     pub stop: &'a StopSignal,
@@ -59,19 +61,20 @@ impl Starter<'_> {
     /// # Errors
     /// With preflight's errors, if it found any.
     pub async fn start(&self, preflight: RunPlan) -> Result<Started, Halt> {
-        let RunPlan { mut catalog, mut review, slot_checkpoint, resyncs, sinks, replication } = preflight;
+        let RunPlan { mut catalog, mut reviews, problems, slot_checkpoint, resyncs, sinks, replication } =
+            preflight;
         let (source, config) = (self.source, self.source.config);
         let settings = &config.source;
         for (sink, inspected) in sinks.iter().enumerate() {
             inspected.as_ref().err().into_iter().flatten().for_each(|cause| self.set_aside(sink, cause));
         }
         // In the other cases, the changes to the publication below take such tables out.
-        if review.problems.iter().any(Diagnostic::is_error)
+        if problems.iter().any(Diagnostic::is_error)
             || catalog.publication.as_ref().is_some_and(Publication::is_shared_charge)
         {
             unpublish_broken(source, &catalog).await?;
         }
-        self.reporter.warn(Failure::check(std::mem::take(&mut review.problems))?);
+        self.reporter.warn(Failure::check(problems)?);
         let (mut connection, system, plan) =
             replication.ok_or_else(|| internal("preflight left no connection"))?;
         let epoch =
@@ -82,9 +85,10 @@ impl Starter<'_> {
             mappings::refuse_lost(config, self.state, sinks.iter().map(|sink| &sink.checkpoint))?;
         }
         let mappings =
-            mappings::prepare(config, self.mask_registry, slot_checkpoint.as_ref(), &resyncs).await?;
+            mappings::prepare(config, &self.audiences[0].mask_registry, slot_checkpoint.as_ref(), &resyncs)
+                .await?;
         if slot_checkpoint.is_none() {
-            self.state.remove::<AcceptedSchema>()?;
+            self.audiences.iter().try_for_each(|it| it.config.state().remove::<AcceptedSchema>())?;
         }
         let resumed = slot_checkpoint.filter(|_| matches!(plan, SlotPlan::Resume(_)));
 
@@ -108,12 +112,12 @@ impl Starter<'_> {
             confirmed: None,
             mappings,
         };
-        let inserts_from = self.start_inserts(&mut catalog, &review, &slot_checkpoint.epoch, plan);
+        let inserts_from = self.start_inserts(&mut catalog, &reviews, &slot_checkpoint.epoch, plan);
         let inserts_from = self.stop.unless_stopped(inserts_from).await?;
         self.identities.inserts_from.set(inserts_from);
         let existing = catalog.publication.as_ref();
         let slot = async {
-            self.stop.unless_stopped(self.publish(&catalog, &review, inserts_from.is_some())).await?;
+            self.stop.unless_stopped(self.publish(&catalog, &reviews, inserts_from.is_some())).await?;
             let inserts = insert_stream::read(source).await?;
             // Read before the slot is created, which then waits for all that was open as these joined.
             let publication =
@@ -139,9 +143,10 @@ impl Starter<'_> {
         let (publication, is_own, inserts, confirmed) = slot?;
         catalog.insert_publication = inserts;
 
-        self.reporter.withdraw_accepted_schema();
-        let accepted_schema = Arc::make_mut(&mut review.accepted_schema);
-        for record in accepted_schema.tables.iter_mut().filter(|record| record.is_active()) {
+        self.reporter.withdraw_accepted_schemas(self.audiences);
+        let records =
+            reviews.iter_mut().flat_map(|review| &mut Arc::make_mut(&mut review.accepted_schema).tables);
+        for record in records.filter(|record| record.is_active()) {
             let is_apart = is_own && record.is_insert_only;
             let home = if is_apart { catalog.own_insert_publication() } else { publication.as_ref() };
             // If it has left since the review, the next look must find that.
@@ -152,18 +157,21 @@ impl Starter<'_> {
             record.late |= is_apart && (record.membership.is_none() || matches!(plan, SlotPlan::Adopt(_)));
         }
         if let Some(publication) = publication.as_ref().filter(|_| plan != SlotPlan::Create) {
-            self.snapshot_recent_members(publication, accepted_schema).await?;
+            for (audience, review) in self.audiences.iter().zip(&mut reviews) {
+                let accepted_schema = Arc::make_mut(&mut review.accepted_schema);
+                self.snapshot_recent_members(publication, &audience.config.state(), accepted_schema).await?;
+            }
         }
         (slot_checkpoint.publication, slot_checkpoint.confirmed) =
             (publication.as_ref().map_or(0, |it| it.oid), Some(confirmed));
-        self.reporter.save_accepted_schema(&review.accepted_schema)?;
+        self.save_accepted(&reviews)?;
         failpoint::reach(Point::SchemaSaved);
         self.state.save(&slot_checkpoint)?;
         failpoint::reach(Point::SlotCheckpointSaved);
         resyncs.iter().try_for_each(Resync::done)?;
-        self.state.remove::<ShownColumns>()?;
+        self.audiences.iter().try_for_each(|it| it.config.state().remove::<ShownColumns>())?;
         self.run_state.claims.borrow_mut().extend(resyncs);
-        self.run_state.note_reviewed(&review.accepted_schema);
+        self.run_state.note_reviewed(&reviews);
 
         let members = publication
             .iter()
@@ -175,27 +183,31 @@ impl Starter<'_> {
         if is_own {
             catalog.publication = publication;
         }
-        Ok(Started {
-            connection,
-            slot_checkpoint,
-            schema: Schema::new(catalog, review),
-            sinks,
-            founding_members,
-        })
+        Ok(Started { connection, slot_checkpoint, catalog, reviews, sinks, founding_members })
+    }
+
+    /// A history that has just parted from another is saved first, since until then it reads that one's file.
+    fn save_accepted(&self, reviews: &[Review]) -> Result<()> {
+        let accepted: Vec<_> = reviews.iter().map(|review| &review.accepted_schema).collect();
+        self.reporter.show_accepted_schemas(self.audiences, &accepted);
+        save_histories(self.audiences)?;
+        let mut each: Vec<_> = self.audiences.iter().map(|audience| &audience.config).zip(accepted).collect();
+        each.sort_by_key(|(config, _)| Reverse(config.recipients.history.number));
+        each.into_iter().try_for_each(|(config, accepted)| config.state().save(&**accepted))
     }
 
     /// Gives the place from which streams name the publication of inserts, if there is one yet.
     async fn start_inserts(
         &self,
         catalog: &mut CatalogSnapshot,
-        review: &Review,
+        reviews: &[Review],
         epoch: &str,
         plan: SlotPlan,
     ) -> Result<Option<Lsn>> {
         if let Some(from) = self.state.load::<InsertStream>()?.and_then(|it| it.start(epoch, catalog)) {
             return Ok(Some(from));
         }
-        insert_stream::prepare(self.source, catalog, review, plan == SlotPlan::Create).await?;
+        insert_stream::prepare(self.source, catalog, reviews, plan == SlotPlan::Create).await?;
         let Some(publication) = catalog.own_insert_publication().map(|it| it.oid) else { return Ok(None) };
         // Creating the slot waits for the open transactions.
         let has_waited =
@@ -255,7 +267,7 @@ impl Starter<'_> {
 
     /// A table whose lock is taken is left to [`super::publisher`], unless it gets no snapshot that would have the
     /// changes until then.
-    async fn publish(&self, catalog: &CatalogSnapshot, review: &Review, has_inserts: bool) -> Result<()> {
+    async fn publish(&self, catalog: &CatalogSnapshot, reviews: &[Review], has_inserts: bool) -> Result<()> {
         let existing = catalog.publication.as_ref();
         let Source { config, sql, server, .. } = self.source;
         let (name, slot) = (&config.source.publication, &config.source.slot);
@@ -264,16 +276,17 @@ impl Starter<'_> {
         if !set_up.is_empty() {
             publication::apply(sql, &set_up).await?;
         }
-        let changes = publisher::changes(&config.source, catalog, review, has_inserts);
+        let changes = publisher::changes(&config.source, catalog, &admitted(catalog, reviews), has_inserts);
         if publish(sql, &changes, SHORT_WAIT).await? || config.source.snapshot {
             return Ok(());
         }
         let members =
             Publication::read(sql, server, name, slot).await?.map(|it| it.members).unwrap_or_default();
-        let records = review.accepted_schema.tables.iter();
+        let records = reviews.iter().flat_map(|review| &review.accepted_schema.tables);
         let missing = records
             .filter(|it| it.is_active() && !it.late && !it.is_insert_only && !members.contains_key(&it.oid));
-        let statement = publication::alter_statement(name, "ADD", missing.map(|record| &record.name));
+        let missing: BTreeSet<_> = missing.map(|record| &record.name).collect();
+        let statement = publication::alter_statement(name, "ADD", missing.into_iter());
         publication::apply(sql, &statement.unwrap_or_default()).await
     }
 
@@ -282,16 +295,15 @@ impl Starter<'_> {
     async fn snapshot_recent_members(
         &self,
         publication: &Publication,
+        state: &StateDir,
         accepted_schema: &mut AcceptedSchema,
     ) -> Result<()> {
         let source = self.source;
         if source.config.source.snapshot || !source.server.may_miss_joined_tables() {
             return Ok(());
         }
-        let known_snapshots = self
-            .state
-            .load::<AcceptedSchema>()?
-            .map_or(0, |accepted_schema| accepted_schema.last_snapshot_number);
+        let known_snapshots =
+            state.load::<AcceptedSchema>()?.map_or(0, |accepted_schema| accepted_schema.last_snapshot_number);
         let recent =
             publication.recent_members(&source.sql, &source.server, &source.config.source.slot).await?;
         for record in accepted_schema

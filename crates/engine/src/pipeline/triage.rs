@@ -3,13 +3,15 @@
 use std::collections::BTreeSet;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Printable, Result};
-use walmask_core::policy::{AcceptedSchema, TableRecord};
+use walmask_core::event::TableName;
+use walmask_core::policy::AcceptedSchema;
 use walmask_sink::OldRows;
 
 use super::reporter::Reporter;
 use super::retry::{Retry, is_transient};
 use super::run_state::RunState;
 use super::signals::StopSignal;
+use crate::audience::Masking;
 use crate::config::Config;
 use crate::state::{Resync, StateDir};
 
@@ -39,11 +41,19 @@ pub struct RecentFaults {
 
 pub struct Triage<'a> {
     pub config: &'a Config,
+    pub audiences: &'a [Masking],
     pub state: &'a StateDir,
     pub reporter: &'a Reporter,
     pub stop: &'a StopSignal,
     pub run_state: &'a RunState,
     pub recent: &'a mut RecentFaults,
+}
+
+/// An audience's config, and what the state has accepted for it.
+type Accepted<'a> = (&'a Config, AcceptedSchema);
+
+fn concerned<'a>(accepted: &'a [Accepted<'a>], error: &Diagnostic) -> impl Iterator<Item = &'a Accepted<'a>> {
+    accepted.iter().filter(|(config, _)| config.sinks.iter().any(|sink| error.affects_sink(&sink.name)))
 }
 
 impl Triage<'_> {
@@ -67,12 +77,14 @@ impl Triage<'_> {
         {
             return Ok(Retry::AtOnce);
         }
-        let accepted_schema = self.state.load::<AcceptedSchema>()?.unwrap_or_default();
-        if self.stop_feeding(failure, accepted_schema.last_snapshot_number) {
+        let accepted =
+            self.audiences.iter().map(|it| Ok((&*it.config, it.config.state().load()?.unwrap_or_default())));
+        let accepted = accepted.collect::<Result<Vec<_>>>()?;
+        if self.stop_feeding(failure, &accepted) {
             return Ok(Retry::AtOnce);
         }
         failure.errors().for_each(|error| self.reporter.metrics.count_error(error));
-        if self.isolate_tables(failure, &accepted_schema.tables)? {
+        if self.isolate_tables(failure, &accepted)? {
             let faults: Vec<_> = failure.errors().cloned().collect();
             let is_repeated = std::mem::replace(&mut self.recent.of_tables, faults) == self.recent.of_tables;
             return Ok(if is_repeated { Retry::Later } else { Retry::AtOnce });
@@ -94,7 +106,7 @@ impl Triage<'_> {
 
     /// A backfill is the remedy for a change that cannot be delivered, so such a change must not hold it up.
     /// Has the tables that a failure is about go without changes until then, and tells whether there were any.
-    fn stop_feeding(&self, failure: &Failure, last_number: u64) -> bool {
+    fn stop_feeding(&self, failure: &Failure, accepted: &[Accepted<'_>]) -> bool {
         let fed = self.run_state.fed.take();
         let fed_to = |error: &Diagnostic| {
             let own = fed.iter().filter(|(_, sink)| error.affects_sink(sink));
@@ -115,9 +127,15 @@ impl Triage<'_> {
         for error in failure.errors() {
             let mut sinks = self.config.sinks.iter().filter(|sink| error.affects_sink(&sink.name));
             let keeps_rows = sinks.any(|sink| sink.capabilities().old_rows.need_deletes());
-            self.run_state.given_up.borrow_mut().extend(
-                tables_of(error).into_iter().map(|it| ((it.clone(), error.sink.clone()), last_number)),
-            );
+            for (config, accepted_schema) in concerned(accepted, error) {
+                let sinks = config.sinks.iter().filter(|sink| error.affects_sink(&sink.name));
+                let own = sinks
+                    .flat_map(|sink| tables_of(error).into_iter().map(|it| (it.clone(), sink.name.clone())));
+                self.run_state
+                    .given_up
+                    .borrow_mut()
+                    .extend(own.map(|it| (it, accepted_schema.last_snapshot_number)));
+            }
             if let Some(table) = error.table.as_ref().filter(|_| keeps_rows) {
                 let message =
                     format!("the changes to {table} before its fresh copy are skipped: {}", error.message);
@@ -130,15 +148,20 @@ impl Triage<'_> {
 
     /// Leaves the faults of single tables to the next review, which withholds a column, asks for a backfill, or suspends
     /// the table. Tells whether that lets the rest go on.
-    fn isolate_tables(&self, failure: &Failure, records: &[TableRecord]) -> Result<bool> {
+    fn isolate_tables(&self, failure: &Failure, accepted: &[Accepted<'_>]) -> Result<bool> {
         let (retried, resyncs) = (self.run_state.retried.borrow(), Resync::pending(self.state)?);
         let mut faults = self.run_state.faults.borrow_mut();
         let is_isolated = |error: &Diagnostic| {
             let sink = error.sink.as_deref().unwrap_or_default();
             // One that was being tried again is still suspended in the state.
-            let is_tried = |table| retried.contains(table) || resyncs.iter().any(|it| it.names(table));
-            let mut own = records.iter().filter(|record| error.is_about(&record.name));
-            let is_suspended = own.any(|record| record.is_suspended_in(sink) && !is_tried(&record.name));
+            let is_suspended = concerned(accepted, error).all(|(config, accepted_schema)| {
+                let is_tried = |table: &TableName| {
+                    retried.contains(&(config.recipients.history.number, table.clone()))
+                        || resyncs.iter().any(|it| it.names(table))
+                };
+                let mut own = accepted_schema.tables.iter().filter(|record| error.is_about(&record.name));
+                own.any(|record| record.is_suspended_in(sink) && !is_tried(&record.name))
+            });
             let is_mended = matches!(error.code, Code::HiddenValue | Code::TargetStale);
             error.table.is_some()
                 && !error.code.is_transient()
@@ -162,7 +185,9 @@ impl Triage<'_> {
             if let Some(table) =
                 error.table.as_ref().filter(|_| would_fail_again && error.code != Code::HiddenValue)
             {
-                self.run_state.tries.borrow_mut().postpone(table);
+                concerned(accepted, error).for_each(|(config, _)| {
+                    self.run_state.of_audience(config).tries.borrow_mut().postpone(table)
+                });
             }
             faults.push(error.clone());
         }

@@ -12,6 +12,7 @@
 //! | The tables, columns and masks that the config names exist | `review/names.rs` |
 //! | Each column has a rule, and its masks take its type | `review/table.rs` |
 //! | Masks keep keys, unique indexes, NOT NULL and foreign keys valid | `review/constraints.rs` |
+//! | What `[[references]]` name; the tables that a `cascade` narrows | `review/references.rs`, `review/subset.rs` |
 //! | Columns that share a `guarantee` fit each other's results | `review/shared_guarantees.rs` |
 //! | Which columns are new, renamed or watched, and which rules may let them out | `review/columns.rs` |
 //! | Rules or columns changed since rows were delivered | `review/changes.rs`, `review/null_comparisons.rs` |
@@ -42,6 +43,7 @@ pub use inspect::run::{RunPlan, RunRequest, for_run};
 pub(crate) use inspect::sinks::inspect_sink;
 pub(crate) use inspect::slot::check_current;
 pub(crate) use review::access::breaks_writes;
+pub(crate) use review::admitted;
 pub(crate) use review::constraints::identity_problems;
 pub(crate) use review::copy::cursor::{OpenCursor, ScanCoverage};
 pub(crate) use review::copy::increments::{changing_filter, entry_with_deletes};
@@ -51,4 +53,5 @@ pub use review::inputs::Inputs;
 pub use review::publication::publication_problems;
 pub(crate) use review::server::server_problems;
 pub use review::stale::stale_warning;
+pub(crate) use review::subset::renew_descendants;
 pub use review::{Review, status_problems, withheld_warnings};

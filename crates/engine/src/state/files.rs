@@ -10,6 +10,8 @@ use walmask_mask::StoreVersion;
 /// A file that the state directory has one of.
 pub trait StateFile: Stored {
     const NAME: &'static str;
+    /// Whether it has one for each [history](super::History) instead.
+    const IS_PER_AUDIENCE: bool = false;
 }
 
 /// Which slot the state belongs to, and how far it has been read. It is saved before each confirmation.
@@ -52,6 +54,7 @@ impl StateFile for SlotCheckpoint {
 
 impl StateFile for AcceptedSchema {
     const NAME: &'static str = "tables.json";
+    const IS_PER_AUDIENCE: bool = true;
 }
 
 /// What `copy` has accepted. It is kept apart, since `run` delivers other rows, perhaps under other rules.
@@ -76,4 +79,5 @@ impl Stored for CopyAcceptedSchema {
 
 impl StateFile for CopyAcceptedSchema {
     const NAME: &'static str = "copied.json";
+    const IS_PER_AUDIENCE: bool = true;
 }

@@ -2,6 +2,7 @@
 //! It holds names, positions, fingerprints and the mapping store, and never a readable value.
 
 mod files;
+mod histories;
 mod notes;
 mod resync;
 mod shown;
@@ -14,6 +15,8 @@ use std::time::{Duration, Instant};
 
 use files::StateFile;
 pub(crate) use files::{CopyAcceptedSchema, LastCommit, SlotCheckpoint};
+use histories::Histories;
+pub use histories::History;
 pub(crate) use notes::SinkReceipt;
 pub use notes::{Blocked, Receipt, RefusedReload};
 pub use resync::Resync;
@@ -32,11 +35,22 @@ const LOCK: &str = "lock";
 const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct StateDir(PathBuf);
+pub struct StateDir(PathBuf, History);
 
 impl StateDir {
     pub fn new(path: &Path) -> Self {
-        Self(path.to_owned())
+        Self(path.to_owned(), History::default())
+    }
+
+    pub(crate) fn with_history(self, history: History) -> Self {
+        Self(self.0, history)
+    }
+
+    fn path_of<T: StateFile>(&self, history: u32) -> PathBuf {
+        match T::NAME.strip_suffix(".json").filter(|_| T::IS_PER_AUDIENCE && history > 0) {
+            Some(stem) => self.0.join(format!("{stem}-{history}.json")),
+            None => self.0.join(T::NAME),
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -83,15 +97,16 @@ impl StateDir {
     }
 
     pub fn load<T: StateFile>(&self) -> Result<Option<T>> {
-        load(&self.0.join(T::NAME))
+        let mut histories = [&self.1.number].into_iter().chain(&self.1.parents);
+        histories.find_map(|&history| load(&self.path_of::<T>(history)).transpose()).transpose()
     }
 
     pub(crate) fn save<T: StateFile>(&self, content: &T) -> Result<()> {
-        save(&self.0.join(T::NAME), content)
+        save(&self.path_of::<T>(self.1.number), content)
     }
 
     pub(crate) fn remove<T: StateFile>(&self) -> Result<()> {
-        remove(&self.0.join(T::NAME))
+        remove(&self.path_of::<T>(self.1.number))
     }
 
     /// What the last run was doing. Nothing depends on it, so one that cannot be read counts as empty.
@@ -108,7 +123,9 @@ impl StateDir {
     pub fn load_pipeline(&self) -> Result<(Option<SlotCheckpoint>, Option<AcceptedSchema>)> {
         let (slot_checkpoint, accepted_schema) =
             (self.load::<SlotCheckpoint>()?, self.load::<AcceptedSchema>()?);
+        // A later history has none until its first start.
         if accepted_schema.is_none()
+            && self.1.number == 0
             && slot_checkpoint.as_ref().is_some_and(|slot_checkpoint| slot_checkpoint.confirmed.is_some())
         {
             let missing = io::Error::new(io::ErrorKind::InvalidData, "it is missing");
@@ -130,11 +147,16 @@ impl StateDir {
             ShownColumns::NAME,
             InsertStream::NAME,
             Witnesses::NAME,
+            Histories::NAME,
             LOCK,
         ];
         let is_own = |name: &str| {
             let name = name.strip_suffix(".new").map_or(name.to_owned(), |stem| format!("{stem}.json"));
+            let numbered = name.strip_suffix(".json").and_then(|stem| stem.rsplit_once('-'));
+            let of_history = numbered.filter(|(_, number)| number.parse::<u32>().is_ok());
             own.iter().chain(&StoreFolder::FILES).any(|own| *own == name)
+                || of_history.is_some_and(|(stem, _)| own.contains(&&*format!("{stem}.json")))
+                || name.starts_with("subset-") && name.ends_with(".redb")
                 || name.starts_with("sink-") && name.ends_with(".chunk.bin")
                 || name.ends_with(".json") && (name.starts_with("sink-") || is_resync_request(&name))
         };

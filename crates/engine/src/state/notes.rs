@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use walmask_core::diagnostic::Diagnostic;
-use walmask_core::event::Position;
+use walmask_core::event::{Audience, Position};
 use walmask_core::policy::AcceptedSchema;
 use walmask_core::stored::Stored;
 
@@ -51,9 +51,15 @@ impl StateFile for RefusedReload {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Receipt {
     pub sinks: BTreeMap<String, SinkReceipt>,
-    /// For each table, the fingerprint of each masked column.
-    pub fingerprints: BTreeMap<String, BTreeMap<String, String>>,
+    /// Where all sinks have the same rules and key.
+    pub fingerprints: Fingerprints,
+    /// By sink, where they do not.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sink_fingerprints: BTreeMap<String, Fingerprints>,
 }
+
+/// For each table, the fingerprint of each masked column.
+type Fingerprints = BTreeMap<String, BTreeMap<String, String>>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SinkReceipt {
@@ -63,12 +69,15 @@ pub struct SinkReceipt {
 }
 
 impl Receipt {
-    pub(crate) fn note_fingerprints(&mut self, accepted_schema: &AcceptedSchema) {
+    pub(crate) fn note_fingerprints(&mut self, audience: &Audience, accepted_schema: &AcceptedSchema) {
         let tables = accepted_schema.tables.iter().filter(|record| record.is_active()).map(|record| {
             let masked = record.live_columns().filter_map(|it| it.name.clone().zip(it.fingerprint.clone()));
             (record.name.to_string(), masked.collect())
         });
-        self.fingerprints = tables.collect();
+        let fingerprints: Fingerprints = tables.collect();
+        self.sink_fingerprints
+            .extend(audience.names().iter().map(|sink| (sink.clone(), fingerprints.clone())));
+        self.fingerprints = if audience.is_everyone() { fingerprints } else { Fingerprints::new() };
     }
 }
 

@@ -22,6 +22,7 @@ impl Stored for ShownColumns {
 
 impl StateFile for ShownColumns {
     const NAME: &'static str = "shown.json";
+    const IS_PER_AUDIENCE: bool = true;
 }
 
 /// The entry for a column that was reported to repeat a hidden one. Having no rule is another matter.

@@ -80,4 +80,5 @@ impl Stored for Witnesses {
 
 impl StateFile for Witnesses {
     const NAME: &'static str = "witnesses.json";
+    const IS_PER_AUDIENCE: bool = true;
 }

@@ -29,7 +29,8 @@ impl Verifier<'_> {
     async fn schema_differences(&self, sink: &str) -> Result<Vec<SchemaDifference>> {
         let (source, config) = (&self.source, self.source.config);
         let accepted = StateDir::new(&config.state_dir).load_pipeline()?.1.unwrap_or_default();
-        let catalog = &CatalogSnapshot::take(&source.sql, &source.server, &config.source, &accepted).await?;
+        let catalog =
+            &CatalogSnapshot::take(&source.sql, &source.server, &config.source, &[&accepted]).await?;
         let inputs = Inputs::new(config, &source.server, &self.mask_registry, catalog, Some(&accepted));
         let sink = config.sinks.iter().position(|it| it.name == sink).unwrap_or_default();
         match inspect_sink(source, inputs, &Review::of(inputs), sink, (&[], None)).await?.replica {

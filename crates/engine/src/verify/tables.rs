@@ -40,7 +40,7 @@ pub async fn review(
 ) -> Result<(Vec<ComparedTable>, Vec<TableReport>), Failure> {
     let (config, server) = (source.config, &source.server);
     let accepted = StateDir::new(&config.state_dir).load_pipeline()?.1.unwrap_or_default();
-    let catalog = &CatalogSnapshot::take(&source.sql, server, &config.source, &accepted).await?;
+    let catalog = &CatalogSnapshot::take(&source.sql, server, &config.source, &[&accepted]).await?;
     let review = Review::of(Inputs::new(config, server, mask_registry, catalog, Some(&accepted)));
     let is_chosen = |name: &str| tables.is_none_or(|it| it.iter().any(|table| table.to_string() == name));
     let matters = |problem: &Diagnostic| problem.table.as_deref().is_none_or(is_chosen);

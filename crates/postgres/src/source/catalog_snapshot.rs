@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use walmask_core::diagnostic::Result;
 use walmask_core::event::moment::now_micros;
-use walmask_core::event::{Identity, Lsn, Oid, Table};
+use walmask_core::event::{CatalogReference, Identity, Lsn, Oid, Table};
 use walmask_core::policy::AcceptedSchema;
 
 use super::partition_rows::came_with_rows;
@@ -23,6 +23,8 @@ pub struct CatalogSnapshot {
     /// The selected tables, those that were admitted under a name that they no longer have, and those that walmask's
     /// publication keeps for another reader.
     pub tables: Arc<[Table]>,
+    /// Also those of the tables that are not selected, through which a subset may reach one that is.
+    pub references: Arc<[CatalogReference]>,
     /// By table or partition.
     pub identity_faults: HashMap<Oid, IdentityFault>,
     /// The index that each table could have as the replica identity that it lacks.
@@ -46,9 +48,9 @@ impl CatalogSnapshot {
         sql: &Sql,
         server: &Server,
         source: &SourceSettings,
-        accepted_schema: &AcceptedSchema,
+        accepted: &[&AcceptedSchema],
     ) -> Result<Self> {
-        Self::of(Vec::new(), Vec::new()).retake(sql, server, source, accepted_schema).await
+        Self::of(Vec::new(), Vec::new()).retake(sql, server, source, accepted).await
     }
 
     /// Like [`Self::take`]. The two share their tables if those have not changed.
@@ -57,18 +59,16 @@ impl CatalogSnapshot {
         sql: &Sql,
         server: &Server,
         source: &SourceSettings,
-        accepted_schema: &AcceptedSchema,
+        accepted: &[&AcceptedSchema],
     ) -> Result<Self> {
         let doing = "read the catalog";
         sql.execute(doing, "begin isolation level repeatable read read only").await?;
         let visibility = Visibility::now(sql).await?;
         let listed = catalog::list(sql).await?;
-        let admitted: HashMap<_, _> = accepted_schema
-            .tables
-            .iter()
-            .filter(|record| record.is_admitted())
-            .map(|record| (record.oid, record))
-            .collect();
+        let mut admitted = HashMap::<_, Vec<_>>::new();
+        for record in accepted.iter().flat_map(|it| &it.tables).filter(|record| record.is_admitted()) {
+            admitted.entry(record.oid).or_default().push(record);
+        }
         let publication = Publication::read(sql, server, &source.publication, &source.slot).await?;
         let shared = publication.as_ref().filter(|it| it.is_shared_charge());
         let is_wanted = |table: &&Listed| {
@@ -80,6 +80,7 @@ impl CatalogSnapshot {
         let tables = catalog::describe_again(sql, &wanted, &self.tables).await?;
         let (non_tables, identity_faults) =
             (NonTable::list(sql).await?, IdentityFault::read(sql, &tables).await?);
+        let references = catalog::references(sql).await?.into();
         let identity_indexes = identity_indexes(sql, &tables).await?;
         let insert_publication =
             Publication::read(sql, server, &insert_publication::name(&source.slot), &source.slot).await?;
@@ -87,8 +88,10 @@ impl CatalogSnapshot {
         sql.execute(doing, "commit").await?;
 
         let mut attached = BTreeSet::new();
-        for (table, record) in tables.iter().filter_map(|table| Some((table, admitted.get(&table.oid)?))) {
-            for leaf in table.leaves.iter().filter(|leaf| !record.files.contains_key(&leaf.oid)) {
+        for (table, records) in tables.iter().filter_map(|table| Some((table, admitted.get(&table.oid)?))) {
+            for leaf in
+                table.leaves.iter().filter(|leaf| records.iter().any(|it| !it.files.contains_key(&leaf.oid)))
+            {
                 if came_with_rows(sql, leaf).await {
                     attached.insert(leaf.oid);
                 }
@@ -96,6 +99,7 @@ impl CatalogSnapshot {
         }
         Ok(Self {
             non_tables,
+            references,
             identity_faults,
             identity_indexes,
             publication,
@@ -111,7 +115,10 @@ impl CatalogSnapshot {
     /// A catalog that has these tables and nothing else.
     pub fn of(listed: Vec<Listed>, tables: impl Into<Arc<[Table]>>) -> Self {
         let tables = tables.into();
+        let keys =
+            tables.iter().flat_map(|table| table.foreign_keys.iter().map(|key| (table.oid, key.clone())));
         Self {
+            references: keys.map(|(table, key)| CatalogReference { table, key, is_enforced: true }).collect(),
             by_oid: tables.iter().enumerate().map(|(index, table)| (table.oid, index)).collect(),
             listed,
             non_tables: Vec::new(),
@@ -165,6 +172,7 @@ impl CatalogSnapshot {
     pub fn shows_the_same_as(&self, other: &Self) -> bool {
         (&self.listed, &self.tables, &self.publication) == (&other.listed, &other.tables, &other.publication)
             && self.insert_publication == other.insert_publication
+            && self.references == other.references
     }
 
     /// Whether a table still has the name and the definition that it has here. Far cheaper than reading the catalog again.

@@ -7,6 +7,7 @@ use walmask_core::policy::{ColumnPattern, Selection, TablePattern};
 
 use crate::Endpoint;
 
+#[derive(Clone)]
 pub struct SourceSettings {
     /// An error where the URL is missing or malformed, which only the commands that connect have to mind.
     pub endpoint: Result<Endpoint>,
@@ -27,6 +28,7 @@ pub struct SourceSettings {
 }
 
 /// A table that `copy` reads incrementally.
+#[derive(Clone)]
 pub struct Incremental {
     pub table: TablePattern,
     pub column: ColumnPattern,

@@ -22,6 +22,7 @@ use walmask_mask::watermark::{Watermark, WatermarkSettings};
 use crate::feature::Feature;
 use crate::format::options::MessageOptions;
 
+#[derive(Clone)]
 pub struct SinkSettings {
     pub name: String,
     pub kind: SinkKind,
@@ -30,6 +31,7 @@ pub struct SinkSettings {
     pub keeps_dropped_partitions: bool,
 }
 
+#[derive(Clone)]
 pub enum SinkKind {
     File(FileSettings),
     StandardOutput(MessageOptions),

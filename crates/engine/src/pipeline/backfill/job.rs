@@ -62,7 +62,7 @@ impl<'a> Backfill<'a> {
         let JobPlan { id, table, oid, reason, members } = plan;
         let backlog = Backlog::new(&context.readers.backlogs);
         if members.iter().any(|member| member.cursor.is_some()) {
-            junction.collect(&table, &backlog);
+            junction.collect((context.audience(), &table), &backlog);
         }
         let read = context.reporter.watch_backfill(&table, &members);
         let snapshot = SnapshotJob { id, table, stages, members: RefCell::new(members) };
@@ -108,7 +108,7 @@ impl<'a> Backfill<'a> {
         if resumed.is_none() {
             self.wait_until_streamed().await?;
         }
-        self.context.tracker.identities.witnessed.wait_for(self.context, self.oid).await;
+        self.context.own.witnessed.wait_for(self.context, self.oid).await;
         self.read.waits_for.set(Some(Wait::Turn));
         let ((mut plan, mut estimate), mut long_read) = (self.survey().await?, None);
         if plan.key.is_none() {
@@ -234,7 +234,7 @@ impl<'a> Backfill<'a> {
         let basis = plan.basis(&context.mask_registry.keyring);
         let cursor = BackfillCursor { started: at.lsn, position: at, basis, ..<_>::default() };
         self.snapshot.begin(&plan.masker, Origin::of_snapshot(at.lsn), Some(&cursor)).await;
-        self.junction.collect(&self.snapshot.table, &self.backlog);
+        self.junction.collect((context.audience(), &self.snapshot.table), &self.backlog);
         context.control.tell(Event::Began { job: self.snapshot.id, at });
         drop(turn);
         // One of them may have been streamed before that position, and not be visible yet. A standby streams only

@@ -28,6 +28,7 @@ use walmask_sink::OldRows;
 
 use super::context::Context;
 use super::junction::Junction;
+use super::lane::Lane;
 use super::stages::item::Step;
 use super::stages::{Priority, Stages};
 use super::supervisor::{Action, Announcement, Event, JobId, LaneId, SinkId};
@@ -43,12 +44,8 @@ pub struct Backfills<'a> {
 
 impl<'a> Backfills<'a> {
     /// Comes before the stream. Each sink hears what it lacks, and the backfills that resume collect their changes.
-    pub async fn start(
-        context: &'a Context<'a>,
-        lane: LaneId,
-        stages: &'a Stages,
-        junction: &'a Junction,
-    ) -> Result<Self, Failure> {
+    pub async fn start(context: &'a Context<'a>, lane: &'a Lane<'a>) -> Result<Self, Failure> {
+        let (stages, junction, lane) = (&lane.stages, &lane.junction, lane.id);
         let mut backfills =
             Self { context, lane, stages, junction, tasks: <_>::default(), releases: HashMap::new() };
         for action in context.control.take(|supervisor| supervisor.poll(lane)) {
@@ -70,9 +67,9 @@ impl<'a> Backfills<'a> {
                 .take(|supervisor| supervisor.poll(self.lane))
                 .into_iter()
                 .for_each(|it| self.act(it));
-            if !self.context.control.read().has_backfills() {
+            if !self.context.control.all.has_backfills() {
                 self.context.readers.disconnect();
-                self.context.reporter.show_backfills(&self.context.control.read());
+                self.context.reporter.show_backfills(self.context.control.all);
             }
             tokio::select! {
                 Some(Err(failure)) = self.next_failure() => return failure,
@@ -110,7 +107,8 @@ impl<'a> Backfills<'a> {
 async fn announce(context: &Context<'_>, stages: &Stages, announcement: Announcement) -> Result<(), Failure> {
     let Announcement { sink, tables, needs_plan } = announcement;
     let needs_plan = needs_plan && context.config.sinks[sink].capabilities().old_rows == OldRows::Replaced;
-    let _turn = if needs_plan { Some(stages.gate.planning.lock().await) } else { None };
+    let gate = stages.gate(context.audience());
+    let _turn = if needs_plan { Some(gate.planning.lock().await) } else { None };
     let (schema, mut replica) = (context.tracker.current(), None);
     if needs_plan {
         let Some(plan) = context.plan_open_sink(stages, &schema, sink, None).await? else { return Ok(()) };

@@ -125,7 +125,9 @@ impl<'a> CopyJob<'a> {
         if plan.is_first && !matches!(role, CopyRole::Shard(_)) {
             self.state.save(&accepted)?;
         }
-        self.receipt.get_or_insert_default().note_fingerprints(&accepted.accepted_schema);
+        self.receipt
+            .get_or_insert_default()
+            .note_fingerprints(&self.config.recipients.audience, &accepted.accepted_schema);
         if let CopyRole::Leader { shards } = role {
             coordinator.announce(&announcement).await?;
             self.has_announced = true;
@@ -330,7 +332,12 @@ impl<'a> CopyJob<'a> {
         for (index, sink) in sinks.iter_mut().enumerate() {
             let Some(sink) = sink.as_mut().and_then(|it| it.sink.take()) else { continue };
             // With no table listed, the driver takes none for one that needs a truncate event.
-            let driver = SinkDriver::new(self.config, index, (sink, SinkCheckpoint::default()), None)?;
+            let driver = SinkDriver::new(
+                self.config,
+                (index, &self.config.recipients.audience),
+                (sink, SinkCheckpoint::default()),
+                None,
+            )?;
             let give_back = give_back.clone();
             threads.push(
                 stages

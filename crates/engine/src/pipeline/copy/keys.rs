@@ -74,6 +74,7 @@ pub fn key_masker(planned: &PlannedTable, key: &[usize], mask_registry: &MaskReg
         steps: steps.into_iter().rev().map(step).collect(),
         prunings: prunings.into_iter().map(pruning).collect(),
         filters: plan.filters.iter().map(condition).collect(),
+        is_narrowed: plan.is_narrowed,
     };
     Masker::bind(planned.table.oid, narrow, mask_registry)
         .map_err(|mut problems| problems.pop().unwrap_or_else(|| internal("cannot mask a key")))

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
+use walmask_core::diagnostic::Result;
+use walmask_core::event::Audience;
 use walmask_mask::Masked;
 
 use super::pace::Pace;
@@ -27,22 +29,22 @@ impl Inlet {
     }
 
     /// Adds the waiting items to this one.
-    pub fn join(&mut self, first: &mut Delivered) {
+    pub fn join(&mut self, first: &mut Delivered, audience: &Audience) -> Result<()> {
         self.next.extend(self.queue.try_iter());
         let stretches = std::iter::once(&*first).chain(&self.next).map_while(|item| match &item.step {
-            Step::Stream(progress) => Some((&item.batches[..], progress.position)),
+            Step::Stream(progress) => Some((item.batches.open(audience).ok()?, progress.position)),
             _ => None,
         });
         let joined =
             if self.next.is_empty() { 0 } else { self.pace.joinable(stretches, Masked::has_shape_of) };
         if joined == 0 {
-            return;
+            return Ok(());
         }
-        let mut batches = Arc::unwrap_or_clone(std::mem::take(&mut first.batches));
+        let batches = Arc::make_mut(&mut first.batches).open_mut(audience)?;
         let mut places: HashMap<_, _> =
             batches.iter().map(|batch| batch.relation.name.clone()).zip(0..).collect();
         for item in self.next.drain(..joined) {
-            for batch in &*item.batches {
+            for batch in item.batches.open(audience)? {
                 let place = *places.entry(batch.relation.name.clone()).or_insert(batches.len());
                 match batches.get_mut(place) {
                     Some(earlier) => earlier.append(batch),
@@ -51,6 +53,6 @@ impl Inlet {
             }
             first.step = item.step;
         }
-        first.batches = Arc::new(batches);
+        Ok(())
     }
 }

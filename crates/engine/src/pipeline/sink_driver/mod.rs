@@ -19,7 +19,7 @@ use tables::SinkTables;
 use tokio::sync::mpsc::UnboundedSender;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::moment::now_micros;
-use walmask_core::event::{Change, Op, TableName};
+use walmask_core::event::{Audience, Change, Op, TableName};
 use walmask_io::failpoint::{self, Point, Timer};
 use walmask_mask::Masked;
 use walmask_sink::{
@@ -44,6 +44,7 @@ const REFUSALS_OF_A_ROW: [Code; 4] =
 pub struct SinkDriver {
     pub id: SinkId,
     pub name: String,
+    audience: Audience,
     pub capabilities: Capabilities,
     writer: Writer,
     tables: SinkTables,
@@ -79,7 +80,7 @@ pub struct Commits {
 impl SinkDriver {
     pub fn new(
         config: &Config,
-        id: SinkId,
+        (id, audience): (SinkId, &Audience),
         (sink, checkpoint): (Box<dyn Sink>, SinkCheckpoint),
         commits: Option<Commits>,
     ) -> Result<Self> {
@@ -88,6 +89,7 @@ impl SinkDriver {
         commits.iter().for_each(|it| it.progress.note_settling(is_settling));
         Ok(Self {
             id,
+            audience: audience.clone(),
             capabilities,
             writer: Writer { sink, watermark: config.watermark(&name)?, rows: BTreeMap::new() },
             name,
@@ -158,15 +160,16 @@ impl SinkDriver {
                 Ok(mut item) => {
                     let joins = self.capabilities.awaits_each_write && !self.tables.lacks_snapshots();
                     if joins {
-                        inlet.join(&mut item);
+                        inlet.join(&mut item, &self.audience)?;
                     }
                     let (Delivered { batches, step, cost, _room }, began) = (item, Instant::now());
+                    let batches = batches.open(&self.audience)?;
                     // Rows that are passed over say nothing of the sink's pace.
                     let is_new =
                         matches!(&step, Step::Stream(it) if it.position > self.tables.checkpoint.position);
-                    busy.during(|| self.take(&batches, step))?;
+                    busy.during(|| self.take(batches, step))?;
                     if joins && is_new {
-                        inlet.pace.note(&batches, began.elapsed());
+                        inlet.pace.note(batches, began.elapsed());
                     }
                     cost.note(began.elapsed());
                     busy.count_item();

@@ -8,10 +8,11 @@ use std::time::Duration;
 use tokio::sync::OwnedSemaphorePermit;
 use walmask_core::diagnostic::Diagnostic;
 use walmask_core::event::{Batch, Origin, Position, Relation, TableName};
-use walmask_mask::{Masked, Masker};
+use walmask_mask::Masker;
 use walmask_sink::BackfillCursor;
 use walmask_sink::postgres::{ReplicaPlan, Reshaping};
 
+use super::addressed::Addressed;
 use crate::pipeline::supervisor::{ExpectedTable, JobId, SinkId};
 use crate::state::LastCommit;
 
@@ -101,7 +102,7 @@ pub struct Unmasked {
 
 /// An item in a sink's queue.
 pub struct Delivered {
-    pub batches: Arc<Vec<Masked>>,
+    pub batches: Arc<Addressed>,
     pub step: Step,
     pub cost: Cost,
     /// Its share of the sink's queue, which is free again once the sink has taken it.

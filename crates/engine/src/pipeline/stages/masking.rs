@@ -8,8 +8,9 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use walmask_core::diagnostic::{Printable, Result};
 use walmask_core::event::{Batch, TableName};
 use walmask_io::failpoint::{self, Point};
-use walmask_mask::{Draft, Masked, Masker};
+use walmask_mask::{Draft, Masker};
 
+use super::addressed::Addressed;
 use super::item::{Delivered, Raw, Unmasked};
 use crate::observe::Metrics;
 
@@ -110,11 +111,16 @@ impl MaskingPool {
         Some((item, Ticket { masking: self, number: *number - 1, has_passed: false }))
     }
 
-    fn mask_item(&self, number: u64, batches: Vec<Raw>) -> Result<Vec<Masked>> {
+    fn mask_item(&self, number: u64, batches: Vec<Raw>) -> Result<Addressed> {
         let drafts = batches.into_iter().map(|(masker, batch)| {
-            self.in_progress.during(number, &masker, || mask(&masker, batch, &self.metrics))
+            let draft = self.in_progress.during(number, &masker, || mask(&masker, batch, &self.metrics));
+            Ok((draft.map_err(|error| error.of_audience(&masker.audience))?, masker))
         });
-        drafts.collect::<Result<Vec<_>>>()?.into_iter().map(Draft::finish).collect()
+        let mut masked = Addressed::default();
+        for (draft, masker) in drafts.collect::<Result<Vec<_>>>()? {
+            masked.push(&masker, draft.finish()?)?;
+        }
+        Ok(masked)
     }
 }
 

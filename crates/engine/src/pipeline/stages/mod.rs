@@ -3,6 +3,7 @@
 //! An item gets its room in each sink's queue before it is masked. So no thread waits for a sink, and a sink that is
 //! set aside holds nothing that the others need.
 
+mod addressed;
 mod gate;
 pub mod item;
 mod masking;
@@ -17,7 +18,7 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use gate::Gate;
+pub use gate::Gate;
 use item::{Cost, Raw, Report, Step, Unmasked};
 pub use masking::InProgress;
 use masking::MaskingPool;
@@ -27,6 +28,7 @@ pub use thread::{Busy, Thread};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result};
+use walmask_core::event::Audience;
 use walmask_io::failpoint::{self, Point};
 use walmask_postgres::stall;
 
@@ -42,7 +44,7 @@ const LONGEST_BACKFILL_HOLD_UP: Duration = Duration::from_secs(5);
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Stages {
-    pub gate: Gate,
+    gates: RefCell<BTreeMap<Audience, Rc<Gate>>>,
     queue: mpsc::UnboundedSender<Unmasked>,
     outlets: RefCell<BTreeMap<SinkId, Rc<Outlet>>>,
     /// How many chunks may be on their way to a sink.
@@ -79,7 +81,7 @@ impl Stages {
         });
         Ok(Self {
             masking_threads: masking_threads.collect::<Result<_>>()?,
-            gate: Gate::default(),
+            gates: RefCell::default(),
             queue,
             outlets: RefCell::default(),
             chunks: config.masking_threads.min(3) + 1,
@@ -124,6 +126,10 @@ impl Stages {
         self.outlets.borrow().get(&sink).into_iter().for_each(|outlet| outlet.awaited_until.set(until));
     }
 
+    pub fn gate(&self, audience: &Audience) -> Rc<Gate> {
+        self.gates.borrow_mut().entry(audience.clone()).or_default().clone()
+    }
+
     pub fn sinks(&self) -> Vec<SinkId> {
         self.outlets.borrow().keys().copied().collect()
     }
@@ -137,13 +143,13 @@ impl Stages {
         self.masking.clone()
     }
 
-    /// Has the batches masked, and each sink take its step. Waits while a sink's queue is full. Cancelling it sends
+    /// Has one audience's batches masked, and each sink take its step. Waits while a sink's queue is full. Cancelling it sends
     /// nothing.
     pub async fn send(&self, batches: Vec<Raw>, steps: Vec<(SinkId, Step)>, priority: Priority) {
-        if !batches.is_empty() {
+        if let Some((masker, _)) = batches.first() {
             failpoint::reach(Point::Read);
             if matches!(priority, Priority::Stream) {
-                self.gate.wait().await;
+                self.gate(&masker.audience).wait().await;
             }
         }
         let bytes = batches.iter().map(|(_, batch)| batch.bytes()).sum::<usize>();

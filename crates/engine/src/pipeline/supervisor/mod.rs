@@ -25,8 +25,8 @@ const MOST_JOBS: usize = 16;
 /// So that a new table or a resync does not wait for a long first copy to end.
 const MORE_JOBS_FOR_LATECOMERS: usize = 8;
 
-/// The tables whose old rows get no more changes, in one sink or in all, if their snapshot has at most this number.
-pub type GivenUp = BTreeMap<(String, Option<String>), u64>;
+/// The tables whose old rows get no more changes, each with the sink, if their snapshot has at most this number.
+pub type GivenUp = BTreeMap<(String, String), u64>;
 
 pub struct Supervisor {
     sinks: Vec<SinkEntry>,
@@ -237,9 +237,11 @@ impl Supervisor {
         let before = table.deliveries[sink].clone();
         change(&mut table.deliveries[sink]);
         let is_given_up = |number| {
-            let mut own =
-                self.given_up.iter().filter(|((_, sink), _)| sink.iter().all(|it| *it == entry.name));
-            own.any(|((table, _), &last)| last >= number && *table == name.to_string())
+            !self.given_up.is_empty()
+                && self
+                    .given_up
+                    .get(&(name.to_string(), entry.name.clone()))
+                    .is_some_and(|&last| last >= number)
         };
         table.settle(sink, entry.old_rows, entry.is_new, is_given_up);
 

@@ -304,7 +304,8 @@ fn old_rows_get_changes_only_where_those_fit_them_and_can_be_delivered() {
         let mut world = World::settled(1);
         prepare(&mut world);
         world.resync(0, &[FILES, BUS, REPLICA]);
-        world.restart(given_up.map(|number| ((name(0).to_string(), None), number)).into_iter().collect());
+        let each = |number| SINKS.map(|(sink, _)| ((name(0).to_string(), sink.to_owned()), number));
+        world.restart(given_up.into_iter().flat_map(each).collect());
         world.supervisor.tables[&name(0)].deliveries.iter().map(|it| it.is_fed).collect::<Vec<_>>()
     };
     assert_eq!(fed(|_| {}, None), [false, true, true]);

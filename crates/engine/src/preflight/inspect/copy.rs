@@ -80,7 +80,7 @@ pub async fn for_copy(
     let state = StateDir::new(&config.state_dir);
     let accepted = load_for_copy(&state, &origin)?;
     let accepted_schema = accepted.as_ref().cloned().unwrap_or_default();
-    let catalog = CatalogSnapshot::take(&source.sql, &source.server, &config.source, &accepted_schema)
+    let catalog = CatalogSnapshot::take(&source.sql, &source.server, &config.source, &[&accepted_schema])
         .await?
         .for_copy();
     let inputs = Inputs {
@@ -103,7 +103,8 @@ pub async fn for_copy(
     let replicas: Vec<_> = match role {
         CopyRole::Shard(_) => config.sinks.iter().map(|_| None).collect(),
         _ => {
-            let inspected = inspect_sinks(source, inputs, &review, (&[], &[])).await.into_iter().flatten();
+            let inspected =
+                inspect_sinks(source, inputs, &review, (&[], &[]), &[]).await.into_iter().flatten();
             let replicas = inspected.map(|inspected| {
                 let mut sink = inspected.map_err(|problem| problems.push(problem)).ok()?;
                 problems.append(&mut sink.problems);

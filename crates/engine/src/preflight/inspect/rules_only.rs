@@ -30,8 +30,7 @@ impl<'a> RuleReviewer<'a> {
             StateUse::Read => accepted_schema(source).await?,
             StateUse::Ignore => None,
         };
-        let none = AcceptedSchema::default();
-        let known = accepted.as_ref().unwrap_or(&none);
+        let known = &Vec::from_iter(&accepted);
         let catalog = CatalogSnapshot::take(&source.sql, &source.server, &config.source, known).await?;
         Ok(Self { source, mask_registry, catalog, accepted })
     }

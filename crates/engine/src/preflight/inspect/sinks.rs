@@ -13,23 +13,26 @@ use crate::preflight::review::inputs::Inputs;
 use crate::source::Source;
 use crate::state::Resync;
 
-/// In the order of the config, with `None` for those that are `skipped`.
+/// For each sink of the audience, with `None` for those that are `skipped`.
 pub async fn inspect_sinks(
     source: &Source<'_>,
     inputs: Inputs<'_>,
     review: &Review,
     (skipped, claims): (&[usize], &[Resync]),
+    // Those of other audiences, by their places.
+    earlier: &[(usize, Option<Result<InspectedSink>>)],
 ) -> Vec<Option<Result<InspectedSink>>> {
     let (delivered, mut sinks) =
         (delivered_tables(inputs, review, claims), Vec::<Option<Result<InspectedSink>>>::new());
-    for sink in 0..source.config.sinks.len() {
+    for &sink in &inputs.config.recipients.places {
         let mut inspected = if skipped.contains(&sink) {
             None
         } else {
             Some(inspect(source, inputs, sink, &delivered).await)
         };
         if let Some(Ok(InspectedSink { replica: Some(replica), problems, .. })) = &mut inspected {
-            let mut others = sinks.iter().flatten().flatten().filter_map(|other| other.replica.as_ref());
+            let others = earlier.iter().map(|(_, it)| it).chain(&sinks);
+            let mut others = others.flatten().flatten().filter_map(|other| other.replica.as_ref());
             problems.splice(..0, others.find_map(|other| replica.clash(other, &delivered)));
         }
         sinks.push(inspected);
@@ -88,7 +91,9 @@ fn delivered_tables<'a>(
         review.accepted_schema.tables.iter().filter(|it| it.is_active()).map(|it| (it.oid, it)).collect();
     let delivered = review.tables.iter().filter_map(|reviewed| {
         let masker = reviewed.masker.as_ref()?;
-        let filtered = !masker.plan.filters.is_empty() || catalog.row_filter(reviewed.oid).is_some();
+        // A subset leaves no row behind that refers to one which it drops.
+        let filtered = !masker.plan.is_narrowed
+            && (!masker.plan.filters.is_empty() || catalog.row_filter(reviewed.oid).is_some());
         let (table, record) = (catalog.table(reviewed.oid)?, records.get(&reviewed.oid)?);
         // A copy has its own rule for a table that has rows.
         let is_asked = |sink: &&str| {

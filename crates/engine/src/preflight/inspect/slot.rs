@@ -11,7 +11,6 @@ use walmask_sink::settings::SinkSettings;
 
 use super::continuity::{Continuity, SlotPlan};
 use super::detect_restore::detect_restore;
-use crate::preflight::review::Review;
 use crate::preflight::review::inputs::Inputs;
 use crate::source::Source;
 use crate::state::{SlotCheckpoint, StateDir};
@@ -55,7 +54,8 @@ pub async fn read_slot(
 pub async fn plan_slot(
     source: &Source<'_>,
     inputs: Inputs<'_>,
-    review: &Review,
+    // For each sink.
+    accepted: &[&AcceptedSchema],
     (slot, slot_checkpoint): (Option<Slot>, Option<SlotCheckpoint>),
     checkpoints: &[Option<SinkCheckpoint>],
     mut connection: Connection,
@@ -65,7 +65,7 @@ pub async fn plan_slot(
         (&source.config.source, slot_checkpoint.as_ref(), connection.identify().await?);
     let is_current =
         |checkpoint: &&SinkCheckpoint| slot_checkpoint.is_some_and(|it| it.epoch == checkpoint.epoch);
-    let checkpoints: Vec<_> = (source.config.sinks.iter().zip(checkpoints))
+    let checkpoints: Vec<_> = (source.config.sinks.iter().zip(accepted).zip(checkpoints))
         .filter_map(|(sink, checkpoint)| Some((sink, checkpoint.as_ref().filter(is_current)?)))
         .collect();
     let continuity = Continuity {
@@ -105,8 +105,8 @@ pub async fn plan_slot(
             return Err(Diagnostic::error(Code::NoFreeSlot, "all replication slots are taken", remedy));
         }
         SlotPlan::Resume(confirmed) => {
-            checkpoints.iter().try_for_each(|(sink, checkpoint)| {
-                check_current(checkpoint, sink, &review.accepted_schema, confirmed)
+            checkpoints.iter().try_for_each(|((sink, accepted), checkpoint)| {
+                check_current(checkpoint, sink, accepted, confirmed)
             })?;
         }
         _ => {}

@@ -27,6 +27,11 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    /// Whether some column leaves, or may once it has a rule.
+    pub fn is_wanted(&self) -> bool {
+        self.fates.iter().any(|fate| fate.leaves() || fate.is_undecided())
+    }
+
     /// A column's fingerprint, with the other columns that its masks read given by `identify`.
     pub fn fingerprint(
         &self,

@@ -10,6 +10,7 @@ use walmask_sdk::Kind;
 
 use super::candidate::Candidate;
 use super::inputs::Inputs;
+use super::references::Resolved;
 
 /// Postgres moves values out of line once a row passes about 2 kB, and a character takes up to four bytes.
 const SHORTEST_TOASTED: u32 = 500;
@@ -58,7 +59,7 @@ pub fn problems(
 pub fn identity_problems(plan: &Plan) -> Vec<Diagnostic> {
     let is_identity = |column: &usize| plan.columns[*column].field.identity;
     let name = |column| plan.table.column(plan.name(column));
-    let filters = plan.filters.iter().filter_map(|filter| {
+    let filters = plan.filters.iter().filter(|_| !plan.is_narrowed).filter_map(|filter| {
         let outside = filter.reads.iter().flatten().copied().find(|column| !is_identity(column))?;
         Some(("`where`".to_owned(), outside, &filter.placed.place))
     });
@@ -225,12 +226,13 @@ impl Checker<'_> {
 }
 
 /// Both ends of a foreign key need the same mask, or the join would break.
-pub fn check_foreign_keys(inputs: Inputs<'_>, candidates: &mut [Candidate<'_>]) {
+pub fn check_foreign_keys(inputs: Inputs<'_>, references: &[Resolved<'_>], candidates: &mut [Candidate<'_>]) {
     let bound = candidates.iter().enumerate().filter(|(_, candidate)| candidate.masker.is_some());
     let by_oid: HashMap<_, _> = bound.map(|(index, candidate)| (candidate.table.oid, index)).collect();
     let mut problems = Vec::new();
     for (from_index, from) in candidates.iter().enumerate().filter(|(_, from)| from.masker.is_some()) {
-        for key in &from.table.foreign_keys {
+        let configured = references.iter().filter(|it| it.table == from.table.oid).map(|it| &it.key);
+        for key in from.table.foreign_keys.iter().chain(configured) {
             let Some(&to_index) = by_oid.get(&key.target) else { continue };
             let to = &candidates[to_index];
             for ends in

@@ -12,6 +12,7 @@ use crate::state::Resync;
 
 #[derive(Clone, Copy)]
 pub struct Inputs<'a> {
+    /// That of one audience.
     pub config: &'a Config,
     /// The config's, unless the console tries others.
     pub rule_config: &'a RuleConfig,
@@ -69,7 +70,9 @@ impl<'a> Inputs<'a> {
     }
 
     pub(super) fn faults_of(self, table: &TableName) -> impl Iterator<Item = &'a Diagnostic> {
-        self.faults.iter().filter(move |fault| fault.is_about(table))
+        let is_own =
+            move |fault: &Diagnostic| self.config.sinks.iter().any(|sink| fault.affects_sink(&sink.name));
+        self.faults.iter().filter(move |fault| fault.is_about(table) && is_own(fault))
     }
 
     pub(super) fn is_resynced(&self, table: &Table) -> bool {

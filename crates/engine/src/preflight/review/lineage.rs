@@ -65,7 +65,7 @@ struct Protections<'a> {
 impl<'a> Protections<'a> {
     fn own_rules(self) -> impl Iterator<Item = &'a Rule> {
         let name = &self.table.name;
-        let rules = self.inputs.rule_config.rules.rules.iter();
+        let rules = self.inputs.rule_config.rules.rules.iter().map(|rule| &**rule);
         rules.filter(move |rule| rule.selection.names(name) && !rule.selection.excepts(name))
     }
 
@@ -74,7 +74,7 @@ impl<'a> Protections<'a> {
     }
 
     fn lost_rules(self, former: &[TableName]) -> impl Iterator<Item = &'a Rule> {
-        let rules = self.inputs.rule_config.rules.rules.iter();
+        let rules = self.inputs.rule_config.rules.rules.iter().map(|rule| &**rule);
         rules.filter(move |it| it.selection.reaches(former) && !it.selection.reaches(self.table.lineage()))
     }
 

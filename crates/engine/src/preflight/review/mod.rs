@@ -18,9 +18,11 @@ mod names;
 mod null_comparisons;
 pub mod publication;
 mod records;
+mod references;
 pub mod server;
 mod shared_guarantees;
 pub mod stale;
+pub mod subset;
 mod suspension;
 mod table;
 #[cfg(test)]
@@ -29,12 +31,14 @@ mod watermark_changes;
 mod watermark_names;
 mod watermarks;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use candidate::Candidate;
 use inputs::Inputs;
 use walmask_core::diagnostic::{Code, Diagnostic, Severity};
 use walmask_core::event::{Oid, Relation, Table};
+use walmask_core::policy::subset::Subset;
 use walmask_core::policy::{AcceptedSchema, Fate, Healing, TableRecord, TableStatus};
 use walmask_mask::Masker;
 use walmask_postgres::source::CatalogSnapshot;
@@ -45,6 +49,8 @@ pub struct Review {
     pub accepted_schema: Arc<AcceptedSchema>,
     /// The selected tables, by name.
     pub tables: Vec<ReviewedTable>,
+    /// The tables that a `cascade` narrows.
+    pub subset: Arc<Subset>,
     pub problems: Vec<Diagnostic>,
 }
 
@@ -63,23 +69,29 @@ pub struct ReviewedTable {
 impl Review {
     pub fn of(inputs: Inputs<'_>) -> Self {
         let mut accepted_schema = inputs.accepted.cloned().unwrap_or_default();
+        let first_number = inputs.config.recipients.history.first_snapshot_number();
+        let last_known = accepted_schema.last_snapshot_number.max(first_number);
+        accepted_schema.last_snapshot_number = last_known;
         let mut problems = names::problems(inputs, &accepted_schema);
+        let references = references::resolve(inputs, &mut problems);
         let selection = &inputs.config.source.selection;
         let selected: Vec<_> =
             inputs.catalog.tables.iter().filter(|it| selection.includes(it.lineage())).collect();
 
         let records = records::take_records(inputs, &mut accepted_schema, &selected, &mut problems);
+        let reach = subset::Reach::of(inputs, &references, records.iter().map(|prior| &prior.record));
         let mut candidates: Vec<_> = selected
             .iter()
             .zip(records)
-            .map(|(table, record)| table::review(inputs, table, record))
+            .map(|(table, record)| table::review(inputs, table, record, reach.narrows(table.oid)))
             .collect();
         problems.extend(masking_key::padding_problem(inputs, &candidates));
         null_comparisons::check(inputs, &mut candidates);
-        constraints::check_foreign_keys(inputs, &mut candidates);
+        constraints::check_foreign_keys(inputs, &references, &mut candidates);
         shared_guarantees::check(&mut candidates);
         problems.extend(messages::check_destinations(inputs, &mut candidates));
         problems.extend(watermarks::check(inputs, &accepted_schema, &mut candidates));
+        let subset = Arc::new(subset::check(inputs, &reach, &mut candidates));
 
         let mut tables = Vec::with_capacity(candidates.len());
         accepted_schema.tables.reserve_exact(candidates.len());
@@ -96,24 +108,33 @@ impl Review {
             });
             accepted_schema.tables.push(record);
         }
+        for sink in inputs.config.sinks.iter().filter(|_| !subset.tables.is_empty()) {
+            subset::renew_descendants(
+                &subset,
+                &mut accepted_schema,
+                &sink.name,
+                last_known,
+                inputs.catalog.lsn,
+            );
+        }
         records::finish(inputs, &mut accepted_schema);
-        Self { accepted_schema: Arc::new(accepted_schema), tables, problems }
+        Self { accepted_schema: Arc::new(accepted_schema), tables, subset, problems }
     }
 
     /// Each table that has a masker, as the sinks would get it.
     pub fn outputs(&self) -> Vec<Arc<Relation>> {
         self.tables.iter().filter_map(|table| Some(table.masker.as_ref()?.output.clone())).collect()
     }
+}
 
-    /// The tables that belong in the publication.
-    pub(crate) fn admitted<'a>(&self, catalog: &'a CatalogSnapshot) -> Vec<&'a Table> {
-        self.accepted_schema
-            .tables
-            .iter()
-            .filter(|it| it.is_admitted())
-            .filter_map(|it| catalog.table(it.oid))
-            .collect()
-    }
+/// The tables that belong in the publication, since some audience gets them.
+pub(crate) fn admitted<'a, 'r>(
+    catalog: &'a CatalogSnapshot,
+    reviews: impl IntoIterator<Item = &'r Review>,
+) -> Vec<&'a Table> {
+    let records = reviews.into_iter().flat_map(|review| &review.accepted_schema.tables);
+    let admitted: HashSet<_> = records.filter(|it| it.is_admitted()).map(|it| it.oid).collect();
+    catalog.tables.iter().filter(|table| admitted.contains(&table.oid)).collect()
 }
 
 /// Gives a table its status, and returns what to report of it.
@@ -137,7 +158,8 @@ fn decide(
     let is_suspended = matches!(record.status, TableStatus::Suspended(_));
     // At a start, an error in a table that nobody has altered is a mistake in the config.
     let is_edited = errors.iter().any(|error| error.code == Code::RulesChanged);
-    let is_migrated = !inputs.starting || candidate.is_altered && !is_edited;
+    let is_orphaned = errors.iter().all(|error| error.code == Code::SubsetBroken) && record.subset.is_some();
+    let is_migrated = !inputs.starting || (candidate.is_altered || is_orphaned) && !is_edited;
     let is_broken = !errors.is_empty()
         && (is_suspended
             || candidate.is_recovering

@@ -1,5 +1,7 @@
 //! Whether the publication can be created, or used as it is.
 
+use std::collections::HashSet;
+
 use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_core::event::Table;
 use walmask_core::policy::{Fate, TableStatus};
@@ -9,7 +11,7 @@ use super::Review;
 use super::access::{can_be_published, publishing};
 use super::inputs::Inputs;
 
-pub fn publication_problems(inputs: Inputs<'_>, review: &Review) -> Vec<Diagnostic> {
+pub fn publication_problems(inputs: Inputs<'_>, reviews: &[Review]) -> Vec<Diagnostic> {
     let (server, name) = (inputs.server, &inputs.config.source.publication);
     if let Some(publication) = &inputs.catalog.publication {
         let message = format!("publication {name} does not publish {}", publication.skips.join(" or "));
@@ -21,10 +23,13 @@ pub fn publication_problems(inputs: Inputs<'_>, review: &Review) -> Vec<Diagnost
         return Some(partial).filter(|_| !publication.skips.is_empty()).into_iter().collect();
     }
     // Also the tables with other problems, so that the statement is still right once those are solved.
-    let delivered = review.tables.iter().filter(|table| !matches!(table.status, TableStatus::Waiting(_)));
+    let reviewed = reviews.iter().flat_map(|review| &review.tables);
+    let delivered = reviewed.filter(|table| !matches!(table.status, TableStatus::Waiting(_)));
     let delivered =
         delivered.filter(|table| table.fates.iter().any(|fate| !fate.is_unread() && *fate != Fate::Omit));
-    let mut tables: Vec<_> = delivered.filter_map(|table| inputs.catalog.table(table.oid)).collect();
+    let delivered: HashSet<_> = delivered.map(|table| table.oid).collect();
+    let mut tables: Vec<_> =
+        inputs.catalog.tables.iter().filter(|table| delivered.contains(&table.oid)).collect();
     tables.retain(|table| can_be_published(inputs, table) && inputs.config.owns(&table.name));
     let lack = match tables.iter().find(|table| !table.owned) {
         _ if server.standby => "a standby is read-only".to_owned(),

@@ -61,6 +61,11 @@ pub fn take_records(
         let has_moved = own.is_none() || last_lineages.iter().any(|it| it.first() != Some(&table.name));
         let is_new = own.is_none() && renamed_from.is_none();
         let mut record = own.unwrap_or_else(|| new_record(table, renamed_from));
+        if let Some(former) =
+            renamed_from.or(same_name).filter(|_| record.snapshot_number == 0 && record.links.is_empty())
+        {
+            record.links.clone_from(&former.links);
+        }
         if has_moved {
             moved_rows::take_over_columns(inputs, table, &mut record, is_new);
         }
@@ -174,6 +179,8 @@ pub fn admit(
         (record.resyncs, record.resynced_at, record.suspended_in) = <_>::default();
     }
     record.membership = membership;
+    // Which of its rows are in the subset is known only from a snapshot.
+    record.late |= record.subset.is_some();
     if inputs.is_resynced_by_name(&record.name) {
         record.stale = None;
     }

@@ -22,7 +22,9 @@ pub fn lift(inputs: Inputs<'_>, table: &Table, record: &mut TableRecord) -> bool
     let is_lifted = matches!(record.status, TableStatus::Suspended(_))
         && (inputs.resyncs.iter().any(|resync| resync.names(&table.name))
             || inputs.retried.contains(&table.name)
-            || inputs.accept_change && record.awaits_word());
+            || inputs.accept_change && record.awaits_word()
+            // It returns with the table that it refers to, which in a cycle may in turn wait for it.
+            || record.suspensions().iter().all(|cause| cause.code == Code::SubsetBroken));
     if is_lifted {
         (record.status, record.recovered_at) = (TableStatus::Unused, inputs.catalog.lsn);
     }

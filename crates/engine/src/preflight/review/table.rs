@@ -9,7 +9,12 @@ use super::inputs::Inputs;
 use super::records::PriorRecord;
 use super::{access, changes, columns, constraints, lineage, messages, moved_rows, stale, suspension};
 
-pub fn review<'a>(inputs: Inputs<'_>, table: &'a Table, mut prior: PriorRecord) -> Candidate<'a> {
+pub fn review<'a>(
+    inputs: Inputs<'_>,
+    table: &'a Table,
+    mut prior: PriorRecord,
+    is_narrowed: bool,
+) -> Candidate<'a> {
     let is_recovering = suspension::lift(inputs, table, &mut prior.record);
     let before = prior.record.clone();
     let rules = inputs.rule_config.rules.for_table(table.lineage());
@@ -33,8 +38,8 @@ pub fn review<'a>(inputs: Inputs<'_>, table: &'a Table, mut prior: PriorRecord) 
         masker: None,
         problems: Vec::new(),
     };
-    plan_masks(inputs, &mut candidate, &rules);
-    let is_wanted = candidate.fates.iter().any(|fate| fate.leaves() || fate.is_undecided());
+    plan_masks(inputs, &mut candidate, &rules, is_narrowed);
+    let is_wanted = candidate.is_wanted();
     if let Some(exclusion) = held.or_else(|| access::exclusion(inputs, table)).filter(|_| is_wanted) {
         candidate.problems = vec![exclusion];
         return candidate;
@@ -47,7 +52,7 @@ pub fn review<'a>(inputs: Inputs<'_>, table: &'a Table, mut prior: PriorRecord) 
     candidate
 }
 
-fn plan_masks(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, rules: &TableRules<'_>) {
+fn plan_masks(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, rules: &TableRules<'_>, is_narrowed: bool) {
     let table = candidate.table;
     let member = inputs.catalog.member(table.oid);
     // No old row is sent for it, so as in a copy each row is whole.
@@ -78,6 +83,7 @@ fn plan_masks(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, rules: &TableRu
     });
     let (mut plan, problems) =
         Plan::new(&table.name, columns.collect(), rules, |mask| inputs.outputs_of(mask));
+    plan.is_narrowed = is_narrowed;
     let mut planned = plan.fates.iter().copied();
     candidate.fates =
         table.columns.iter().filter_map(|column| unread(column).or_else(|| planned.next())).collect();

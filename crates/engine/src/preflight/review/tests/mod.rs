@@ -124,7 +124,7 @@ impl Case {
         let catalog = self.catalog.snapshot(&config.source.selection)?;
         let catalog = if is_copy { catalog.for_copy() } else { catalog };
 
-        let Review { accepted_schema, tables, mut problems } = Review::of(Inputs {
+        let Review { accepted_schema, tables, mut problems, .. } = Review::of(Inputs {
             resyncs: &Resync::pending(&state).unwrap(),
             accept_change,
             starting: !mid_run,

@@ -1,0 +1,99 @@
+//! Finds the tables and columns that `[[references]]` name.
+
+use walmask_core::diagnostic::{Code, Diagnostic, Result, suggest};
+use walmask_core::event::{ForeignKey, Oid, Table, display_identifier};
+use walmask_core::policy::subset::Folding;
+use walmask_core::policy::{ColumnPattern, Reference, ReferenceEnd};
+
+use super::inputs::Inputs;
+
+pub struct Resolved<'a> {
+    pub reference: &'a Reference,
+    pub table: Oid,
+    pub key: ForeignKey,
+}
+
+/// What is wrong with a reference is a mistake in the config, unless a migration may have caused it. A subset that
+/// has followed it then misses it.
+pub fn resolve<'a>(inputs: Inputs<'a>, problems: &mut Vec<Diagnostic>) -> Vec<Resolved<'a>> {
+    let resolved = inputs.rule_config.rules.references.iter().filter_map(|reference| {
+        let ends = find(inputs, &reference.from).and_then(|from| Ok((from, find(inputs, &reference.to)?)));
+        let checked = ends.and_then(|((table, columns), (target, target_columns))| {
+            let key = ForeignKey { name: reference.from.text.clone(), columns, target, target_columns };
+            check(inputs, table, &key).map(|()| Resolved { reference, table, key })
+        });
+        let was_known = |end: &ReferenceEnd| {
+            let mut records =
+                inputs.accepted.iter().flat_map(|it| &it.tables).filter(|it| end.table.matches(&it.name));
+            records
+                .any(|record| end.columns.iter().all(|it| record.known_names().any(|name| it.matches(name))))
+        };
+        let is_mistake = |problem: &Diagnostic| {
+            problem.code == Code::BadReference || !was_known(&reference.from) || !was_known(&reference.to)
+        };
+        let report = |problem: Diagnostic| {
+            problems.extend((inputs.starting && is_mistake(&problem)).then(|| problem.at(&reference.place)));
+        };
+        checked.map_err(report).ok()
+    });
+    resolved.collect()
+}
+
+/// A table that is not selected has no known columns, so those are taken as they are written.
+fn find(inputs: Inputs<'_>, end: &ReferenceEnd) -> Result<(Oid, Vec<String>)> {
+    let listed = || inputs.catalog.listed.iter().filter(|it| !it.is_partition);
+    let found: Vec<_> = listed().filter(|it| end.table.matches(&it.name)).collect();
+    let [listed] = found[..] else {
+        let names: Vec<_> = listed().map(|it| it.name.to_string()).collect();
+        let remedy =
+            suggest(&end.table.text, names.iter().map(String::as_str), "name one table, and no partition");
+        let message = format!("`{}` in a reference matches {} tables", end.table.text, found.len());
+        return Err(Diagnostic::error(Code::UnknownTable, message, remedy));
+    };
+    let columns = end.columns.iter().map(|pattern| match inputs.catalog.table(listed.oid) {
+        Some(table) => find_column(table, pattern),
+        None => Ok(pattern.text.clone()),
+    });
+    Ok((listed.oid, columns.collect::<Result<_>>()?))
+}
+
+fn find_column(table: &Table, pattern: &ColumnPattern) -> Result<String> {
+    let found: Vec<_> = table.columns.iter().filter(|column| pattern.matches(&column.name)).collect();
+    if let [column] = found[..] {
+        return Ok(column.name.clone());
+    }
+    let names: Vec<_> = table.columns.iter().map(|column| display_identifier(&column.name)).collect();
+    let remedy =
+        suggest(&pattern.text, names.iter().map(|name| &**name), "spell it exactly, in double quotes");
+    let message =
+        format!("`{}` in a reference matches {} columns of {}", pattern.text, found.len(), table.name);
+    Err(Diagnostic::error(Code::UnknownColumn, message, remedy))
+}
+
+fn check(inputs: Inputs<'_>, table: Oid, key: &ForeignKey) -> Result<()> {
+    let Some((table, target)) = inputs.catalog.table(table).zip(inputs.catalog.table(key.target)) else {
+        return Ok(());
+    };
+    for (own, referenced) in key.columns.iter().zip(&key.target_columns) {
+        let Some((own, referenced)) = table.column(own).zip(target.column(referenced)) else { continue };
+        if Folding::between(own, referenced).is_none() {
+            let [from, to] = [(table, own), (target, referenced)]
+                .map(|(table, column)| format!("{} ({})", table.name.column(&column.name), column.data_type));
+            let message =
+                format!("a reference joins {from} to {to}, whose types differ or cannot be compared as text");
+            let remedy = "name columns of one type: two numbers, two texts, or two of the very same";
+            return Err(Diagnostic::error(Code::BadReference, message, remedy));
+        }
+    }
+    let is_covered =
+        |columns: &[String]| !columns.is_empty() && columns.iter().all(|it| key.target_columns.contains(it));
+    if !target.unique_keys.iter().any(|unique| is_covered(&unique.columns)) {
+        let message = format!("`{}` refers to columns of {} that are no unique key", key.name, target.name);
+        return Err(Diagnostic::error(
+            Code::BadReference,
+            message,
+            "give `to` its primary key, or columns with a unique index",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,325 @@
+//! Which tables a `cascade` narrows, and whether each can be narrowed.
+//!
+//! A migration never widens a subset. A foreign key that was followed is remembered when it is dropped, and a table
+//! that can no longer follow a reference is held back.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde_json::json;
+use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::event::{ForeignKey, Lsn, Oid, Table, TableColumn, TableName};
+use walmask_core::policy::subset::{
+    Folding, KeyColumn, Link, LinkRecord, NarrowedTable, Narrowing, Subset, with_descendants,
+};
+use walmask_core::policy::{AcceptedSchema, Healing, PlacedCondition, StaleScope, TableRecord, TableStatus};
+
+use super::candidate::Candidate;
+use super::changes::resync_remedy;
+use super::inputs::Inputs;
+use super::references::Resolved;
+use super::{stale, suspension};
+
+/// The narrowed tables, also those that are not selected, and their references to each other.
+#[derive(Default)]
+pub struct Reach {
+    narrowed: BTreeSet<Oid>,
+    edges: HashMap<Oid, Vec<Edge>>,
+}
+
+struct Edge {
+    key: ForeignKey,
+    when: Option<Arc<PlacedCondition>>,
+    is_enforced: bool,
+    is_configured: bool,
+}
+
+impl Reach {
+    /// `records` are those of the selected tables, as the last review left them.
+    pub fn of<'a>(
+        inputs: Inputs<'_>,
+        references: &[Resolved<'_>],
+        records: impl Iterator<Item = &'a TableRecord>,
+    ) -> Self {
+        let (catalog, rules) = (inputs.catalog, &inputs.rule_config.rules);
+        if !rules.has_cascade() {
+            return Self::default();
+        }
+        let mut edges = HashMap::<_, Vec<Edge>>::new();
+        let mut add = |table, key: &ForeignKey, when: Option<_>, is_enforced, is_configured| {
+            let own = edges.entry(table).or_default();
+            let is_same = |it: &&mut Edge| it.when.is_none() && joins_alike(&it.key, key);
+            match own.iter_mut().find(is_same) {
+                Some(same) if is_configured && when.is_none() => same.is_enforced = false,
+                Some(_) => {}
+                None => own.push(Edge { key: key.clone(), when, is_enforced, is_configured }),
+            }
+        };
+        catalog.references.iter().for_each(|it| add(it.table, &it.key, None, it.is_enforced, false));
+        references.iter().for_each(|it| add(it.table, &it.key, it.reference.when.clone(), false, true));
+        for record in records {
+            let dropped = record.links.iter().filter(|link| !link.is_configured);
+            let dropped = dropped.filter_map(|link| remembered(inputs, record, link));
+            dropped.for_each(|key| add(record.oid, &key, None, false, false));
+        }
+        let cascades = |lineage: Vec<_>| rules.for_table(lineage).rules.iter().any(|rule| rule.cascades());
+        let roots = catalog.listed.iter().filter(|it| !it.is_partition && cascades(it.lineage().collect()));
+        let pairs =
+            edges.iter().flat_map(|(&table, own)| own.iter().map(move |edge| (table, edge.key.target)));
+        let narrowed = with_descendants(roots.map(|it| it.oid), pairs);
+        edges.values_mut().for_each(|own| own.retain(|edge| narrowed.contains(&edge.key.target)));
+        Self { narrowed, edges }
+    }
+
+    pub fn narrows(&self, table: Oid) -> bool {
+        self.narrowed.contains(&table)
+    }
+
+    fn edges(&self, table: Oid) -> &[Edge] {
+        self.edges.get(&table).map_or(&[], |own| own)
+    }
+}
+
+fn joins_alike(one: &ForeignKey, other: &ForeignKey) -> bool {
+    (&one.columns, one.target, &one.target_columns) == (&other.columns, other.target, &other.target_columns)
+}
+
+/// A table that has taken the parent's name comes before the parent under another.
+fn parent_of<'a>(inputs: Inputs<'a>, link: &LinkRecord) -> Option<&'a Table> {
+    let named = inputs.catalog.tables.iter().find(|table| table.name == link.parent);
+    named.or_else(|| inputs.catalog.table(link.parent_oid))
+}
+
+/// The foreign key that a link was, if its columns are still there.
+fn remembered(inputs: Inputs<'_>, record: &TableRecord, link: &LinkRecord) -> Option<ForeignKey> {
+    let (table, parent) = (inputs.catalog.table(record.oid)?, parent_of(inputs, link)?);
+    let has = |table: &Table, columns: &[String]| columns.iter().all(|name| table.column(name).is_some());
+    // Where a column has handed its foreign key to another, or been renamed, its name may now mean something else.
+    let mut declared =
+        inputs.catalog.references.iter().filter(|it| it.table == table.oid && it.key.target == parent.oid);
+    let is_succeeded = declared.any(|it| !record.links.iter().any(|known| known.columns == it.key.columns));
+    (has(table, &link.columns) && has(parent, &link.parent_columns) && !is_succeeded).then(|| ForeignKey {
+        name: format!("{}({})", table.name, link.columns.join(", ")),
+        columns: link.columns.clone(),
+        target: parent.oid,
+        target_columns: link.parent_columns.clone(),
+    })
+}
+
+/// Gives the subset of the tables that are to be delivered, and an error to each that cannot be part of it.
+pub fn check(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candidate<'_>]) -> Subset {
+    let mut tables = Vec::new();
+    for candidate in candidates.iter_mut().filter(|it| reach.narrows(it.table.oid) && it.is_wanted()) {
+        let table = candidate.table;
+        let links = reach.edges(table.oid).iter().filter_map(|edge| link(inputs, table, edge).transpose());
+        let links = links.filter_map(|link| link.map_err(|problem| candidate.problems.push(problem)).ok());
+        tables.push((table.oid, table.name.clone(), links.collect()));
+    }
+    let subset = Subset::new(tables);
+    for candidate in candidates.iter_mut() {
+        if let Some(table) = subset.table(candidate.table.oid) {
+            let unfit = unfit_problems(inputs, candidate, table);
+            candidate.problems.extend(unfit.into_iter().map(|it| it.in_table(&table.name)));
+        }
+    }
+    hold_back_orphans(inputs, reach, candidates);
+    for candidate in candidates.iter_mut().filter(|it| it.is_wanted()) {
+        record(inputs, reach, candidate, &subset);
+    }
+    subset
+}
+
+/// Gives `None` for a parent that is not selected.
+fn link(inputs: Inputs<'_>, table: &Table, edge: &Edge) -> Result<Option<Link>> {
+    let Some(parent) = inputs.catalog.table(edge.key.target) else { return Ok(None) };
+    let pair = |(own, referenced): (&String, &String)| {
+        let (own, referenced) = (table.column(own)?, parent.column(referenced)?);
+        let key = |it: &TableColumn, folding| KeyColumn { number: it.number, name: it.name.clone(), folding };
+        Folding::between(own, referenced).map(|foldings| (key(own, foldings.0), key(referenced, foldings.1)))
+    };
+    let pairs = edge.key.columns.iter().zip(&edge.key.target_columns).map(pair).collect::<Option<(_, _)>>();
+    let Some((columns, parent_columns)) = pairs else {
+        let message = format!(
+            "a subset cannot follow {} of {}: its values cannot be compared as text with those of {}",
+            edge.key.name, table.name, parent.name
+        );
+        let remedy = "give both ends one type, under a collation that ignores no more than case; or omit every column of this table";
+        return Err(Diagnostic::error(Code::SubsetBroken, message, remedy).in_table(&table.name));
+    };
+    let (name, when, is_enforced) = (edge.key.name.clone(), edge.when.clone(), edge.is_enforced);
+    Ok(Some(Link { name, columns, parent: parent.oid, parent_columns, when, is_enforced }))
+}
+
+fn unfit_problems(
+    inputs: Inputs<'_>,
+    candidate: &Candidate<'_>,
+    narrowed: &NarrowedTable,
+) -> Vec<Diagnostic> {
+    let table = candidate.table;
+    let unfit = |why: String, remedy: &str| {
+        let message = format!("{} is in a subset, but {why}", table.name);
+        vec![Diagnostic::error(
+            Code::SubsetBroken,
+            message,
+            format!("{remedy}, or omit every column of the table"),
+        )]
+    };
+    match candidate.masker.as_ref().and_then(|masker| Narrowing::bind(narrowed, &masker.plan).err()) {
+        Some(Ok(column)) => unfit(
+            format!("its key or reference {} is generated or not published", table.name.column(&column)),
+            "make it an ordinary published column",
+        ),
+        Some(Err(problems)) => problems,
+        None if inputs.is_copy => Vec::new(),
+        None if table.key().is_empty() || table.is_insert_only() => unfit(
+            "has no key by which `run` could take a row out again".to_owned(),
+            "give it a primary key that is not deferrable, use `walmask copy`",
+        ),
+        None if !table.partitions_without_wal.is_empty() => unfit(
+            "the changes to its foreign or unlogged partitions are not streamed".to_owned(),
+            "make them ordinary partitions, use `walmask copy`",
+        ),
+        None => Vec::new(),
+    }
+}
+
+/// Only a table that is delivered is known to be in a subset or not, so those that refer to another must wait for it.
+fn hold_back_orphans(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candidate<'_>]) {
+    let is_concerned = |it: &Candidate<'_>| reach.narrows(it.table.oid) || !it.record.links.is_empty();
+    if !candidates.iter().any(is_concerned) {
+        return;
+    }
+    let will_flow = |it: &&Candidate<'_>| {
+        it.is_wanted() && !is_held_back(inputs, it) && suspension::causes(inputs, &it.record).is_empty()
+    };
+    let mut flowing: BTreeSet<_> = candidates.iter().filter(will_flow).map(|it| it.table.oid).collect();
+    loop {
+        let before = flowing.len();
+        for candidate in candidates.iter_mut().filter(|it| is_concerned(it)) {
+            let oid = candidate.table.oid;
+            if flowing.contains(&oid)
+                && let Some(problem) = missing_parent(inputs, reach, candidate, &flowing)
+            {
+                candidate.problems.push(problem.in_table(&candidate.table.name));
+                flowing.remove(&oid);
+            }
+        }
+        if flowing.len() == before {
+            return;
+        }
+    }
+}
+
+/// Whether the other tables may go on without this one. An error that refuses the whole start is no cause of others.
+fn is_held_back(inputs: Inputs<'_>, candidate: &Candidate<'_>) -> bool {
+    let refuses_all = |error: &Diagnostic| match error.code {
+        Code::RulesChanged => inputs.starting && candidate.record.is_active(),
+        Code::TableLeftOut | Code::SubsetBroken => false,
+        _ => inputs.accepted.is_none(),
+    };
+    matches!(candidate.record.status, TableStatus::Suspended(_))
+        || candidate.problems.iter().any(|problem| problem.is_error() && !refuses_all(problem))
+}
+
+fn missing_parent(
+    inputs: Inputs<'_>,
+    reach: &Reach,
+    candidate: &Candidate<'_>,
+    flowing: &BTreeSet<Oid>,
+) -> Option<Diagnostic> {
+    let (table, edges) = (candidate.table, reach.edges(candidate.table.oid));
+    if let Some(edge) = edges.iter().find(|edge| !flowing.contains(&edge.key.target)) {
+        let parent = &inputs.catalog.listed.iter().find(|it| it.oid == edge.key.target)?.name;
+        let message = format!(
+            "{} refers to {parent}, which decides its rows in a subset, and is not delivered",
+            table.name
+        );
+        let remedy =
+            format!("have {parent} delivered, if only its key; or omit every column of {}", table.name);
+        return Some(Diagnostic::error(Code::SubsetBroken, message, remedy));
+    }
+    let is_lost = |link: &&LinkRecord| {
+        let Some(parent) = parent_of(inputs, link).map(|it| it.oid) else { return true };
+        let is_followed = |edge: &Edge| {
+            edge.key.target == parent
+                && (!link.is_configured || edge.key.columns == link.columns || edge.is_enforced)
+        };
+        // That a parent is whole again has been accepted if it flows.
+        !edges.iter().any(is_followed) && (reach.narrows(parent) || !flowing.contains(&parent))
+    };
+    let lost = candidate.record.links.iter().find(is_lost)?;
+    let is_accepted = if inputs.is_copy { inputs.accept_change } else { inputs.is_resynced(table) };
+    let accept = if inputs.is_copy {
+        "copy with --accept-change".to_owned()
+    } else {
+        resync_remedy(inputs, &table.name, "")
+    };
+    let message = format!(
+        "{}({}) no longer follows {}, so rows outside the subset would leave",
+        table.name,
+        lost.columns.join(", "),
+        lost.parent
+    );
+    let remedy = format!(
+        "bring the reference back, as a foreign key or in [[references]]; if those rows may leave, {accept}"
+    );
+    (!is_accepted).then(|| Diagnostic::error(Code::SubsetBroken, message, remedy))
+}
+
+/// Stores what narrows a table, and has it backfilled if that has changed.
+fn record(inputs: Inputs<'_>, reach: &Reach, candidate: &mut Candidate<'_>, subset: &Subset) {
+    if is_held_back(inputs, candidate) {
+        return;
+    }
+    let (table, record) = (candidate.table, &mut candidate.record);
+    let name_of = |oid| -> Option<TableName> { Some(inputs.catalog.table(oid)?.name.clone()) };
+    let links = reach.edges(table.oid).iter().filter_map(|Edge { key, is_configured, .. }| {
+        Some(LinkRecord {
+            columns: key.columns.clone(),
+            parent: name_of(key.target)?,
+            parent_oid: key.target,
+            parent_columns: key.target_columns.clone(),
+            is_configured: *is_configured,
+        })
+    });
+    record.links = links.collect();
+    let fingerprint = subset.table(table.oid).map(|narrowed| {
+        let describe = |key: &Vec<KeyColumn>| -> Vec<_> {
+            key.iter().map(|it| json!([it.number, it.folding])).collect()
+        };
+        let describe_link = |link: &Link| {
+            let when = link.when.as_ref().map(|when| when.condition.source().trim());
+            json!([describe(&link.columns), link.parent, describe(&link.parent_columns), when]).to_string()
+        };
+        let links: BTreeSet<_> = narrowed.links.iter().map(describe_link).collect();
+        let keys: Vec<_> = narrowed.keys.iter().map(describe).collect();
+        inputs.mask_registry.keyring.fingerprint(&json!([record.filter, links, keys]).to_string())
+    });
+    if std::mem::replace(&mut record.subset, fingerprint) != record.subset && record.is_active() {
+        stale::rekey(inputs, record);
+        stale::note(inputs, record, "its part in a subset changed".to_owned(), StaleScope::All);
+    }
+}
+
+/// Which rows of a table are delivered depends on its ancestors'. So with a table that has got a snapshot number above
+/// `last_known`, all that refer to it get one.
+pub fn renew_descendants(
+    subset: &Subset,
+    accepted_schema: &mut AcceptedSchema,
+    sink: &str,
+    last_known: u64,
+    at: Lsn,
+) {
+    let is_renewed = |record: &TableRecord| record.snapshot_for(sink) > last_known;
+    let active = accepted_schema.tables.iter().filter(|it| it.is_active() && it.subset.is_some());
+    let due = subset.with_descendants(active.filter(|it| is_renewed(it)).map(|it| it.oid));
+    for place in 0..accepted_schema.tables.len() {
+        let record = &accepted_schema.tables[place];
+        if record.is_active() && due.contains(&record.oid) && !is_renewed(record) {
+            let number = accepted_schema.next_snapshot_number();
+            let record = &mut accepted_schema.tables[place];
+            record.resync(sink, number, at);
+            (record.stale, record.healing) = (None, Some(Healing::Stale));
+        }
+    }
+}
