@@ -10,5 +10,6 @@ pub mod pipeline;
 pub mod preflight;
 pub mod source;
 pub mod state;
+mod subset;
 mod table_order;
 pub mod verify;

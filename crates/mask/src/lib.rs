@@ -35,6 +35,7 @@ pub use masker::{Draft, Masker, StepCost};
 pub use outcome::Outcome;
 pub use plugins::{MaskReport, PluginReport, Plugins};
 pub use registry::MaskRegistry;
+pub use seal::Sealer;
 pub use trial::{TrialRow, joining_remedy, joins, specimens};
 use walmask_core::event::Batch;
 pub use wasm::{PluginSettings, check_plugin_column};

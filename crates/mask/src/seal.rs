@@ -10,11 +10,31 @@ use super::{Keyring, Masked, Masker};
 /// Values are padded to a multiple of this, so that their length does not show.
 const BLOCK: usize = 64;
 
+/// For many values, since it derives its key once.
+pub struct Sealer(LessSafeKey);
+
+impl Sealer {
+    /// `context` must be given again to open it. Gives `None` only if the system has no random bytes.
+    pub fn seal(&self, mut bytes: Vec<u8>, context: &str) -> Option<Vec<u8>> {
+        let mut nonce = [0; NONCE_LEN];
+        getrandom::fill(&mut nonce).ok()?;
+        self.0
+            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), &mut bytes)
+            .ok()?;
+        Some([&nonce[..], &bytes].concat())
+    }
+
+    pub fn open<'a>(&self, sealed: &'a mut [u8], context: &str) -> Option<&'a [u8]> {
+        let (nonce, sealed) = sealed.split_first_chunk_mut()?;
+        Some(self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(context), sealed).ok()?)
+    }
+}
+
 impl Keyring {
-    fn sealing_key(&self) -> Option<LessSafeKey> {
+    pub fn sealer(&self) -> Option<Sealer> {
         // No config can name this label, since its strings hold no NUL.
         let key = self.labelled("\0seal").digest(b"key");
-        UnboundKey::new(&CHACHA20_POLY1305, &key).ok().map(LessSafeKey::new)
+        UnboundKey::new(&CHACHA20_POLY1305, &key).ok().map(LessSafeKey::new).map(Sealer)
     }
 
     /// `context` must be given again to open it. Gives `None` only if the system has no random bytes.
@@ -31,18 +51,12 @@ impl Keyring {
     }
 
     /// Like [`Self::seal`], without padding.
-    pub fn seal_bytes(&self, mut bytes: Vec<u8>, context: &str) -> Option<Vec<u8>> {
-        let mut nonce = [0; NONCE_LEN];
-        getrandom::fill(&mut nonce).ok()?;
-        let (key, once) = (self.sealing_key()?, Nonce::assume_unique_for_key(nonce));
-        key.seal_in_place_append_tag(once, Aad::from(context), &mut bytes).ok()?;
-        Some([&nonce[..], &bytes].concat())
+    pub fn seal_bytes(&self, bytes: Vec<u8>, context: &str) -> Option<Vec<u8>> {
+        self.sealer()?.seal(bytes, context)
     }
 
     pub fn open_bytes<'a>(&self, sealed: &'a mut [u8], context: &str) -> Option<&'a [u8]> {
-        let (nonce, sealed) = sealed.split_first_chunk_mut()?;
-        let nonce = Nonce::assume_unique_for_key(*nonce);
-        Some(self.sealing_key()?.open_in_place(nonce, Aad::from(context), sealed).ok()?)
+        self.sealer()?.open(sealed, context)
     }
 }
 

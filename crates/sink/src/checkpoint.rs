@@ -18,6 +18,15 @@ pub struct SinkCheckpoint {
     /// By table name, for the tables that `copy` takes incrementally.
     #[serde(rename = "bookmarks", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub cursors: BTreeMap<String, IncrementalCursor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subset: Option<SubsetVersion>,
+}
+
+/// The version of a subset's store that has exactly the sink's rows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SubsetVersion {
+    pub store: String,
+    pub version: u64,
 }
 
 /// How far the incremental copies of a table have come. It shows no value.
@@ -122,6 +131,9 @@ pub struct BackfillCursor {
     /// Whether the table is suspended, so that `position` only keeps its deletes in the slot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_suspended: bool,
+    /// Whether its changes come with the stream, as in a subset, so that `position` is the sink's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_step: bool,
 }
 
 impl TableSync {

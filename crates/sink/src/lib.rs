@@ -32,7 +32,9 @@ mod table_list;
 
 pub use bulk_load::{CopyRole, ExistingData, LoadRequest, WriteMode};
 pub use capabilities::{Capabilities, OldRows, Storage};
-pub use checkpoint::{BackfillCursor, CursorBasis, IncrementalCursor, SinkCheckpoint, TableSync};
+pub use checkpoint::{
+    BackfillCursor, CursorBasis, IncrementalCursor, SinkCheckpoint, SubsetVersion, TableSync,
+};
 pub use open::{
     InspectedSink, existing_data, finish_commit, inspect, open, open_bulk_load, read_checkpoint,
     read_left_out,

@@ -48,7 +48,7 @@ impl SavedList {
         checkpoint: &SinkCheckpoint,
         save: impl FnOnce(&str, &TableList) -> Result<()>,
     ) -> Result<SinkCheckpoint> {
-        let SinkCheckpoint { epoch, position, tables, cursors } = checkpoint;
+        let SinkCheckpoint { epoch, position, tables, cursors, subset } = checkpoint;
         if tables.len() <= FEW_TABLES {
             *self = Self::default();
             return Ok(checkpoint.clone());
@@ -71,6 +71,7 @@ impl SavedList {
             position: *position,
             tables: differing,
             cursors: cursors.clone(),
+            subset: subset.clone(),
         })
     }
 }

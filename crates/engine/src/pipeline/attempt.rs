@@ -205,7 +205,7 @@ impl Attempt<'_> {
         if self.reloader.is_waiting() && !context.readers.has_long_read() {
             return Some(Ending::Reconnect(Reconnect::RulesReloaded));
         }
-        self.run_state.goal.get().filter(|&goal| position >= goal)?;
+        let goal = self.run_state.goal.get().filter(|&goal| position >= goal)?;
         let supervisors = context.control.all;
         let is_done = |sink| {
             supervisors.lane_of(sink) == Some(MAIN_LANE) && !self.run_state.progress.is_settling(sink)
@@ -219,6 +219,9 @@ impl Attempt<'_> {
                 && !schema.mendable().any(|record| recovery::is_due(context, record))
                 && self.run_state.retried.borrow().is_empty()
         };
-        (is_level && lane.contexts.iter().all(is_mended)).then_some(Ending::CaughtUp)
+        (is_level
+            && lane.subsets.iter().all(|subset| subset.is_settled(goal))
+            && lane.contexts.iter().all(is_mended))
+        .then_some(Ending::CaughtUp)
     }
 }

@@ -12,6 +12,7 @@ use walmask_postgres::source::{BATCH_BYTES, BATCH_ROWS, row_too_large};
 use walmask_postgres::stall;
 
 use super::lane::Lane;
+use super::live_subset::LiveSubset;
 use super::outcome::Ending;
 use super::routes::Routes;
 use super::stages::Priority;
@@ -102,7 +103,11 @@ impl<'a> Batcher<'a> {
             while self.stopped.is_none()
                 && let Some((event, bytes)) = stream.next_buffered()?
             {
+                let is_commit = matches!(event, StreamEvent::Commit { .. });
                 self.receive(event, bytes).await?;
+                if is_commit && junction.is_commit_awaited() {
+                    break;
+                }
             }
             if let Some(stopped) = self.stopped {
                 return self.flush().await.map(|()| stopped);
@@ -110,11 +115,13 @@ impl<'a> Batcher<'a> {
 
             let now = Instant::now();
             let due = self.due(now);
-            if junction.is_turn_wanted() {
+            if junction.is_turn_wanted(self.position) {
                 if due.is_some() {
                     self.flush().await?;
                 }
                 drop(turn);
+                // One that waits for a commit asks for the turn only once it has seen that flush.
+                tokio::task::yield_now().await;
                 turn = junction.take_turn_for_stream().await;
             } else if due.is_some_and(|due| due <= now || junction.is_flush_wanted(self.position)) {
                 self.flush().await?;
@@ -304,14 +311,26 @@ impl<'a> Batcher<'a> {
             // Another walsender would show transactions that this one left out, which must not pass for a restore.
             self.last_commit = LastCommit { lsn: self.position.lsn, transaction: None };
         }
-        let progress = StreamProgress { position: self.position, last_commit: self.last_commit, is_latest };
+        let progress = StreamProgress {
+            position: self.position,
+            last_commit: self.last_commit,
+            is_latest,
+            subset_version: 0,
+        };
         for (context, mut batches) in taken {
+            let schema = context.tracker.current();
+            let narrowed =
+                batches.extract_if(.., |(masker, _)| LiveSubset::narrows(&schema, masker)).collect();
+            drop(schema);
             batches.iter().try_for_each(|batch| junction.add_to_backlogs(batch))?;
-            batches.retain(|(masker, batch)| {
-                !masker.plan.is_narrowed && context.control.read().is_streamed(*id, &batch.relation.name)
-            });
-            let steps = context.masking.sinks().iter().map(|&sink| (sink, Step::Stream(progress))).collect();
-            stages.send(batches, steps, Priority::Stream).await;
+            batches.retain(|(_, batch)| context.control.read().is_streamed(*id, &batch.relation.name));
+            if let Some(subset) = self.lane.subset_of(context) {
+                subset.send_stream(stages, (narrowed, batches), progress).await?;
+            } else {
+                let steps =
+                    context.masking.sinks().iter().map(|&sink| (sink, Step::Stream(progress))).collect();
+                stages.send(batches, steps, Priority::Stream).await;
+            }
         }
         junction.note_flushed(self.position);
         Ok(())

@@ -2,14 +2,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
-use walmask_core::diagnostic::{Diagnostic, Failure};
-use walmask_core::event::{Audience, Oid, TableName};
+use tokio::time::{Instant, sleep, timeout};
+use walmask_core::diagnostic::{Diagnostic, Failure, Result};
+use walmask_core::event::{Audience, Lsn, Oid, Position, Table, TableName};
 use walmask_mask::MaskRegistry;
+use walmask_postgres::source::Visibility;
+use walmask_postgres::source::writers::Writers;
 use walmask_sink::postgres::ReplicaPlan;
 
-use super::backfill::Readers;
+use super::backfill::{Readers, poll_interval};
 use super::control::Control;
+use super::junction::Junction;
 use super::reporter::Reporter;
 use super::run_state::{AudienceState, RunState};
 use super::schema_tracker::{Schema, SchemaTracker};
@@ -19,6 +24,11 @@ use crate::audience::Masking;
 use crate::config::Config;
 use crate::preflight::{Inputs, inspect_sink};
 use crate::source::Source;
+
+/// How long a wait for an open transaction goes unmentioned.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
+/// How long the stream may take to reach a position before the source is asked to flush its WAL up to there.
+const FLUSH_WAIT: Duration = Duration::from_millis(2);
 
 pub struct Context<'a> {
     /// The whole one, by which sinks are numbered.
@@ -55,6 +65,29 @@ impl Context<'_> {
             .catalog
             .member(table)
             .is_some_and(|it| self.founding_members.get(&table) == Some(&it.membership))
+    }
+
+    /// Has a stream reach a place in the WAL soon, without waiting for that.
+    pub async fn urge(&self, junction: &Junction, lsn: Lsn) -> Result<()> {
+        if timeout(FLUSH_WAIT, junction.reach(Position::between_transactions(lsn))).await.is_err() {
+            self.tracker.ask(async |sql| sql.flush_wal(lsn).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the open transactions that have written to a table. `waits` is called if there are any.
+    pub async fn wait_for_writers(&self, table: &Table, waits: impl Fn()) -> Result<()> {
+        let (mut writers, began) =
+            (self.tracker.ask(async |sql| Writers::of(sql, table).await).await?, Instant::now());
+        while !writers.is_empty() {
+            waits();
+            sleep(began.elapsed().clamp(FLUSH_WAIT, poll_interval().max(FLUSH_WAIT))).await;
+            writers.forget_ended(&self.tracker.ask(Visibility::now).await?);
+            if began.elapsed() > QUIET_WAIT && !writers.is_empty() {
+                self.reporter.warn([writers.warning(table)]);
+            }
+        }
+        Ok(())
     }
 
     /// Runs one sink's preflight while the others go on, and gives the plan of a sink that needs one.

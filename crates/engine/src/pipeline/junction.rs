@@ -19,6 +19,8 @@ pub struct Junction {
     turn: Mutex<()>,
     /// Each backfill that waits for the turn has a clone.
     waiting: Rc<()>,
+    /// So has each that waits for it between two transactions.
+    waiting_between: Rc<()>,
     /// The nearest position that a backfill waits for.
     awaited: Cell<Option<Position>>,
     /// Wakes the stream for any of the backfills' wishes.
@@ -37,6 +39,7 @@ impl Junction {
         Self {
             turn: Mutex::new(()),
             waiting: Rc::new(()),
+            waiting_between: Rc::new(()),
             awaited: Cell::new(None),
             wish: Notify::new(),
             flushed: watch::Sender::new(Position::between_transactions(from)),
@@ -56,6 +59,23 @@ impl Junction {
         let _waiting = self.waiting.clone();
         self.wish.notify_one();
         self.turn.lock().await
+    }
+
+    /// Gives the turn at a place between two transactions, and not before `lsn`.
+    pub async fn turn_between_transactions(&self, lsn: Lsn) -> Turn<'_> {
+        self.reach(Position::between_transactions(lsn)).await;
+        let _waiting = self.waiting_between.clone();
+        loop {
+            self.wish.notify_one();
+            let mut flushed = self.flushed.subscribe();
+            let turn = self.turn.lock().await;
+            if flushed.borrow_and_update().is_between_transactions() {
+                return turn;
+            }
+            // The turn is free while the stream is opened again.
+            drop(turn);
+            let _ = flushed.changed().await;
+        }
     }
 
     /// Waits until the stream has flushed this far.
@@ -94,8 +114,13 @@ impl Junction {
         self.wish.notified().await;
     }
 
-    pub fn is_turn_wanted(&self) -> bool {
-        Rc::strong_count(&self.waiting) > 1
+    /// `position` is where the stream would flush to.
+    pub fn is_turn_wanted(&self, position: Position) -> bool {
+        Rc::strong_count(&self.waiting) > 1 || position.is_between_transactions() && self.is_commit_awaited()
+    }
+
+    pub fn is_commit_awaited(&self) -> bool {
+        Rc::strong_count(&self.waiting_between) > 1
     }
 
     /// Whether a backfill waits for the stream to flush up to where it is.

@@ -14,6 +14,7 @@ use super::backfill::Backfills;
 use super::checkpoints::{self, SlotStart};
 use super::context::Context;
 use super::junction::Junction;
+use super::live_subset::LiveSubset;
 use super::outcome::Ending;
 use super::reshaper::Reshaper;
 use super::sink_driver::{Commits, Journal, SinkDriver};
@@ -39,6 +40,8 @@ pub struct Lane<'a> {
     pub snapshot_starts: BTreeSet<Lsn>,
     /// For each of its sinks that follows the source's schema.
     pub openings: Vec<(SinkId, Opening)>,
+    /// For each of its sinks whose rules cascade.
+    pub subsets: Vec<LiveSubset<'a>>,
 }
 
 impl<'a> Lane<'a> {
@@ -52,7 +55,7 @@ impl<'a> Lane<'a> {
         let Context { config, reporter, run_state, .. } = contexts[0];
         let stages = Stages::start(config, &reporter.metrics, false)?;
         let slot = SlotStart { epoch: contexts[0].epoch, confirmed, takes_snapshots: config.source.snapshot };
-        let (mut snapshot_starts, mut resumes_at) = (BTreeSet::new(), Vec::new());
+        let (mut snapshot_starts, mut resumes_at, mut subsets) = (BTreeSet::new(), Vec::new(), Vec::new());
         let openings = sinks.iter().filter_map(|it| Some((it.id, it.sink.opening()?))).collect();
         // The supervisor knows a new sink by the others that have rows.
         sinks.sort_by_key(|it| it.checkpoint.tables.is_empty());
@@ -65,6 +68,7 @@ impl<'a> Lane<'a> {
             checkpoints::prepare(&mut checkpoint, settings, &schema, slot);
             let unsent =
                 checkpoints::unsent_chunk(&mut checkpoint, &schema, &journal, &context.mask_registry.keyring);
+            let subset = LiveSubset::open(context, sink, &mut checkpoint)?;
             snapshot_starts.extend(checkpoints::snapshot_starts(&checkpoint));
             resumes_at.push(checkpoint.resume_position().lsn);
             context.control.tell(Event::SinkOpened { sink, lane: id, checkpoint: &checkpoint });
@@ -74,7 +78,9 @@ impl<'a> Lane<'a> {
                 latency: reporter.metrics.commit_to_sink.with_label_values(&[&settings.name]),
                 journal,
                 unsent,
+                subset: subset.as_ref().map(|subset| subset.store.clone()),
             };
+            subsets.extend(subset);
             let driver =
                 SinkDriver::new(config, (sink, context.audience()), (opened, checkpoint), Some(commits))?;
             run_state.threads.borrow_mut().insert(sink, stages.add_sink(driver, drop)?);
@@ -88,12 +94,16 @@ impl<'a> Lane<'a> {
             resumes_at.into_iter().min().unwrap_or(confirmed),
             contexts[0].readers.lane_memory(id == MAIN_LANE),
         );
-        Ok(Self { id, contexts, stages, junction, snapshot_starts, openings })
+        Ok(Self { id, contexts, stages, junction, snapshot_starts, openings, subsets })
     }
 
     /// For what all audiences share.
     pub fn context(&self) -> &'a Context<'a> {
         &self.contexts[0]
+    }
+
+    pub fn subset_of(&self, context: &Context<'_>) -> Option<&LiveSubset<'a>> {
+        self.subsets.iter().find(|subset| context.masking.sinks().contains(&subset.sink))
     }
 
     /// Runs the backfills beside `stream`, until that ends or the lane cannot go on.
@@ -114,6 +124,11 @@ impl<'a> Lane<'a> {
                     }
                 };
                 tasks.push(own.boxed_local());
+            }
+            for subset in &self.subsets {
+                tasks.push(
+                    subset.keep_current(self).map(|Err(error)| subset.context.blame(error)).boxed_local(),
+                );
             }
             tokio::select! {
                 biased;

@@ -4,6 +4,9 @@
 //! and then streams (`follow`). The `supervisor` keeps each table's state in each sink, and starts a `backfill` beside
 //! the stream for each table that a sink lacks. A sink that fails is set aside, and returns by way of `catch_up`.
 //!
+//! Sinks with the same rules and key are an audience, which has its own schema, supervisor and routes over the one
+//! stream. A `live_subset` narrows the stream for a sink whose rules cascade.
+//!
 //! One thread reads and decodes (`batcher`), several mask, and each sink has its own (`sink_driver`). Bounded queues
 //! join them (`stages`). The `copy` command runs the same `snapshot` job through the same threads, without a slot.
 
@@ -27,6 +30,7 @@ mod identity_watch;
 mod insert_stream;
 mod junction;
 mod lane;
+mod live_subset;
 mod mappings;
 mod monitor;
 mod new_partitions;

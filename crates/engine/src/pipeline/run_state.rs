@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use walmask_core::diagnostic::{Code, Diagnostic};
@@ -20,6 +21,7 @@ use super::supervisor::{GivenUp, SinkId};
 use crate::config::Config;
 use crate::preflight::Review;
 use crate::state::Resync;
+use crate::subset::Store;
 
 pub struct RunState {
     launched: Instant,
@@ -51,6 +53,8 @@ pub struct RunState {
     audiences: RefCell<BTreeMap<u32, Rc<AudienceState>>>,
     /// The partitions that each replica itself drops when they are lost, as its last plan says.
     prunes: RefCell<BTreeMap<(SinkId, TableName), BTreeSet<Attachment>>>,
+    /// They stay open, since opening one reads all of it.
+    pub subset_stores: RefCell<BTreeMap<SinkId, Arc<Store>>>,
     /// How many attempts have left the whole pipeline blocked.
     pub failures: Cell<usize>,
 }
@@ -69,7 +73,7 @@ impl RunState {
     pub fn new(config: &Config) -> Self {
         let (has_started, goal, threads, set_aside, returning, probation, returns, claims, fed, given_up) =
             <_>::default();
-        let (faults, retried, audiences, prunes, failures) = <_>::default();
+        let (faults, retried, audiences, prunes, subset_stores, failures) = <_>::default();
         let progress = Progress::new(config.sinks.iter().map(|sink| &sink.name));
         Self {
             launched: Instant::now(),
@@ -88,6 +92,7 @@ impl RunState {
             retried,
             audiences,
             prunes,
+            subset_stores,
             failures,
         }
     }

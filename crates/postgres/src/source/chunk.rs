@@ -14,6 +14,7 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Batch, Change, Image, Lsn, Oid, Origin, Relation, Table, quote_identifier};
 
 use super::Visibility;
+use super::key_match::KeyMatch;
 use super::key_order::{Comparison, Key, KeyOrder};
 use super::snapshot::{Snapshot, TableReader, estimate_rows, export, from_clause, lock_statements};
 use crate::{Address, Endpoint, SearchPaths, Sql, quote_literal};
@@ -27,6 +28,7 @@ const BY_INDEX: &str =
     "set local enable_sort = off; set local enable_seqscan = off; set local enable_indexscan = on;";
 /// A bitmap scan gives a range's rows in their order on disk.
 const BY_BITMAP: &str = "set local enable_indexscan = off; set local enable_bitmapscan = on";
+const BY_ANY: &str = "set local enable_sort = on; set local enable_seqscan = on";
 const BY_TABLE: &str = "set local enable_indexscan = off; set local enable_seqscan = on";
 /// Should walmask hang or be cut off in a chunk, the server frees its lock and its snapshot.
 const IDLE_LIMIT: &str = "set local idle_in_transaction_session_timeout = '4s';";
@@ -85,6 +87,14 @@ pub enum Wanted<'a> {
         in_disk_order: bool,
     },
     Keys(&'a [Key]),
+    /// The first rows after a key that match one of the values.
+    Matching {
+        by: &'a KeyMatch,
+        values: &'a [Key],
+        after: Option<&'a Key>,
+        rows: u64,
+        bytes: usize,
+    },
 }
 
 pub struct Chunk {
@@ -107,6 +117,17 @@ pub fn key_of(batch: &Batch, fields: &[usize], image: Image) -> Key {
     let text =
         |&field: &usize| batch.columns[field].get(image as usize).text().unwrap_or_default().to_owned();
     fields.iter().map(text).collect()
+}
+
+fn last_key(batches: &[Batch], fields: &[usize]) -> Option<Key> {
+    batches.last().and_then(|batch| Some(key_of(batch, fields, batch.changes.last()?.new?)))
+}
+
+/// `ending` begins with a condition.
+fn select(PlannedRead { table, relation, row_filter, .. }: PlannedRead<'_>, ending: &str) -> String {
+    let columns: Vec<_> = relation.fields.iter().map(|field| quote_identifier(&field.name)).collect();
+    let (columns, from, filter) = (columns.join(", "), from_clause(table), row_filter.unwrap_or("true"));
+    format!("select {columns} from {from} source where ({filter}) and {ending}")
 }
 
 /// What a batch takes in memory, which for narrow rows is mostly not their values.
@@ -160,6 +181,21 @@ impl ChunkReader {
                 let (batches, _) = self.copy(planned, &order.is_listed(), |_, _| false).await?;
                 return Ok(Chunk { moment, batches, ends_at: None, was_cut_short: false, is_whole: true });
             }
+            Wanted::Matching { by, values, after, rows, bytes } => {
+                let (range, set_keys) = self.range(order, after, None);
+                // Without the offset, the planner may walk all of the key's index to save a sort.
+                let matching = select(planned, &format!("{range} and {} offset 0", by.condition()));
+                let sorted = order.sort_columns().join(", ");
+                let query = format!("select * from ({matching}) source order by {sorted} limit {rows}");
+                let copy = self.copy_query(planned, &query, |size, _| size > 2 * bytes);
+                let (set_scan, set_values) =
+                    (self.sql.execute("begin a chunk", BY_ANY), by.set_values(&self.sql, values));
+                let (batches, was_cut_short) = try_join!(biased; set_scan, set_keys, set_values, copy)?.3;
+                let goes_on =
+                    was_cut_short || batches.iter().map(|it| it.changes.len() as u64).sum::<u64>() >= rows;
+                let ends_at = last_key(&batches, key_fields).filter(|_| goes_on);
+                return Ok(Chunk { moment, batches, ends_at, was_cut_short, is_whole: true });
+            }
         };
 
         // The last range ends by a limit if it is read in key order, and no filter could make that a long scan.
@@ -201,7 +237,7 @@ impl ChunkReader {
                 part.last_mut().and_then(|batch| batch.changes.pop());
                 part.retain(|batch| !batch.changes.is_empty());
             }
-            let last = part.last().and_then(|it| Some(key_of(it, key_fields, it.changes.last()?.new?)));
+            let last = last_key(&part, key_fields);
             batches.append(&mut part);
             ends_at = if is_cut || goes_on { last } else { end.cloned() };
             if is_cut || goes_on {
@@ -296,22 +332,23 @@ impl ChunkReader {
         Ok(found.first().map(|row| row.get(0)))
     }
 
-    /// Reads and commits. It leaves the statement unfinished once the size of its rows or its time `is_too_much`.
     async fn copy(
         &self,
         planned: PlannedRead<'_>,
         ending: &str,
         is_too_much: impl Fn(usize, Duration) -> bool,
     ) -> Result<Part> {
-        let PlannedRead { table, relation, row_filter, .. } = planned;
-        let columns: Vec<_> = relation.fields.iter().map(|field| quote_identifier(&field.name)).collect();
-        let statement = format!(
-            "copy (select {} from {} source where ({}) and {ending}) to stdout",
-            columns.join(", "),
-            from_clause(table),
-            row_filter.unwrap_or("true")
-        );
-        let origin = Origin::of_snapshot(Lsn::default());
+        self.copy_query(planned, &select(planned, ending), is_too_much).await
+    }
+
+    /// Reads and commits. It leaves the statement unfinished once the size of its rows or its time `is_too_much`.
+    async fn copy_query(
+        &self,
+        PlannedRead { relation, .. }: PlannedRead<'_>,
+        query: &str,
+        is_too_much: impl Fn(usize, Duration) -> bool,
+    ) -> Result<Part> {
+        let (statement, origin) = (format!("copy ({query}) to stdout"), Origin::of_snapshot(Lsn::default()));
         let mut reader = TableReader::new(&self.sql, Vec::new(), vec![statement], relation, origin);
         let (mut batches, mut size, began) = (Vec::new(), 0, Instant::now());
         while let Some(batch) = reader.next_batch().await? {

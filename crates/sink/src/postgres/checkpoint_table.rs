@@ -18,7 +18,7 @@ use super::objects::Records;
 use super::partitions::Tree;
 use super::session::{Session, call, query};
 use crate::settings::PostgresSettings;
-use crate::{IncrementalCursor, SinkCheckpoint, SinkContext, TableSync};
+use crate::{IncrementalCursor, SinkCheckpoint, SinkContext, SubsetVersion, TableSync};
 
 const FORMAT_VERSION: i32 = 1;
 /// Keeps a walmask that would overlook the second row from reading the first.
@@ -113,6 +113,8 @@ struct StoredTables {
     cursors: BTreeMap<String, IncrementalCursor>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pending_keys: Vec<PendingKey>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    subset: Option<SubsetVersion>,
 }
 
 fn recent_key(key: &str) -> String {
@@ -186,6 +188,7 @@ impl CheckpointTable {
             checkpoint_table.checkpoint.cursors.extend(stored.cursors);
             checkpoint_table.tables.extend(stored.placements);
             checkpoint_table.pending_keys = stored.pending_keys;
+            checkpoint_table.checkpoint.subset = stored.subset;
         }
 
         let tables = query(sql, "select schemaname::text, tablename::text from pg_tables", &[]).await?;
@@ -318,6 +321,7 @@ impl CheckpointTable {
         if has_lost_one || (&own.epoch, &own.cursors) != (&checkpoint.epoch, &checkpoint.cursors) {
             (*own, self.recent) = (SinkCheckpoint { position: own.position, ..checkpoint.clone() }, None);
         }
+        self.is_changed |= std::mem::replace(&mut own.subset, checkpoint.subset.clone()) != own.subset;
         if own.tables == checkpoint.tables {
             return;
         }
@@ -347,6 +351,7 @@ impl CheckpointTable {
             placements: pick(&self.tables, &includes),
             cursors: pick(&self.checkpoint.cursors, &includes),
             pending_keys: self.pending_keys.clone(),
+            subset: self.checkpoint.subset.clone(),
         }
     }
 

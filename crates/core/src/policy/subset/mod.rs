@@ -79,6 +79,13 @@ impl Subset {
         }
         let tables = tables.into_iter().zip(cycles(&parents)).map(|((oid, name, mut links), cycle)| {
             links.retain(|link| places.contains_key(&link.parent));
+            // Stored work names a link by its place, which a constraint's name must not decide.
+            links.sort_by_cached_key(|link| {
+                let numbers =
+                    |key: &[KeyColumn]| -> Vec<_> { key.iter().map(|column| column.number).collect() };
+                let when = link.when.as_ref().map(|when| when.condition.source().trim().to_owned());
+                (numbers(&link.columns), link.parent, numbers(&link.parent_columns), when)
+            });
             NarrowedTable {
                 oid,
                 name,
@@ -99,6 +106,11 @@ impl Subset {
     /// In [`Self::tables`].
     pub fn place(&self, oid: Oid) -> Option<usize> {
         self.by_oid.get(&oid).copied()
+    }
+
+    /// The place of a link's key among its parent's.
+    pub fn key_of(&self, link: &Link) -> Option<usize> {
+        self.table(link.parent)?.keys.iter().position(|key| *key == link.parent_columns)
     }
 
     /// These tables, and all that refer to them, at any depth.

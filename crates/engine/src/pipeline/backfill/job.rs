@@ -1,15 +1,12 @@
 //! One backfill's life: it waits until it may begin, reads, and hands its table back to the stream.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::sleep;
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Printable, Result, counted};
 use walmask_core::event::{Lsn, Oid, Origin, Position, Table};
-use walmask_postgres::source::Visibility;
-use walmask_postgres::source::writers::Writers;
 use walmask_sink::BackfillCursor;
 
 use super::backlog::Backlog;
@@ -20,25 +17,25 @@ use crate::observe::activity::Wait;
 use crate::observe::progress::ReadProgress;
 use crate::pipeline::context::Context;
 use crate::pipeline::junction::Junction;
+use crate::pipeline::lane::Lane;
+use crate::pipeline::live_subset::LiveSubset;
 use crate::pipeline::retry::Backoff;
 use crate::pipeline::snapshot::SnapshotJob;
-use crate::pipeline::stages::Stages;
 use crate::pipeline::stages::item::SnapshotStep;
 use crate::pipeline::supervisor::{Event, JobPlan, Needs, Reason, SinkId};
-
-/// How long a backfill waits for an open transaction before it says so.
-const QUIET_WAIT: Duration = Duration::from_secs(1);
-/// How long the stream may take to reach a position before the source is asked to flush its WAL up to there.
-const FLUSH_WAIT: Duration = Duration::from_millis(2);
 
 pub struct Backfill<'a> {
     pub context: &'a Context<'a>,
     pub junction: &'a Junction,
     pub snapshot: SnapshotJob<'a>,
     pub backlog: Rc<Backlog>,
-    oid: Oid,
-    reason: Reason,
-    read: Rc<ReadProgress>,
+    pub(super) oid: Oid,
+    pub(super) reason: Reason,
+    pub(super) read: Rc<ReadProgress>,
+    /// For a table that a subset narrows.
+    pub subset: Option<&'a LiveSubset<'a>>,
+    /// Whether the sink goes on with the snapshot of such a table.
+    pub has_resumed: Cell<bool>,
 }
 
 /// Why a backfill ends before its table is whole.
@@ -58,15 +55,32 @@ pub const TABLE_CHANGED: Setback = Setback::StartOver("the table was altered, re
 
 impl<'a> Backfill<'a> {
     /// One that resumes takes its table's changes from now on.
-    pub fn new(context: &'a Context<'a>, stages: &'a Stages, junction: &'a Junction, plan: JobPlan) -> Self {
-        let JobPlan { id, table, oid, reason, members } = plan;
+    pub fn new(context: &'a Context<'a>, lane: &'a Lane<'a>, plan: JobPlan) -> Self {
+        let (JobPlan { id, table, oid, reason, members }, Lane { stages, junction, .. }) = (plan, lane);
+        let subset =
+            lane.subset_of(context).filter(|_| context.tracker.current().review.subset.table(oid).is_some());
         let backlog = Backlog::new(&context.readers.backlogs);
-        if members.iter().any(|member| member.cursor.is_some()) {
+        if subset.is_none() && members.iter().any(|member| member.cursor.is_some()) {
             junction.collect((context.audience(), &table), &backlog);
         }
         let read = context.reporter.watch_backfill(&table, &members);
         let snapshot = SnapshotJob { id, table, stages, members: RefCell::new(members) };
-        Self { context, junction, snapshot, backlog, oid, reason, read }
+        Self {
+            context,
+            junction,
+            snapshot,
+            backlog,
+            oid,
+            reason,
+            read,
+            subset,
+            has_resumed: Cell::new(false),
+        }
+    }
+
+    /// That of the member which is furthest behind.
+    pub fn resumed_cursor(&self) -> Option<BackfillCursor> {
+        self.snapshot.members.borrow().iter().filter_map(|it| it.cursor.clone()).min_by_key(|it| it.rows)
     }
 
     /// `releases` names the sinks that no longer want this snapshot.
@@ -102,9 +116,11 @@ impl<'a> Backfill<'a> {
     }
 
     async fn load(&self) -> Result<(), Setback> {
+        if let Some(subset) = self.subset {
+            return self.load_narrowed(subset).await;
+        }
         let (metrics, name) = (&self.context.reporter.metrics, self.snapshot.table.to_string());
-        let resumed =
-            self.snapshot.members.borrow().iter().filter_map(|it| it.cursor.clone()).min_by_key(|it| it.rows);
+        let resumed = self.resumed_cursor();
         if resumed.is_none() {
             self.wait_until_streamed().await?;
         }
@@ -146,7 +162,7 @@ impl<'a> Backfill<'a> {
     }
 
     /// Waits until every later change to the table is sure to be streamed.
-    async fn wait_until_streamed(&self) -> Result<(), Setback> {
+    pub(super) async fn wait_until_streamed(&self) -> Result<(), Setback> {
         let (context, schema) = (self.context, self.context.tracker.current());
         if context.is_as_old_as_the_slot(self.oid) {
             return Ok(());
@@ -160,21 +176,17 @@ impl<'a> Backfill<'a> {
     }
 
     async fn wait_for_writers(&self, table: &Table) -> Result<()> {
-        let (tracker, began) = (self.context.tracker, Instant::now());
-        let mut writers = tracker.ask(async |sql| Writers::of(sql, table).await).await?;
-        while !writers.is_empty() {
-            self.read.waits_for.set(Some(Wait::Transaction));
-            sleep(began.elapsed().clamp(FLUSH_WAIT, poll_interval().max(FLUSH_WAIT))).await;
-            writers.forget_ended(&tracker.ask(Visibility::now).await?);
-            if began.elapsed() > QUIET_WAIT && !writers.is_empty() {
-                self.context.reporter.warn([writers.warning(table)]);
-            }
-        }
-        Ok(())
+        self.context.wait_for_writers(table, || self.read.waits_for.set(Some(Wait::Transaction))).await
+    }
+
+    /// A transaction may have been streamed before the backfill began, and not be visible yet. A standby streams only
+    /// what it has replayed.
+    pub(super) async fn wait_for_earlier_commits(&self, table: &Table) -> Result<()> {
+        if self.context.source.server.standby { Ok(()) } else { self.wait_for_writers(table).await }
     }
 
     /// Plans the table as it is now, and estimates its rows.
-    async fn survey(&self) -> Result<(TablePlan, Option<u64>), Setback> {
+    pub(super) async fn survey(&self) -> Result<(TablePlan, Option<u64>), Setback> {
         let (readers, mut backoff) = (&self.context.readers, Backoff::default());
         loop {
             let plan = self.plan().await?;
@@ -194,7 +206,9 @@ impl<'a> Backfill<'a> {
 
     pub async fn plan(&self) -> Result<TablePlan, Setback> {
         let table = (&self.snapshot.table, self.oid);
-        TablePlan::make(table, self.context.tracker).await?.ok_or(TABLE_CHANGED)
+        let plan = TablePlan::make(table, self.context.tracker).await?;
+        // A table that has just become part of a subset must not be read whole.
+        plan.filter(|plan| plan.masker.plan.is_narrowed == self.subset.is_some()).ok_or(TABLE_CHANGED)
     }
 
     /// After a read that failed. The caller plans the table again, and tries once more.
@@ -237,21 +251,13 @@ impl<'a> Backfill<'a> {
         self.junction.collect((context.audience(), &self.snapshot.table), &self.backlog);
         context.control.tell(Event::Began { job: self.snapshot.id, at });
         drop(turn);
-        // One of them may have been streamed before that position, and not be visible yet. A standby streams only
-        // what it has replayed.
-        if !context.source.server.standby {
-            self.wait_for_writers(&plan.table).await?;
-        }
-
+        self.wait_for_earlier_commits(&plan.table).await?;
         Ok(cursor)
     }
 
     /// Has the stream reach a place in the WAL soon, without waiting for that.
     pub async fn urge(&self, lsn: Lsn) -> Result<()> {
-        if timeout(FLUSH_WAIT, self.junction.reach(Position::between_transactions(lsn))).await.is_err() {
-            self.context.tracker.ask(async |sql| sql.flush_wal(lsn).await).await?;
-        }
-        Ok(())
+        self.context.urge(self.junction, lsn).await
     }
 
     pub async fn reach(&self, lsn: Lsn) -> Result<()> {
@@ -260,9 +266,10 @@ impl<'a> Backfill<'a> {
         Ok(())
     }
 
-    async fn reach_wal_end(&self) -> Result<()> {
+    pub(super) async fn reach_wal_end(&self) -> Result<Lsn> {
         self.read.waits_for.set(Some(Wait::Stream));
-        self.reach(self.context.tracker.ask(async |sql| sql.wal_end().await).await?).await
+        let lsn = self.context.tracker.ask(async |sql| sql.wal_end().await).await?;
+        self.reach(lsn).await.map(|()| lsn)
     }
 
     /// Gives the table back to the stream. `take_entry` sends the backlog's next changes, and tells whether it had any.

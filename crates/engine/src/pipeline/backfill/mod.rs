@@ -6,6 +6,7 @@ mod chunks;
 mod coverage;
 mod group;
 mod job;
+mod narrowed;
 mod readers;
 mod rehearsal;
 mod sizing;
@@ -19,25 +20,22 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use job::Backfill;
-pub use readers::Readers;
+pub use readers::{Readers, poll_interval};
 pub use rehearsal::rehearse;
-pub use table_plan::rules_fingerprint;
+pub use table_plan::{TablePlan, rules_fingerprint};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use walmask_core::diagnostic::Failure;
 use walmask_sink::OldRows;
 
 use super::context::Context;
-use super::junction::Junction;
 use super::lane::Lane;
 use super::stages::item::Step;
 use super::stages::{Priority, Stages};
-use super::supervisor::{Action, Announcement, Event, JobId, LaneId, SinkId};
+use super::supervisor::{Action, Announcement, Event, JobId, SinkId};
 
 pub struct Backfills<'a> {
     context: &'a Context<'a>,
-    lane: LaneId,
-    stages: &'a Stages,
-    junction: &'a Junction,
+    lane: &'a Lane<'a>,
     tasks: FuturesUnordered<LocalBoxFuture<'a, Result<(), Failure>>>,
     releases: HashMap<JobId, UnboundedSender<Vec<SinkId>>>,
 }
@@ -45,14 +43,20 @@ pub struct Backfills<'a> {
 impl<'a> Backfills<'a> {
     /// Comes before the stream. Each sink hears what it lacks, and the backfills that resume collect their changes.
     pub async fn start(context: &'a Context<'a>, lane: &'a Lane<'a>) -> Result<Self, Failure> {
-        let (stages, junction, lane) = (&lane.stages, &lane.junction, lane.id);
-        let mut backfills =
-            Self { context, lane, stages, junction, tasks: <_>::default(), releases: HashMap::new() };
-        for action in context.control.take(|supervisor| supervisor.poll(lane)) {
+        let (mut backfills, mut jobs) =
+            (Self { context, lane, tasks: <_>::default(), releases: HashMap::new() }, Vec::new());
+        for action in context.control.take(|supervisor| supervisor.poll(lane.id)) {
             match action {
-                Action::Announce(announcement) => announce(context, stages, announcement).await?,
+                Action::Announce(announcement) => announce(context, &lane.stages, announcement).await?,
+                Action::Start(plan) => jobs.push(Backfill::new(context, lane, plan)),
                 action => backfills.act(action),
             }
+        }
+        for job in jobs {
+            if let Some(subset) = job.subset {
+                job.has_resumed.set(job.resume_narrowed(subset).await?);
+            }
+            backfills.launch(job);
         }
         Ok(backfills)
     }
@@ -64,7 +68,7 @@ impl<'a> Backfills<'a> {
             self.releases.retain(|_, job| !job.is_closed());
             self.context
                 .control
-                .take(|supervisor| supervisor.poll(self.lane))
+                .take(|supervisor| supervisor.poll(self.lane.id))
                 .into_iter()
                 .for_each(|it| self.act(it));
             if !self.context.control.all.has_backfills() {
@@ -86,18 +90,18 @@ impl<'a> Backfills<'a> {
         }
     }
 
+    fn launch(&mut self, job: Backfill<'a>) {
+        let (release, releases) = unbounded_channel();
+        self.releases.insert(job.snapshot.id, release);
+        self.tasks.push(job.run(releases).boxed_local());
+    }
+
     fn act(&mut self, action: Action) {
         match action {
             Action::Announce(announcement) => {
-                self.tasks.push(announce(self.context, self.stages, announcement).boxed_local())
+                self.tasks.push(announce(self.context, &self.lane.stages, announcement).boxed_local())
             }
-            Action::Start(plan) => {
-                let (release, releases) = unbounded_channel();
-                self.releases.insert(plan.id, release);
-                self.tasks.push(
-                    Backfill::new(self.context, self.stages, self.junction, plan).run(releases).boxed_local(),
-                );
-            }
+            Action::Start(plan) => self.launch(Backfill::new(self.context, self.lane, plan)),
             // A job that has ended has let go of all its sinks.
             Action::Release { job, sinks } => drop(self.releases.get(&job).map(|job| job.send(sinks))),
         }

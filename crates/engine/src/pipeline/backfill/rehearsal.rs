@@ -26,8 +26,9 @@ pub async fn rehearse(
     sound_through: &mut Option<Key>,
 ) -> Result<()> {
     let masker = schema.review.tables.iter().find(|it| it.oid == table).and_then(|it| it.masker.clone());
-    // A guarantee would store results for rows that never leave.
-    let Some((table, masker)) = schema.catalog.table(table).zip(masker.filter(|it| !it.has_guarantee()))
+    // A guarantee would store results for rows that never leave, and rows outside a subset need not pass at all.
+    let Some((table, masker)) =
+        schema.catalog.table(table).zip(masker.filter(|it| !it.has_guarantee() && !it.plan.is_narrowed))
     else {
         return Ok(());
     };

@@ -85,7 +85,9 @@ impl TablePlan {
         let oid = self.table.oid;
         schema.catalog.table(oid) == Some(&self.table)
             && schema.catalog.member(oid) == self.schema.catalog.member(oid)
-            && schema.masker(oid).is_some_and(|masker| masker.output == self.masker.output)
+            && schema.masker(oid).is_some_and(|masker| {
+                masker.output == self.masker.output && masker.plan.is_narrowed == self.masker.plan.is_narrowed
+            })
     }
 
     /// A fingerprint of all that makes one chunk fit the next. A new file means a rewrite or a truncate.

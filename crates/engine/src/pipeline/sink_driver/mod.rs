@@ -3,6 +3,7 @@
 mod inlet;
 mod journal;
 mod pace;
+mod subset;
 mod tables;
 mod writer;
 
@@ -34,6 +35,7 @@ use super::supervisor::{JobId, SinkId};
 use crate::config::Config;
 use crate::observe::observe_repeatedly;
 use crate::state::{LastCommit, SinkReceipt};
+use crate::subset::Store;
 
 /// Progress without rows is committed at this pace, whatever a sink's own, so that an idle slot holds no WAL.
 const IDLE_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
@@ -75,6 +77,7 @@ pub struct Commits {
     pub journal: Journal,
     /// The chunk that the checkpoint has in doubt.
     pub unsent: Vec<Masked>,
+    pub subset: Option<Arc<Store>>,
 }
 
 impl SinkDriver {
@@ -214,6 +217,10 @@ impl SinkDriver {
                 self.note_settling();
                 true
             }
+            Step::Subset { version, are_former } => {
+                self.note_subset_version(version, batches)?;
+                self.take_between(batches, are_former).map(|()| true)?
+            }
             Step::Snapshot { job, table, step } => {
                 self.snapshot(batches, job, &table, step).map(|()| true)?
             }
@@ -227,8 +234,13 @@ impl SinkDriver {
     /// Tells whether there was anything that the sink lacked.
     fn stream(&mut self, batches: &[Masked], progress: StreamProgress) -> Result<bool> {
         let (mut shown, mut has_unshown) = (Vec::new(), false);
+        self.note_subset_version(progress.subset_version, batches)?;
         for batch in batches {
             let table = batch.relation.name.to_string();
+            if self.write_in_step(batch, &table)? {
+                has_unshown = true;
+                continue;
+            }
             let lacking = self.tables.floor(&table).and_then(|floor| after(batch, Some(floor)));
             if self.tables.takes_only_tombstones(&table) {
                 self.remove_stored(lacking.as_slice())?;
@@ -292,9 +304,14 @@ impl SinkDriver {
                 if is_resumed && self.tables.load_of(table, job).is_none() {
                     return Ok(());
                 }
+                let is_in_step = cursor.as_ref().is_some_and(|cursor| cursor.is_in_step);
                 let is_known = is_resumed || self.tables.begin(job, relation.clone(), number, cursor);
                 // A truncate event cannot be taken back either, and no change for the old rows may follow it.
-                if is_known && !is_resumed && !self.capabilities.is_atomic && self.commits.is_some() {
+                if (is_known || is_in_step)
+                    && !is_resumed
+                    && !self.capabilities.is_atomic
+                    && self.commits.is_some()
+                {
                     self.commit()?;
                     self.tables.load_of(table, job).into_iter().for_each(|load| load.is_recorded = true);
                 }
@@ -445,6 +462,7 @@ impl SinkDriver {
         self.switch()?;
         self.tables.advance_cursors();
         self.writer.reach(Point::Committing);
+        self.sync_subset()?;
         self.writer.sink.commit(&self.tables.checkpoint)?;
         self.writer.reach(Point::Committed);
         self.with_rows_out.clear();
@@ -454,7 +472,8 @@ impl SinkDriver {
         let checkpoint = &self.tables.checkpoint;
         let receipt =
             SinkReceipt { position: checkpoint.position, rows: std::mem::take(&mut self.writer.rows) };
-        if let Some(Commits { progress, journal, .. }) = &self.commits {
+        if let Some(Commits { progress, journal, subset, .. }) = &self.commits {
+            subset.iter().zip(&checkpoint.subset).for_each(|(store, it)| store.note_committed(it.version));
             let held = checkpoint.held_position();
             progress.note_commit(receipt, held.lsn, self.last_commit.filter(|_| held == checkpoint.position));
             if self.in_doubt.take().is_some() {

@@ -28,11 +28,13 @@ pub struct Load {
     pub is_whole: bool,
     /// Whether a saved checkpoint says that rows of it may be out.
     pub is_recorded: bool,
+    /// For one that is in step with the stream: whether a later row may have a key that a change has freed.
+    pub has_freed_keys: bool,
 }
 
 impl Load {
-    fn new(relation: Arc<Relation>, job: JobId) -> Self {
-        Self { relation, job: Some(job), is_whole: false, is_recorded: false }
+    fn new(relation: Arc<Relation>, job: JobId, is_resumed: bool) -> Self {
+        Self { relation, job: Some(job), is_whole: false, is_recorded: false, has_freed_keys: is_resumed }
     }
 }
 
@@ -57,7 +59,7 @@ impl SinkTables {
                     sync.replaces = Some(0);
                 }
                 if let Some(job) = resumed_by {
-                    self.loads.entry(name.clone()).or_insert_with(|| Load::new(relation.clone(), job));
+                    self.loads.entry(name.clone()).or_insert_with(|| Load::new(relation.clone(), job, true));
                 }
             }
             numbers.insert(name.clone(), number);
@@ -99,13 +101,19 @@ impl SinkTables {
         if self.old_rows != OldRows::Replaced {
             self.expected.insert(name.clone(), self.old_rows.need_deletes());
         }
-        self.loads.insert(name, Load::new(relation, job));
+        self.loads.insert(name, Load::new(relation, job, false));
         replaces.is_some()
     }
 
     /// The snapshot of a table, if this job is loading it.
     pub fn load_of(&mut self, table: &str, job: JobId) -> Option<&mut Load> {
         self.loads.get_mut(table).filter(|load| load.job == Some(job))
+    }
+
+    /// The snapshot of a table, if it is not whole and its changes come with the stream.
+    pub fn load_in_step(&mut self, table: &str) -> Option<&mut Load> {
+        let load = self.loads.get_mut(table).filter(|load| !load.is_whole)?;
+        self.checkpoint.tables.get(table)?.backfill.as_ref()?.is_in_step.then_some(load)
     }
 
     /// Takes a table's snapshot from its job. Gives the position after which its old rows need changes.
@@ -192,6 +200,9 @@ impl SinkTables {
         let moves = |sync: &TableSync| sync.backfill.as_ref().is_some_and(|cursor| !cursor.is_suspended);
         for (name, sync) in self.checkpoint.tables.iter_mut().filter(|(_, sync)| moves(sync)) {
             let load = self.loads.get(name);
+            if let Some(cursor) = sync.backfill.as_mut().filter(|cursor| cursor.is_in_step) {
+                cursor.position = position;
+            }
             if load.is_none_or(|load| load.is_whole) {
                 sync.backfill.iter_mut().for_each(|it| it.position = it.position.max(self.streamed));
                 sync.backfill.take_if(|cursor| load.is_none() && cursor.position >= position);

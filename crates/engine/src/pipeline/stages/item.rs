@@ -28,6 +28,12 @@ pub enum Step {
     Replan(Box<ReplicaPlan>),
     /// The stream has reached the last plan. See [`crate::pipeline::progress::Progress::hold_unsettled`] for the rest.
     Reshape(Reshaping, Arc<()>),
+    /// They have entered or left its subset between two transactions, which brings the store to this version.
+    Subset {
+        version: u64,
+        /// Whether they delete rows from before their tables' snapshots.
+        are_former: bool,
+    },
     Snapshot {
         job: JobId,
         table: TableName,
@@ -36,9 +42,9 @@ pub enum Step {
 }
 
 impl Step {
-    /// Whether the batches are a snapshot's rows.
+    /// Whether the batches are rows that were read from their tables.
     pub fn has_rows(&self) -> bool {
-        matches!(self, Self::Snapshot { step: SnapshotStep::Rows { .. }, .. })
+        matches!(self, Self::Subset { .. } | Self::Snapshot { step: SnapshotStep::Rows { .. }, .. })
     }
 }
 
@@ -77,6 +83,8 @@ pub struct StreamProgress {
     pub last_commit: LastCommit,
     /// Whether the source had nothing more to send.
     pub is_latest: bool,
+    /// For a sink that has a subset, that of its store.
+    pub subset_version: u64,
 }
 
 /// The longest that any stage has spent on an item. It is known once no stage has the item any more.

@@ -137,12 +137,17 @@ impl Supervisor {
     }
 
     fn next_due(&self, lane: LaneId, sinks: &[SinkId]) -> Option<TableName> {
-        let running = self.jobs.values().filter(|job| job.lane == lane).count();
+        let is_narrowed = |name| self.tables.get(name).is_some_and(|table: &TableEntry| table.is_narrowed);
+        let running = self.jobs.values().filter(|job| job.lane == lane && !is_narrowed(&job.table)).count();
         let has_room = |is_late: bool| running < MOST_JOBS + usize::from(is_late) * MORE_JOBS_FOR_LATECOMERS;
         let is_ready = |table: &TableEntry| {
             table.is_published && sinks.iter().any(|&sink| table.deliveries[sink].phase == Phase::Pending)
         };
-        let mut due = self.due.iter().filter(|(_, is_late)| has_room(**is_late)).map(|(name, _)| name);
+        let mut due = self
+            .due
+            .iter()
+            .filter(|(name, is_late)| has_room(**is_late) || is_narrowed(name))
+            .map(|(name, _)| name);
         due.find(|name| self.tables.get(name).is_some_and(is_ready)).cloned()
     }
 

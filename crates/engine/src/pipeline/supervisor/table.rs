@@ -11,6 +11,8 @@ pub struct TableEntry {
     /// Whether its changes are sure to be streamed from now on, without which no backfill may begin.
     pub is_published: bool,
     pub deliveries: Vec<Delivery>,
+    /// Whether a subset narrows it. Its backfill then has no backlog, and ends only together with the others'.
+    pub is_narrowed: bool,
     is_active: bool,
     is_gone: bool,
     is_late: bool,
@@ -55,6 +57,7 @@ impl TableEntry {
             oid: 0,
             is_published: false,
             deliveries: vec![Delivery::default(); sinks],
+            is_narrowed: false,
             is_active: false,
             is_gone: false,
             is_late: false,
@@ -72,7 +75,7 @@ impl TableEntry {
     pub fn follow<'a>(&mut self, record: &TableRecord, sinks: impl Iterator<Item = &'a str> + Clone) {
         (self.oid, self.is_published, self.is_late) = (record.oid, record.membership.is_some(), record.late);
         (self.is_active, self.is_gone) = (record.is_active(), record.status == TableStatus::Gone);
-        self.admitted_as = record.snapshot_number;
+        (self.admitted_as, self.is_narrowed) = (record.snapshot_number, record.subset.is_some());
         let least = record.snapshot_number.max(record.rekeyed_from);
         self.least_fitting =
             sinks.clone().map(|sink| record.outgrown.get(sink).map_or(least, |&it| it.max(least))).collect();
@@ -110,6 +113,8 @@ impl TableEntry {
         }
         (delivery.number, delivery.has_begun, delivery.is_resumed) = (wanted, false, false);
         let takes_changes = match old_rows {
+            // Which of its rows are in the subset is not known until its backfill.
+            _ if self.is_narrowed => false,
             OldRows::Replaced => fits,
             // Nobody asked for this backfill, so it passes over no change that was made before it.
             OldRows::Truncated => {

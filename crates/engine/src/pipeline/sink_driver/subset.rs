@@ -1,0 +1,53 @@
+//! What a sink does for its subset: it keeps the store's version, and takes snapshots in step with the stream.
+
+use walmask_core::diagnostic::{Diagnostic, Result};
+use walmask_core::event::Op;
+use walmask_mask::Masked;
+use walmask_sink::OldRows;
+
+use super::SinkDriver;
+use super::writer::after;
+
+impl SinkDriver {
+    /// Comes before the changes that lead to this version. If those cannot be taken back, the store must not forget them.
+    pub(super) fn note_subset_version(&mut self, version: u64, batches: &[Masked]) -> Result<()> {
+        self.tables.checkpoint.subset.iter_mut().for_each(|subset| subset.version = version);
+        if self.capabilities.is_atomic || batches.is_empty() { Ok(()) } else { self.sync_subset() }
+    }
+
+    pub(super) fn sync_subset(&self) -> Result<()> {
+        let store = self.commits.as_ref().and_then(|commits| commits.subset.as_ref());
+        store.zip(self.tables.checkpoint.subset.as_ref()).map_or(Ok(()), |(store, it)| store.sync(it.version))
+    }
+
+    /// The changes have no place in the stream, and never come again. `are_former` says that they delete rows from
+    /// before their tables' snapshots.
+    pub(super) fn take_between(&mut self, batches: &[Masked], are_former: bool) -> Result<()> {
+        let mut shown = Vec::new();
+        for batch in batches {
+            let (table, slice) = (batch.relation.name.to_string(), after(batch, None));
+            if are_former && self.capabilities.old_rows == OldRows::TruncatedButStored {
+                self.remove_stored(slice.as_slice())?;
+            } else if !self.write_in_step(batch, &table)? && !self.stream_to_snapshot(batch, &table)? {
+                shown.extend(slice.filter(|_| self.tables.floor(&table).is_some()));
+            }
+        }
+        self.writer.count(&shown);
+        self.writer.write(&shown, |sink, slices| sink.write(slices))
+    }
+
+    /// Tells whether the table has a snapshot that takes its changes in step with the stream.
+    pub(super) fn write_in_step(&mut self, batch: &Masked, table: &str) -> Result<bool> {
+        let Some(load) = self.tables.load_in_step(table) else { return Ok(false) };
+        load.has_freed_keys |= batch.changes.iter().any(|change| change.old.is_some());
+        let rows = batch.changes.iter().filter(|change| change.op == Op::Read).count();
+        let (are_new, slice) = (rows > 0 && !load.has_freed_keys, after(batch, None));
+        self.tables.cursor(table).into_iter().for_each(|cursor| cursor.rows += rows as u64);
+        self.with_rows_out.insert(table.to_owned());
+        self.writer.count(slice.as_slice());
+        let written = self.writer.write(slice.as_slice(), |sink, slices| {
+            if are_new { sink.write_rows(slices) } else { sink.write_to_snapshot(slices) }
+        });
+        written.map_err(Diagnostic::in_snapshot).map(|()| true)
+    }
+}

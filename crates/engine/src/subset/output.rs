@@ -1,0 +1,109 @@
+//! The changes that a sink gets of its narrowed tables.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use walmask_core::event::moment::now_micros;
+use walmask_core::event::{Batch, Cell, Change, Column, Image, Lsn, Oid, Op, Origin, Position};
+use walmask_mask::Masker;
+
+use super::entries::Cells;
+use super::rows::Rows;
+
+/// How a row that was read from the source comes to the sink.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Entry {
+    Snapshot,
+    Insert,
+}
+
+/// A batch for each table.
+#[derive(Default)]
+pub struct Output {
+    batches: BTreeMap<Oid, (Arc<Masker>, Batch)>,
+    /// Each table's latest shape, for the deletes that no change brings one for.
+    shapes: HashMap<Oid, Arc<Masker>>,
+    /// Numbers the changes that walmask makes up.
+    ordinal: u64,
+    /// The time of those that are waiting.
+    micros: Option<i64>,
+}
+
+impl Output {
+    pub fn note_shape(&mut self, masker: &Arc<Masker>) {
+        self.shapes.insert(masker.input.oid, masker.clone());
+    }
+
+    pub fn has_shape(&self, table: Oid) -> bool {
+        self.shapes.contains_key(&table)
+    }
+
+    pub fn len(&self) -> usize {
+        self.batches.values().map(|(_, batch)| batch.changes.len()).sum()
+    }
+
+    /// How many changes of this kind each table has.
+    pub fn counts(&self, op: Op) -> impl Iterator<Item = (Oid, usize)> {
+        self.batches
+            .iter()
+            .map(move |(&table, (_, batch))| (table, batch.changes.iter().filter(|it| it.op == op).count()))
+    }
+
+    pub fn take(&mut self) -> Vec<(Arc<Masker>, Batch)> {
+        self.micros = None;
+        std::mem::take(&mut self.batches).into_values().collect()
+    }
+
+    fn batch(&mut self, masker: &Arc<Masker>) -> &mut Batch {
+        let empty = || {
+            let columns = vec![Column::default(); masker.input.fields.len()];
+            (masker.clone(), Batch { relation: masker.input.clone(), changes: Vec::new(), columns })
+        };
+        &mut self.batches.entry(masker.input.oid).or_insert_with(empty).1
+    }
+
+    /// For a change that no transaction made. Records in the WAL are far enough apart that the byte after a commit's
+    /// start, and the one before a place between transactions, are no other change's.
+    fn origin(&mut self, lsn: Lsn) -> Origin {
+        self.ordinal += 1;
+        let (position, micros) =
+            (Position { lsn, ordinal: self.ordinal }, *self.micros.get_or_insert_with(now_micros));
+        Origin { position, written_at: lsn, transaction: None, micros }
+    }
+
+    /// The change's images are those of `rows`.
+    pub(super) fn copy(&mut self, rows: &Rows, change: Change) {
+        let batch = self.batch(&rows.shape.masker);
+        let mut copy = |image: Image| {
+            let columns = batch.columns.iter_mut().zip(&rows.batch.columns);
+            columns.for_each(|(own, column)| own.push(column.get(image as usize)));
+            batch.columns.first().map_or(0, |column| column.len() as Image - 1)
+        };
+        let (old, new) = (change.old.map(&mut copy), change.new.map(&mut copy));
+        batch.changes.push(Change { old, new, ..change });
+    }
+
+    /// `at` is between transactions.
+    pub(super) fn enter(&mut self, rows: &Rows, image: Image, entry: Entry, at: Lsn) {
+        let (op, lsn) = if entry == Entry::Snapshot { (Op::Read, at) } else { (Op::Insert, Lsn(at.0 - 1)) };
+        let origin = self.origin(lsn);
+        self.copy(rows, Change { op, origin, old: None, new: Some(image) });
+    }
+
+    /// For a row that no change deletes.
+    pub(super) fn remove(&mut self, table: Oid, cells: &Cells, lsn: Lsn) {
+        let origin = self.origin(lsn);
+        self.delete(table, cells, origin);
+    }
+
+    pub(super) fn delete(&mut self, table: Oid, cells: &Cells, origin: Origin) {
+        let Some(masker) = self.shapes.get(&table).cloned() else { return };
+        let batch = self.batch(&masker);
+        let old = batch.columns.first().map_or(0, |column| column.len() as Image);
+        for (column, field) in batch.columns.iter_mut().zip(&masker.input.fields) {
+            let cell = cells.iter().find(|(number, _)| field.source.number == Some(*number));
+            column.push(cell.map_or(Cell::Absent, |(_, text)| text.as_deref().into()));
+        }
+        batch.changes.push(Change { op: Op::Delete, origin, old: Some(old), new: None });
+    }
+}

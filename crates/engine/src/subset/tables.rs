@@ -1,0 +1,181 @@
+//! Which tables the store can speak for.
+//!
+//! A table's members hold for one snapshot number. It is *current* once it has begun that snapshot, and so have all its
+//! ancestors. Until then its changes are dropped, which is safe since its scan is still to come.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use walmask_core::event::Oid;
+use walmask_core::policy::subset::{NarrowedTable, Subset};
+
+use super::entries::{FORMER, Generation, TABLE, by_number, decode, encode};
+use super::store::{Stored, Transaction};
+
+/// What the accepted schema calls for.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub number: u64,
+    /// A fingerprint of all that narrows the table.
+    pub basis: String,
+    /// One of its key and the key's masks.
+    pub key: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TableState {
+    pub oid: Oid,
+    pub generation: Generation,
+    pub made_for: Wanted,
+    pub scan: Scan,
+    /// Whether it has met something that only a new backfill mends, and what.
+    pub broken: Option<String>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub enum Scan {
+    Unstarted,
+    /// The last key that was read, encrypted.
+    After(Vec<u8>),
+    Done,
+}
+
+#[derive(Default)]
+pub struct Tables {
+    pub subset: Arc<Subset>,
+    /// Of the active tables.
+    wanted: HashMap<Oid, Wanted>,
+    states: HashMap<Oid, TableState>,
+    /// The number of the snapshot that the sink had, or was loading, when it opened.
+    held: HashMap<Oid, u64>,
+    current: HashSet<Oid>,
+    by_generation: HashMap<Generation, Oid>,
+    /// For each key of a table, the tables that refer to it, each with the place of its link.
+    children: HashMap<(Oid, usize), Vec<(Oid, usize)>>,
+}
+
+impl Tables {
+    pub fn load(store: &mut Transaction<'_>, held: HashMap<Oid, u64>) -> Stored<Self> {
+        let states = store.list(&[TABLE], usize::MAX)?.into_iter().filter(|(key, _)| key.len() > 1);
+        let states = states.map(|(_, state)| decode::<TableState>(&state).map(|state| (state.oid, state)));
+        let mut tables = Self { states: states.collect::<Stored<_>>()?, held, ..Self::default() };
+        let lost = tables.states.values().filter(|it| tables.held.get(&it.oid) != Some(&it.made_for.number));
+        for table in lost.map(|state| state.oid).collect::<Vec<_>>() {
+            tables.give_up(store, table, "the sink has lost rows of its subset")?;
+        }
+        Ok(tables)
+    }
+
+    pub fn follow(
+        &mut self,
+        store: &mut Transaction<'_>,
+        subset: Arc<Subset>,
+        wanted: HashMap<Oid, Wanted>,
+    ) -> Stored<()> {
+        for (oid, state) in self.states.extract_if(|&oid, _| subset.table(oid).is_none()) {
+            store.remove(&by_number(TABLE, oid))?;
+            store.put(&by_number(FORMER, state.generation), &encode(&state)?)?;
+        }
+        self.children.clear();
+        for table in &subset.tables {
+            for (place, link) in table.links.iter().enumerate() {
+                let key = subset.key_of(link).map(|key| (link.parent, key));
+                key.into_iter()
+                    .for_each(|key| self.children.entry(key).or_default().push((table.oid, place)));
+            }
+        }
+        (self.subset, self.wanted) = (subset, wanted);
+        self.find_current();
+        Ok(())
+    }
+
+    fn has_begun(&self, table: Oid) -> bool {
+        let state = self.states.get(&table).filter(|state| state.broken.is_none());
+        state.is_some_and(|state| self.wanted.get(&table) == Some(&state.made_for))
+    }
+
+    fn find_current(&mut self) {
+        let all = || self.subset.tables.iter().map(|table| table.oid);
+        let waiting = self.subset.with_descendants(all().filter(|&table| !self.has_begun(table)));
+        self.current = all().filter(|table| !waiting.contains(table)).collect();
+        self.by_generation = self.states.values().map(|state| (state.generation, state.oid)).collect();
+    }
+
+    #[inline]
+    pub fn current(&self, table: Oid) -> Option<&TableState> {
+        self.states.get(&table).filter(|_| self.current.contains(&table))
+    }
+
+    pub fn of_generation(&self, generation: Generation) -> Option<&TableState> {
+        self.current(*self.by_generation.get(&generation)?)
+    }
+
+    pub fn children(&self, table: Oid, key: usize) -> &[(Oid, usize)] {
+        self.children.get(&(table, key)).map_or(&[], |children| children)
+    }
+
+    /// Whether its snapshot of this number has begun before. Its descendants rest on that one.
+    fn is_spent(&self, table: Oid, number: u64) -> bool {
+        self.held.get(&table) == Some(&number)
+            || self.states.get(&table).is_some_and(|it| it.made_for.number == number)
+    }
+
+    /// A table that needs a snapshot of a new number, and why.
+    pub fn outdated(&self) -> Option<(Oid, String)> {
+        let is_outdated = |table: &Oid| {
+            self.wanted.get(table).is_some_and(|it| self.is_spent(*table, it.number))
+                && !self.has_begun(*table)
+        };
+        let table = self.subset.tables.iter().map(|table| table.oid).find(is_outdated)?;
+        let reason = self.states.get(&table).and_then(|state| state.broken.clone());
+        Some((
+            table,
+            reason
+                .unwrap_or_else(|| "the state does not show which of its rows are in the subset".to_owned()),
+        ))
+    }
+
+    /// Tells whether it may begin a snapshot of this number. If not, it is to get another.
+    pub fn begin(&mut self, store: &mut Transaction<'_>, table: Oid, number: u64) -> Stored<bool> {
+        let Some(made_for) = self.wanted.get(&table).filter(|it| it.number == number).cloned() else {
+            return Ok(false);
+        };
+        if self.is_spent(table, number) {
+            return self.give_up(store, table, "its backfill was broken off").map(|()| false);
+        }
+        let generation = store.get(&[TABLE])?.map_or(Ok(0), |last| decode::<Generation>(&last))? + 1;
+        store.put(&[TABLE], &encode(&generation)?)?;
+        let state = TableState { oid: table, generation, made_for, scan: Scan::Unstarted, broken: None };
+        store.put(&by_number(TABLE, table), &encode(&state)?)?;
+        if let Some(former) = self.states.insert(table, state) {
+            store.put(&by_number(FORMER, former.generation), &encode(&former)?)?;
+        }
+        self.find_current();
+        Ok(true)
+    }
+
+    pub fn give_up(&mut self, store: &mut Transaction<'_>, table: Oid, reason: &str) -> Stored<()> {
+        self.amend(store, table, |state| state.broken = state.broken.take().or_else(|| Some(reason.to_owned())))?;
+        self.find_current();
+        Ok(())
+    }
+
+    pub fn amend(
+        &mut self,
+        store: &mut Transaction<'_>,
+        table: Oid,
+        change: impl FnOnce(&mut TableState),
+    ) -> Stored<()> {
+        let Some(state) = self.states.get_mut(&table) else { return Ok(()) };
+        change(state);
+        store.put(&by_number(TABLE, table), &encode(state)?)
+    }
+
+    /// The first current table that has not been read to its end. Its ancestors have, except in its cycle.
+    pub fn unscanned(&self) -> Option<(&NarrowedTable, &TableState)> {
+        let mut tables =
+            self.subset.tables.iter().filter_map(|table| Some((table, self.current(table.oid)?)));
+        tables.find(|(_, state)| state.scan != Scan::Done)
+    }
+}
