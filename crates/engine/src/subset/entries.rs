@@ -26,6 +26,8 @@ pub const VANISHED: u8 = b'v';
 pub const LEAVING: u8 = b'l';
 /// The same for rows that may have gone out after the sink's last commit.
 pub const IN_DOUBT: u8 = b'd';
+/// See [`super::output::Output::repeats_until`].
+pub const REPEATS: u8 = b'r';
 /// By age, what must be read from the source.
 pub const WORK: u8 = b'w';
 

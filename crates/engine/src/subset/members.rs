@@ -7,8 +7,8 @@ use walmask_postgres::source::Visibility;
 use walmask_postgres::source::key_order::Key;
 
 use super::entries::{
-    Digest, EDGE, IN_DOUBT, KEY, LEAVING, MEMBER, Member, ORPHANED, RowId, Secrets, VANISHED, by_digest,
-    decode, encode,
+    Digest, EDGE, IN_DOUBT, KEY, LEAVING, MEMBER, Member, ORPHANED, REPEATS, RowId, Secrets, VANISHED,
+    by_digest, decode, encode,
 };
 use super::output::Output;
 use super::rows::{Digester, Rows};
@@ -103,6 +103,13 @@ impl Members {
         key.strip_prefix(&[MEMBER]).map(|id| [&[IN_DOUBT], id].concat())
     }
 
+    /// For such a sink. `wal_end` is given if the store had gone beyond its checkpoint.
+    pub fn expect_repeats(&mut self, store: &mut Transaction<'_>, wal_end: Option<Lsn>) -> Stored<()> {
+        wal_end.map(|lsn| store.put(&[REPEATS], &encode(&lsn.0)?)).transpose()?;
+        self.output.repeats_until = Lsn(store.get(&[REPEATS])?.map_or(Ok(0), |lsn| decode(&lsn))?);
+        Ok(())
+    }
+
     /// Comes before a round's first read. Gives the transactions that this read must see.
     pub fn begin_watch(&mut self) -> Vec<u32> {
         self.watch = Some(Watch::default());
@@ -159,6 +166,10 @@ impl Members {
             }
             store.remove(&old_id.under(&[MEMBER]))?;
             self.unlink(store, *old_id, old, VANISHED, &digests)?;
+            // It may itself refer to the key that it has given up.
+            for key in old.keys.iter().filter(|key| parents.contains(key) && !digests.contains(key)) {
+                self.enqueue(store, VANISHED, key)?;
+            }
         }
         for parent in &parents {
             store.put(&id.under(&by_digest(EDGE, parent)), &[])?;

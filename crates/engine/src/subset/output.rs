@@ -27,6 +27,9 @@ pub struct Output {
     ordinal: u64,
     /// The time of those that are waiting.
     micros: Option<i64>,
+    /// Changes before this place may have gone out before a crash, and been narrowed otherwise. They get new ids, or a
+    /// reader that drops repeats would miss a part of what it now takes to reach the subset.
+    pub(super) repeats_until: Lsn,
 }
 
 impl Output {
@@ -71,8 +74,16 @@ impl Output {
         Origin { position, written_at: lsn, transaction: None, micros }
     }
 
+    fn renewed(&mut self, origin: Origin) -> Origin {
+        if origin.position.lsn >= self.repeats_until || origin.transaction.is_none() {
+            return origin;
+        }
+        Origin { transaction: None, micros: *self.micros.get_or_insert_with(now_micros), ..origin }
+    }
+
     /// The change's images are those of `rows`.
     pub(super) fn copy(&mut self, rows: &Rows, change: Change) {
+        let origin = self.renewed(change.origin);
         let batch = self.batch(&rows.shape.masker);
         let mut copy = |image: Image| {
             let columns = batch.columns.iter_mut().zip(&rows.batch.columns);
@@ -80,7 +91,7 @@ impl Output {
             batch.columns.first().map_or(0, |column| column.len() as Image - 1)
         };
         let (old, new) = (change.old.map(&mut copy), change.new.map(&mut copy));
-        batch.changes.push(Change { old, new, ..change });
+        batch.changes.push(Change { old, new, origin, ..change });
     }
 
     /// `at` is between transactions.
@@ -98,6 +109,7 @@ impl Output {
 
     pub(super) fn delete(&mut self, table: Oid, cells: &Cells, origin: Origin) {
         let Some(masker) = self.shapes.get(&table).cloned() else { return };
+        let origin = self.renewed(origin);
         let batch = self.batch(&masker);
         let old = batch.columns.first().map_or(0, |column| column.len() as Image);
         for (column, field) in batch.columns.iter_mut().zip(&masker.input.fields) {

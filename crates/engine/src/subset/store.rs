@@ -96,14 +96,15 @@ impl Store {
     }
 
     /// Goes back to the sink's version, or starts afresh under a new name if it does not have that. `keep` is shown
-    /// each new entry that is undone, and may give a key under which its value stays.
+    /// each new entry that is undone, and may give a key under which its value stays. Also tells whether it had
+    /// another version.
     pub fn restore(
         &self,
         wanted: Option<&SubsetVersion>,
         keep: impl Fn(&[u8]) -> Option<Vec<u8>>,
-    ) -> Result<SubsetVersion> {
+    ) -> Result<(SubsetVersion, bool)> {
         let fresh = SubsetVersion { store: unique_name()?, version: 0 };
-        let restored = self.checked(|| {
+        let (restored, had_another) = self.checked(|| {
             let transaction = self.database.begin_write()?;
             let head = transaction.open_table(HEAD)?.get(())?.map(|it| {
                 let (format, name, version) = it.value();
@@ -112,6 +113,7 @@ impl Store {
             if head.as_ref().is_some_and(|(format, ..)| *format > FORMAT_VERSION) {
                 return Err(Error::Corrupted("it is from a newer walmask".to_owned()));
             }
+            let had_another = head.as_ref().map(|it| it.2) != wanted.map(|it| it.version);
             let own = head.zip(wanted).filter(|((_, name, _), wanted)| *name == wanted.store);
             let restored = match own {
                 Some(((.., version), wanted)) if undo(&transaction, version, wanted.version, keep)? => {
@@ -125,12 +127,12 @@ impl Store {
             };
             transaction.open_table(HEAD)?.insert((), (FORMAT_VERSION, &*restored.store, restored.version))?;
             transaction.commit()?;
-            Ok(restored)
+            Ok((restored, had_another))
         })?;
         [&self.version, &self.synced, &self.committed]
             .iter()
             .for_each(|it| it.store(restored.version, Relaxed));
-        Ok(restored)
+        Ok((restored, had_another))
     }
 
     /// What `work` writes becomes the next version.

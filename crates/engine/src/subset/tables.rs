@@ -156,7 +156,9 @@ impl Tables {
     }
 
     pub fn give_up(&mut self, store: &mut Transaction<'_>, table: Oid, reason: &str) -> Stored<()> {
-        self.amend(store, table, |state| state.broken = state.broken.take().or_else(|| Some(reason.to_owned())))?;
+        self.amend(store, table, |state| {
+            state.broken = state.broken.take().or_else(|| Some(reason.to_owned()))
+        })?;
         self.find_current();
         Ok(())
     }

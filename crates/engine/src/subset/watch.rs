@@ -33,7 +33,8 @@ impl Watch {
     pub fn note(&mut self, change: &Change, row: Digest, undecided: Option<(&Rows, Image)>) {
         let is_seen =
             self.seen.as_ref().zip(change.origin.transaction).is_some_and(|(seen, it)| seen.sees(it));
-        if is_seen || self.bytes > MOST_BYTES {
+        // One that was noted before that was known must be followed to its latest change.
+        if is_seen && !self.changed.contains_key(&row) || self.bytes > MOST_BYTES {
             return;
         }
         let earlier = self.changed.entry(row).or_insert_with(|| {

@@ -28,7 +28,8 @@ impl Visibility {
         Ok(rows.first().map(read).unwrap_or_default())
     }
 
-    fn of(next: i64, running: &[i64], on_standby: bool) -> Self {
+    /// `next` is the id after the last one that has ended.
+    pub fn of(next: i64, running: &[i64], on_standby: bool) -> Self {
         Self { next: next as u32, running: running.iter().map(|&id| id as u32).collect(), on_standby }
     }
 

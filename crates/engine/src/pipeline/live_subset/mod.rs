@@ -76,7 +76,7 @@ impl<'a> LiveSubset<'a> {
         let store = open.filter(|it| !it.has_failed()).map_or_else(|| Store::open(path).map(Arc::new), Ok)?;
         stores.insert(sink, store.clone());
         let is_atomic = settings.capabilities().is_atomic;
-        let version =
+        let (version, had_another) =
             store.restore(checkpoint.subset.as_ref(), |key| Members::in_doubt(key).filter(|_| !is_atomic))?;
         let schema = context.tracker.current();
         let held = schema.review.subset.tables.iter().filter_map(|table| {
@@ -85,8 +85,11 @@ impl<'a> LiveSubset<'a> {
             (sync.snapshot_lsn.is_some() || goes_on).then_some((table.oid, sync.snapshot_number))
         });
         let secrets = (&context.mask_registry.keyring, &*version.store);
-        let members =
-            store.update(|store| Members::load(store, secrets, checkpoint.position, held.collect()))?;
+        let members = store.update(|store| {
+            let mut members = Members::load(store, secrets, checkpoint.position, held.collect())?;
+            let may_repeat = !is_atomic && (had_another || Members::has_doubts(store)?);
+            members.expect_repeats(store, may_repeat.then_some(schema.catalog.lsn)).map(|()| members)
+        })?;
         checkpoint.subset = Some(version);
         let (followed, loads, is_swept, changed) = <_>::default();
         Ok(Some(Self {

@@ -190,7 +190,7 @@ impl<'a> Rounds<'a> {
 
     async fn read(&mut self) -> Result<Round, Retry> {
         self.reader.follow_schema();
-        let (streamed, scan) = (self.subset.members.borrow_mut().begin_watch(), self.next_scan());
+        let (scan, streamed) = (self.next_scan(), self.subset.members.borrow_mut().begin_watch());
         let mut round = Round { streamed, scan_from: scan.clone(), ..Round::default() };
         while let Some(task) =
             self.tasks.get(round.tasks.len()).filter(|_| round.rows < self.rows && round.bytes < READ_BYTES)
