@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use walmask_core::diagnostic::{Diagnostic, Printable, counted};
 use walmask_core::event::display_identifier;
 use walmask_core::policy::Fate;
+use walmask_engine::preflight::{FollowedReference, NarrowedBy};
 
 use super::changes::{Change, What};
 use super::{ColumnFacts, Treatment};
@@ -33,12 +34,18 @@ impl Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let column =
             self.column.as_ref().map(|it| format!(".{}", display_identifier(it))).unwrap_or_default();
-        write!(f, "- {} ", code(&format!("{}{column}", self.table)))?;
+        let sinks = match self.sinks.names() {
+            [] => String::new(),
+            names => format!("For {}: ", codes(names, ", ")),
+        };
+        write!(f, "- {sinks}{} ", code(&format!("{}{column}", self.table)))?;
         match &self.what {
             What::TableAdded { after } => {
                 let rows = (!after.filters.is_empty()).then(|| format!(", with {}", rows(&after.filters)));
                 let left_out = if after.left_out { ", and is left out" } else { "" };
-                writeln!(f, "is added{}{left_out}", rows.unwrap_or_default())?;
+                let is_narrowed = after.narrowed_by != NarrowedBy::default();
+                let subset = is_narrowed.then(|| format!(", {}", narrowing(&after.narrowed_by)));
+                writeln!(f, "is added{}{}{left_out}", rows.unwrap_or_default(), subset.unwrap_or_default())?;
                 let name = |it: &ColumnFacts| code(&display_identifier(&it.column));
                 after.columns.iter().try_for_each(|it| writeln!(f, "  - {}: {it}", name(it)))
             }
@@ -46,6 +53,9 @@ impl Display for Change {
             What::LeftOut { after: true, .. } => writeln!(f, "is now left out"),
             What::LeftOut { after: false, .. } => writeln!(f, "is no longer left out"),
             What::Where { before, after } => writeln!(f, "changes from {} to {}", rows(before), rows(after)),
+            What::Subset { before, after } => {
+                writeln!(f, "was {}; it is now {}", narrowing(before), narrowing(after))
+            }
             What::ColumnAdded { after } => writeln!(f, "is added: {after}"),
             What::ColumnDropped { before } => writeln!(f, "is dropped: it was {before}"),
             What::Type { before, after } => {
@@ -84,6 +94,20 @@ impl Display for Treatment {
 
 fn rows(filters: &[String]) -> String {
     if filters.is_empty() { "all rows".to_owned() } else { format!("rows where {}", codes(filters, " and ")) }
+}
+
+fn narrowing(NarrowedBy { cascade, references }: &NarrowedBy) -> String {
+    let reference = |it: &FollowedReference| {
+        let when = it.when.as_ref().map(|when| format!(" when {}", code(when))).unwrap_or_default();
+        format!("{} to {}{when}", code(&it.from), code(&it.to))
+    };
+    let cascades = cascade.iter().map(|it| format!("{} with `cascade`", code(it)));
+    let causes: Vec<_> = cascades.chain(references.iter().map(reference)).collect();
+    if causes.is_empty() {
+        "in **no subset**".to_owned()
+    } else {
+        format!("narrowed by {}", causes.join(" and "))
+    }
 }
 
 fn codes(texts: &[String], separator: &str) -> String {

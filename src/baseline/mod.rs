@@ -2,6 +2,7 @@
 
 mod changes;
 mod markdown;
+mod subset;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -11,25 +12,28 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 use std::{fs, io};
 
-pub use changes::{Change, changes};
+pub use changes::Change;
 pub use markdown::Comment;
 use serde::{Deserialize, Serialize};
-pub use verdict::problems;
-use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::TableName;
+use walmask_core::diagnostic::{Code, Diagnostic, Result, merge_by_audience};
+use walmask_core::event::{Audience, TableName};
 use walmask_core::policy::Fate;
-use walmask_engine::preflight::{ColumnCoverage, Coverage};
+use walmask_engine::config::Config;
+use walmask_engine::preflight::{ColumnCoverage, Coverage, NarrowedBy, Review};
 use walmask_io::text;
+use walmask_postgres::source::CatalogSnapshot;
 
 const HOW_TO_WRITE: &str = "write it with `walmask check --rules-only --json > FILE`, before the migrations";
 
-/// The tables of a report, by name.
+/// The tables of a report, by name. They stand for any sink that it does not name.
 pub struct Baseline {
     tables: BTreeMap<String, TableFacts>,
     problems: Vec<KnownProblem>,
+    /// Where its sinks differ, each group of them.
+    groups: Vec<(Vec<String>, Baseline)>,
 }
 
-/// What is read of `check --json`. Every release has written these keys, and others are ignored.
+/// What is read of `check --json`. Every release has written `tables`, and unknown keys are ignored.
 #[derive(Deserialize)]
 struct Report {
     tables: Vec<TableFacts>,
@@ -37,14 +41,24 @@ struct Report {
     totals: BTreeMap<String, u64>,
     #[serde(default)]
     problems: Vec<KnownProblem>,
+    #[serde(default)]
+    sinks: Vec<Group>,
 }
 
 #[derive(Deserialize)]
-struct KnownProblem {
-    message: String,
+struct Group {
+    sinks: Vec<String>,
+    tables: Vec<TableFacts>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Deserialize)]
+struct KnownProblem {
+    message: String,
+    #[serde(default)]
+    sinks: Audience,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct TableFacts {
     table: String,
     #[serde(default)]
@@ -53,10 +67,12 @@ pub struct TableFacts {
     suspended: bool,
     #[serde(default, rename = "where")]
     filters: Vec<String>,
+    #[serde(flatten)]
+    narrowed_by: NarrowedBy,
     columns: Vec<ColumnFacts>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ColumnFacts {
     column: String,
     #[serde(rename = "type")]
@@ -76,6 +92,30 @@ pub struct Treatment {
     keep_paths: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     rest: Option<String>,
+}
+
+/// The problems of a branch, and what it changes. `reviews` are each audience's, made without a state.
+///
+/// Each sink is compared by itself, since the branch may have given it other rules than those that it shared.
+pub fn compare(
+    catalog: &CatalogSnapshot,
+    reviews: &[(&Config, &Review)],
+    earlier: Option<&Baseline>,
+) -> (Vec<Diagnostic>, Vec<Change>) {
+    let (mut problems, mut found) = (Vec::new(), Vec::new());
+    for (config, review) in reviews {
+        let now = Baseline::of(&Coverage::new(catalog, review, &config.sinks, &str::to_owned));
+        let sinks = config.sinks.iter().map(|sink| Audience::of([sink.name.clone()]));
+        for sink in sinks.chain(config.sinks.is_empty().then(Audience::default)) {
+            let before = earlier.map(|it| it.of_sinks(sink.names()));
+            let mut own = verdict::problems(config, catalog, review, before);
+            own.extend(before.into_iter().flat_map(|before| subset::losses(before, &now)));
+            found.extend(before.map(|before| (sink.clone(), changes::changes(before, &now))));
+            problems.push((sink, own));
+        }
+    }
+    let problems = problems.iter().map(|(sink, own)| (sink, own.clone()));
+    (merge_by_audience(problems.collect()), changes::merge(found))
 }
 
 impl Baseline {
@@ -102,10 +142,41 @@ impl Baseline {
             let cause = report.problems.first().map(|it| format!(": {}", it.message)).unwrap_or_default();
             return Err(format!("the check that wrote it failed before it saw a table{cause}"));
         }
-        Ok(Self { problems: report.problems, ..Self::of_tables(report.tables) })
+        let known =
+            |sink: &str| report.problems.iter().filter(|it| it.sinks.includes(sink)).cloned().collect();
+        let groups = report.sinks.into_iter().map(|Group { sinks, tables }| {
+            let problems = known(sinks.first().map_or("", String::as_str));
+            (sinks, Self { problems, ..Self::of_tables(tables) })
+        });
+        let mut baseline =
+            Self { groups: groups.collect(), problems: known(""), ..Self::of_tables(report.tables) };
+        baseline.keep_only_what_all_got();
+        Ok(baseline)
     }
 
-    pub fn of(coverage: &Coverage) -> Self {
+    /// A report's own tables have the most that any sink gets. That another sink got a column is no reason for a new one to.
+    fn keep_only_what_all_got(&mut self) {
+        let exposure = |it: &Treatment| (it.fate == Fate::Keep, it.partly_raw, it.fate.leaves());
+        for own in self.groups.iter().flat_map(|(_, group)| group.tables.values()) {
+            let Some(table) = self.tables.get_mut(&own.table) else { continue };
+            table.left_out |= own.left_out;
+            for (column, own) in table.columns.iter_mut().zip(&own.columns) {
+                if exposure(&own.treatment) < exposure(&column.treatment) {
+                    column.treatment = own.treatment.clone();
+                }
+            }
+        }
+    }
+
+    /// What these sinks got.
+    pub fn of_sinks(&self, sinks: &[String]) -> &Self {
+        let has_all = |names: &[String]| {
+            !sinks.is_empty() && sinks.iter().all(|sink| names.iter().any(|it| it.eq_ignore_ascii_case(sink)))
+        };
+        self.groups.iter().find(|(names, _)| has_all(names)).map_or(self, |(_, group)| group)
+    }
+
+    fn of(coverage: &Coverage) -> Self {
         let column = |it: &ColumnCoverage| ColumnFacts {
             column: it.column.clone(),
             data_type: it.data_type.clone(),
@@ -122,6 +193,7 @@ impl Baseline {
             left_out: it.left_out,
             suspended: it.suspended,
             filters: it.filters.clone(),
+            narrowed_by: it.narrowed_by.clone(),
             columns: it.columns.iter().map(column).collect(),
         }))
     }
@@ -129,7 +201,11 @@ impl Baseline {
     fn of_tables(tables: impl IntoIterator<Item = TableFacts>) -> Self {
         // A suspension passes, and says nothing of the rules.
         let tables = tables.into_iter().map(|it| TableFacts { left_out: it.left_out && !it.suspended, ..it });
-        Self { tables: tables.map(|it| (it.table.clone(), it)).collect(), problems: Vec::new() }
+        Self {
+            tables: tables.map(|it| (it.table.clone(), it)).collect(),
+            problems: Vec::new(),
+            groups: Vec::new(),
+        }
     }
 
     pub fn has(&self, table: &TableName) -> bool {

@@ -1,7 +1,9 @@
 use serde_json::{Value, json};
 use walmask_core::diagnostic::{Code, Diagnostic};
+use walmask_core::event::TableName;
 
-use super::{Baseline, Comment, changes, verdict};
+use super::changes::changes;
+use super::{Baseline, Comment, subset, verdict};
 
 fn baseline(report: Value) -> Baseline {
     Baseline::read(report.to_string().as_bytes()).unwrap()
@@ -99,4 +101,46 @@ fn only_a_rule_that_the_branch_breaks_fails_it() {
     assert_eq!(fails(error(Code::UnknownColumn, "new").in_table(&"read by `where`")), Some(true));
     assert_eq!(fails(error(Code::IdentityReads, "new").with_sql("ALTER TABLE")), Some(false));
     assert_eq!(fails(error(Code::MissingPrivilege, "new")), None);
+}
+
+#[test]
+fn a_sink_is_compared_with_what_it_got_and_a_new_one_with_what_all_got() {
+    let tables =
+        |a, b| json!([{"table": "public.t", "columns": [column("a", "text", a), column("b", "text", b)]}]);
+    let sinks = json!([
+        {"sinks": ["lake", "bus"], "tables": tables("keep", "keep")},
+        {"sinks": ["partner"], "tables": tables("keep", "mask")},
+    ]);
+    let got_raw = |report: &Value, sink: &str| {
+        let (all, table) = (baseline(report.clone()), TableName::new("public", "t"));
+        ["a", "b"].map(|column| all.of_sinks(&[sink.to_owned()]).accounts_for_raw(&table, column))
+    };
+    let report = json!({"tables": tables("keep", "keep"), "sinks": sinks});
+    assert_eq!(
+        ["Bus", "partner", "new"].map(|it| got_raw(&report, it)),
+        [[true, true], [true, false], [true, false]]
+    );
+    assert_eq!(got_raw(&json!({"tables": tables("omit", "keep")}), "partner"), [false, true]);
+}
+
+#[test]
+fn a_reference_is_lost_unless_it_was_renamed_or_its_parent_is_the_cause() {
+    let reference =
+        |from: &str, when: Option<&str>| json!({"from": from, "to": "p(id)", "parent": "p", "when": when});
+    let report = |cascade: &[&str], references: Value| {
+        let columns = [column("id", "int4", "keep")];
+        baseline(json!({"tables": [
+            {"table": "p", "cascade": cascade, "columns": columns},
+            {"table": "c", "references": references, "columns": columns},
+        ]}))
+    };
+    let before = report(&["a"], json!([reference("c(x)", None), reference("c(y)", None)]));
+    let blamed = |cascade: &[&str], references| {
+        let losses = subset::losses(&before, &report(cascade, references));
+        losses.iter().filter_map(|it| it.table.clone()).collect::<String>()
+    };
+    assert_eq!(blamed(&["b"], json!([reference("c(x)", None), reference("c(z)", None)])), "");
+    assert_eq!(blamed(&["a"], json!([reference("c(z)", None)])), "c");
+    assert_eq!(blamed(&["a"], json!([reference("c(x)", None), reference("c(y)", Some("w"))])), "c");
+    assert_eq!(blamed(&[], json!([])), "p");
 }

@@ -9,7 +9,10 @@ use walmask_postgres::source::CatalogSnapshot;
 
 use super::Baseline;
 
-/// `review` is one without a state. With no baseline, no column counts as newly raw.
+/// How a rule and a reference say that a name is not in the database.
+const GONE: [&str; 2] = ["` matches no ", "` in a reference matches 0 "];
+
+/// `config` is an audience's, and `review` is one without a state. With no baseline, no column counts as newly raw.
 pub fn problems(
     config: &Config,
     catalog: &CatalogSnapshot,
@@ -70,7 +73,7 @@ pub(super) fn weigh(problem: &Diagnostic, baseline: Option<&Baseline>) -> Option
         }
         // A pipeline's state remembers the names that were dropped, by this branch or an earlier one.
         Code::UnknownTable | Code::UnknownColumn
-            if problem.table.is_none() && problem.message.contains("` matches no ") =>
+            if problem.table.is_none() && GONE.iter().any(|it| problem.message.contains(it)) =>
         {
             problem =
                 problem.with_remedy("correct it; if a migration dropped it, remove it once that is deployed");

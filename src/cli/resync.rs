@@ -41,22 +41,22 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let state = StateDir::new(&config.state_dir);
     // A table that a sink refuses for its rows is not in the state yet, and nor may anything else be.
     let may_be_refused = config.has_sink_that(|it| it.may_have_foreign_rows);
-    let accepted_schema = state
-        .load_pipeline()?
-        .1
-        .or_else(|| (may_be_refused || arguments.new_mappings).then(AcceptedSchema::default));
-    let accepted_schema = accepted_schema.ok_or_else(|| {
+    let mut accepted = Vec::new();
+    for audience in config.audiences()? {
+        accepted.extend(audience.state().load_pipeline()?.1.map(|schema| (audience, schema)));
+    }
+    if accepted.is_empty() && !may_be_refused && !arguments.new_mappings {
         let message = format!("{} holds no state, so there is nothing to resync", state.path().display());
-        Diagnostic::error(
-            Code::Usage,
-            message,
-            "`walmask run` copies every table; `walmask teardown` drops an old slot",
-        )
-    })?;
+        let remedy = "`walmask run` copies every table; `walmask teardown` drops an old slot";
+        return Err(Diagnostic::error(Code::Usage, message, remedy).into());
+    }
     let sink = arguments.sink.map(|wanted| find_sink(&config, &wanted).map(str::to_owned));
     let sink = sink.transpose()?.filter(|_| config.sinks.len() > 1);
 
-    let mut known = delivered(&accepted_schema);
+    // A sink that has yet to start has no schema of its own.
+    let own = accepted.iter().find(|(audience, _)| sink.as_ref().is_some_and(|it| audience.has_sink(it)));
+    let concerned = own.map_or(&accepted[..], std::slice::from_ref);
+    let mut known: Vec<_> = concerned.iter().flat_map(|(_, schema)| delivered(schema)).collect();
     let is_unknown = |pattern: &String| find_tables(pattern, &known, "").is_err();
     let mut listed = Vec::new();
     if may_be_refused && arguments.tables.iter().any(is_unknown) {
@@ -67,19 +67,22 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     known.extend(selected.map(|table| &table.name));
     known.sort();
     known.dedup();
-    let tables = find_delivered(&arguments.tables, &known)?;
+    let audience = own.map(|(it, _)| it.recipients.audience.clone()).unwrap_or_default();
+    let tables =
+        find_delivered(&arguments.tables, &known).map_err(|problem| problem.of_audience(&audience))?;
     let what = if arguments.all {
         "Every table".to_owned()
     } else {
         tables.iter().map(TableName::to_string).collect::<Vec<_>>().join(", ")
     };
+    let whom = sink.as_ref().map(|sink| format!(", for sink {sink}")).unwrap_or_default();
     if arguments.new_mappings {
         Resync::request_new_mappings(&state)?;
     } else {
         Resync::request(&state, (!arguments.all).then_some(tables), sink)?;
     }
     print(format_args!(
-        "{what} will be copied afresh by the {} run\n",
+        "{what} will be copied afresh by the {} run{whom}\n",
         if state.is_locked() { "current" } else { "next" }
     ))
 }

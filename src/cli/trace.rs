@@ -4,6 +4,7 @@ use walmask_core::diagnostic::{Code, Diagnostic, Failure, Printable, Result, sug
 use walmask_core::event::TableName;
 use walmask_core::policy::parse_name;
 use walmask_engine::config::{Config, Needs, parse_recipient};
+use walmask_mask::Keyring;
 
 use super::output::{Exit, columns, print};
 use crate::trace::{self, Evidence, Finding, Test, Tracer};
@@ -50,17 +51,16 @@ pub fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     marked.sort();
     marked.dedup();
     let given = arguments.recipients.iter().map(|name| parse_recipient(name));
-    let names = watermarks().map(|it| Ok(it.recipient.clone())).chain(given).collect::<Result<_>>()?;
-    let tracer = Tracer::new(&config.masking_key.keyring()?, names);
+    let tracers = tracers(&config, &given.collect::<Result<Vec<_>>>()?)?;
 
     let mut evidence = Evidence::new(&marked);
     trace::file::read(&arguments.file, &table, &mut evidence)?;
-    let mut findings = tracer.weigh(&evidence);
+    let mut findings = trace::weigh(&tracers, &evidence);
     findings.retain(Finding::is_conclusive);
     let problems =
         Vec::from_iter(findings.is_empty().then(|| no_match(&arguments.file, &table, &marked, &evidence)));
 
-    let (rows, candidates) = (evidence.rows_read, tracer.candidates());
+    let (rows, candidates) = (evidence.rows_read, trace::candidates(&tracers));
     if arguments.json {
         let all = serde_json::json!({"matches": findings, "rows": rows, "candidates": candidates, "problems": problems});
         print(format_args!("{all:#}\n"))?;
@@ -69,6 +69,33 @@ pub fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
         print(format_args!("{found}Rows: {rows}. Candidates: {candidates}. Matches: {}.\n", findings.len()))?;
     }
     Failure::check(problems).map(drop).map_err(Exit::Failed)
+}
+
+/// A sink's recipient is tried under that sink's key alone, so that whoever holds one key cannot frame another
+/// recipient. The `given` ones may have had any key.
+fn tracers(config: &Config, given: &[String]) -> Result<Vec<Tracer>> {
+    let mut candidates = Vec::<(Keyring, Vec<String>)>::new();
+    let mut add = |keyring: Keyring, names: Vec<String>| match candidates
+        .iter_mut()
+        .find(|(known, _)| known.is_same_as(&keyring))
+    {
+        Some((_, known)) => known.extend(names),
+        None => candidates.push((keyring, names)),
+    };
+    for audience in config.audiences_afresh() {
+        let own = audience.sinks.iter().flat_map(|sink| &sink.watermark).map(|it| &it.recipient);
+        let names: Vec<_> = own.chain(given).cloned().collect();
+        if !names.is_empty() {
+            add(audience.masking_key.keyring()?, names);
+        }
+    }
+    // No sink may be left that has it.
+    if let Some(keyring) =
+        Some(config).filter(|_| !given.is_empty()).and_then(|it| it.masking_key.keyring().ok())
+    {
+        add(keyring, given.to_vec());
+    }
+    Ok(candidates.into_iter().map(|(keyring, names)| Tracer::new(&keyring, names)).collect())
 }
 
 fn parse_table(text: &str) -> Result<TableName> {

@@ -11,6 +11,7 @@ use walmask_mask::{Access, Mappings, MaskRegistry, Masker};
 use walmask_sdk::ColumnType;
 
 use super::output::{Exit, print};
+use super::resync::find_sink;
 
 const LONGEST_LINE: u64 = 64 << 20;
 const NULL: &str = "\\N";
@@ -20,6 +21,7 @@ Examples:
   echo ada@example.test | walmask try email
   echo 123-45-6789 | walmask try partial --option keep_last=2
   echo 37 | walmask try bucket --type integer --option width=5
+  echo 42 | walmask try hash --sink partner
   walmask try fpe --reverse < masked.txt
 
 Without a config, the key is read from WALMASK_KEY.";
@@ -41,6 +43,9 @@ pub struct Arguments {
     /// Give the results that the store holds, as a rule with this guarantee would; nothing is saved
     #[arg(long, value_name = "consistent|unique", value_parser = parse_guarantee, conflicts_with = "reverse")]
     guarantee: Option<Guarantee>,
+    /// Mask under this sink's key [default: that of [masking], or else the one that all sinks have]
+    #[arg(long, value_name = "NAME")]
+    sink: Option<String>,
     /// Turn results of `fpe` back into their originals
     #[arg(long)]
     reverse: bool,
@@ -49,8 +54,11 @@ pub struct Arguments {
 pub fn main(config: Option<&Path>, arguments: Arguments) -> Result<(), Exit> {
     let (mask_registry, rule_config) = match config {
         Some(path) => {
-            let config = Config::load(path, Needs { key: true, ..Needs::default() })?;
-            (masks::load(&config, Access::Rehearse)?, config.rule_config)
+            let config = with_key(Config::load(path, Needs::default())?, arguments.sink.as_deref())?;
+            (masks::load(&config, Access::Rehearse)?, config.rule_config.clone())
+        }
+        None if arguments.sink.is_some() => {
+            return Err(usage("--sink needs a config".to_owned(), "give its path with --config").into());
         }
         None => {
             let mask_registry = MaskRegistry::load(
@@ -95,6 +103,26 @@ pub fn main(config: Option<&Path>, arguments: Arguments) -> Result<(), Exit> {
         })
     };
     each_line(|lines| lines.iter().map(|line| Ok(unmask(line)? + "\n")).collect())
+}
+
+/// The config, or the audience of it, whose key is meant. No other key has to be at hand.
+fn with_key(config: Config, sink: Option<&str>) -> Result<Arc<Config>> {
+    let mut audiences = config.audiences_afresh();
+    if let Some(sink) = sink {
+        let sink = find_sink(&config, sink)?;
+        audiences.retain(|audience| audience.has_sink(sink));
+    } else if !config.masking_key.keyring().is_err_and(|problem| problem.code == Code::MissingKey) {
+        return Ok(Arc::new(config));
+    }
+    match &audiences[..] {
+        [first, others @ ..] if others.iter().all(|it| it.masking_key.is_same_as(&first.masking_key)) => {
+            Ok(first.clone())
+        }
+        _ => {
+            let remedy = format!("choose one with --sink: {}", config.sink_names().join(", "));
+            Err(usage("[masking] has no key, and the sinks have different ones".to_owned(), &remedy))
+        }
+    }
 }
 
 fn usage(message: String, remedy: &str) -> Diagnostic {

@@ -17,6 +17,7 @@ pub const FILES: &[(&str, &str)] = files![
     "dom.js",
     "format.js",
     "widgets.js",
+    "recipients.js",
     "sign-in.js",
     "overview.js",
     "activity.js",

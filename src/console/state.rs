@@ -3,13 +3,13 @@
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
-use walmask_core::diagnostic::Diagnostic;
+use walmask_core::diagnostic::{Diagnostic, merge_by_audience};
 use walmask_core::policy::AcceptedSchema;
 use walmask_engine::audience::Masking;
 use walmask_engine::config::Config;
 use walmask_engine::observe::{Health, Metrics};
 use walmask_engine::pipeline::Observer;
-use walmask_engine::preflight::{Coverage, Inputs, Review, stale_warning};
+use walmask_engine::preflight::{CoverageBySink, Review, stale_warning};
 use walmask_mask::{PluginReport, Plugins};
 use walmask_postgres::Server;
 use walmask_postgres::source::CatalogSnapshot;
@@ -34,23 +34,29 @@ pub struct Published {
     pub refused_reload: Vec<Diagnostic>,
 }
 
-/// The pipeline's latest review, with all that it takes to make another.
+/// The pipeline's latest reviews, with all that it takes to make others.
 pub struct Reviewed {
+    /// The whole one.
     pub config: Arc<Config>,
+    pub audiences: Vec<ReviewedAudience>,
     pub plugins: Plugins,
     pub server: Server,
     pub catalog: CatalogSnapshot,
-    /// The pipeline's latest, so that the two share it.
-    accepted_schema: Mutex<Arc<AcceptedSchema>>,
-    pub coverage: Coverage,
+    pub coverage: CoverageBySink,
     pub plugin_reports: Vec<PluginReport>,
     pub warnings: Vec<Diagnostic>,
     pub redactor: Redactor,
+}
+
+pub struct ReviewedAudience {
+    pub config: Arc<Config>,
+    /// The pipeline's latest, so that the two share it.
+    accepted_schema: Mutex<Arc<AcceptedSchema>>,
     /// `accepted_schema` with the fingerprints that it would have under the playground's key.
     pub baseline: OnceLock<Arc<AcceptedSchema>>,
 }
 
-impl Reviewed {
+impl ReviewedAudience {
     pub fn accepted_schema(&self) -> MutexGuard<'_, Arc<AcceptedSchema>> {
         self.accepted_schema.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -70,26 +76,36 @@ impl Console {
 impl Observer for Console {
     fn show_reviews(
         &self,
-        (_, audiences): (&Arc<Config>, &[Masking]),
+        (config, audiences): (&Arc<Config>, &[Masking]),
         (server, catalog): (&Server, &CatalogSnapshot),
         reviews: &[Review],
         problems: &[Diagnostic],
     ) {
-        let (Masking { config, mask_registry }, review) = (&audiences[0], &reviews[0]);
-        let inputs = Inputs::new(config, server, mask_registry, catalog, None);
+        let Some((first, others)) = audiences.split_first() else { return };
+        let mut plugin_reports = first.mask_registry.describe_plugins();
+        for other in others {
+            let reports = plugin_reports.iter_mut().zip(other.mask_registry.describe_plugins());
+            reports.for_each(|(report, other)| report.add_versions(other));
+        }
         let redactor = Redactor::new(config);
         let warnings = problems.iter().filter(|problem| !problem.is_error());
+        let each = || audiences.iter().map(|it| &it.config).zip(reviews);
+        let audiences = each().map(|(config, review)| ReviewedAudience {
+            config: config.clone(),
+            accepted_schema: Mutex::new(review.accepted_schema.clone()),
+            baseline: OnceLock::new(),
+        });
+        let reviews = each().map(|(config, review)| (&**config, review));
         let reviewed = Reviewed {
             config: config.clone(),
-            plugins: inputs.mask_registry.plugins(),
-            server: inputs.server.clone(),
-            catalog: inputs.catalog.clone(),
-            accepted_schema: Mutex::new(review.accepted_schema.clone()),
-            coverage: Coverage::new(inputs.catalog, review, &config.sinks, &|text| redactor.as_written(text)),
-            plugin_reports: inputs.mask_registry.describe_plugins(),
+            audiences: audiences.collect(),
+            plugins: first.mask_registry.plugins(),
+            server: server.clone(),
+            catalog: catalog.clone(),
+            coverage: CoverageBySink::new(catalog, reviews, &|text| redactor.as_written(text)),
+            plugin_reports,
             warnings: warnings.map(|problem| redactor.problem(problem)).collect(),
             redactor,
-            baseline: OnceLock::new(),
         };
         let mut published = self.published();
         published.reviewed = Some(Arc::new(reviewed));
@@ -97,12 +113,16 @@ impl Observer for Console {
     }
 
     fn show_accepted_schemas(&self, accepted_schemas: &[&Arc<AcceptedSchema>]) {
-        let accepted_schema = accepted_schemas[0];
-        let stale: Vec<_> = accepted_schema.tables.iter().filter_map(stale_warning).collect();
-        let mut published = self.published();
+        let Some(reviewed) = self.published().reviewed.clone() else { return };
+        let mut stale = Vec::new();
+        for (audience, &accepted) in reviewed.audiences.iter().zip(accepted_schemas) {
+            audience.accepted_schema().clone_from(accepted);
+            let own = accepted.tables.iter().filter_map(stale_warning).collect();
+            stale.push((&audience.config.recipients.audience, own));
+        }
+        let (stale, mut published) = (merge_by_audience(stale), self.published());
         published.revision += u64::from(published.stale != stale);
         published.stale = stale;
-        published.reviewed.iter().for_each(|reviewed| reviewed.accepted_schema().clone_from(accepted_schema));
     }
 
     fn show_refused_reload(&self, problems: &[Diagnostic]) {

@@ -58,8 +58,9 @@ pub fn review(console: &Console) -> Value {
     json!({
         "source": { "database": server.database, "version": server.major_version, "slot": config.source.slot },
         "sinks": config.sinks.iter().map(|it| json!({ "name": it.name, "type": it.type_name() })).collect::<Value>(),
-        "tables": reviewed.coverage.tables,
-        "totals": reviewed.coverage.totals,
+        "tables": reviewed.coverage.widest.tables,
+        "totals": reviewed.coverage.widest.totals,
+        "audiences": reviewed.coverage.audiences,
         "problems": reviewed.warnings.iter().chain(&published.stale).collect::<Vec<_>>(),
         "plugins": reviewed.plugin_reports,
         "standard_masks": MaskReport::standard(),

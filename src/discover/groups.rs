@@ -24,7 +24,7 @@ pub fn groups(
     let references = References::new(tables);
     let mut joins = foreign_keys(tables, &references);
     // A guess does not overrule the user.
-    joins.extend(undeclared(tables, samples, &references).into_iter().filter(|pair| {
+    joins.extend(undeclared(tables, samples, &references).all().filter(|pair| {
         !pair.iter().any(|&(table, column)| classifications[table][column].is_told_to_keep_or_omit())
     }));
     let columns = tables.iter().enumerate().flat_map(|(index, table)| {

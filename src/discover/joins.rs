@@ -27,7 +27,7 @@ impl<'a> References<'a> {
             by_oid
                 .extend(table.leaves.iter().map(|leaf| leaf.oid).chain([table.oid]).map(|oid| (oid, index)));
             let name = letters(&table.name.name);
-            for (plural, singular) in [("", ""), ("s", ""), ("es", ""), ("ies", "y")] {
+            for (plural, singular) in [("", ""), ("s", ""), ("es", ""), ("ies", "y"), ("people", "person")] {
                 if let Some(stem) = name.strip_suffix(plural) {
                     by_name.entry(format!("{stem}{singular}")).or_default().push(index);
                 }
@@ -51,7 +51,14 @@ impl<'a> References<'a> {
     fn named(&self, table: &Table, column: &TableColumn) -> Option<usize> {
         let is_uuid = column.data_type.kind() == Kind::Uuid;
         let words = names::referent(&column.name).or_else(|| is_uuid.then(|| names::split(&column.name)))?;
-        let found = (0..words.len()).find_map(|start| self.by_name.get(&words[start..].concat()))?;
+        let name =
+            (0..words.len()).map(|start| words[start..].concat()).find(|it| self.by_name.contains_key(it))?;
+        self.called(&name, table)
+    }
+
+    /// The table of this name or its plural, whatever the letter case and separators, as seen from `table`.
+    pub fn called(&self, name: &str, table: &Table) -> Option<usize> {
+        let found = self.by_name.get(&letters(name))?;
         let nearby = found.iter().find(|&&index| self.tables[index].name.schema == table.name.schema);
         nearby.or(found.first().filter(|_| found.len() == 1)).copied()
     }
@@ -82,12 +89,22 @@ struct Candidate<'a> {
     tally: &'a Tally,
 }
 
-/// Pairs of columns that evidently join.
-pub fn undeclared(
-    tables: &[Table],
-    samples: &[TableEvidence],
-    references: &References<'_>,
-) -> Vec<[ColumnId; 2]> {
+/// Pairs of columns that evidently join, by what shows it.
+pub struct Undeclared {
+    /// A column, and the key of the table that it is named for.
+    pub by_table_name: Vec<[ColumnId; 2]>,
+    pub by_same_name: Vec<[ColumnId; 2]>,
+    /// A column, and the key or id that has its values.
+    pub by_shared_values: Vec<[ColumnId; 2]>,
+}
+
+impl Undeclared {
+    pub fn all(self) -> impl Iterator<Item = [ColumnId; 2]> {
+        [self.by_table_name, self.by_same_name, self.by_shared_values].into_iter().flatten()
+    }
+}
+
+pub fn undeclared(tables: &[Table], samples: &[TableEvidence], references: &References<'_>) -> Undeclared {
     let of_table = |(index, (table, seen))| candidates(index, table, seen);
     let candidates: Vec<_> = tables.iter().zip(samples).enumerate().map(of_table).collect();
     let all: Vec<_> = candidates.iter().flatten().copied().collect();
@@ -98,11 +115,12 @@ pub fn undeclared(
             && matches!(names::hint(&from.column.name, Entity::People), Hint::Sure(_) | Hint::Unsure(_));
         Some([from.id, key_for(from, &candidates[target]).filter(|_| !is_own)?.id])
     });
-    to_named_table
-        .chain(by_same_name(&all))
-        .chain(by_shared_values(&all))
-        .filter(|[one, other]| one != other)
-        .collect()
+    let apart = |pairs: Vec<[ColumnId; 2]>| pairs.into_iter().filter(|[one, other]| one != other).collect();
+    Undeclared {
+        by_table_name: apart(to_named_table.collect()),
+        by_same_name: apart(by_same_name(&all)),
+        by_shared_values: apart(by_shared_values(&all)),
+    }
 }
 
 fn candidates<'a>(index: usize, table: &'a Table, seen: &'a TableEvidence) -> Vec<Candidate<'a>> {

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! `update` runs the same scan for the columns of an existing config that have no rule. For a replica, `replica`
-//! revises the verdicts and supplies the masks.
+//! revises the verdicts and supplies the masks. `references` suggests the foreign keys that the database lacks.
 
 mod case;
 mod category;
@@ -21,6 +21,7 @@ mod identify;
 mod joins;
 mod names;
 mod obstacles;
+mod references;
 mod render;
 mod replica;
 mod role;
@@ -70,6 +71,7 @@ pub struct Proposal {
     /// The patterns that narrowed the scan, if any did.
     selected: Vec<String>,
     tables: Vec<ProposedTable>,
+    references: Vec<references::Suggestion>,
     left_out: Vec<LeftOut>,
     pub warnings: Vec<Diagnostic>,
 }
@@ -124,6 +126,7 @@ pub async fn propose(
     warnings.extend(tables.iter().zip(&samples).filter_map(|(table, seen)| not_sampled(table, seen)));
     let decisions =
         Scan { tables: &tables, samples: &samples, classifications: &classifications, purpose }.decide();
+    let references = references::suggest(sql, &tables, &samples, &decisions).await?;
     let emptied = purpose.emptied(&tables);
     let tables = tables.into_iter().zip(samples.iter().map(sample_note)).zip(decisions).zip(emptied);
     Ok(Proposal {
@@ -137,6 +140,7 @@ pub async fn propose(
                 decisions,
             })
             .collect(),
+        references,
         left_out,
         warnings,
     })
@@ -153,11 +157,18 @@ async fn classify(
     for table in tables {
         samples.push(sample::sample(sql, table, rules).await?);
     }
-    let judged = tables.iter().zip(&samples).zip(role::roles(tables, &samples));
-    let classifications = judged
-        .map(|((table, seen), role)| classifier::classifier(table, seen, role, rules, purpose))
-        .collect();
+    let classifications = judge(tables, &samples, rules, purpose);
     Ok((samples, classifications))
+}
+
+fn judge(
+    tables: &[Table],
+    samples: &[TableEvidence],
+    rules: &[IdentifyRule],
+    purpose: Purpose,
+) -> Vec<Vec<Classification>> {
+    let judged = tables.iter().zip(samples).zip(role::roles(tables, samples));
+    judged.map(|((table, seen), role)| classifier::classifier(table, seen, role, rules, purpose)).collect()
 }
 
 fn sample_note(evidence: &TableEvidence) -> String {

@@ -9,6 +9,7 @@ use walmask_core::event::{Table, TableName, display_identifier, quote_identifier
 
 use super::choice::MaskChoice;
 use super::decision::{Decision, ProposedAction};
+use super::references::Suggestion;
 use super::{LeftOut, Proposal, ProposedTable, Purpose};
 
 const HEAD: &str = "\
@@ -31,6 +32,11 @@ const REPLICA_HEAD: &str = ". While this line is here, `init --update` proposes 
 
 pub const NO_ROWS: &str = "where = \"false\"";
 pub const WHY_NO_ROWS: &str = "Its rows let their bearer in, so none leaves";
+
+const REFERENCES: &str = "
+# These columns seem to refer to a table without a foreign key. `check` holds both ends of a reference to the
+# same mask, and a `where` with `cascade` follows it. Remove any that is wrong.
+";
 
 const MASKING: &str = r#"
 [masking]
@@ -104,6 +110,27 @@ impl Display for Proposal {
                 writeln!(f, "{NO_ROWS}  # {WHY_NO_ROWS}")?;
             }
             write_columns(proposed, f)?;
+        }
+        self.write_references(&spelling, f)
+    }
+}
+
+impl Proposal {
+    fn write_references(&self, spelling: &TableSpelling, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let end = |(table, column): (usize, usize)| {
+            let table = &self.tables[table].table;
+            let column = Spelling::of_columns(table).of(&table.columns[column].name);
+            text(&format!("{}({column})", spelling.table(&table.name)))
+        };
+        if !self.references.is_empty() {
+            f.write_str(REFERENCES)?;
+        }
+        for Suggestion { from, to, when, note, is_usable } in &self.references {
+            writeln!(f, "\n# {}", Printable(note))?;
+            let Some(to) = to else { continue };
+            let off = if *is_usable { "" } else { "# " };
+            writeln!(f, "{off}[[references]]\n{off}from = {}\n{off}to = {}", end(*from), end(*to))?;
+            when.iter().try_for_each(|when| writeln!(f, "{off}when = {}", text(when)))?;
         }
         Ok(())
     }

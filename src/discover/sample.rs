@@ -19,7 +19,7 @@ const VALUE_CHARACTERS: usize = 32 << 10;
 const STORED_BYTES: usize = 256 << 10;
 
 /// The seed makes a second scan see the same rows.
-const BEGIN: &str =
+pub const BEGIN: &str =
     "begin read only; set local lock_timeout = '2s'; set local statement_timeout = '10s'; select setseed(0)";
 const DOING: &str = "sample it";
 

@@ -1,4 +1,4 @@
-//! Finds whose watermark a leaked file carries, from the key and the candidates' names alone.
+//! Finds whose watermark a leaked file carries, from the keys and the candidates' names alone.
 //!
 //! Each test counts how many distinct values are as one candidate's mark would have them. To a file without that
 //! mark, the key's choices are independent coins, whatever its values. So the count is binomial, and its tail is
@@ -20,10 +20,24 @@ pub use finding::{Finding, Test};
 use walmask_mask::Keyring;
 use walmask_mask::watermark::{MarkKey, Recipient, text};
 
+/// The candidates under one key.
 pub struct Tracer {
     key: MarkKey,
     names: Vec<String>,
     recipients: Vec<Recipient>,
+}
+
+/// A name counts once for each key that it is tried under.
+pub fn candidates(tracers: &[Tracer]) -> usize {
+    tracers.iter().map(|tracer| tracer.names.len()).sum()
+}
+
+/// A finding for each candidate, the likeliest first.
+pub fn weigh(tracers: &[Tracer], evidence: &Evidence) -> Vec<Finding> {
+    let mut findings: Vec<_> =
+        tracers.iter().flat_map(|it| it.weigh(evidence, candidates(tracers))).collect();
+    findings.sort_by(|one, other| one.false_match_chance.total_cmp(&other.false_match_chance));
+    findings
 }
 
 impl Tracer {
@@ -34,14 +48,10 @@ impl Tracer {
         Self { recipients: names.iter().map(|name| key.recipient(name)).collect(), key, names }
     }
 
-    pub fn candidates(&self) -> usize {
-        self.names.len()
-    }
-
-    /// A finding for each candidate, the likeliest first.
-    pub fn weigh(&self, evidence: &Evidence) -> Vec<Finding> {
+    /// A finding for each of its candidates, which are among this many in all.
+    fn weigh(&self, evidence: &Evidence, candidates: usize) -> Vec<Finding> {
         // The text gets as much of the allowance as all numbers together, so that one marked value suffices.
-        let shares = 2 * self.candidates();
+        let shares = 2 * candidates;
         let mut tests: Vec<_> =
             self.recipients.iter().map(|it| vec![self.test_text(evidence, it, shares)]).collect();
         for column in 0..evidence.marked_columns().len() {
@@ -59,9 +69,7 @@ impl Tracer {
             false_match_chance: tests.iter().map(|test| test.false_match_chance).fold(1.0, f64::min),
             evidence: tests.into_iter().filter(Test::is_conclusive).collect(),
         });
-        let mut findings: Vec<_> = findings.collect();
-        findings.sort_by(|one, other| one.false_match_chance.total_cmp(&other.false_match_chance));
-        findings
+        findings.collect()
     }
 
     fn test_text(&self, evidence: &Evidence, recipient: &Recipient, shares: usize) -> Test {

@@ -21,7 +21,7 @@ fn weigh(tracer: &Tracer, rows: impl IntoIterator<Item = (usize, String)>) -> Ve
     for (id, value) in rows {
         evidence.add_row(&[id.to_string(), value].map(Cow::from));
     }
-    tracer.weigh(&evidence)
+    super::weigh(std::slice::from_ref(tracer), &evidence)
 }
 
 fn named(findings: Vec<Finding>) -> Vec<String> {

@@ -65,6 +65,13 @@ impl MaskRegistry {
     }
 }
 
+impl PluginReport {
+    /// Adds what the same plugin has declared in another registry.
+    pub fn add_versions(&mut self, other: Self) {
+        self.masks.iter_mut().zip(other.masks).for_each(|(own, other)| own.versions.extend(other.versions));
+    }
+}
+
 impl MaskReport {
     pub fn standard() -> Vec<Self> {
         let describe = |mask: &walmask_sdk::Definition| Self {

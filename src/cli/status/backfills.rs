@@ -5,11 +5,12 @@ use walmask_engine::observe::activity::{
     Activity, BackfillPhase, BackfillReport, Reason, RowCount, SinkState, Wait,
 };
 
+use super::AudienceRecords;
 use super::sinks::AskedSink;
 
 /// `activity` may be what an earlier run left. Also gives how many more the run has than it lists.
 pub fn gather(
-    records: &[TableRecord],
+    audiences: &[AudienceRecords],
     sinks: &[AskedSink<'_>],
     activity: &Activity,
 ) -> (Vec<BackfillReport>, usize) {
@@ -25,7 +26,9 @@ pub fn gather(
             backfills.extend(listed.map(|it| it.waiting_for(wait)));
         } else {
             let listed: Vec<_> = listed.collect();
-            let lacking = records.iter().filter_map(|record| from_checkpoint(record, sink, sinks, &listed));
+            let records =
+                audiences.iter().filter(|it| it.config.has_sink(sink.name)).flat_map(|it| &it.records);
+            let lacking = records.filter_map(|record| from_checkpoint(record, sink, sinks, &listed));
             backfills.extend(lacking.map(|it| it.waiting_for(wait)));
         }
     }

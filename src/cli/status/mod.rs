@@ -1,15 +1,18 @@
 mod backfills;
 mod sinks;
+mod tables;
 mod text;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
-use sinks::{AskedSink, SinkReport};
-use walmask_core::diagnostic::{Diagnostic, Failure, Result};
+use sinks::SinkReport;
+use tables::TableReport;
+use walmask_core::diagnostic::{Diagnostic, Failure, Result, merge_by_audience};
 use walmask_core::event::Lsn;
-use walmask_core::policy::{TableRecord, TableStatus};
+use walmask_core::policy::TableRecord;
 use walmask_engine::config::{Config, Needs};
 use walmask_engine::observe::activity::BackfillReport;
 use walmask_engine::preflight::status_problems;
@@ -61,20 +64,10 @@ struct SlotStatus {
     retained_wal_bytes: Option<i64>,
 }
 
-#[derive(Serialize)]
-struct TableReport {
-    table: String,
-    state: &'static str,
-    /// Why some of its changes arrive by a backfill, if they do.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    refreshed: Option<Refreshed>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "kebab-case")]
-enum Refreshed {
-    NoReplicaIdentity,
-    PartitionWithoutWal,
+/// What the state has of the tables of some sinks that get the same rows.
+struct AudienceRecords {
+    config: Arc<Config>,
+    records: Vec<TableRecord>,
 }
 
 /// It reports what it can also when the source is down, and then exits 1.
@@ -98,8 +91,13 @@ impl Status {
     /// Also gives whether the source could be asked.
     async fn gather(config: &Config) -> Result<(Self, Result<()>)> {
         let state = StateDir::new(&config.state_dir);
-        let (slot_checkpoint, accepted_schema) = state.load_pipeline()?;
-        let (records, resyncs) = (accepted_schema.unwrap_or_default().tables, Resync::pending(&state)?);
+        let (mut slot_checkpoint, mut audiences) = (None, Vec::new());
+        for config in config.audiences()? {
+            let accepted_schema;
+            (slot_checkpoint, accepted_schema) = config.state().load_pipeline()?;
+            audiences.push(AudienceRecords { config, records: accepted_schema.unwrap_or_default().tables });
+        }
+        let resyncs = Resync::pending(&state)?;
         let (running, activity) = (state.is_locked(), state.load_activity());
 
         let database = slot_checkpoint.as_ref().map_or("", |slot_checkpoint| &slot_checkpoint.database);
@@ -110,7 +108,7 @@ impl Status {
             sinks::ask(config, context, epoch, running.then_some(&activity)),
         );
         let asked = answer.as_ref().ok();
-        let (backfills, unlisted_backfills) = backfills::gather(&records, &sinks, &activity);
+        let (backfills, unlisted_backfills) = backfills::gather(&audiences, &sinks, &activity);
 
         let confirmed = slot_checkpoint.and_then(|slot_checkpoint| slot_checkpoint.confirmed);
         let slot = asked.and_then(Option::as_ref);
@@ -128,20 +126,13 @@ impl Status {
         for unreadable in sinks.iter().filter_map(|sink| sink.checkpoint.as_ref().err()) {
             problems.extend((!problems.contains(unreadable)).then(|| unreadable.clone()));
         }
-        let of_tables: Vec<_> = records.iter().flat_map(status_problems).collect();
-        problems.retain(|problem| !of_tables.contains(problem));
-        problems.extend(of_tables);
-        let tables = records.iter().filter_map(|record| {
-            Some(TableReport {
-                table: record.name.to_string(),
-                state: table_state(record, &sinks, &backfills, &resyncs)?,
-                refreshed: match record.is_insert_only {
-                    true => Some(Refreshed::NoReplicaIdentity),
-                    false => record.has_partition_without_wal.then_some(Refreshed::PartitionWithoutWal),
-                }
-                .filter(|_| record.is_admitted()),
-            })
+        let of_audiences = audiences.iter().map(|AudienceRecords { config, records }| {
+            (&config.recipients.audience, records.iter().flat_map(status_problems).collect())
         });
+        let of_tables = merge_by_audience(of_audiences.collect());
+        problems
+            .retain(|problem| !of_tables.iter().any(|it| problem.clone().of_audience(&it.audience) == *it));
+        problems.extend(of_tables);
         let status = Self {
             running,
             slot: SlotStatus {
@@ -151,7 +142,7 @@ impl Status {
                 lag_bytes: slot.map(|slot| slot.lag_bytes),
                 retained_wal_bytes: slot.map(|slot| slot.retained_bytes),
             },
-            tables: tables.collect(),
+            tables: tables::gather(&audiences, &sinks, &backfills, &resyncs),
             sinks: sinks
                 .iter()
                 .map(|it| (it.name.to_owned(), it.holding().map(|it| it.position.to_string())))
@@ -163,33 +154,4 @@ impl Status {
         };
         Ok((status, answer.map(drop)))
     }
-}
-
-fn table_state(
-    record: &TableRecord,
-    sinks: &[AskedSink<'_>],
-    backfills: &[BackfillReport],
-    resyncs: &[Resync],
-) -> Option<&'static str> {
-    let is_held = |sink: &AskedSink<'_>| match &sink.checkpoint {
-        // A sink that is down does not make every table a backfill.
-        Err(_) if sink.is_followed() => {
-            let table = record.name.to_string();
-            !backfills.iter().any(|it| it.table == table && it.sinks.iter().any(|name| name == sink.name))
-        }
-        _ => sink.holding().is_some_and(|it| it.holds(record, sink.name)),
-    };
-    let is_requested =
-        sinks.iter().any(|sink| resyncs.iter().any(|resync| resync.covers(&record.name, sink.name)));
-    Some(match record.status {
-        TableStatus::Unused => return None,
-        TableStatus::Gone => "gone",
-        TableStatus::Waiting(_) => "left-out",
-        _ if is_requested => "resync-requested",
-        TableStatus::Suspended(_) => "suspended",
-        TableStatus::Active if !record.suspended_in.is_empty() => "suspended",
-        TableStatus::Active if !sinks.iter().all(is_held) => "copying",
-        TableStatus::Active if record.stale.is_some() => "stale",
-        TableStatus::Active => "streaming",
-    })
 }

@@ -1,13 +1,15 @@
 //! The status, for a person.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use walmask_core::diagnostic::counted;
 use walmask_core::event::moment::now_micros;
 use walmask_engine::observe::activity::{BackfillPhase, BackfillReport, SinkState, Wait};
 
+use super::Status;
 use super::sinks::SinkReport;
-use super::{Refreshed, Status, TableReport};
+use super::tables::{Refreshed, TableReport};
 use crate::cli::output::columns;
 
 const MOST_BACKFILLS: usize = 20;
@@ -78,7 +80,12 @@ fn table(report: &TableReport) -> Vec<String> {
         }
         None => "",
     };
-    vec![report.table.clone(), report.state.to_owned(), note.to_owned()]
+    let mut by_state = BTreeMap::<_, Vec<&str>>::new();
+    report.sinks.iter().for_each(|(sink, state)| by_state.entry(state).or_default().push(sink));
+    let states: Vec<_> =
+        by_state.iter().map(|(state, sinks)| format!("{state} for {}", sinks.join(", "))).collect();
+    let state = if states.is_empty() { report.state.to_owned() } else { states.join("; ") };
+    vec![report.table.clone(), state, note.to_owned()]
 }
 
 fn sink(name: &str, position: Option<&str>, report: &SinkReport) -> Vec<String> {

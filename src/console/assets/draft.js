@@ -1,6 +1,7 @@
 // The playground's state: the edited rules, and what walmask last said of them. One request is out at a time.
 
 import { explain, request } from "./api.js";
+import { chosenSink } from "./recipients.js";
 
 const TYPING_PAUSE_MS = 250;
 const BUSY_PAUSE_MS = 400;
@@ -23,7 +24,7 @@ export const draft = {
 const edits = [];
 /** Called once no request is due or out. */
 const waiting = [];
-let [review, draw] = [null, () => {}];
+let [review, sink, draw] = [null, null, () => {}];
 let [isDue, isSending, timer] = [false, false, null];
 /** While this holds, the rules on the page may have other places in the text, so they cannot be edited. */
 let isShifting = false;
@@ -33,10 +34,11 @@ const areRunning = (texts) => JSON.stringify([...texts]) === JSON.stringify([...
 const changedFiles = () => [...draft.texts].filter(([name, text]) => text !== draft.base.get(name));
 export const isEdited = () => changedFiles().length > 0;
 
-/** Takes up the pipeline's latest review, and its rules unless that would lose edits. */
+/** Takes up the chosen sink, the pipeline's latest review, and its rules unless that would lose edits. */
 export function follow(app) {
-  if (review === app.review) return;
+  if (review === app.review && sink === chosenSink(review)) return;
   ({ review, draw } = app);
+  sink = chosenSink(review);
   if (!isEdited() || areRunning(draft.texts)) [draft.base, draft.texts] = [runningTexts(), runningTexts()];
   draft.isOutdated = !areRunning(draft.base);
   if (!review.tables.some((it) => it.table === draft.table)) draft.table = review.tables[0]?.table ?? null;
@@ -97,7 +99,7 @@ function schedule(pause) {
 async function send() {
   if (isSending) return;
   const [edit, table] = [edits[0], draft.table];
-  const job = { files: Object.fromEntries(changedFiles()), edit, table, rows: draft.rows.get(table) };
+  const job = { files: Object.fromEntries(changedFiles()), edit, table, sink, rows: draft.rows.get(table) };
   let pause = 0;
   [isDue, isSending] = [false, true];
   try {

@@ -4,6 +4,7 @@ import { backfills, sinks } from "./activity.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { bytes, count, duration, plural, rate, seconds } from "./format.js";
+import { ROWS, coverageOf, sinkPicker } from "./recipients.js";
 import { FATES, button, card, empty, problemList, table } from "./widgets.js";
 
 const FIRST_PROBLEMS = 5;
@@ -28,7 +29,7 @@ export function overviewPage({ state, review, failure, draw }) {
     sinks(state, review),
     h("div.charts", charts(state.samples).map((it) => chart(it, draw))),
     problems("warning", review?.problems ?? [], draw),
-    review && h("div.panels", coverage(review.totals), busiest(state), errors(state)),
+    review && h("div.panels", coverage(review, draw), busiest(state), errors(state)),
   ];
 }
 
@@ -81,7 +82,8 @@ function charts(samples) {
   ];
 }
 
-function coverage(totals) {
+function coverage(review, draw) {
+  const { totals } = coverageOf(review);
   const fates = Object.entries(FATES).filter(([fate]) => totals[fate]);
   let offset = 0;
   const part = ([fate, [, tone]]) => {
@@ -91,7 +93,11 @@ function coverage(totals) {
   const entry = ([fate, [name, tone]]) => h("div", h(`dt.dot.${tone}`, name), h("dd", count(totals[fate])));
   const bar = { viewBox: `0 0 ${totals.columns} 1`, preserveAspectRatio: "none", "aria-hidden": true };
   const link = h("a", { href: "#columns" }, `${plural(totals.columns, "column")} in ${plural(totals.tables, "table")}`);
-  return card("Coverage", link, h("div.padded", h("svg.bar", bar, fates.map(part)), h("dl.facts", fates.map(entry))));
+  const picker = sinkPicker(review, draw);
+  const subset = Object.entries(ROWS).filter(([rows]) => totals[rows]).map(([rows, [name, tone]]) => [rows, [`${name} tables`, tone]]);
+  return card("Coverage", link,
+    picker && h("div.padded.ruled", picker),
+    h("div.padded", h("svg.bar", bar, fates.map(part)), h("dl.facts", [...fates, ...subset].map(entry))));
 }
 
 function counts(headings, pairs, otherwise) {

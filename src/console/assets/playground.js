@@ -4,6 +4,7 @@ import { diffCard } from "./diff.js";
 import { h } from "./dom.js";
 import { chooseTable, draft, follow, isEdited, reset } from "./draft.js";
 import { sentence } from "./format.js";
+import { sinkPicker } from "./recipients.js";
 import { ruleTable } from "./rule-table.js";
 import { sampleCard } from "./sample.js";
 import { scrollToLine, selectLine, tomlEditor } from "./toml-editor.js";
@@ -38,6 +39,7 @@ export function playgroundPage(app) {
     h("div.toolbar",
       h("label.inline", "Source table",
         h("select.name", picker, review.tables.map(({ table }) => h("option", { value: table }, table)))),
+      sinkPicker(review, draw, outcome?.audiences.length ? outcome.audiences : undefined),
       h("span.muted", "Made-up rows and a throwaway key. Nothing here changes the pipeline.")),
     draft.isOutdated && h("p.notice.warn", { role: "alert" }, OUTDATED),
     h("div.playground", { "aria-busy": draft.isBusy },

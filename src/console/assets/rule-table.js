@@ -3,6 +3,7 @@
 import { h } from "./dom.js";
 import { draft, edit } from "./draft.js";
 import { count } from "./format.js";
+import { referenceText } from "./recipients.js";
 import { button, empty } from "./widgets.js";
 
 const PAGE = 30;
@@ -29,8 +30,9 @@ export function ruleTable(review, draw) {
   const file = rules.at(-1)?.file ?? review.files[0].name;
   const addRule = () => edit(file, ["rules"], { add: `{ tables = [${toToml(draft.table ?? "public.*")}] }` });
   return [
-    h("div", rules.slice(0, view.limit).map(ruleRows)),
+    h("div", rules.slice(0, view.limit).map((rule) => ruleRows(rule, review))),
     !rules.length && empty("No rule applies to this table."),
+    h("div", outline.references.map((it) => h("p.padded.ruled.muted", "A reference from ", referenceText(it), ". Edit it as TOML."))),
     h("div.padded.inline",
       button("Add a rule", addRule),
       rules.length > view.limit && button("Show more", change({ limit: view.limit + PAGE })),
@@ -46,6 +48,7 @@ function suggestions(review, outline) {
   const choices = (id, values) => h("datalist", { id }, values.map((value) => h("option", { value })));
   return [
     choices("tables", review.tables.map((it) => it.table)),
+    choices("sinks", review.sinks.map((it) => it.name)),
     choices("columns", columns.map((it) => asRuleName(it.column))),
     choices("masks", [...outline.named_masks, ...masks.map((mask) => mask.name)]),
   ];
@@ -56,7 +59,7 @@ function owner(file, path, settings) {
   return { settings, change: (steps, action) => edit(file, [...path, ...steps], action) };
 }
 
-function ruleRows({ file, index, line, settings }) {
+function ruleRows({ file, index, line, settings }, review) {
   const rule = owner(file, ["rules", index], settings);
   const title = `${draft.texts.size > 1 ? `${file}, rule` : "Rule"} ${index + 1}`;
   const row = (name, ...content) => h("tr", h("th", { scope: "row" }, name), h("td", content));
@@ -70,11 +73,22 @@ function ruleRows({ file, index, line, settings }) {
     h("tbody",
       row("Tables", names(rule, "tables", "tables", true)),
       row("Except", names(rule, "except", "tables")),
+      (review.sinks.length > 1 || "sinks" in settings) && row("Sinks", sinks(rule)),
       row("Where", field(rule, "where", { placeholder: "every row" })),
+      ("where" in settings || "cascade" in settings) && row("Cascade", cascade(rule)),
       row("Keep", names(rule, "keep", "columns")),
       row("Omit", names(rule, "omit", "columns"))),
     h("tbody", list(settings.mask).map(entry)),
     h("tbody", row("Mask", h("div.names", adder("Mask a column", "columns", addMask)))));
+}
+
+const sinks = (rule) => names(rule, "sinks", "sinks", false, "sinks" in rule.settings ? "add…" : "every sink");
+
+function cascade({ settings, change }) {
+  const onchange = ({ target }) => change(["cascade"], target.value ? { set: "true" } : "remove");
+  return h("select", { "aria-label": "cascade", value: settings.cascade === "true" ? "true" : "", onchange },
+    h("option", { value: "" }, "No: only this table is filtered"),
+    h("option", { value: "true" }, "Yes: drop the rows that refer to a dropped row"));
 }
 
 function maskEntry(entry) {
@@ -120,14 +134,14 @@ function choice({ settings, change }, key, unset, values) {
 }
 
 /** A list of names. Its key goes with its last name, unless it is required. */
-function names({ settings, change }, key, suggested, isRequired = false) {
+function names({ settings, change }, key, suggested, isRequired = false, placeholder = "add…") {
   const all = list(settings[key]);
   const chip = (name, index) => {
     const remove = () => change(all.length > 1 || isRequired ? [key, index] : [key], "remove");
     return h("span.chip", h("span.name", String(name)), button("×", remove, { "aria-label": `Remove ${name} from ${key}` }));
   };
   const add = (name) => change([key], { add: toToml(name) });
-  return h("div.names", h("span.chips", all.map(chip)), adder(`Add to ${key}`, suggested, add, "add…"));
+  return h("div.names", h("span.chips", all.map(chip)), adder(`Add to ${key}`, suggested, add, placeholder));
 }
 
 function adder(label, suggested, add, placeholder = "add a column…") {

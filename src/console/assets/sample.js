@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { draft, setRows } from "./draft.js";
+import { rowNotes } from "./recipients.js";
 import { FATES, button, card, empty, fateBadge, prose, switcher, table, treatment } from "./widgets.js";
 
 const MOST_ROWS = 8;
@@ -36,7 +37,8 @@ export function sampleCard(review, draw) {
       h("td", input(column.column, rows[index], set)),
       h("td", output(column, sample.rows[index]?.input, result?.delivered)));
   };
-  return card("Result", tools, notice(result), table("sample", ["Column", "Input", "Delivered"], columns.map(line)));
+  const notes = sample.coverage?.rows ? rowNotes(sample.coverage) : null;
+  return card("Result", tools, notes, notice(result), table("sample", ["Column", "Input", "Delivered"], columns.map(line)));
 }
 
 function notice(result) {

@@ -51,7 +51,8 @@ export function prose(text) {
 export function problemList(problems, place = ({ file, line }) => h("span.muted", `${file}:${line}`)) {
   const item = (problem) =>
     h("li",
-      h("div.inline", badge(problem.code, problem.severity === "error" ? "bad" : "warn"), problem.line && place(problem)),
+      h("div.inline", badge(problem.code, problem.severity === "error" ? "bad" : "warn"), problem.line && place(problem),
+        problem.sinks && h("span.muted", `for ${problem.sinks.join(", ")}`)),
       h("p", prose(problem.message)),
       h("p.muted", prose(problem.remedy)),
       problem.sql && h("pre", problem.sql));

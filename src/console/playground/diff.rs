@@ -88,7 +88,7 @@ fn blocks(text: &str) -> Vec<(Form, usize)> {
 
 fn needs_headers() -> Diagnostic {
     let message = "in the file, a key above the first header here would fall into another section";
-    Diagnostic::error(Code::BadValue, message, "write it under [[rules]] or [masks.NAME]")
+    Diagnostic::error(Code::BadValue, message, "write it under [[rules]], [[references]] or [masks.NAME]")
 }
 
 /// `shift` is how many lines the earlier passages have gained.

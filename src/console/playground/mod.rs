@@ -6,18 +6,17 @@ mod outline;
 mod sample;
 mod splice;
 mod synthetic;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use trial::Trial;
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result};
-use walmask_core::policy::AcceptedSchema;
 use walmask_engine::config::RuleConfig;
-use walmask_engine::preflight::{self, Inputs, Review};
-use walmask_mask::{Keyring, MaskRegistry};
+use walmask_mask::Keyring;
 
 use super::state::Reviewed;
 
@@ -36,6 +35,8 @@ pub struct PlaygroundRequest {
     /// Made to them before they are tried.
     edit: Option<edit::Edit>,
     table: Option<String>,
+    /// Whose results to give for the rows, if not the first sink's. The verdict is for all.
+    sink: Option<String>,
     /// Without these, rows are made up.
     rows: Option<Vec<synthetic::SampleRow>>,
 }
@@ -46,6 +47,8 @@ pub struct Outcome {
     edited: Option<String>,
     /// `None` if a text is not TOML.
     outline: Option<outline::Outline>,
+    /// The sinks that would have the same rules and key. Empty if the rules did not get as far as a review.
+    audiences: Vec<Vec<String>>,
     verdict: PreflightResult,
     errors: usize,
     warnings: usize,
@@ -79,8 +82,11 @@ impl Playground {
         request: PlaygroundRequest,
         deadline: Instant,
     ) -> Result<Outcome, String> {
-        let PlaygroundRequest { files, edit, table, rows } = request;
+        let PlaygroundRequest { files, edit, table, sink, rows } = request;
         let config = &reviewed.config;
+        if let Some(sink) = sink.as_ref().filter(|sink| !config.has_sink(sink)) {
+            return Err(format!("the running config has no sink {sink}"));
+        }
         let excerpts = &config.rule_config.excerpts;
         let running: Vec<_> = excerpts.iter().map(|it| it.text()).collect();
         let index_of = |name: &str| {
@@ -103,11 +109,12 @@ impl Playground {
             RuleConfig::draft(named, config.rule_config.rules.unlisted)
         };
 
-        let (mut problems, mut review) = (Vec::new(), None);
+        let (mut problems, mut reviews) = (Vec::new(), Vec::new());
         match read(&texts) {
             Err(Failure(syntax)) => problems.extend(syntax),
             Ok((draft, found)) => {
                 problems.extend(found);
+                problems.extend(config.sink_name_problems(&draft));
                 outcome.outline = Some(outline::of(excerpts, &texts, &draft, &reviewed.catalog, table));
                 if !problems.iter().any(Diagnostic::is_error) {
                     let folder = config.path.parent().unwrap_or(Path::new(""));
@@ -118,61 +125,20 @@ impl Playground {
                     outcome.diff =
                         diffs.collect::<Result<_>>().map_err(|problem| problems.push(problem)).ok();
                     let mask_registry = reviewed.plugins.for_trial(self.keyring.clone(), deadline);
-                    let baseline =
-                        reviewed.baseline(&mask_registry, deadline, || Some(read(&running).ok()?.0));
-                    let made = review.insert(reviewed.review(&draft, &mask_registry, &baseline));
-                    problems.extend(made.problems.drain(..).map(|it| reviewed.redactor.problem_of_draft(it)));
+                    let trial = Trial { reviewed, mask_registry: &mask_registry, deadline };
+                    let found;
+                    (reviews, found) = trial.run(&draft, || Some(read(&running).ok()?.0));
+                    problems.extend(found.into_iter().map(|it| reviewed.redactor.problem_of_draft(it)));
                 }
             }
         }
-        outcome.sample = table.map(|table| sample::of(table, review.as_ref(), rows)).transpose()?;
+        outcome.audiences = reviews.iter().map(|(audience, _)| audience.sink_names()).collect();
+        let chosen =
+            reviews.iter().find(|(audience, _)| sink.as_ref().is_none_or(|it| audience.has_sink(it)));
+        let review = chosen.map(|(_, review)| review);
+        outcome.sample = table.map(|table| sample::of(table, review, rows)).transpose()?;
         outcome.judge(problems);
         Ok(outcome)
-    }
-}
-
-impl Reviewed {
-    /// The review that a reload would make, without the checks that need a connection.
-    fn review(
-        &self,
-        rule_config: &RuleConfig,
-        mask_registry: &MaskRegistry,
-        accepted: &AcceptedSchema,
-    ) -> Review {
-        let inputs = Inputs {
-            rule_config,
-            starting: true,
-            ..Inputs::new(&self.config, &self.server, mask_registry, &self.catalog, Some(accepted))
-        };
-        let mut review = Review::of(inputs);
-        let publication_problems = preflight::publication_problems(inputs, std::slice::from_ref(&review));
-        review.problems.extend(publication_problems);
-        review
-    }
-
-    /// Under another key every fingerprint differs, so the running rules are reviewed again under that key. They
-    /// are taken as written, or the verdict on a guess would tell what a variable holds.
-    fn baseline(
-        &self,
-        mask_registry: &MaskRegistry,
-        deadline: Instant,
-        as_written: impl FnOnce() -> Option<RuleConfig>,
-    ) -> Arc<AcceptedSchema> {
-        if self.baseline.get().is_none()
-            && let Some(rule_config) = as_written()
-        {
-            let mut accepted = AcceptedSchema::clone(&self.accepted_schema());
-            // A review replaces a watermark's fingerprint only if it finds no change. Rules cannot alter a delivered
-            // table's marks without altering a column, which is reported by itself.
-            let delivered = accepted.tables.iter_mut().filter(|record| record.is_active());
-            delivered.for_each(|record| record.watermarks.clear());
-            let accepted_schema = self.review(&rule_config, mask_registry, &accepted).accepted_schema;
-            // After the deadline plugins refuse to bind, so such a result is not kept.
-            if Instant::now() < deadline {
-                self.baseline.get_or_init(|| accepted_schema);
-            }
-        }
-        self.baseline.get().cloned().unwrap_or_else(|| self.accepted_schema().clone())
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 use walmask_core::event::Table;
+use walmask_core::policy::ReferenceEnd;
 use walmask_engine::config::RuleConfig;
 use walmask_engine::config::excerpt::Excerpt;
 use walmask_postgres::source::CatalogSnapshot;
@@ -11,6 +12,15 @@ use walmask_postgres::source::CatalogSnapshot;
 pub struct Outline {
     rules: Vec<OutlinedRule>,
     named_masks: Vec<String>,
+    /// Those with an end in the chosen table.
+    references: Vec<OutlinedReference>,
+}
+
+#[derive(Serialize)]
+struct OutlinedReference {
+    from: String,
+    to: String,
+    when: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -45,7 +55,18 @@ pub fn of(
             settings: plain(written),
         }
     });
-    Outline { rules: rules.collect(), named_masks: draft.masks.keys().cloned().collect() }
+    let is_chosen = |end: &ReferenceEnd| chosen.is_some_and(|table| end.table.matches(&table.name));
+    let references = draft.rules.references.iter().filter(|it| is_chosen(&it.from) || is_chosen(&it.to));
+    let references = references.map(|it| OutlinedReference {
+        from: it.from.text.clone(),
+        to: it.to.text.clone(),
+        when: it.when.as_ref().map(|when| when.condition.source().to_owned()),
+    });
+    Outline {
+        rules: rules.collect(),
+        named_masks: draft.masks.keys().cloned().collect(),
+        references: references.collect(),
+    }
 }
 
 fn written_rules(text: &str) -> Vec<toml::Value> {

@@ -48,7 +48,9 @@ pub fn of(table: &Table, review: Option<&Review>, typed: Option<Vec<SampleRow>>)
         input,
     });
     Ok(Sample {
-        coverage: reviewed.map(|it| TableCoverage::new(table, it, &[], &str::to_owned)),
+        coverage: reviewed.zip(review).map(|(it, review)| {
+            TableCoverage::new(table, it, &[], &str::to_owned).in_subset(it, &review.subset, &str::to_owned)
+        }),
         rows: tried.collect(),
     })
 }

@@ -1,5 +1,7 @@
 //! Turns the present choices into rules.
 
+use std::collections::BTreeMap;
+
 use walmask_core::event::Table;
 use walmask_postgres::catalog::Listed;
 
@@ -7,6 +9,7 @@ use super::choices::Choice;
 use super::file::RuleText;
 use super::gaps::{ColumnGap, TableGaps};
 use super::treatment::Copier;
+use crate::discover::decision::Decision;
 use crate::discover::evidence::TableEvidence;
 use crate::discover::render::{NO_ROWS, TableSpelling, WHY_NO_ROWS, column_lists, list};
 use crate::discover::{Totals, sample_note};
@@ -23,46 +26,96 @@ pub struct Additions<'a> {
     pub copier: Copier<'a>,
 }
 
+/// The rules for one table, and what they come to.
+pub struct Addition {
+    table: usize,
+    rules: Vec<RuleText>,
+    totals: Totals,
+}
+
+/// Takes each audience's sinks and additions. Only what all of them need alike is added for every sink.
+pub fn merge(of_audiences: Vec<(Vec<String>, Vec<Addition>)>) -> (Vec<RuleText>, Totals) {
+    let (all, mut by_table) = (of_audiences.len(), BTreeMap::<_, Vec<(Addition, Vec<_>)>>::new());
+    for (sinks, additions) in of_audiences {
+        for addition in additions {
+            let known = by_table.entry(addition.table).or_default();
+            match known.iter_mut().find(|(it, _)| it.rules == addition.rules) {
+                Some((_, audiences)) => audiences.push(sinks.clone()),
+                None => known.push((addition, vec![sinks.clone()])),
+            }
+        }
+    }
+    let (mut rules, mut totals) = (Vec::new(), Totals { tables: by_table.len(), ..Totals::default() });
+    for (addition, audiences) in by_table.into_values().flatten() {
+        for mut rule in addition.rules {
+            if audiences.len() < all {
+                rule.pairs.insert(1, format!("sinks = {}", list(audiences.concat())));
+            }
+            rules.push(rule);
+        }
+        totals.kept += addition.totals.kept;
+        totals.masked += addition.totals.masked;
+        totals.omitted += addition.totals.omitted;
+        totals.to_review += addition.totals.to_review;
+    }
+    (rules, totals)
+}
+
 impl Additions<'_> {
-    pub fn rules(&self, choices: &[Choice]) -> Vec<RuleText> {
+    pub fn rules(&self, choices: &[Choice]) -> Vec<Addition> {
         let mut decisions: Vec<_> = self.tables.iter().map(|it| vec![Vec::new(); it.columns.len()]).collect();
+        let mut decided = vec![Vec::new(); self.tables.len()];
         for ((table, column), chosen) in choices.iter().flat_map(Choice::decisions) {
             decisions[table][column].clone_from(chosen);
+            decided[table].push(chosen);
         }
         let spelling = TableSpelling::new(self.listed.iter().map(|it| &it.name));
-        let mut rules = Vec::new();
-        for (index, gaps) in self.gaps.iter().enumerate().filter(|(_, gaps)| gaps.needs_rule()) {
-            let table = &self.tables[index];
-            let rule = |comment: String, pairs: Vec<String>| RuleText {
-                comment,
-                pairs: [self.selection(table, &spelling), pairs].concat(),
-            };
-            let lists = column_lists(table, &decisions[index]);
-            let Some(protection) = &gaps.protection else {
-                let is_new = !gaps.columns.iter().any(|it| matches!(it, ColumnGap::Ruled(_)));
-                if is_new && self.emptied[index] {
-                    rules.push(rule(
-                        format!("{ORIGIN} {WHY_NO_ROWS}"),
-                        [vec![NO_ROWS.to_owned()], lists].concat(),
-                    ));
-                    continue;
-                }
-                rules.push(rule(format!("{ORIGIN} {}", sample_note(&self.samples[index])), lists));
-                continue;
-            };
-            let comment = format!("{ORIGIN} Its rows were protected as those of {}", protection.former_name);
-            if protection.is_total {
-                let comment = format!("REVIEW: {comment}, so none of it leaves");
-                rules.push(rule(comment, vec!["omit = [\"*\"]".to_owned()]));
-                continue;
+        let needing = self.gaps.iter().enumerate().filter(|(_, gaps)| gaps.needs_rule());
+        let additions = needing.map(|(index, gaps)| {
+            let mut totals = Totals::of(1, decided[index].iter().copied());
+            if gaps.is_omitted || gaps.protection.as_ref().is_some_and(|it| it.is_total) {
+                (totals.omitted, totals.to_review) = (gaps.columns.len(), gaps.columns.len());
             }
-            // A rule has room for one `where`.
-            let filters = protection.filters.iter().map(|it| self.copier.value(it.condition.source()));
-            let mut filters = filters.map(|condition| format!("where = {condition}"));
-            rules.push(rule(comment.clone(), filters.next().into_iter().chain(lists).collect()));
-            rules.extend(filters.map(|filter| rule(comment.clone(), vec![filter])));
+            Addition { table: index, rules: self.of_table(index, &decisions[index], &spelling), totals }
+        });
+        additions.collect()
+    }
+
+    fn of_table(&self, index: usize, decisions: &[Vec<Decision>], spelling: &TableSpelling) -> Vec<RuleText> {
+        let (table, gaps) = (&self.tables[index], &self.gaps[index]);
+        let rule = |comment: String, pairs: Vec<String>| RuleText {
+            comment,
+            pairs: [self.selection(table, spelling), pairs].concat(),
+        };
+        let omit_all = |why: &str| vec![rule(format!("REVIEW: {why}"), vec!["omit = [\"*\"]".to_owned()])];
+        if gaps.is_omitted {
+            return omit_all(&format!("{ORIGIN} The subset does not narrow it, so all its rows would leave"));
         }
-        rules
+        let lists = column_lists(table, decisions);
+        let Some(protection) = &gaps.protection else {
+            let is_new = !gaps.columns.iter().any(|it| matches!(it, ColumnGap::Ruled(_)));
+            if is_new && self.emptied[index] {
+                return vec![rule(
+                    format!("{ORIGIN} {WHY_NO_ROWS}"),
+                    [vec![NO_ROWS.to_owned()], lists].concat(),
+                )];
+            }
+            return vec![rule(format!("{ORIGIN} {}", sample_note(&self.samples[index])), lists)];
+        };
+        let comment = format!("{ORIGIN} Its rows were protected as those of {}", protection.former_name);
+        if protection.is_total {
+            return omit_all(&format!("{comment}, so none of it leaves"));
+        }
+        // A rule has room for one `where`.
+        let mut filters = protection.filters.iter().map(|it| {
+            let condition = format!("where = {}", self.copier.value(it.condition.source()));
+            [condition]
+                .into_iter()
+                .chain(it.cascades.then(|| "cascade = true".to_owned()))
+                .collect::<Vec<_>>()
+        });
+        let first = rule(comment.clone(), filters.next().into_iter().flatten().chain(lists).collect());
+        [first].into_iter().chain(filters.map(|filter| rule(comment.clone(), filter))).collect()
     }
 
     /// The rule is for this table alone, as its heirs have fates of their own. It is optional, so that it stops no
@@ -74,17 +127,5 @@ impl Additions<'_> {
         pairs.extend((!heirs.is_empty()).then(|| format!("except = {}", list(heirs))));
         pairs.push("optional = true".to_owned());
         pairs
-    }
-
-    pub fn totals(&self, choices: &[Choice]) -> Totals {
-        let tables = self.gaps.iter().filter(|it| it.needs_rule()).count();
-        let mut totals = Totals::of(tables, choices.iter().flat_map(Choice::decisions).map(|(_, it)| it));
-        for (table, gaps) in self.tables.iter().zip(self.gaps) {
-            if gaps.protection.as_ref().is_some_and(|it| it.is_total) {
-                totals.omitted += table.columns.len();
-                totals.to_review += table.columns.len();
-            }
-        }
-        totals
     }
 }

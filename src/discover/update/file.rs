@@ -12,6 +12,7 @@ use walmask_io::durable;
 use walmask_io::secret_file::{self, unreadable};
 
 /// A rule in TOML, which fits both under a header and in an inline table.
+#[derive(PartialEq)]
 pub struct RuleText {
     pub comment: String,
     /// Each is `key = value`.

@@ -42,6 +42,8 @@ pub struct TableGaps<'a> {
     pub columns: Vec<ColumnGap<'a>>,
     /// Set if the table is left out until a rule names it.
     pub protection: Option<Protection<'a>>,
+    /// Whether it is new, and would reach in full the sinks that get only a subset.
+    pub is_omitted: bool,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -55,13 +57,13 @@ pub struct Protection<'a> {
 
 impl TableGaps<'_> {
     pub fn needs_rule(&self) -> bool {
-        self.protection.is_some() || self.columns.iter().any(ColumnGap::needs_rule)
+        self.protection.is_some() || self.is_omitted || self.columns.iter().any(ColumnGap::needs_rule)
     }
 
     /// For a table that is to get no rule. The columns that have one still bind those that join them.
     pub fn ignore(&mut self) {
         self.columns.iter_mut().filter(|it| it.needs_rule()).for_each(|it| *it = ColumnGap::Outside);
-        self.protection = None;
+        (self.protection, self.is_omitted) = (None, false);
         self.warnings.clear();
     }
 }
@@ -74,6 +76,8 @@ pub struct GapFinder<'a> {
     pub has_state: bool,
     /// A name in `except`, or in a rule that keeps rows in, that the table may have had.
     pub possible_protection: Option<&'a TablePattern>,
+    /// Whether the sinks get a subset that does not narrow this table.
+    pub is_outside_subset: bool,
 }
 
 /// The rules under a table's name, and those under the name that it had.
@@ -107,12 +111,29 @@ impl<'a> GapFinder<'a> {
             Fate::Generated | Fate::Unpublished => ColumnGap::Outside,
             _ => self.column(column, *fate, &rules, &mut warnings),
         });
-        let mut gaps = TableGaps { columns: columns.collect(), protection, warnings };
+        let mut gaps = TableGaps { columns: columns.collect(), protection, is_omitted: false, warnings };
         if let Some(problem) = self.unreadable_filter(&gaps).or_else(|| self.lost_protection(&gaps)) {
             gaps.ignore();
             gaps.warnings.push(problem);
+        } else if self.is_outside_subset
+            && gaps.needs_rule()
+            && gaps.protection.is_none()
+            && self.is_new(&gaps)
+        {
+            gaps.columns.fill_with(|| ColumnGap::Outside);
+            gaps.is_omitted = true;
         }
         gaps
+    }
+
+    /// Whether nothing shows that the table is meant to leave. With no record of the past, a rule for any column does.
+    fn is_new(&self, gaps: &TableGaps<'_>) -> bool {
+        let (name, rules) = (&self.table.name, &self.copier.rule_config.rules.rules);
+        let has_past = self.has_state || self.baseline.is_some();
+        !self.history.was_admitted()
+            && !self.baseline.is_some_and(|it| it.has(name))
+            && !rules.iter().any(|rule| rule.selection.names(name))
+            && (has_past || gaps.columns.iter().all(|it| it.treatment().is_none()))
     }
 
     /// A copy of a `where` that reads a column by a former name would keep the pipeline from starting.

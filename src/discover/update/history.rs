@@ -73,6 +73,10 @@ impl<'a> History<'a> {
         self.find(own, column)?.fate.filter(|&fate| own.is_admitted() || fate == Fate::Omit)
     }
 
+    pub fn was_admitted(&self) -> bool {
+        self.stored.iter().any(|it| it.is_admitted() || it.snapshot_number > 0)
+    }
+
     pub fn is_known(&self) -> bool {
         !self.stored.is_empty()
     }

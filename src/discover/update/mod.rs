@@ -4,6 +4,8 @@
 //! review ─▶ gaps (with each table's history) ─▶ scan ─▶ choices ─▶ additions ─▶ review again ─▶ file
 //!                                                          ▲──── a mask that does not fit ────┘
 //! ```
+//!
+//! Each audience goes through this under its own rules. What they do not all need is added for their sinks alone.
 
 mod additions;
 mod choices;
@@ -20,16 +22,17 @@ use file::ConfigFile;
 use gaps::{GapFinder, TableGaps};
 use history::History;
 use treatment::Copier;
-use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result, Severity};
-use walmask_core::event::Table;
-use walmask_core::policy::{Rule, Rules, Selection, TableStatus};
+use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result, Severity, merge_by_audience};
+use walmask_core::event::{ForeignKey, Table};
+use walmask_core::policy::{ColumnPattern, ReferenceEnd, Rule, Rules, Selection, TableStatus};
 use walmask_engine::config::{Config, StateUse};
-use walmask_engine::preflight::{Review, RuleReviewer};
+use walmask_engine::preflight::{AudienceState, Review, RuleReviewer};
 use walmask_engine::source::Source;
 use walmask_postgres::Endpoint;
+use walmask_postgres::source::CatalogSnapshot;
 
 use super::render::REPLICA_MARK;
-use super::{IdentifyRule, Purpose, Totals, classify, not_sampled, select};
+use super::{IdentifyRule, Purpose, Totals, classify, judge, not_sampled, select};
 use crate::baseline::Baseline;
 
 pub struct UpdateRequest<'a> {
@@ -52,19 +55,43 @@ pub struct Update {
     pub warnings: Vec<Diagnostic>,
 }
 
+/// Some sinks that have the same rules, and what those come to today.
+struct AudienceReview<'a> {
+    state: &'a AudienceState,
+    before: Review,
+    copier: Copier<'a>,
+}
+
 pub async fn update(mut request: UpdateRequest<'_>) -> Result<Update, Failure> {
     let file = ConfigFile::read(request.config)?;
     let mut config = Config::for_rules(&file.path, &file.bytes, StateUse::Read)?;
     config.source.endpoint = request.endpoint.take().map_or(config.source.endpoint, Ok);
     let source = Source::connect(&config).await?;
     let reviewer = RuleReviewer::open(&source, StateUse::Read).await?;
-    let before = reviewer.review(&config.rule_config);
-    let copier = Copier { rule_config: &config.rule_config, mask_registry: &reviewer.mask_registry };
-
-    let (tables, gaps) = find_gaps(&config, &reviewer, &before, &request, copier)?;
-    let mut warnings: Vec<_> = gaps.iter().flat_map(|it| it.warnings.clone()).collect();
-    if !gaps.iter().any(TableGaps::needs_rule) {
-        warnings.extend(remaining_problems(&before));
+    let (mut tables, mut audiences) = (Vec::new(), Vec::new());
+    for state in &reviewer.audiences {
+        let before = reviewer.review(state, &state.config.rule_config);
+        let copier =
+            Copier { rule_config: &state.config.rule_config, mask_registry: &reviewer.mask_registry };
+        audiences.push(AudienceReview { state, before, copier });
+    }
+    let mut gaps = Vec::new();
+    for audience in &audiences {
+        let own;
+        (tables, own) = find_gaps(&reviewer.catalog, audience, &request)?;
+        gaps.push(own);
+    }
+    let each = || audiences.iter().zip(&gaps);
+    let remaining = |reviews: Vec<&Review>| {
+        let of_audiences = each().zip(reviews).map(|((audience, gaps), review)| {
+            let warnings = gaps.iter().flat_map(|it| it.warnings.clone()).chain(remaining_problems(review));
+            (&audience.state.config.recipients.audience, warnings.collect())
+        });
+        merge_by_audience(of_audiences.collect())
+    };
+    let needs_rule = |table: usize| gaps.iter().any(|own| own[table].needs_rule());
+    if !(0..tables.len()).any(needs_rule) {
+        let warnings = remaining(audiences.iter().map(|it| &it.before).collect());
         return Ok(Update { added: String::new(), totals: Totals::default(), warnings });
     }
 
@@ -72,48 +99,61 @@ pub async fn update(mut request: UpdateRequest<'_>) -> Result<Update, Failure> {
     let purpose = request.purpose.unwrap_or(written_for);
     // Every table is sampled, since a new column may join any.
     let (samples, classifications) = classify(&source.sql, &tables, request.identify, purpose).await?;
-    let judged = tables.iter().zip(&samples).zip(&gaps).filter(|(_, gaps)| gaps.needs_rule());
-    warnings.extend(judged.filter_map(|((table, seen), _)| not_sampled(table, seen)));
-    let mut choices = choices::choices(&tables, &gaps, (&samples, classifications), copier, purpose);
-    let additions = Additions {
-        listed: &reviewer.catalog.listed,
-        tables: &tables,
-        gaps: &gaps,
-        samples: &samples,
-        emptied: &purpose.emptied(&tables),
-        copier,
-    };
+    let judged = (0..tables.len()).filter(|&table| needs_rule(table));
+    let mut warnings: Vec<_> =
+        judged.filter_map(|table| not_sampled(&tables[table], &samples[table])).collect();
+    // The choices revise the classifications by an audience's rules, so each needs its own.
+    let more = std::iter::repeat_with(|| judge(&tables, &samples, request.identify, purpose));
+    let choices = each().zip([classifications].into_iter().chain(more)).map(|((audience, gaps), own)| {
+        choices::choices(&tables, gaps, (&samples, own), audience.copier, purpose)
+    });
+    let (mut choices, emptied): (Vec<_>, _) = (choices.collect(), purpose.emptied(&tables));
 
     // Each round but the last uses up a candidate.
-    let (rules, bytes, amended) = loop {
-        let rules = additions.rules(&choices);
+    let (rules, totals, bytes, amended) = loop {
+        let of_audiences = each().zip(&choices).map(|((audience, gaps), choices)| {
+            let (listed, copier) = (&reviewer.catalog.listed, audience.copier);
+            let additions =
+                Additions { listed, tables: &tables, gaps, samples: &samples, emptied: &emptied, copier };
+            (audience.state.config.sink_names(), additions.rules(choices))
+        });
+        let (rules, totals) = additions::merge(of_audiences.collect());
         let bytes = file.with_rules(&rules)?;
         let amended = Config::for_rules(&file.path, &bytes, StateUse::Read)?.rule_config;
-        let trial = reviewer.review_afresh(&amended);
-        if !reconsider(&mut choices, &tables, &amended.rules, &trial.problems) {
-            break (rules, bytes, amended);
+        let mut has_changed = false;
+        for (AudienceReview { state, .. }, choices) in audiences.iter().zip(&mut choices) {
+            let own = state.config.own_rules(&amended);
+            has_changed |=
+                reconsider(choices, &tables, &own.rules, &reviewer.review_afresh(state, &own).problems);
+        }
+        if !has_changed {
+            break (rules, totals, bytes, amended);
         }
     };
-    let after = reviewer.review(&amended);
-    check_fates_stay(&tables, &gaps, &before, &after)?;
+    let after = audiences.iter().map(|it| reviewer.review(it.state, &it.state.config.own_rules(&amended)));
+    let after: Vec<_> = after.collect();
+    for ((audience, gaps), after) in each().zip(&after) {
+        check_fates_stay(&tables, gaps, &audience.before, after)
+            .map_err(|problem| problem.of_audience(&audience.state.config.recipients.audience))?;
+    }
     file.replace(&bytes)?;
-    warnings.extend(remaining_problems(&after));
+    warnings.extend(remaining(after.iter().collect()));
     let added = rules.iter().map(|rule| rule.under_header("rules")).collect();
-    Ok(Update { added, totals: additions.totals(&choices), warnings })
+    Ok(Update { added, totals, warnings })
 }
 
-/// The tables of the review, in its order, and the gaps of each.
+/// The selected tables, which are the same for every audience, and this one's gaps in each.
 fn find_gaps<'a>(
-    config: &'a Config,
-    reviewer: &'a RuleReviewer<'a>,
-    review: &'a Review,
+    catalog: &'a CatalogSnapshot,
+    audience: &'a AudienceReview<'a>,
     request: &UpdateRequest<'a>,
-    copier: Copier<'a>,
 ) -> Result<(Vec<Table>, Vec<TableGaps<'a>>), Failure> {
-    let (source, accepted) = (&config.source.selection, reviewer.accepted.as_ref());
+    let AudienceReview { state: AudienceState { config, accepted }, before: review, copier } = audience;
+    let (source, accepted, copier) = (&config.source.selection, accepted.as_ref(), *copier);
+    let baseline = request.baseline.map(|it| it.of_sinks(&config.sink_names()));
     let narrowed = !request.selection.tables.is_empty();
-    let wanted = narrowed.then(|| select(&reviewer.catalog.listed, request.selection)).transpose()?;
-    let listed = reviewer.catalog.listed.iter().map(|it| &it.name);
+    let wanted = narrowed.then(|| select(&catalog.listed, request.selection)).transpose()?;
+    let listed = catalog.listed.iter().map(|it| &it.name);
     let known = listed.chain(accepted.iter().flat_map(|it| &it.tables).map(|it| &it.name));
     let keeps_rows_in = |rule: &&Rule| rule.filter.is_some() || rule.omit.iter().any(|it| it.text == "*");
     let protecting = config.rule_config.rules.rules.iter().map(|rule| &**rule).filter(keeps_rows_in);
@@ -121,7 +161,7 @@ fn find_gaps<'a>(
     let unmatched =
         protections.clone().find(|it| it.is_literal() && !known.clone().any(|name| it.matches(name)));
     let found = review.tables.iter().filter_map(|reviewed| {
-        let table = reviewer.catalog.table(reviewed.oid)?;
+        let table = catalog.table(reviewed.oid)?;
         let record =
             review.accepted_schema.tables.iter().find(|it| it.oid == table.oid && it.name == table.name)?;
         let history = History::of(table, record, accepted);
@@ -129,21 +169,44 @@ fn find_gaps<'a>(
         let is_twin = |other: &&Table| {
             other.columns.iter().map(|it| &it.name).eq(table.columns.iter().map(|it| &it.name))
         };
-        let mut twins = reviewer.catalog.tables.iter().filter(|it| accepted.is_none() && is_twin(it));
+        let mut twins = catalog.tables.iter().filter(|it| accepted.is_none() && is_twin(it));
         let lost =
             |twin: &Table| protections.clone().find(|it| it.matches(&twin.name) && !it.matches(&table.name));
         let possible_protection =
             unmatched.or_else(|| twins.find_map(lost)).filter(|_| !request.selection.names(&table.name));
-        let (baseline, has_state) = (request.baseline, accepted.is_some());
-        let finder = GapFinder { table, history, copier, baseline, has_state, possible_protection };
+        let is_outside_subset = !review.subset.tables.is_empty()
+            && review.subset.table(table.oid).is_none()
+            && !request.selection.names(&table.name);
+        let has_state = accepted.is_some();
+        let finder =
+            GapFinder { table, history, copier, baseline, has_state, possible_protection, is_outside_subset };
         let mut gaps = finder.find(&reviewed.fates, source);
         let is_wanted = wanted.as_ref().is_none_or(|wanted| wanted.iter().any(|it| it.oid == table.oid));
         if !is_wanted || table.from_extension && !source.names(&table.name) {
             gaps.ignore();
         }
-        Some((table.clone(), gaps))
+        Some((with_references(table, catalog, &config.rule_config.rules), gaps))
     });
     Ok(found.unzip())
+}
+
+/// With its `[[references]]` among its foreign keys, since they bind the masks alike.
+fn with_references(table: &Table, catalog: &CatalogSnapshot, rules: &Rules) -> Table {
+    let columns = |table: &Table, end: &ReferenceEnd| -> Option<Vec<_>> {
+        let find = |pattern: &ColumnPattern| table.columns.iter().find(|it| pattern.matches(&it.name));
+        end.columns.iter().map(|pattern| Some(find(pattern)?.name.clone())).collect()
+    };
+    let own = rules.references.iter().filter(|it| it.from.table.matches(&table.name));
+    let keys = own.filter_map(|reference| {
+        let target = catalog.tables.iter().find(|it| reference.to.table.matches(&it.name))?;
+        Some(ForeignKey {
+            name: reference.from.text.clone(),
+            columns: columns(table, &reference.from)?,
+            target: target.oid,
+            target_columns: columns(target, &reference.to)?,
+        })
+    });
+    Table { foreign_keys: table.foreign_keys.iter().cloned().chain(keys).collect(), ..table.clone() }
 }
 
 /// Shows each choice the problems at its lines of the config. Says whether any choice changed.
@@ -168,7 +231,7 @@ fn reconsider(choices: &mut [Choice], tables: &[Table], rules: &Rules, problems:
 fn check_fates_stay(tables: &[Table], gaps: &[TableGaps<'_>], before: &Review, after: &Review) -> Result<()> {
     let fates = before.tables.iter().zip(&after.tables).map(|(old, new)| old.fates.iter().zip(&new.fates));
     for ((table, gaps), fates) in
-        tables.iter().zip(gaps).zip(fates).filter(|((_, it), _)| it.protection.is_none())
+        tables.iter().zip(gaps).zip(fates).filter(|((_, it), _)| it.protection.is_none() && !it.is_omitted)
     {
         let mut columns = table.columns.iter().zip(&gaps.columns).zip(fates);
         if let Some(((column, _), _)) = columns.find(|((_, gap), (old, new))| !gap.needs_rule() && old != new)

@@ -52,6 +52,7 @@ codes! {
     ValueTooLong = "value-too-long",
     NullInNotNull = "null-in-not-null",
     UnchangedInput = "unchanged-input",
+    MissingIndex = "missing-index",
     SubsetBroken = "subset-broken",
 
     // Changes to the schema or the rules

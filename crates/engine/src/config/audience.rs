@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result, suggest};
 use walmask_core::event::Audience;
+use walmask_sink::settings::SinkSettings;
 
 use super::{Config, MaskingKey, RuleConfig};
 use crate::state::{History, StateDir};
@@ -35,8 +36,28 @@ impl Config {
 
     /// The one of [`Self::audiences`] that has this sink.
     pub fn audience_of(&self, sink: &str) -> Result<Arc<Self>> {
-        let audience = self.audiences()?.into_iter().find(|it| it.sinks.iter().any(|own| own.name == sink));
+        let audience = self.audiences()?.into_iter().find(|it| it.has_sink(sink));
         audience.ok_or_else(|| self.unknown_sink(sink))
+    }
+
+    /// What would become of an audience under the rules of another whole config, which may part its sinks.
+    pub fn under_rules(&self, rule_config: &RuleConfig) -> Vec<Arc<Self>> {
+        let edited = Self { rule_config: rule_config.clone(), ..self.clone() };
+        let history = &self.recipients.history;
+        edited.views(edited.alike_sinks().into_iter().map(|places| (places, history.clone())).collect())
+    }
+
+    /// The rules of a whole config that hold for this audience.
+    pub fn own_rules(&self, whole: &RuleConfig) -> RuleConfig {
+        whole.for_sink(self.sinks.first())
+    }
+
+    pub fn sink_names(&self) -> Vec<String> {
+        self.sinks.iter().map(|sink| sink.name.clone()).collect()
+    }
+
+    pub fn has_sink(&self, name: &str) -> bool {
+        self.sinks.iter().any(|sink| sink.name == name)
     }
 
     pub fn state(&self) -> StateDir {
@@ -71,17 +92,20 @@ impl Config {
     }
 
     fn views(&self, groups: Vec<(Vec<usize>, History)>) -> Vec<Arc<Self>> {
-        let are_several = groups.len() > 1;
+        let are_several = groups.len() > 1 || !self.recipients.audience.is_everyone();
         let view = |(places, history): (Vec<usize>, History)| {
             let sinks: Vec<_> = places.iter().map(|&place| self.sinks[place].clone()).collect();
-            let rules = self.rule_config.rules.for_sink(sinks.first().map_or("", |sink| &sink.name));
             let audience = Audience::of(sinks.iter().filter(|_| are_several).map(|sink| sink.name.clone()));
             Arc::new(Self {
                 masking_key: self.key_of(places.first().copied().unwrap_or(0)).clone(),
                 sink_keys: Vec::new(),
-                rule_config: RuleConfig { rules, ..self.rule_config.clone() },
+                rule_config: self.rule_config.for_sink(sinks.first()),
                 sinks,
-                recipients: Recipients { audience, places, history },
+                recipients: Recipients {
+                    audience,
+                    places: places.iter().map(|&place| self.recipients.places[place]).collect(),
+                    history,
+                },
                 ..self.clone()
             })
         };
@@ -108,5 +132,12 @@ impl Config {
         let names = self.sinks.iter().map(|sink| &*sink.name);
         let remedy = suggest(name, names, "give the `name` of one of the [[sinks]]");
         Diagnostic::error(Code::UnknownSink, format!("there is no sink `{name}`"), remedy)
+    }
+}
+
+impl RuleConfig {
+    /// A config without sinks has the rules that name none.
+    fn for_sink(&self, sink: Option<&SinkSettings>) -> Self {
+        Self { rules: self.rules.for_sink(sink.map_or("", |sink| &sink.name)), ..self.clone() }
     }
 }

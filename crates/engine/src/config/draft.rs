@@ -39,7 +39,7 @@ impl RuleConfig {
 fn keep_only_rules(root: &mut Node, reader: Reader<'_>) {
     let Value::Table(entries) = &mut root.value else { return };
     for (key, node) in entries.extract_if(.., |(key, _)| !is_rules_key(key)) {
-        let message = format!("the playground takes only [[rules]] and [masks], not `{key}`");
+        let message = format!("the playground takes only [[rules]], [[references]] and [masks], not `{key}`");
         let remedy = "remove it here; all else is as in the running config, and so are the plugins";
         reader.report(Diagnostic::error(Code::UnknownKey, message, remedy).at(&node.place));
     }

@@ -1,4 +1,4 @@
-//! The lines of a config file that hold its rules and named masks, as they are written.
+//! The lines of a config file that hold its rules, references and named masks, as they are written.
 //!
 //! The rest of the file may hold the key or a password, so none of it is kept.
 
@@ -54,7 +54,7 @@ pub(super) fn parse(path: &Path, bytes: &[u8]) -> Result<(Node, Excerpt)> {
 }
 
 pub(super) fn is_rules_key(key: &str) -> bool {
-    key.eq_ignore_ascii_case("rules") || key.eq_ignore_ascii_case("masks")
+    ["rules", "references", "masks"].iter().any(|it| key.eq_ignore_ascii_case(it))
 }
 
 /// A line of a passage without its line ending or byte order mark.
@@ -123,7 +123,7 @@ impl Excerpt {
     }
 }
 
-/// For each statement, whether it belongs to a rule or a mask, or is a comment that leads up to one.
+/// For each statement, whether it belongs to a rule, a reference or a mask, or is a comment that leads up to one.
 fn shown(statements: &[Statement<'_>], text: &str) -> Vec<bool> {
     let mut shown = vec![false; statements.len()];
     let (mut table, mut gap_start, mut has_shown) = (None, 0, false);
@@ -161,6 +161,15 @@ impl Excerpt {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reference_is_kept_and_a_sink_s_key_beside_it_is_not() {
+        let excerpt = Excerpt::of_file(
+            "[[references]]\nfrom = 'a'\n[[sinks]]\nkey = 'SECRET'\n# key = 'SECRET'\n[[references]]\n\
+             [[sinks]]\nkey_command = [\n'SECRET']\n[[rules]]\nsinks = ['a']\n",
+        );
+        assert_eq!(excerpt.text(), "[[references]]\nfrom = 'a'\n[[references]]\n[[rules]]\nsinks = ['a']\n");
+    }
 
     #[test]
     fn only_rules_masks_and_their_comments_are_kept() {

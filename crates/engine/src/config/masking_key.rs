@@ -78,7 +78,7 @@ impl MaskingKey {
     }
 
     /// It runs no program, so two that print the same key count as different.
-    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+    pub fn is_same_as(&self, other: &Self) -> bool {
         match (&*self.0, &*other.0) {
             (Origin::Given(Ok(own)), Origin::Given(Ok(other))) => own.is_same_as(other),
             _ => Arc::ptr_eq(&self.0, &other.0),

@@ -27,6 +27,7 @@
 //! | The server was not restored from a backup | `inspect/detect_restore.rs` |
 //! | Each sink can be reached, and a Postgres target can take the rows | `inspect/sinks.rs`, which calls `walmask_sink` |
 //! | JSON paths match a sample of their column (`check` only) | `inspect/json_paths.rs` |
+//! | The references that a subset follows have indexes (`check` only) | `inspect/reference_indexes.rs` |
 //!
 //! The review is tested by the cases in `review/tests/cases/`, which need no server.
 
@@ -37,7 +38,7 @@ pub use inspect::accepted::latest_accepted_schema;
 pub use inspect::check::check_only_problems;
 pub(crate) use inspect::continuity::{SlotPlan, check_same_slot};
 pub use inspect::copy::{CopyPlan, CopyRequest, for_copy};
-pub use inspect::rules_only::RuleReviewer;
+pub use inspect::rules_only::{AudienceState, RuleReviewer};
 pub(crate) use inspect::run::SinkPlan;
 pub use inspect::run::{RunPlan, RunRequest, for_run};
 pub(crate) use inspect::sinks::inspect_sink;
@@ -48,7 +49,8 @@ pub(crate) use review::constraints::identity_problems;
 pub(crate) use review::copy::cursor::{OpenCursor, ScanCoverage};
 pub(crate) use review::copy::increments::{changing_filter, entry_with_deletes};
 pub(crate) use review::copy::planned_table::PlannedTable;
-pub use review::coverage::{ColumnCoverage, Coverage, TableCoverage};
+pub use review::coverage::{ColumnCoverage, Coverage, FollowedReference, NarrowedBy, Rows, TableCoverage};
+pub use review::coverage_by_sink::{AudienceCoverage, CoverageBySink};
 pub use review::inputs::Inputs;
 pub use review::publication::publication_problems;
 pub(crate) use review::server::server_problems;

@@ -7,6 +7,7 @@ pub mod copy;
 mod detect_restore;
 mod guard;
 mod json_paths;
+mod reference_indexes;
 pub mod rules_only;
 pub mod run;
 pub mod sinks;

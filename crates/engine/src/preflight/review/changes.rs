@@ -251,6 +251,8 @@ impl Changes<'_> {
 pub fn resync_remedy(inputs: Inputs<'_>, table: &TableName, options: &str) -> String {
     if inputs.is_copy {
         "copy afresh with mode = \"replace\" and --full".to_owned()
+    } else if let ("", [sink]) = (options, inputs.config.recipients.audience.names()) {
+        format!("run `walmask resync {table} --sink {sink}` to copy it afresh")
     } else {
         format!("run `walmask resync {table}{options}` to copy it afresh")
     }

@@ -8,6 +8,7 @@ mod columns;
 pub mod constraints;
 pub mod copy;
 pub mod coverage;
+pub mod coverage_by_sink;
 mod identity;
 pub mod inputs;
 mod lineage;

@@ -5,6 +5,7 @@ use walmask_core::event::Table;
 use walmask_core::policy::{AcceptedSchema, Healing, TableRecord, TableStatus};
 
 use super::inputs::Inputs;
+use crate::state::Resync;
 
 /// Withholds the columns that were found to repeat a hidden one.
 pub fn withhold_repeats(inputs: Inputs<'_>, table: &Table, record: &mut TableRecord) {
@@ -19,8 +20,11 @@ pub fn withhold_repeats(inputs: Inputs<'_>, table: &Table, record: &mut TableRec
 /// Ends a suspension that is to be tried again. The table is then admitted like a new one, with a backfill for every
 /// sink, since each has missed its changes.
 pub fn lift(inputs: Inputs<'_>, table: &Table, record: &mut TableRecord) -> bool {
+    let is_asked = |resync: &Resync| {
+        resync.names(&table.name) && resync.sink.as_ref().is_none_or(|sink| inputs.config.has_sink(sink))
+    };
     let is_lifted = matches!(record.status, TableStatus::Suspended(_))
-        && (inputs.resyncs.iter().any(|resync| resync.names(&table.name))
+        && (inputs.resyncs.iter().any(is_asked)
             || inputs.retried.contains(&table.name)
             || inputs.accept_change && record.awaits_word()
             // It returns with the table that it refers to, which in a cycle may in turn wait for it.

@@ -60,11 +60,15 @@ fn obstacle(
     let own_keys = table.foreign_keys.iter().filter(|key| key.columns.contains(name));
     let keys_to_it = (inputs.catalog.tables.iter().flat_map(|other| &other.foreign_keys))
         .filter(|key| key.target == table.oid && key.target_columns.contains(name));
+    let mut ends = inputs.rule_config.rules.references.iter().flat_map(|it| [&it.from, &it.to]);
     let mut routes = sink.messages().into_iter().flat_map(|messages| &messages.route_columns);
     let why = if column.key_place.is_some() || unique_keys().any(|key| key.primary) {
         "it is part of the key".to_owned()
     } else if let Some(key) = own_keys.chain(keys_to_it).next() {
         format!("foreign key {} joins by it", display_identifier(&key.name))
+    } else if ends.any(|end| end.table.matches(&table.name) && end.columns.iter().any(|it| it.matches(name)))
+    {
+        "one of the [[references]] joins by it".to_owned()
     } else if routes.any(|route| relation.position(route) == Some(index)) {
         "it chooses the topic".to_owned()
     } else {
