@@ -171,6 +171,37 @@ def watch_backfills(page: Page, token: str) -> None:
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
 
 
+def choose_sinks(page: Page, token: str) -> None:
+    """`lake` and `twin` get all rows, and `partner` a subset."""
+    enter(page, page.get_by_label("Token"), token)
+    sinks = page.get_by_role("group", name="Sink", exact=True)
+    expect(sinks.get_by_role("button")).to_have_text(["lake, twin", "partner"])
+    sinks.get_by_role("button", name="partner").click()
+    expect(card(page, "Coverage")).to_contain_text("2 narrowed, 1 whole")
+
+    go_to(page, "Columns")
+    expect(card(page, "public.notes")).to_contain_text("public.notes(user_id) to public.users(id)")
+    expect(card(page, "public.plans")).to_contain_text("all its rows are delivered")
+    email = card(page, "public.users").get_by_role("row", name="email")
+    expect(email).to_contain_text("Omitted")
+    sinks.get_by_role("button", name="lake").click()
+    expect(email).to_contain_text("Masked")
+
+    page.get_by_role("link", name="Try rules on public.users").click()
+    email = card(page, "Result").get_by_role("row", name="email")
+    expect(email).to_contain_text(re.compile("[0-9a-f]{32}"))
+    enter(page, page.get_by_label("Add to sinks").last, "twin")
+    expect(sinks.get_by_role("button")).to_have_text(["lake", "twin", "partner"])
+    expect(card(page, "Passes after a resync")).to_contain_text("for twin")
+    sinks.get_by_role("button", name="twin").click()
+    expect(email).to_contain_text("Omitted")
+    page.get_by_label("cascade", exact=True).select_option("")
+    assert "-cascade = true" in downloaded(page)
+
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
 def main(story: str, url: str, token: str) -> None:
     chromium = shutil.which("chromium")
     assert chromium, "install chromium, as `make test` does"
@@ -190,7 +221,8 @@ def main(story: str, url: str, token: str) -> None:
         page.on("request", lambda request: requested.append(request.url))
 
         page.goto(url)
-        {"edit-rules": edit_rules, "watch-backfills": watch_backfills}[story](page, token)
+        stories = {"edit-rules": edit_rules, "watch-backfills": watch_backfills, "choose-sinks": choose_sinks}
+        stories[story](page, token)
 
         assert [text for text in complaints if "401 (Unauthorized)" not in text] == [], complaints
         assert all(address.startswith(url) for address in requested), requested

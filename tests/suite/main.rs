@@ -52,6 +52,7 @@ mod privileges;
 mod progress;
 mod publications;
 mod pull_requests;
+mod recipients;
 mod recovery;
 mod reload;
 mod replica;

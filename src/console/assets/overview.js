@@ -94,10 +94,11 @@ function coverage(review, draw) {
   const bar = { viewBox: `0 0 ${totals.columns} 1`, preserveAspectRatio: "none", "aria-hidden": true };
   const link = h("a", { href: "#columns" }, `${plural(totals.columns, "column")} in ${plural(totals.tables, "table")}`);
   const picker = sinkPicker(review, draw);
-  const subset = Object.entries(ROWS).filter(([rows]) => totals[rows]).map(([rows, [name, tone]]) => [rows, [`${name} tables`, tone]]);
+  const subset = Object.keys(ROWS).filter((rows) => totals[rows]).map((rows) => `${count(totals[rows])} ${rows}`);
   return card("Coverage", link,
     picker && h("div.padded.ruled", picker),
-    h("div.padded", h("svg.bar", bar, fates.map(part)), h("dl.facts", [...fates, ...subset].map(entry))));
+    h("div.padded", h("svg.bar", bar, fates.map(part)), h("dl.facts", fates.map(entry))),
+    subset.length > 0 && h("p.padded.muted", `Tables under the subset: ${subset.join(", ")}.`));
 }
 
 function counts(headings, pairs, otherwise) {

@@ -5,7 +5,7 @@ use std::env;
 use super::{RULES, TOKEN, shop};
 use crate::harness::{Lab, Running, python};
 
-fn play_in_chromium(story: &str, lab: &Lab, running: &Running) {
+pub fn play_in_chromium(story: &str, lab: &Lab, running: &Running) {
     let mut script = python::script_in("browser", "console.py");
     script.args([story, &format!("http://{}/", running.address()), TOKEN]);
     script.env("PATH", env::var_os("PATH").unwrap()).env("HOME", lab.path("captured"));

@@ -4,6 +4,7 @@ mod browser;
 mod guards;
 mod pages;
 mod playground;
+mod recipients;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -4,6 +4,7 @@ mod business;
 mod documents;
 mod joins;
 mod leaks;
+mod references;
 pub mod replica;
 mod update;
 

@@ -111,8 +111,8 @@ impl<'a> Reloader<'a> {
         let awaits_resync = failure.errors().any(|error| error.code == Code::RulesChanged);
         self.awaits_resync.set(awaits_resync);
         let remedy = if awaits_resync {
-            "solve the problems below: one `walmask resync` of all their tables tries the reload again, and \
-             --accept-change takes a restart"
+            "solve the problems below: one `walmask resync` of all their tables, without --sink if they name \
+             several, tries the reload again, and --accept-change takes a restart"
         } else {
             "solve the problems below, and send SIGHUP again"
         };

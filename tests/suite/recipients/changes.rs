@@ -1,0 +1,75 @@
+//! Sinks that come to differ after rows were delivered.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{HASHED, PARTNER_KEY, USERS, events, files, partner, rule};
+use crate::harness::{Lab, hash_with, ops};
+
+#[test]
+fn a_sink_with_its_own_key_is_added_without_a_resync_and_then_keeps_that_key() {
+    let lab = Lab::start(USERS);
+    lab.rules(HASHED);
+    lab.catch_up();
+    // In front, where it could be taken for the sink that has had the rows.
+    let config = std::fs::read_to_string(lab.path("config.toml")).unwrap();
+    let sink = partner(&lab);
+    lab.write("config.toml", config.replacen("[[sinks]]", &format!("{sink}[[sinks]]"), 1));
+    lab.sql("insert into users values (3, 'three', 'pro')");
+    lab.catch_up();
+    lab.rules(&format!("{HASHED}{sink}"));
+    lab.sql("insert into users values (4, 'four', 'pro')");
+    lab.catch_up();
+
+    let delivered = events(&lab, "partner", "users");
+    assert_eq!([ops(&lab.events()), ops(&delivered)], ["rrcc", "rrrc"]);
+    assert_eq!(*delivered[3].after("email"), hash_with(PARTNER_KEY, "hash", "four"));
+
+    lab.rules(&format!("{HASHED}{}", files("partner", "")));
+    lab.assert_refused("rules-changed").says("(for sink partner)");
+    lab.walmask(&["resync", "--all", "--sink", "partner"]).succeeded();
+    assert_eq!(lab.new_events(), []);
+    assert_eq!(
+        events(&lab, "partner", "users").last().unwrap().after("email"),
+        lab.events()[3].after("email")
+    );
+}
+
+#[test]
+fn a_rule_of_its_own_takes_a_resync_of_that_sink_at_a_start_and_at_a_reload() {
+    let lab = Lab::start(USERS);
+    lab.sql("create table audit (id int primary key)");
+    let shared = format!("{HASHED}{}{}", files("first", ""), files("second", ""));
+    let shared = shared + "[[rules]]\ntables = ['public.audit']\nkeep = ['id']\n";
+    let without_plan = |sink| rule(sink, "users", "omit = ['plan']");
+    lab.rules(&shared);
+    lab.catch_up();
+
+    let shared = shared + &without_plan("first");
+    lab.rules(&shared);
+    lab.assert_refused("rules-changed").says("`walmask resync public.users --sink first`");
+    lab.walmask(&["resync", "users", "--sink", "lake"]).succeeded();
+    lab.assert_refused("rules-changed");
+    lab.walmask(&["resync", "public.users", "--sink", "first"]).succeeded();
+    lab.catch_up();
+
+    let running = lab.stream();
+    lab.rules(&format!("{shared}{}", without_plan("second")));
+    running.signal(Signal::HUP);
+    running.wait_for_log("`walmask resync public.users --sink second`");
+    lab.walmask(&["resync", "public.users", "--sink", "second"]).succeeded();
+    running.wait_until("the backfill", || ops(&events(&lab, "second", "users")) == "rrtrr");
+    lab.sql("insert into users values (3, null, 'pro')");
+    running.stop();
+    lab.catch_up();
+
+    for (sink, row) in [
+        ("out", json!({"id": 3, "email": null, "plan": "pro"})),
+        ("first", json!({"id": 3, "email": null})),
+        ("second", json!({"id": 3, "email": null})),
+    ] {
+        let delivered = events(&lab, sink, "users");
+        assert_eq!((&*ops(&delivered), &delivered[5].json["after"]), ("rrtrrc", &row), "{sink}");
+        assert_eq!(events(&lab, sink, "audit"), [], "{sink}");
+    }
+}
