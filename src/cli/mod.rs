@@ -1,5 +1,6 @@
 //! Arguments, and output for people.
 
+mod audit;
 mod check;
 mod completions;
 mod config_schema;
@@ -83,6 +84,8 @@ enum Command {
     Try(try_mask::Arguments),
     /// Compare each Postgres sink with the masked source
     Verify(verify::Arguments),
+    /// Report what each sink gets, and look for personal data in a sample of it
+    Audit(audit::Arguments),
     /// Name the recipient whose watermark a leaked file carries
     Trace(trace::Arguments),
     /// Show positions, lag, each table's state and what blocks the pipeline
@@ -135,6 +138,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
             try_mask::main(given_config.or(config.exists().then_some(config)), arguments)
         }
         Command::Verify(arguments) => block_on(verify::main(config, arguments)),
+        Command::Audit(arguments) => block_on(audit::main(config, arguments)),
         Command::Trace(arguments) => trace::main(config, arguments),
         Command::Status(arguments) => block_on(status::main(config, arguments)),
         Command::Resync(arguments) => block_on(resync::main(config, arguments)),

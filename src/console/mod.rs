@@ -4,7 +4,7 @@
 mod assets;
 mod guard;
 mod playground;
-mod redactor;
+pub mod redactor;
 mod routes;
 mod server;
 mod state;

@@ -68,7 +68,7 @@ impl Case<'_> {
 
     /// Whether what looks like this is rather something else: a version is like an IP address, a part number like a
     /// phone number, and a shop's address is nobody's.
-    fn excuses(&self, found: Category) -> bool {
+    pub fn excuses(&self, found: Category) -> bool {
         match found {
             Category::Ip | Category::Phone => self.is_named_for_business() && self.entity.is_impersonal(),
             _ => found.is_place() && self.entity == Entity::Sites,

@@ -7,23 +7,23 @@
 //! `update` runs the same scan for the columns of an existing config that have no rule. For a replica, `replica`
 //! revises the verdicts and supplies the masks.
 
-mod case;
+pub(crate) mod case;
 mod category;
 mod choice;
 mod classifier;
-mod content;
+pub(crate) mod content;
 mod decision;
 mod document;
-mod evidence;
+pub(crate) mod evidence;
 mod finding;
 mod groups;
 mod identify;
 mod joins;
-mod names;
+pub(crate) mod names;
 mod obstacles;
 mod render;
 mod replica;
-mod role;
+pub(crate) mod role;
 mod sample;
 mod update;
 mod values;

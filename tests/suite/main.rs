@@ -4,6 +4,7 @@
 mod harness;
 
 mod absent_values;
+mod audit;
 mod backfills;
 mod backlogs;
 mod bad_input;

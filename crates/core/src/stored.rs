@@ -45,6 +45,13 @@ pub fn encode<T: Stored>(content: &T) -> io::Result<Vec<u8>> {
     write(content, &mut bytes).map(|()| bytes)
 }
 
+/// On one line, with its line break.
+pub fn encode_line<T: Stored>(content: &T) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(&Versioned { format_version: T::FORMAT_VERSION, content })?;
+    line.push(b'\n');
+    Ok(line)
+}
+
 pub fn write<T: Stored>(content: &T, mut out: impl io::Write) -> io::Result<()> {
     serde_json::to_writer_pretty(&mut out, &Versioned { format_version: T::FORMAT_VERSION, content })?;
     out.write_all(b"\n").and_then(|()| out.flush())

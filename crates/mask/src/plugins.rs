@@ -44,6 +44,11 @@ impl MaskRegistry {
         Plugins(self.plugins.clone())
     }
 
+    /// Each plugin's name, and the SHA-256 of its file.
+    pub fn plugin_digests(&self) -> impl Iterator<Item = (String, String)> {
+        self.plugins.iter().map(|(name, plugin)| (name.clone(), plugin.sha256.clone()))
+    }
+
     pub fn describe_plugins(&self) -> Vec<PluginReport> {
         let describe = |(name, plugin): (&String, &Arc<Plugin>)| {
             let masks = plugin.masks.iter().map(|mask| MaskReport {

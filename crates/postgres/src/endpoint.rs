@@ -74,6 +74,11 @@ impl Endpoint {
         })))
     }
 
+    /// Its hosts and database, and nothing of the login.
+    pub fn place(&self) -> String {
+        format!("database {} on {}", self.0.database, self.0.hosts)
+    }
+
     /// The command takes the place of any other password.
     pub fn with_password_command(&self, command: SecretCommand) -> Self {
         let password_command = Some(Arc::new(PasswordCommand::new(command)));

@@ -27,9 +27,9 @@ pub struct Tally {
     /// The values seen, other than NULL and blanks.
     pub values: usize,
     /// How many values are, as a whole, of each category.
-    whole: BTreeMap<Category, usize>,
+    pub whole: BTreeMap<Category, usize>,
     /// How many values have each category somewhere in them.
-    inside: BTreeMap<Category, usize>,
+    pub inside: BTreeMap<Category, usize>,
     /// Long numbers of no known kind. Among many of those, some pass for a card or a national id by chance.
     other_long_numbers: usize,
     degrees: usize,

@@ -114,6 +114,9 @@ codes! {
     SinkBehind = "sink-behind",
     SinkSlow = "sink-slow",
 
+    // What `audit` finds
+    PersonalData = "personal-data",
+
     // Watermarks
     WatermarkRefused = "watermark-refused",
     TraceUnreadable = "trace-unreadable",

@@ -43,6 +43,11 @@ impl Config {
         StateDir::new(&self.state_dir).with_history(self.recipients.history.clone())
     }
 
+    /// Whether the sink at this place has a key in place of `[masking] key`.
+    pub fn has_own_key(&self, sink: usize) -> bool {
+        self.sink_keys.get(sink).is_some_and(Option::is_some)
+    }
+
     pub(super) fn key_of(&self, sink: usize) -> &MaskingKey {
         self.sink_keys.get(sink).and_then(Option::as_ref).unwrap_or(&self.masking_key)
     }

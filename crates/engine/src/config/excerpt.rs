@@ -22,6 +22,8 @@ pub struct Excerpt {
     pub line_ending: &'static str,
     /// Each string that refers to a variable or a file, and what it expands to.
     pub expansions: Vec<(String, String)>,
+    /// Of the whole file, without its secrets.
+    pub(super) digest: String,
 }
 
 /// Consecutive lines, each with the file's own ending.
@@ -50,6 +52,7 @@ pub(super) fn parse(path: &Path, bytes: &[u8]) -> Result<(Node, Excerpt)> {
     let root = document::parse(&path.display().to_string(), &text)?;
     let mut excerpt = Excerpt::of(root.place.file.to_string(), &text, str::from_utf8(bytes).unwrap_or(&text));
     excerpt.note_expansions(&root, path.parent().unwrap_or(Path::new("")));
+    excerpt.digest = super::digest::of_file(&root);
     Ok((root, excerpt))
 }
 
@@ -99,7 +102,8 @@ impl Excerpt {
             passages.push(Passage { start, ends_file: true, takes_tables: true, ..Passage::default() });
         }
         let is_crlf = lines.first().is_some_and(|line| line.ends_with("\r\n"));
-        Self { file, passages, line_ending: if is_crlf { "\r\n" } else { "\n" }, expansions: Vec::new() }
+        let line_ending = if is_crlf { "\r\n" } else { "\n" };
+        Self { file, passages, line_ending, expansions: Vec::new(), digest: String::new() }
     }
 
     /// The passages as one TOML text.

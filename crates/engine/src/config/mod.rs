@@ -6,6 +6,7 @@ mod audience;
 mod aws;
 mod command;
 mod copy;
+mod digest;
 pub mod document;
 mod draft;
 pub mod excerpt;

@@ -69,7 +69,7 @@ impl Attempt<'_> {
         );
         let started =
             Starter { source, audiences, state, reporter, stop, run_state, identities: self.identities }
-                .start(plan)
+                .start(plan, self.accept_change)
                 .await?;
         self.deliver(source, started).await
     }

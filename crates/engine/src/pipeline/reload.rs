@@ -24,7 +24,7 @@ use crate::config::{Config, Needs};
 use crate::error::internal;
 use crate::preflight::{self, RunRequest};
 use crate::source::Source;
-use crate::state::{Resync, StateDir};
+use crate::state::{AuditTrail, Build, Event, Resync, StateDir};
 
 /// A config and its plugins, as the files were at one moment.
 pub struct ReloadedConfig {
@@ -122,6 +122,7 @@ impl<'a> Reloader<'a> {
             remedy,
         );
 
+        AuditTrail::of(&self.config.state()).note(Event::reload_refused(failure));
         self.reporter.reload_refused(&refusal, failure.errors());
     }
 
@@ -145,6 +146,8 @@ impl<'a> Reloader<'a> {
             Ok(warnings) => {
                 self.reporter.warn(warnings);
                 self.awaits_resync.set(false);
+                let build = Build::of(&reloaded.config, &reloaded.audiences);
+                AuditTrail::of(&self.config.state()).note(Event::Reloaded { build });
                 self.reporter.reloaded()?;
                 Ok(Some(reloaded))
             }

@@ -20,7 +20,7 @@ use crate::audience::Masking;
 use crate::config::Config;
 use crate::observe::{Health, Metrics};
 use crate::preflight::status_problems;
-use crate::state::{RefusedReload, StateDir};
+use crate::state::{AuditTrail, Build, Command, RefusedReload, StateDir};
 
 #[derive(Clone, Copy)]
 pub struct Options {
@@ -63,6 +63,8 @@ pub async fn run(
         Ok(ready) => ready,
         Err(failure) => return Outcome { receipt: None, result: Err(failure) },
     };
+    let open_run =
+        AuditTrail::of(state).start(Command::Run, Build::of(config, &audiences), options.accept_change);
     let reloader = Reloader::new(config, audiences[0].mask_registry.mappings.clone(), &reporter);
     let identities = &Identities::default();
     let mut run = Run {
@@ -83,6 +85,7 @@ pub async fn run(
         never = reloader.listen(hangup) => match never {},
     };
     reporter.stopped();
+    let was_signalled = matches!(ended, Err(Halt::Stop));
     let mut result = match ended {
         Ok(()) => run.refuse_incomplete(),
         Err(Halt::Stop) => Ok(()),
@@ -92,6 +95,7 @@ pub async fn run(
     if let Some(receipt) = &receipt {
         result = result.and(state.save(receipt).map_err(Failure::from));
     }
+    open_run.end(receipt.as_ref(), &result, was_signalled);
     Outcome { receipt, result }
 }
 

@@ -30,7 +30,7 @@ use crate::audience::{Masking, save_histories};
 use crate::error::internal;
 use crate::preflight::{Review, RunPlan, SinkPlan, SlotPlan, admitted};
 use crate::source::Source;
-use crate::state::{InsertStream, Resync, ShownColumns, SlotCheckpoint, StateDir};
+use crate::state::{AuditTrail, Command, InsertStream, Resync, ShownColumns, SlotCheckpoint, StateDir};
 
 /// In bytes of WAL, which a walsender decodes in a second or two.
 const FAR_BEHIND: u64 = 256 << 20;
@@ -60,7 +60,7 @@ pub struct Starter<'a> {
 impl Starter<'_> {
     /// # Errors
     /// With preflight's errors, if it found any.
-    pub async fn start(&self, preflight: RunPlan) -> Result<Started, Halt> {
+    pub async fn start(&self, preflight: RunPlan, accept_change: bool) -> Result<Started, Halt> {
         let RunPlan { mut catalog, mut reviews, problems, slot_checkpoint, resyncs, sinks, replication } =
             preflight;
         let (source, config) = (self.source, self.source.config);
@@ -164,6 +164,15 @@ impl Starter<'_> {
         }
         (slot_checkpoint.publication, slot_checkpoint.confirmed) =
             (publication.as_ref().map_or(0, |it| it.oid), Some(confirmed));
+        for (Masking { config, .. }, review) in self.audiences.iter().zip(&reviews).filter(|_| accept_change)
+        {
+            AuditTrail::accept(
+                config,
+                Command::Run,
+                config.state().load()?.as_ref(),
+                &review.accepted_schema,
+            )?;
+        }
         self.save_accepted(&reviews)?;
         failpoint::reach(Point::SchemaSaved);
         self.state.save(&slot_checkpoint)?;

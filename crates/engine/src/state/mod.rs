@@ -6,6 +6,7 @@ mod histories;
 mod notes;
 mod resync;
 mod shown;
+mod trail;
 mod unstreamed;
 
 use std::fs::{self, File};
@@ -21,6 +22,7 @@ pub(crate) use notes::SinkReceipt;
 pub use notes::{Blocked, Receipt, RefusedReload};
 pub use resync::Resync;
 pub(crate) use shown::{ShownColumns, shown_as_repeating};
+pub use trail::{AcceptedChange, AuditTrail, Build, Command, Entry, Event, Line, RunOutcome};
 pub(crate) use unstreamed::{InsertStream, Witness, Witnesses};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::policy::AcceptedSchema;
@@ -160,7 +162,9 @@ impl StateDir {
                 || name.starts_with("sink-") && name.ends_with(".chunk.bin")
                 || name.ends_with(".json") && (name.starts_with("sink-") || is_resync_request(&name))
         };
-        self.files(is_own)?.iter().try_for_each(|path| remove(path))?;
+        self.files(|name| is_own(name) || trail::FILES.contains(&name))?
+            .iter()
+            .try_for_each(|path| remove(path))?;
         let _ = fs::remove_dir(&self.0);
         Ok(())
     }

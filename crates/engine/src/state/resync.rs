@@ -9,7 +9,7 @@ use walmask_core::event::moment::now_micros;
 use walmask_core::stored::Stored;
 use walmask_io::durable;
 
-use super::{StateDir, failed, is_resync_request, load, remove};
+use super::{AuditTrail, Event, StateDir, failed, is_resync_request, load, remove};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Resync {
@@ -62,6 +62,13 @@ impl Resync {
 
     /// Call once the accepted schema that asks for the snapshots is saved.
     pub(crate) fn done(&self) -> Result<()> {
+        let tables = self.tables.as_ref().map(|tables| tables.iter().map(TableName::to_string).collect());
+        let state = StateDir::new(self.path.parent().unwrap_or(&self.path));
+        AuditTrail::of(&state).note(Event::Resync {
+            tables,
+            sink: self.sink.clone(),
+            new_mappings: self.new_mappings,
+        });
         remove(&self.path)
     }
 }

@@ -48,7 +48,7 @@ impl KafkaSettings {
             && self.brokers().any(|own| other.brokers().any(|it| it == own))
     }
 
-    fn brokers(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn brokers(&self) -> impl Iterator<Item = &str> {
         let list = self.properties.iter().filter_map(|it| it.get("bootstrap.servers"));
         list.flat_map(|list| list.split(',').map(str::trim))
     }

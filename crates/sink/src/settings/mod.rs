@@ -49,6 +49,24 @@ impl SinkSettings {
         }
     }
 
+    /// Where its rows go, without any credentials. `None` if that takes a variable which is not set.
+    pub fn destination(&self) -> Option<String> {
+        let without_login = |address: &str| match address.split_once("://") {
+            Some((scheme, rest)) => format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or_default()),
+            None => address.to_owned(),
+        };
+        match &self.kind {
+            SinkKind::File(file) => Some(without_login(&file.path.to_string_lossy())),
+            SinkKind::StandardOutput(_) => Some("standard output".to_owned()),
+            SinkKind::Postgres(target) => target.endpoint.as_ref().ok().map(|endpoint| endpoint.place()),
+            SinkKind::Kafka(kafka) => {
+                let brokers: Vec<_> = kafka.brokers().map(without_login).collect();
+                let prefix = kafka.topic.prefix().map(|it| format!(" {it}*")).unwrap_or_default();
+                (!brokers.is_empty()).then(|| format!("topics{prefix} on {}", brokers.join(", ")))
+            }
+        }
+    }
+
     pub(crate) fn postgres(&self) -> Option<&PostgresSettings> {
         if let SinkKind::Postgres(settings) = &self.kind { Some(settings) } else { None }
     }

@@ -14,11 +14,12 @@ use job::CopyJob;
 pub use job::CopyOptions;
 use tokio::time::Instant;
 use walmask_core::diagnostic::{Code, Diagnostic, Failure};
+use walmask_sink::CopyRole;
 
 use super::outcome::{Halt, Outcome};
 use super::retry::{Attempts, FIRST_CONNECTION_TIMEOUT, Retry, retry};
 use crate::config::Config;
-use crate::state::{ShownColumns, StateDir};
+use crate::state::{AuditTrail, Build, Command, ShownColumns, StateDir};
 
 /// Makes the copy, and tries again after a transient fault as often as `[copy] retries` allows.
 pub async fn run(config: &Config, options: CopyOptions) -> Outcome {
@@ -27,6 +28,9 @@ pub async fn run(config: &Config, options: CopyOptions) -> Outcome {
         Err(failure) => return Outcome { receipt: None, result: Err(failure) },
     };
 
+    // A shard does not have the state's lock. Its leader's lines stand for it.
+    let trail = (!matches!(options.role, CopyRole::Shard(_))).then(|| AuditTrail::of(&config.state()));
+    let open_run = trail.map(|it| it.start(Command::Copy, Build::of_files(config), options.accept_change));
     let stop = job.stop.clone();
     let mut attempts = CopyAttempts { job: &mut job, launched: Instant::now(), retries: config.copy.retries };
     let result = retry(&mut attempts, &stop).await.map_err(|halt| match halt {
@@ -39,6 +43,7 @@ pub async fn run(config: &Config, options: CopyOptions) -> Outcome {
         Err(Failure(problems)) if state.has_accepted() => ShownColumns::add(&state, problems),
         Err(_) => {}
     }
+    open_run.into_iter().for_each(|it| it.end(job.receipt.as_ref(), &result, false));
     Outcome { receipt: job.receipt, result }
 }
 

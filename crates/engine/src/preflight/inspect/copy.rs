@@ -21,7 +21,7 @@ use crate::preflight::review::copy::old_rows::{left_behind, settle_changed_rules
 use crate::preflight::review::copy::planned_table::{PlannedTable, planned_tables};
 use crate::preflight::review::inputs::Inputs;
 use crate::source::Source;
-use crate::state::{ShownColumns, StateDir};
+use crate::state::{AuditTrail, Command, ShownColumns, StateDir};
 
 #[derive(Clone, Copy)]
 pub struct CopyRequest<'a> {
@@ -153,6 +153,10 @@ pub async fn for_copy(
     }
     if accepted.is_some() && epoch.is_none() {
         ShownColumns::add(&state, &problems);
+    }
+    let is_final = epoch.is_some() && !matches!(role, CopyRole::Shard(_));
+    if accept_change && is_final && !problems.iter().any(Diagnostic::is_error) {
+        AuditTrail::accept(config, Command::Copy, accepted.as_ref(), &review.accepted_schema)?;
     }
     let mut seen = HashSet::new();
     review.problems = problems.into_iter().filter(|problem| seen.insert(problem.clone())).collect();

@@ -1,6 +1,7 @@
 //! The part of preflight that reads the source, the sinks and the state directory.
 
 pub mod accepted;
+pub mod audit;
 pub mod check;
 pub mod continuity;
 pub mod copy;
