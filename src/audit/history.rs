@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use walmask_core::diagnostic::Diagnostic;
+use walmask_core::diagnostic::{Code, Diagnostic, Severity};
 use walmask_engine::state::{AuditTrail, Build, Command, Entry, Event, Line, RunOutcome, StateDir};
 
 /// Each list has the oldest first.
@@ -55,6 +55,19 @@ impl History {
             Ok(lines) => Self::of(lines, was_running || state.is_locked(), sink),
             Err(problem) => Self { problem: Some(problem), ..Self::default() },
         }
+    }
+
+    /// That some or all of it cannot be read.
+    pub fn warning(&self) -> Option<Diagnostic> {
+        let lines: Vec<_> = self.damaged_lines.iter().map(usize::to_string).collect();
+        let damage = (!lines.is_empty()).then(|| {
+            let message = format!(
+                "these lines of `audit.jsonl` are damaged, or from a newer walmask: {}",
+                lines.join(", ")
+            );
+            Diagnostic::warning(Code::StateUnusable, message, "nothing to do: the other lines are read")
+        });
+        self.problem.clone().or(damage).map(|problem| problem.with_severity(Severity::Warning))
     }
 
     fn of(lines: Vec<Line>, is_running: bool, only: Option<&str>) -> Self {

@@ -15,7 +15,7 @@ use super::personal::Detector;
 use super::repeats;
 use super::report::{Evidence, Found, SampleReport, SampleState};
 use super::sample::Sample;
-use crate::discover::names::Entity;
+use crate::discover::names::{self, Entity, Hint};
 use crate::discover::{Category, category_by_name};
 
 /// # Errors
@@ -53,6 +53,7 @@ pub fn scan(sample: Sample, masker: &Masker, entity: Entity) -> Result<SampleRep
 
 struct Scanner<'a> {
     plan: &'a Plan,
+    entity: Entity,
     outputs: Vec<Output<'a>>,
     /// The hidden columns whose values could be told in another.
     hidden: Vec<usize>,
@@ -87,6 +88,7 @@ impl<'a> Scanner<'a> {
         };
         Self {
             plan,
+            entity,
             outputs: outputs.filter(|output| output.exposure != Exposure::Nothing).collect(),
             hidden: columns().filter(is_hidden).collect(),
             personal_keys: HashMap::new(),
@@ -99,9 +101,17 @@ impl<'a> Scanner<'a> {
             value.map(|value| parts(value, &batch.relation.fields[field].data_type)).unwrap_or_default()
         };
         let raw_parts: Vec<_> = (0..raw.columns.len()).map(|column| parts_of(raw, column)).collect();
+        // A copy of a whole document shows, even if none of its members does.
+        let document = |column: usize| {
+            let is_document = raw_parts[column].iter().any(|part| part.role == Role::Key);
+            raw.columns[column].get(row).text().filter(|_| is_document)
+        };
         let (mut texts, mut let_out) = (repeats::Row::default(), HashSet::new());
         for Output { column, field, exposure, inputs, detector } in &mut self.outputs {
             let inputs = inputs.iter().flat_map(|&input| &raw_parts[input]);
+            if *exposure == Exposure::All {
+                document(*column).into_iter().for_each(|whole| texts.show(*column, whole));
+            }
             let is_partly_raw = self.plan.is_partly_raw(*column);
             for part in exposure.raw_parts(parts_of(masked, *field), &raw_parts[*column], inputs) {
                 detector.iter_mut().for_each(|detector| detector.add(&part));
@@ -110,12 +120,15 @@ impl<'a> Scanner<'a> {
             }
         }
         for &column in &self.hidden {
+            if !self.plan.is_partly_raw(column) {
+                document(column).into_iter().for_each(|whole| texts.hide(column, whole));
+            }
             let masked_texts = at_masked_paths(self.plan, column, raw.columns[column].get(row).text());
             for part in &raw_parts[column] {
                 // A document also repeats what is public in its row, such as its id and its status.
                 let is_secret = match &part.role {
                     Role::Member(key) => {
-                        let is_personal = || category_by_name(&self.plan.table.name, key).is_some();
+                        let is_personal = || matches!(names::hint(key, self.entity), Hint::Sure(_));
                         masked_texts.contains(&part.text)
                             || *self.personal_keys.entry(key.clone()).or_insert_with(is_personal)
                     }

@@ -2,6 +2,7 @@ use std::path::Path;
 
 use walmask_core::diagnostic::Failure;
 use walmask_engine::config::Needs;
+use walmask_engine::observe::log;
 
 use super::output::{Exit, print};
 use super::resync::find_sink;
@@ -47,6 +48,7 @@ pub async fn main(path: &Path, arguments: Arguments) -> Result<(), Exit> {
     } else {
         print(Page(&report))?;
     }
+    report.history.warning().iter().for_each(log::report);
     match report.verdict {
         Verdict::Clean => Ok(()),
         Verdict::Refused => Err(Exit::Refused(Failure(report.errors))),

@@ -46,9 +46,12 @@ fn each_sink_is_judged_by_its_own_rules_and_no_value_or_secret_is_shown() {
            from generate_series(1, 40) n;
            create table orders (id int primary key, customer_id int references customers, total numeric);
            insert into orders select n, n, n from generate_series(1, 40) n;
+           create table jobs (id int primary key, code text, payload jsonb, log text);
+           insert into jobs values (1, 'canary-code', '{{"a": "canary"}}', 'got {{"a": "canary"}}');
+           create table poisoned (id int primary key, v text); insert into poisoned values (1, 'poison canary');
            create table "{MARKUP}" ("<img src=x>" int primary key)"#
     ));
-    lab.plugin("demo", "pseudonym");
+    lab.plugin("demo", "faulty");
     lab.unset("sinks");
     lab.rules(&format!(
         r#"[[sinks]]
@@ -77,6 +80,17 @@ fn each_sink_is_judged_by_its_own_rules_and_no_value_or_secret_is_shown() {
              {{ columns = ["seen"], with = "date_shift" }},
            ]
            [[rules]]
+           tables = ["public.jobs"]
+           omit = ["payload"]
+           mask = [{{ columns = ["code"], with = "demo.trim" }}]
+           [[rules]]
+           tables = ["public.poisoned"]
+           mask = [{{ columns = ["v"], with = "demo.panic" }}]
+           [[rules]]
+           tables = ["public.jobs", "public.poisoned"]
+           sinks = ["partner"]
+           omit = ["*"]
+           [[rules]]
            tables = ["public.customers"]
            sinks = ["partner"]
            where = "store == 1"
@@ -95,13 +109,16 @@ fn each_sink_is_judged_by_its_own_rules_and_no_value_or_secret_is_shown() {
             "lake customers.memo: people's names",
             "lake customers.aliases: email addresses",
             "lake customers.profile: email addresses",
+            "lake jobs.code: code",
+            "lake jobs.log: payload",
         ]
     );
+    assert_eq!(table(&report, 0, "poisoned")["sample"]["state"], "not_sampled");
     let (lake, partner) = (&report["sinks"][0], &report["sinks"][1]);
     assert_eq!([&lake["own_key"], &partner["own_key"]], [false, true]);
     assert_ne!(lake["key_fingerprint"], partner["key_fingerprint"]);
     assert_eq!(partner["destination"], "database shared on 127.0.0.1:1");
-    assert_eq!(report["plugins"]["demo"], sha256(plugins::build("pseudonym")));
+    assert_eq!(report["plugins"]["demo"], sha256(plugins::build("faulty")));
     assert_eq!(
         [&table(&report, 0, "orders")["rows"], &table(&report, 1, "orders")["rows"]],
         ["whole", "subset"]

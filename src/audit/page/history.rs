@@ -39,13 +39,6 @@ fn list<const N: usize>(
 }
 
 fn notes(history: &History) -> Html {
-    let lines: Vec<_> = history.damaged_lines.iter().map(usize::to_string).collect();
-    let damaged = (!lines.is_empty()).then(|| {
-        html!(
-            "These lines of <code>audit.jsonl</code> are damaged, or from a newer walmask: {}.",
-            lines.join(", ")
-        )
-    });
     let trimmed = (history.trimmed_lines > 0).then(|| {
         let (lines, accepted) = (history.trimmed_lines, history.trimmed_accepted);
         html!(
@@ -54,7 +47,7 @@ fn notes(history: &History) -> Html {
             counted(accepted, "accepted change")
         )
     });
-    let notes = [history.problem.as_ref().map(explain), damaged, trimmed].into_iter().flatten();
+    let notes = [history.warning().as_ref().map(explain), trimmed].into_iter().flatten();
     notes.map(|note| html!("<p class=\"note warn\">{}</p>\n", note)).collect()
 }
 

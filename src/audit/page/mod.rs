@@ -70,8 +70,11 @@ fn verdict(report: &Report) -> Html {
         ),
         Verdict::Found => (
             "bad",
-            format!("Personal data or a hidden value leaves in {}", counted(columns.len() as u64, "column")),
-            "Omit each of them or mask all of it, and resync the tables that have been delivered.",
+            format!(
+                "Personal data or hidden values were found in {}",
+                counted(columns.len() as u64, "column")
+            ),
+            "Omit those columns or mask them whole, and resync the tables that have been delivered.",
         ),
         Verdict::Refused => (
             "bad",

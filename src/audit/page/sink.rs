@@ -92,7 +92,7 @@ fn sample(table: &TableReport) -> Html {
             html!(
                 "{} in {}{}{}",
                 result,
-                (is_whole_table && rows > 1).then_some("all "),
+                (is_whole_table && rows > 1 && table.narrowed_by.is_empty()).then_some("all "),
                 counted(rows as u64, "row"),
                 oversized
             )

@@ -61,7 +61,8 @@ impl SinkSettings {
             SinkKind::Postgres(target) => target.endpoint.as_ref().ok().map(|endpoint| endpoint.place()),
             SinkKind::Kafka(kafka) => {
                 let brokers: Vec<_> = kafka.brokers().map(without_login).collect();
-                let prefix = kafka.topic.prefix().map(|it| format!(" {it}*")).unwrap_or_default();
+                let prefix = kafka.topic.prefix().filter(|_| kafka.topic.overridden().next().is_none());
+                let prefix = prefix.map(|it| format!(" {it}*")).unwrap_or_default();
                 (!brokers.is_empty()).then(|| format!("topics{prefix} on {}", brokers.join(", ")))
             }
         }
