@@ -7,24 +7,24 @@
 //! `update` runs the same scan for the columns of an existing config that have no rule. For a replica, `replica`
 //! revises the verdicts and supplies the masks. `references` suggests the foreign keys that the database lacks.
 
-mod case;
+pub(crate) mod case;
 mod category;
 mod choice;
 mod classifier;
-mod content;
+pub(crate) mod content;
 mod decision;
 mod document;
-mod evidence;
+pub(crate) mod evidence;
 mod finding;
 mod groups;
 mod identify;
 mod joins;
-mod names;
+pub(crate) mod names;
 mod obstacles;
 mod references;
 mod render;
 mod replica;
-mod role;
+pub(crate) mod role;
 mod sample;
 mod update;
 mod values;
