@@ -218,8 +218,11 @@ fn require_boolean(value: &Known, role: &str) -> Result<(), String> {
 
 fn wrong_operand(function: &str, operand: &Known, allowed: &[Type]) -> String {
     let allowed: Vec<_> = allowed.iter().map(|allowed| allowed.noun()).collect();
-    let hint =
-        if function == "contains" && operand.of_type == Type::List { "; write `item in list`" } else { "" };
+    let hint = match (function, operand.of_type) {
+        ("contains", Type::List) => "; write `item in list`",
+        ("sample", Type::Timestamp | Type::Bool) => "; convert it with string(…)",
+        _ => "",
+    };
     format!("`{function}` takes {}, not {}{hint}", allowed.join(" or "), operand.describe())
 }
 

@@ -10,7 +10,7 @@ use super::functions::{self, MATCHES_COMPILED};
 use super::program::Program;
 use super::tree::string_literal;
 use super::variables::{Variables, column_variable};
-use super::{budget, nulls};
+use super::{budget, nulls, sample};
 
 /// The most bytes in a condition.
 pub const MAX_LENGTH: usize = 8192;
@@ -32,6 +32,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     env.add_extension(cel::extensions::strings).expect("CEL's string functions are declared once");
     nulls::declare(&mut env)
         .and_then(|()| budget::declare(&mut env))
+        .and_then(|()| sample::declare(&mut env))
         .expect("no CEL function has these names");
     Arc::new(env)
 });
@@ -194,10 +195,11 @@ impl Resolver {
                 self.visit(operand, depth)?;
             }
         }
-        if call.func_name == "matches" {
-            self.compile_pattern(call)?;
+        match call.func_name.as_str() {
+            "matches" => self.compile_pattern(call),
+            "sample" => sample::compile(call),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// CEL's own `matches` compiles its pattern again for every row.

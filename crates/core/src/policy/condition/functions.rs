@@ -2,6 +2,7 @@
 
 use cel::common::ast::CallExpr;
 
+use super::sample::SAMPLE_COMPILED;
 use super::types::Type::{self, Any, Bool, Bytes, Double, Duration, Int, List, Map, String, Timestamp, Uint};
 use crate::diagnostic::suggest;
 
@@ -49,6 +50,7 @@ const SIGNATURES: &[Signature] = &[
     function(&["size"], &[SIZED], Int),
     function(&["matches"], &[TEXT, TEXT], Bool),
     function(&[MATCHES_COMPILED], &[TEXT, INT], Bool),
+    function(&["sample", SAMPLE_COMPILED], &[&[Int, Uint, Double, String], ANY], Bool),
     method(&["size"], &[SIZED], Int),
     method(&["contains", "startsWith", "endsWith", "matches"], &[TEXT, TEXT], Bool),
     method(&["lowerAscii", "upperAscii", "trim", "reverse"], &[TEXT], String),

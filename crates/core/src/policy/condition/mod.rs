@@ -6,6 +6,8 @@ mod compile;
 mod functions;
 mod nulls;
 mod program;
+mod sample;
+mod sql;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -20,7 +22,7 @@ use program::Program;
 use variables::Variables;
 
 use crate::diagnostic::Printable;
-use crate::event::{Cell, DataType};
+use crate::event::{Cell, DataType, TableColumn};
 
 /// A parsed condition. It knows its columns' names, and is given their types at each use.
 pub struct Condition {
@@ -54,6 +56,12 @@ impl Condition {
     /// `types` is parallel to [`Self::columns`].
     pub fn check(&self, types: &[DataType]) -> Result<(), String> {
         check::check(&self.program, types).map_err(|message| Printable(&message).to_string())
+    }
+
+    /// SQL that holds for every row on which it is `answer`, and perhaps for others. It is `None` if it would leave out
+    /// no row. `columns` is parallel to [`Self::columns`].
+    pub fn sql_bound(&self, answer: bool, columns: &[Option<&TableColumn>]) -> Option<String> {
+        sql::Translator { program: &self.program, columns }.rows_where(&self.program.expression, answer)
     }
 
     /// `types` is parallel to [`Self::columns`].

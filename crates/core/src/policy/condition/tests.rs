@@ -85,6 +85,8 @@ fn what_fails_or_depends_on_an_absent_cell_is_undecided() {
         "missing.startsWith('a')",
         "missing.matches('a')",
         "missing < 'a'",
+        "sample(missing, 1)",
+        "sample(profile.pets, 1)",
         "profile.name == 'x'",
         "profile.age",
         "age / 0 == 1",
@@ -121,6 +123,20 @@ fn a_comparison_with_null_is_unknown() {
     ] {
         assert_eq!(decide(source), Ok(None), "{source}");
         assert_eq!(decide(&format!("!({source})")), Ok(None), "{source}");
+    }
+}
+
+#[test]
+fn a_sample_goes_by_the_sha_256_of_a_value_s_text() {
+    // Those of `42` and `EU` begin with 73475cb4 and 9170a8b2. Never change these.
+    for (values, below, above) in [
+        (&["age", "42u", "42.0", "'42'", "profile.age * 6"][..], 0.4503, 0.4504),
+        (&["region"], 0.5681, 0.5682),
+    ] {
+        for value in values {
+            let answers = [0.0, below, above, 1.0].map(|it| decide(&format!("sample({value}, {it})")));
+            assert_eq!(answers, [false, false, true, true].map(|it| Ok(Some(it))), "{value}");
+        }
     }
 }
 
@@ -234,6 +250,12 @@ fn mistakes_are_refused_with_a_remedy() {
         ("region.code == 'x'", "has no field `code`"),
         ("age > null", "null has no order"),
         ("price * 2 > 1", "write 2.0"),
+        ("sample(age, 10)", "from 0 to 1"),
+        ("sample(age, -0.1)", "from 0 to 1"),
+        ("sample(age, '0.1')", "from 0 to 1"),
+        ("sample(age, ratio)", "a written number"),
+        ("sample(age)", "is called as `sample(…, …)`"),
+        ("sample(born, 0.1)", "convert it with string(…)"),
         ("status == 'actve'", "did you mean `active`?"),
         ("id == 'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'", "lower case"),
     ] {
