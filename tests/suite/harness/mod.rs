@@ -25,6 +25,7 @@ pub mod s3;
 mod scenarios;
 mod servers;
 mod sinks;
+pub mod subsets;
 pub mod terminal;
 mod versions;
 mod wait;
