@@ -90,9 +90,8 @@ async fn examine(config: &Path, arguments: &Arguments) -> Result<Report, Failure
     let source = Source::connect(&config).await?;
     let (catalog, review, mut problems) = if arguments.copy {
         let request = CopyRequest::dry_run(arguments.accept_change);
-        let mut plan = preflight::for_copy(&source, &audiences[0].mask_registry, request).await?;
-        let problems = std::mem::take(&mut plan.review.problems);
-        (plan.catalog, plan.review, problems)
+        let mut plan = preflight::for_copy(&source, &audiences, request).await?;
+        (plan.catalog, plan.reviews.swap_remove(0), plan.problems)
     } else {
         let mut plan =
             preflight::for_run(&source, &audiences, RunRequest::dry_run(arguments.accept_change)).await?;

@@ -6,25 +6,23 @@ use walmask_core::policy::TableStatus;
 use walmask_engine::config::{Config, Needs};
 use walmask_engine::masks;
 use walmask_engine::preflight::{self, Inputs, Review};
+use walmask_engine::snapshot_subset::{Sampler, deciding_tables};
 use walmask_engine::source::Source;
 use walmask_mask::Access;
-use walmask_postgres::Sql;
 use walmask_postgres::source::CatalogSnapshot;
-use walmask_postgres::source::snapshot::Snapshot;
 use walmask_postgres::source::unfit::NonTable;
 
 use super::output::{Exit, columns, print};
-use super::resync::find_tables;
+use super::resync::{find_sink, find_tables};
 
 const WIDEST_CELL: usize = 200;
-/// How many rows are read in search of ones that pass a `where`.
-const FILTERED_SCAN: u64 = 100_000;
 
 const EXAMPLES: &str = "\
 Examples:
-  walmask preview customers              Five masked rows
-  walmask preview crm.people --rows 20   More, from another schema
-  walmask preview customers --show-raw   With their originals";
+  walmask preview customers               Five masked rows
+  walmask preview crm.people --rows 20    More, from another schema
+  walmask preview customers --show-raw    With their originals
+  walmask preview orders --sink partner   Under one sink's rules, key and subset";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -34,6 +32,9 @@ pub struct Arguments {
     /// How many rows to show
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..=1000))]
     rows: u16,
+    /// Only as this sink would get them [default: as each would, where they differ]
+    #[arg(long, value_name = "NAME")]
+    sink: Option<String>,
     /// Also show the originals, which are personal data
     #[arg(long)]
     show_raw: bool,
@@ -41,6 +42,30 @@ pub struct Arguments {
 
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let config = &Config::load(config, Needs { sinks: false, ..Needs::ALL })?;
+    let sink =
+        arguments.sink.as_deref().map(|name| config.audience_of(find_sink(config, name).unwrap_or(name)));
+    let audiences = match sink {
+        Some(audience) => vec![audience?],
+        None => config.audiences()?,
+    };
+    let mut previews = Vec::new();
+    for audience in &audiences {
+        previews.push(preview(audience, &arguments).await?);
+    }
+    if let [first, others @ ..] = &previews[..]
+        && others.iter().all(|other| other == first)
+    {
+        return print(first);
+    }
+    let mut previews = audiences.iter().zip(previews);
+    previews.try_for_each(|(audience, rows)| {
+        print(format_args!("For {}:\n\n{rows}", audience.recipients.audience))
+    })
+}
+
+/// What one audience would get.
+async fn preview(config: &Config, arguments: &Arguments) -> Result<String, Exit> {
+    let audience = &config.recipients.audience;
     let mask_registry = &masks::load(config, Access::Rehearse)?;
     let source = Source::connect(config).await?;
     let accepted = preflight::latest_accepted_schema(&source).await?;
@@ -49,52 +74,52 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
             .await?;
     let table = find_table(&arguments.table, catalog)?;
 
-    let review = Review::of(Inputs {
-        starting: true,
-        ..Inputs::new(config, &source.server, mask_registry, catalog, accepted.as_ref())
+    let inputs = Inputs::new(config, &source.server, mask_registry, catalog, accepted.as_ref());
+    let review_for = |is_copy| Review::of(Inputs { starting: true, is_copy, ..inputs });
+    let mut review = review_for(false);
+    // Only `run` needs a key on each table of a subset.
+    if obstacles(&review, table).iter().any(|problem| problem.code == Code::SubsetBroken) {
+        review = review_for(true);
+    }
+    let problems = obstacles(&review, table);
+    let masker = review.tables.iter().find(|it| it.oid == table.oid).and_then(|it| it.masker.as_ref());
+    let Some(masker) = masker.filter(|_| problems.is_empty()) else {
+        return Err(Failure(problems).of_audience(audience).into());
+    };
+    if masker.output.fields.is_empty() && (masker.plan.is_narrowed || !arguments.show_raw) {
+        return Ok(format!("{} is not delivered, as none of its columns is\n\n", table.name));
+    }
+
+    let sampler = Sampler::open(&source, catalog, &review, &[table]).await?;
+    let rows = sampler.rows(table, masker, arguments.rows.into()).await?;
+    let raw = arguments.show_raw.then(|| rows.clone());
+    let masked =
+        masker.mask(rows, |_| {}).map_err(|problem| Exit::Failed(problem.of_audience(audience).into()))?;
+    if masked.changes.is_empty() {
+        return Ok(format!("{} has no row to show\n\n", table.name));
+    }
+    let rows = masked.changes.iter().zip(1..).map(|(change, shown)| {
+        format!("Row {shown}\n{}\n", describe(&masked, raw.as_ref(), change.origin.position.ordinal))
     });
-    let reviewed = review.tables.iter().find(|reviewed| reviewed.oid == table.oid);
-    // A preview is for trying out changed rules, and needs no replication. What could expose a value still stops it.
-    let name = Some(table.name.to_string());
+    Ok(rows.collect())
+}
+
+/// A preview is for trying out changed rules, and needs no replication. What could expose a value still stops it, also
+/// in a table that decides which rows of this one are in a subset.
+fn obstacles(review: &Review, table: &Table) -> Vec<Diagnostic> {
+    let mut names = deciding_tables(review, [table.oid]);
+    names.insert(table.name.to_string());
     let matters = |problem: &&Diagnostic| {
         let is_harmless =
             matches!(problem.code, Code::RulesChanged | Code::NoReplicaIdentity | Code::PartitionIdentity);
-        !is_harmless && (problem.table.is_none() || problem.table == name)
+        !is_harmless && problem.table.as_ref().is_none_or(|name| names.contains(name))
     };
-    let mut problems: Vec<_> =
-        review.problems.iter().filter(|it| it.is_error()).filter(matters).cloned().collect();
-    if let Some(TableStatus::Waiting(reasons) | TableStatus::Suspended(reasons)) =
-        reviewed.map(|it| &it.status)
-    {
-        problems.extend(reasons.iter().filter(matters).cloned());
-    }
-    let Some(masker) = reviewed.and_then(|it| it.masker.as_ref()).filter(|_| problems.is_empty()) else {
-        return Err(Failure(problems).into());
-    };
-
-    let sql = Sql::connect_to(source.endpoint, &source.sql.address).await?;
-    let snapshot = Snapshot::begin(sql, None, catalog.lsn, &[table]).await?;
-    snapshot.confirm_unchanged(&source.sql, &[table]).await?;
-    let member = catalog.publication.as_ref().and_then(|publication| publication.members.get(&table.oid));
-    let limit = if masker.plan.filters.is_empty() { arguments.rows.into() } else { FILTERED_SCAN };
-    let mut reader = snapshot
-        .read(table, &masker.input, member.and_then(|it| it.row_filter.as_deref()), Some(limit))
-        .await?;
-    let mut shown = 0;
-    while shown < arguments.rows
-        && let Some(batch) = reader.next_batch().await?
-    {
-        let raw = arguments.show_raw.then(|| batch.clone());
-        let masked = masker.mask(batch, |_| {}).map_err(|problem| Exit::Failed(problem.into()))?;
-        for change in masked.changes.iter().take((arguments.rows - shown).into()) {
-            shown += 1;
-            print(format_args!(
-                "Row {shown}\n{}\n",
-                describe(&masked, raw.as_ref(), change.origin.position.ordinal)
-            ))?;
-        }
-    }
-    if shown == 0 { print(format_args!("{} has no row to show\n", table.name)) } else { Ok(()) }
+    let records = review.accepted_schema.tables.iter().filter(|it| names.contains(&it.name.to_string()));
+    let held_back = records.flat_map(|record| match &record.status {
+        TableStatus::Waiting(reasons) | TableStatus::Suspended(reasons) => &reasons[..],
+        _ => &[],
+    });
+    review.problems.iter().filter(|it| it.is_error()).chain(held_back).filter(matters).cloned().collect()
 }
 
 /// A partition stands for its root.

@@ -3,10 +3,9 @@ use std::time::Duration;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result, counted};
 use walmask_core::event::display_identifier;
+use walmask_engine::audience::Masking;
 use walmask_engine::config::{Config, Needs};
-use walmask_engine::masks;
 use walmask_engine::source::Source;
-use walmask_engine::state::StateDir;
 use walmask_engine::verify::{ComparisonResult, SinkReport, TableReport, Verifier};
 use walmask_mask::Access;
 use walmask_sink::ReadableSink;
@@ -45,30 +44,44 @@ pub struct Arguments {
 pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let config = &arguments.shard.load(config, Needs::ALL)?;
     let sinks = choose_sinks(config, arguments.sink.as_deref())?;
-    let (Some(slot_checkpoint), Some(accepted_schema)) = StateDir::new(&config.state_dir).load_pipeline()?
-    else {
+    let (mut slot_checkpoint, mut accepted) = (None, Vec::new());
+    for audience in config.audiences()? {
+        let own;
+        (slot_checkpoint, own) = audience.state().load_pipeline()?;
+        accepted.extend(
+            own.filter(|_| sinks.iter().any(|sink| audience.recipients.audience.includes(sink.name()))),
+        );
+    }
+    let Some(slot_checkpoint) = slot_checkpoint.filter(|_| !accepted.is_empty()) else {
         let message = format!("{} holds no state, so there is nothing to verify", config.state_dir.display());
         let remedy = "`walmask run` fills the sinks; `verify` needs that run's [state] dir";
         return Err(Diagnostic::error(Code::Usage, message, remedy).into());
     };
-    let verifier = Verifier {
-        tables: Some(find_delivered(&arguments.tables, &delivered(&accepted_schema))?)
-            .filter(|tables| !tables.is_empty()),
-        mask_registry: masks::load(config, Access::Recall)?,
-        source: Source::connect(config).await?,
-        max_wait: Duration::from_secs(arguments.wait.into()),
-        slot_checkpoint,
-    };
+    let known: Vec<_> = accepted.iter().flat_map(delivered).collect();
+    let tables = Some(find_delivered(&arguments.tables, &known)?).filter(|tables| !tables.is_empty());
+    let (audiences, mut verifiers) = (Masking::load_all(config, Access::Recall)?, Vec::new());
+    for audience in audiences.iter().filter(|it| sinks.iter().any(|sink| it.audience().includes(sink.name())))
+    {
+        verifiers.push(Verifier {
+            tables: tables.clone(),
+            mask_registry: &audience.mask_registry,
+            source: Source::connect(&audience.config).await?,
+            max_wait: Duration::from_secs(arguments.wait.into()),
+            slot_checkpoint: slot_checkpoint.clone(),
+        });
+    }
 
     // A sink that is down does not keep the others from being compared.
     let (mut reports, mut problems, mut began) = (Vec::new(), Vec::new(), false);
     for sink in sinks {
+        let is_own = |it: &&Verifier<'_>| it.source.config.recipients.audience.includes(sink.name());
+        let Some(verifier) = verifiers.iter().find(is_own) else { continue };
         let compared = match verifier.start(sink).await {
             Ok(round) => {
                 began = true;
                 round.compare().await.map_err(Failure::from)
             }
-            Err(failure) => Err(failure),
+            Err(failure) => Err(failure.of_audience(&verifier.source.config.recipients.audience)),
         };
         match compared {
             Ok(report) => {
@@ -133,6 +146,9 @@ fn describe_table(TableReport { table, result, counts, skipped_columns }: &Table
     };
     if counts.key_only > 0 {
         notes.push(format!("{} being updated, and compared by key alone", counts.key_only));
+    }
+    if counts.moving > 0 {
+        notes.push(format!("{} entering or leaving the subset, and not compared", counts.moving));
     }
     if !skipped_columns.is_empty() {
         let names: Vec<_> = skipped_columns.iter().map(|name| display_identifier(name)).collect();

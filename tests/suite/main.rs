@@ -68,6 +68,7 @@ mod standard_masks;
 mod standbys;
 mod status;
 mod stream;
+mod subset_copies;
 mod suspensions;
 mod table_changes;
 mod teardown;

@@ -8,6 +8,7 @@ pub mod masks;
 pub mod observe;
 pub mod pipeline;
 pub mod preflight;
+pub mod snapshot_subset;
 pub mod source;
 pub mod state;
 mod table_order;

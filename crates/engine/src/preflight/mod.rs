@@ -36,6 +36,7 @@ mod review;
 pub use inspect::accepted::latest_accepted_schema;
 pub use inspect::check::check_only_problems;
 pub(crate) use inspect::continuity::{SlotPlan, check_same_slot};
+pub(crate) use inspect::copy::AudiencePlan;
 pub use inspect::copy::{CopyPlan, CopyRequest, for_copy};
 pub use inspect::rules_only::RuleReviewer;
 pub(crate) use inspect::run::SinkPlan;

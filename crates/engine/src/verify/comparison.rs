@@ -10,6 +10,7 @@ use walmask_postgres::source::snapshot::Snapshot;
 use walmask_postgres::{ServerError, Sql};
 use walmask_sink::postgres::{call, diagnose};
 
+use super::moves::{Expectation, MovingSubset};
 use super::report::{ComparisonResult, Counts};
 use super::rows::{Encoder, HEADING};
 use super::tables::ComparedTable;
@@ -22,6 +23,7 @@ pub struct Comparison<'a> {
     pub sql: &'a Sql,
     pub compared: &'a ComparedTable,
     pub frozen: &'a FrozenTable,
+    pub subset: &'a MovingSubset,
 }
 
 impl Comparison<'_> {
@@ -56,7 +58,7 @@ impl Comparison<'_> {
             Ok(row) => {
                 let count = |column| row.get::<_, i64>(column).unsigned_abs();
                 (counts.missing, counts.extra, counts.changed) = (count(0), count(1), count(2));
-                counts.key_only = count(3);
+                (counts.key_only, counts.moving) = (count(3), count(4));
                 if counts.missing + counts.extra + counts.changed == 0 {
                     ComparisonResult::Equal
                 } else {
@@ -83,13 +85,24 @@ impl Comparison<'_> {
         let statement = format!("copy {EXPECTED} from stdin");
         let mut copy = pin!(call(doing, self.sql.client.copy_in(&statement)).await?);
 
-        let mut reader = snapshot.read(table, &masker.input, row_filter.as_deref(), None).await?;
+        let mut reader = self.subset.widest.read(snapshot, (table, masker), row_filter.as_deref()).await?;
+        let mut expectations = self.subset.expectations(table.oid);
         let (mut encoder, mut rows) = (Encoder::new(self.compared), 0);
         loop {
             let lines = if let Some(batch) = reader.next_batch().await? {
-                let masked = self.compared.mask(batch)?;
-                rows += masked.changes.len() as u64;
-                encoder.encode(&masked)
+                let sorted = match &mut expectations {
+                    Some(expectations) => expectations.sort(&batch)?,
+                    None => vec![(Expectation::Row, batch)],
+                };
+                let mut lines = Vec::new();
+                for (expectation, batch) in sorted {
+                    let masked = self.compared.mask(batch)?;
+                    rows += if expectation == Expectation::Nothing { 0 } else { masked.changes.len() as u64 };
+                    lines.append(&mut encoder.encode_expected(expectation, &masked));
+                }
+                lines
+            } else if let Some(batch) = expectations.as_mut().map_or(Ok(None), |it| it.next_versions())? {
+                encoder.encode_expected(Expectation::Nothing, &self.compared.mask(batch)?)
             } else if let Some(lines) = window.next_part(index)? {
                 lines
             } else {
@@ -105,7 +118,7 @@ impl Comparison<'_> {
         self.frozen.table.column(self.compared.name_of(field)).map(|column| &*column.sql_type)
     }
 
-    /// Counts the missing, the extra and the changed rows, and those of which only the key is known.
+    /// Counts the missing, the extra and the changed rows, those of which only the key is known, and the moving ones.
     ///
     /// Rows are compared by digests of their text, since `json` and `point` have no equality and `citext` too wide a
     /// one. The sink's weigh -1, so all that both sides have cancels out.
@@ -131,18 +144,20 @@ impl Comparison<'_> {
             format!("(select {} k, * from {EXPECTED}) every", expected.0)
         };
         format!(
-            "with weighed(k, digest, weight) as (
+            "with moving(k) as (select distinct {} from {EXPECTED} where weight = 0),
+             weighed(k, digest, weight) as (
                  select k, case when whole then {} end, weight from {rows}
                  union all select {}, {}, -1 from {}),
              unequal as (select k, digest, sum(weight) weight from weighed group by 1, 2 having sum(weight) <> 0),
              by_key as (select sum(greatest(weight, 0)) lacking, sum(greatest(-weight, 0)) surplus,
                                bool_or(digest is null) partial
-                        from unequal group by coalesce(k, digest))
+                        from unequal where not exists (select from moving where moving.k = unequal.k)
+                        group by coalesce(k, digest))
              select coalesce(sum(lacking - paired), 0)::int8, coalesce(sum(surplus - paired), 0)::int8,
                     coalesce(sum(paired) filter (where not partial), 0)::int8,
-                    coalesce(sum(paired) filter (where partial), 0)::int8
+                    coalesce(sum(paired) filter (where partial), 0)::int8, (select count(*) from moving)
              from by_key, least(lacking, surplus) paired",
-            expected.1, actual.0, actual.1, self.frozen.table.only(),
+            expected.0, expected.1, actual.0, actual.1, self.frozen.table.only(),
         )
     }
 }

@@ -5,6 +5,7 @@
 
 mod changes;
 mod comparison;
+mod moves;
 mod report;
 mod rows;
 mod schema;
@@ -12,9 +13,12 @@ mod tables;
 mod target;
 mod window;
 
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use comparison::Comparison;
+use moves::Moves;
 pub use report::{ComparisonResult, SinkReport, TableReport};
 use tables::ComparedTable;
 use target::{FrozenTable, POLL, Target};
@@ -36,9 +40,10 @@ use crate::state::{SlotCheckpoint, StateDir};
 const STARTS: usize = 5;
 const BLOCKER_POLL: Duration = Duration::from_secs(1);
 
+/// For the sinks of one audience, whose config its source has.
 pub struct Verifier<'a> {
     pub source: Source<'a>,
-    pub mask_registry: MaskRegistry,
+    pub mask_registry: &'a MaskRegistry,
     pub slot_checkpoint: SlotCheckpoint,
     /// `None` stands for all that are delivered.
     pub tables: Option<Vec<TableName>>,
@@ -57,6 +62,7 @@ pub struct Verification<'a> {
     /// For each compared table.
     frozen: Vec<Option<FrozenTable>>,
     window: Window,
+    moves: Moves,
 }
 
 impl<'a> Verifier<'a> {
@@ -85,21 +91,23 @@ impl<'a> Verifier<'a> {
         {
             return Err(gap("the state belongs to another server or database").into());
         }
-        let (compared_tables, held_up) =
-            tables::review(source, &self.mask_registry, self.tables.as_deref(), sink.name()).await?;
+        let (compared_tables, scope, held_up) =
+            tables::review(source, self.mask_registry, self.tables.as_deref(), sink.name()).await?;
         let target = Target::connect(sink, source.context(), &self.slot_checkpoint.epoch).await?;
 
         // These locks also keep every truncate and change of shape out of the window.
         let exported = self.create_slot(&mut connection).await?;
-        let tables: Vec<_> = compared_tables.iter().map(|compared| &compared.table).collect();
+        let scope = Rc::new(scope);
+        let tables = scope.tables_with(compared_tables.iter().map(|compared| &compared.table));
         let sql = Sql::connect_to(source.endpoint, &source.sql.address).await?;
         let snapshot = Snapshot::begin(sql, Some(&exported.name), exported.lsn, &tables).await?;
         snapshot.confirm_unchanged(&source.sql, &tables).await?;
 
         self.wait_for_sink(&target, &compared_tables, exported.lsn).await?;
         let frozen = target.freeze(&compared_tables).await?;
-        let window = Window::read(source, connection, exported.lsn, &compared_tables, &frozen).await?;
-        Ok(Verification { verifier: self, compared_tables, held_up, snapshot, target, frozen, window })
+        let (window, moves) =
+            Window::read(source, (connection, exported.lsn), &compared_tables, &frozen, &scope).await?;
+        Ok(Verification { verifier: self, compared_tables, held_up, snapshot, target, frozen, window, moves })
     }
 
     /// Gives up on a transaction that stays open, since a slot cannot start before that ends.
@@ -159,7 +167,8 @@ impl<'a> Verifier<'a> {
 
 impl Verification<'_> {
     pub async fn compare(self) -> Result<SinkReport> {
-        let Self { verifier, compared_tables, held_up, snapshot, target, frozen, mut window } = self;
+        let Self { verifier, compared_tables, held_up, snapshot, target, frozen, mut window, moves } = self;
+        let subset = &moves.find_subset(&snapshot).await?;
         let lsn = snapshot.origin.position.lsn;
         let mut tables = Vec::new();
         let mut lagging = Vec::new();
@@ -170,10 +179,12 @@ impl Verification<'_> {
                 None => report.result = ComparisonResult::NotCopied,
                 Some(frozen) => {
                     tracing::info!("comparing {} with sink {}", Printable(&report.table), target.name);
-                    let comparison = Comparison { sql: &target.sql, compared, frozen: &frozen };
+                    let comparison = Comparison { sql: &target.sql, compared, frozen: &frozen, subset };
                     report.result = comparison.run(&snapshot, &mut window, index, &mut report.counts).await?;
                     if report.result != ComparisonResult::Equal && frozen.through < lsn {
-                        lagging.push((compared.table.oid, frozen.through, index));
+                        // A change to a parent may be all that a table is waiting for.
+                        let deciding = subset.widest.scope.with_ancestors(compared.table.oid);
+                        lagging.extend(deciding.into_iter().map(|table| (table, frozen.through, index)));
                     }
                 }
             }
@@ -182,7 +193,10 @@ impl Verification<'_> {
         let (sink, position) = (target.name.to_owned(), target.checkpoint().await?.position.lsn);
         drop((snapshot, target));
 
-        let behind = lagging.iter().map(|&(table, through, _)| (table, through)).collect();
+        let mut behind = HashMap::new();
+        for &(table, through, _) in &lagging {
+            behind.entry(table).and_modify(|it: &mut Lsn| *it = through.min(*it)).or_insert(through);
+        }
         let waiting = changes::tables_with_backlog(&verifier.source, behind, lsn).await?;
         for (.., index) in lagging.into_iter().filter(|(table, ..)| waiting.contains(table)) {
             tables[index].result = ComparisonResult::Behind;

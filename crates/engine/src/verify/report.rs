@@ -54,6 +54,8 @@ pub struct Counts {
     pub changed: u64,
     /// Rows that were updated during the comparison without Postgres sending all their values. The sink has their keys.
     pub key_only: u64,
+    /// Rows that may have entered or left a subset during the comparison, and so were not compared.
+    pub moving: u64,
 }
 
 impl SinkReport {

@@ -9,7 +9,6 @@ use walmask_sink::postgres::SchemaDifference;
 
 use super::Verifier;
 use crate::preflight::{Inputs, Review, inspect_sink};
-use crate::state::StateDir;
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -28,10 +27,10 @@ impl Verifier<'_> {
 
     async fn schema_differences(&self, sink: &str) -> Result<Vec<SchemaDifference>> {
         let (source, config) = (&self.source, self.source.config);
-        let accepted = StateDir::new(&config.state_dir).load_pipeline()?.1.unwrap_or_default();
+        let accepted = config.state().load_pipeline()?.1.unwrap_or_default();
         let catalog =
             &CatalogSnapshot::take(&source.sql, &source.server, &config.source, &[&accepted]).await?;
-        let inputs = Inputs::new(config, &source.server, &self.mask_registry, catalog, Some(&accepted));
+        let inputs = Inputs::new(config, &source.server, self.mask_registry, catalog, Some(&accepted));
         let sink = config.sinks.iter().position(|it| it.name == sink).unwrap_or_default();
         match inspect_sink(source, inputs, &Review::of(inputs), sink, (&[], None)).await?.replica {
             Some(plan) => plan.compare_schema(self.tables.as_deref()).await,

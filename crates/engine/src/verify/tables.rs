@@ -11,8 +11,8 @@ use walmask_postgres::source::CatalogSnapshot;
 
 use super::report::{ComparisonResult, TableReport};
 use crate::preflight::{Inputs, Review, stale_warning};
+use crate::snapshot_subset::{Scope, deciding_tables};
 use crate::source::Source;
-use crate::state::StateDir;
 
 pub struct ComparedTable {
     pub table: Table,
@@ -28,7 +28,7 @@ pub struct ComparedTable {
     pub key: Vec<usize>,
 }
 
-/// Gives the chosen tables that are delivered, and reports on those that are not.
+/// Gives the chosen tables that are delivered, what decides on their rows in a subset, and reports on the others.
 ///
 /// # Errors
 /// If `run` would refuse them. Rules that nobody has accepted must not send values to the sink, even for a moment.
@@ -37,14 +37,18 @@ pub async fn review(
     mask_registry: &MaskRegistry,
     tables: Option<&[TableName]>,
     sink: &str,
-) -> Result<(Vec<ComparedTable>, Vec<TableReport>), Failure> {
+) -> Result<(Vec<ComparedTable>, Scope, Vec<TableReport>), Failure> {
     let (config, server) = (source.config, &source.server);
-    let accepted = StateDir::new(&config.state_dir).load_pipeline()?.1.unwrap_or_default();
+    let accepted = config.state().load_pipeline()?.1.unwrap_or_default();
     let catalog = &CatalogSnapshot::take(&source.sql, server, &config.source, &[&accepted]).await?;
     let review = Review::of(Inputs::new(config, server, mask_registry, catalog, Some(&accepted)));
     let is_chosen = |name: &str| tables.is_none_or(|it| it.iter().any(|table| table.to_string() == name));
-    let matters = |problem: &Diagnostic| problem.table.as_deref().is_none_or(is_chosen);
-    let warnings = Failure::check(review.problems.into_iter().filter(matters).collect())?;
+    let chosen = catalog.tables.iter().filter(|it| is_chosen(&it.name.to_string())).map(|it| it.oid);
+    let deciding = deciding_tables(&review, chosen);
+    let matters = |problem: &&Diagnostic| {
+        problem.table.as_ref().is_none_or(|it| is_chosen(it) || deciding.contains(it))
+    };
+    let warnings = Failure::check(review.problems.iter().filter(matters).cloned().collect())?;
     let explains_a_gap = |warning: &&Diagnostic| {
         matches!(warning.code, Code::TableLeftOut | Code::TableSuspended | Code::NewColumn)
     };
@@ -73,7 +77,8 @@ pub async fn review(
             _ => {}
         }
     }
-    Ok((compared_tables, held_up))
+    let scope = Scope::new(catalog, &review, compared_tables.iter().map(|it| it.table.oid))?;
+    Ok((compared_tables, scope, held_up))
 }
 
 impl ComparedTable {

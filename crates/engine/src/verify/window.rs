@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::ControlFlow;
+use std::rc::Rc;
 
 use tempfile::SpooledTempFile;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Lsn, Oid, Origin};
+use walmask_mask::Masker;
 use walmask_postgres::source::connection::Connection;
 use walmask_postgres::source::pgoutput::{RelationMessage, Tuple, Value};
 use walmask_postgres::source::slot::gap;
@@ -14,9 +16,11 @@ use walmask_postgres::source::transactions::StreamEvent;
 use walmask_postgres::source::{BATCH_BYTES, BATCH_ROWS, BatchBuilder};
 
 use super::changes;
+use super::moves::Moves;
 use super::rows::Encoder;
 use super::tables::ComparedTable;
 use super::target::FrozenTable;
+use crate::snapshot_subset::Scope;
 use crate::source::Source;
 
 /// Beyond this, the masked changes go to a file that has no name.
@@ -29,17 +33,17 @@ pub struct Window {
 }
 
 struct Track<'a> {
-    index: usize,
-    compared: &'a ComparedTable,
+    /// `None` for a narrowed table, whose changes go to [`Moves`].
+    compared: Option<(usize, &'a ComparedTable, Encoder<'a>)>,
     through: Lsn,
     /// For each column that the stream has, whether the plan reads it.
     wanted: Vec<bool>,
     builder: BatchBuilder,
-    encoder: Encoder<'a>,
 }
 
 struct Collector<'a> {
     window: Window,
+    moves: Moves,
     tracks: HashMap<Oid, Track<'a>>,
     rows: usize,
     bytes: usize,
@@ -49,32 +53,40 @@ impl Window {
     /// `connection` has the temporary slot that began at `from`.
     pub async fn read(
         source: &Source<'_>,
-        connection: Connection,
-        from: Lsn,
+        (connection, from): (Connection, Lsn),
         compared_tables: &[ComparedTable],
         frozen: &[Option<FrozenTable>],
-    ) -> Result<Self> {
-        let tracks =
-            compared_tables.iter().zip(frozen).enumerate().filter_map(|(index, (compared, frozen))| {
-                let (through, builder) =
-                    (frozen.as_ref()?.through, BatchBuilder::new(compared.masker.input.clone()));
-                let encoder = Encoder::new(compared);
-                Some((
-                    compared.table.oid,
-                    Track { index, compared, through, wanted: Vec::new(), builder, encoder },
-                ))
-            });
-        let window =
-            Self { spool: SpooledTempFile::new(IN_MEMORY), parts: vec![Vec::new(); compared_tables.len()] };
-        let mut collector = Collector { window, tracks: tracks.collect(), rows: 0, bytes: 0 };
-        let to = collector.tracks.values().map(|track| track.through).max().unwrap_or(from);
-        if to > source.sql.wal_end().await? {
+        scope: &Rc<Scope>,
+    ) -> Result<(Self, Moves)> {
+        let end = if scope.tables().is_empty() {
+            source.sql.wal_end().await?
+        } else {
+            source.sql.reachable_wal_end().await?
+        };
+        if frozen.iter().flatten().any(|table| table.through > end) {
             return Err(gap("the sink is ahead of the server"));
         }
+        let mut tracks = HashMap::new();
+        let mut track = |masker: &Masker, through, compared| {
+            let builder = BatchBuilder::new(masker.input.clone());
+            tracks.insert(masker.input.oid, Track { compared, through, wanted: Vec::new(), builder });
+        };
+        for (index, (compared, frozen)) in compared_tables.iter().zip(frozen).enumerate() {
+            if let Some(frozen) = frozen.as_ref().filter(|_| scope.table(compared.table.oid).is_none()) {
+                track(&compared.masker, frozen.through, Some((index, compared, Encoder::new(compared))));
+            }
+        }
+        // Rows that `run` has read for a parent which entered may be newer than the sink's position.
+        scope.tables().iter().for_each(|narrowed| track(&narrowed.masker, end, None));
+
+        let to = tracks.values().map(|track| track.through).max().unwrap_or(from);
+        let window =
+            Self { spool: SpooledTempFile::new(IN_MEMORY), parts: vec![Vec::new(); compared_tables.len()] };
+        let mut collector = Collector { window, moves: Moves::new(scope), tracks, rows: 0, bytes: 0 };
         let visit = |event: StreamEvent<'_>| collector.take(event).map(ControlFlow::Continue);
         changes::read(source, connection, (from, to), visit).await?;
         collector.flush()?;
-        Ok(collector.window)
+        Ok((collector.window, collector.moves))
     }
 
     pub fn has_changes(&self, table: usize) -> bool {
@@ -111,7 +123,7 @@ impl Collector<'_> {
             }
             StreamEvent::Oversized { table, origin } => {
                 if let Some(track) = self.tracks.get_mut(&table).filter(|it| it.is_in_sink(origin)) {
-                    return Err(walmask_postgres::source::row_too_large(&track.compared.table.name));
+                    return Err(walmask_postgres::source::row_too_large(&track.builder.relation().name));
                 }
             }
             StreamEvent::Truncate(tables) => {
@@ -127,8 +139,13 @@ impl Collector<'_> {
     fn flush(&mut self) -> Result<()> {
         (self.rows, self.bytes) = (0, 0);
         for track in self.tracks.values_mut().filter(|track| track.builder.rows() > 0) {
-            let lines = track.encoder.encode(&track.compared.mask(track.builder.take()?)?);
-            self.window.add_part(track.index, &lines).map_err(|error| spool_failed(&error))?;
+            let batch = track.builder.take()?;
+            let Some((index, compared, encoder)) = &mut track.compared else {
+                self.moves.note(&batch)?;
+                continue;
+            };
+            let lines = encoder.encode(&compared.mask(batch)?);
+            self.window.add_part(*index, &lines).map_err(|error| spool_failed(&error))?;
         }
         Ok(())
     }
@@ -141,7 +158,7 @@ impl Track<'_> {
 
     /// The snapshot's locks keep the shape as it was planned, so names suffice to match the columns.
     fn announce(&mut self, announced: &RelationMessage) -> Result<()> {
-        let mut fields = self.compared.masker.input.fields.iter().peekable();
+        let mut fields = self.builder.relation().fields.iter().peekable();
         self.wanted = announced
             .columns
             .iter()
@@ -151,7 +168,7 @@ impl Track<'_> {
     }
 
     fn changed(&self) -> Diagnostic {
-        let message = format!("{} changed just as its comparison began", self.compared.table.name);
+        let message = format!("{} changed just as its comparison began", self.builder.relation().name);
         Diagnostic::error(Code::CatalogChanged, message, "try again")
     }
 }

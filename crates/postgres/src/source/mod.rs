@@ -9,6 +9,7 @@ mod error;
 pub mod guard;
 pub mod increment;
 pub mod insert_publication;
+pub mod key_lookup;
 pub mod key_match;
 pub mod key_order;
 mod pacing;

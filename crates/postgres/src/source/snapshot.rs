@@ -6,6 +6,8 @@ use std::sync::Arc;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Lsn, Origin, Relation, Shard, Table, quote_identifier};
 
+use super::key_lookup::KeyLookup;
+use super::key_order::Key;
 pub use super::table_reader::TableReader;
 use crate::catalog::{self, Listed};
 use crate::{Endpoint, SearchPaths, Sql, connection_lost, quote_literal, within_stall};
@@ -52,7 +54,7 @@ impl Snapshot {
     }
 
     /// Comes before a query on the table. It also gives up the locks on the indexes of the last one, which for
-    /// thousands of tables would fill the server's lock table.
+    /// thousands of tables would fill the server's lock table, and undoes that one's settings.
     pub(super) async fn use_search_path(&self, table: &Table) -> Result<()> {
         if self.name.is_some() {
             self.sql.execute("go on to the next table", "rollback to locked").await?;
@@ -68,6 +70,15 @@ impl Snapshot {
     /// Has it read only this shard's part of each table.
     pub fn for_shard(self, shard: Shard) -> Self {
         Self { shard: Some(shard), ..self }
+    }
+
+    pub fn is_sharded(&self) -> bool {
+        self.shard.is_some()
+    }
+
+    /// Whether a query on the table is sure to be planned, which a row filter takes.
+    pub fn can_filter(&self, table: &Table) -> bool {
+        !self.paths.is_cut_short(table)
     }
 
     /// Gives the name under which other connections can share it for as long as it lasts.
@@ -136,6 +147,28 @@ impl Snapshot {
         row_filter: Option<&str>,
         limit: Option<u64>,
     ) -> Result<TableReader<'_>> {
+        self.read_rows(table, relation, (row_filter, limit), None).await
+    }
+
+    /// Like [`Self::read`], for the rows that also refer to one of these keys. It is not for a shard.
+    pub async fn read_referring(
+        &self,
+        table: &Table,
+        relation: &Arc<Relation>,
+        row_filter: Option<&str>,
+        (lookup, keys): (&KeyLookup, &[Key]),
+    ) -> Result<TableReader<'_>> {
+        let filter = format!("({}) and {}", row_filter.unwrap_or("true"), lookup.condition());
+        self.read_rows(table, relation, (Some(&filter), None), Some((lookup, keys))).await
+    }
+
+    async fn read_rows(
+        &self,
+        table: &Table,
+        relation: &Arc<Relation>,
+        (row_filter, limit): (Option<&str>, Option<u64>),
+        listed: Option<(&KeyLookup, &[Key])>,
+    ) -> Result<TableReader<'_>> {
         let doing = format!("copy {}", table.name);
         // The partitions are looked up afresh, since one may have come since the table was planned.
         let size = "select max(pg_relation_size(member)) / current_setting('block_size')::int8,
@@ -159,13 +192,19 @@ impl Snapshot {
             return Ok(TableReader::new(&self.sql, Vec::new(), copies, relation, self.origin).up_to(limit));
         }
         let select = format!(
-            "select {} from {} where {}",
+            "select {} from {}{} where ({})",
             columns.join(", "),
             from_clause(table),
+            if listed.is_some() { " source" } else { "" },
             row_filter.unwrap_or("true")
         );
-        let may_split = may_split && limit.is_none();
+        let may_split = may_split && limit.is_none() && !listed.is_some_and(|(lookup, _)| lookup.is_indexed);
         let helpers = if may_split { self.helpers(table, pages).await? } else { Vec::new() };
+        if let Some((lookup, keys)) = listed {
+            for sql in helpers.iter().chain([&self.sql]) {
+                lookup.prepare(sql, keys).await?;
+            }
+        }
         let step = RANGE_PAGES.min(pages / (helpers.len() as i64 + 1) + 1);
         let endings = match (limit, self.shard) {
             (Some(rows), _) => vec![format!("limit {rows}")],

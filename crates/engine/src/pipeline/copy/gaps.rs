@@ -15,7 +15,7 @@ use super::keys::{is_masked_alike, key_masker, target_key};
 use super::passes::Pass;
 use crate::config::Config;
 use crate::error::internal;
-use crate::preflight::{CopyPlan, PlannedTable, entry_with_deletes};
+use crate::preflight::{AudiencePlan, PlannedTable, entry_with_deletes};
 
 /// A target that lacks more has most likely been pruned on purpose.
 const MOST_LACKING: usize = 10_000;
@@ -23,7 +23,7 @@ const MOST_LACKING: usize = 10_000;
 /// Adds them to their pass, since the other sinks with that cursor had the same copies. It may give warnings.
 pub async fn find(
     config: &Config,
-    plan: &CopyPlan,
+    plan: &AudiencePlan,
     passes: &mut [Pass<'_>],
     snapshot: &Snapshot,
     mask_registry: &MaskRegistry,

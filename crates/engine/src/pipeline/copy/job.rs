@@ -1,29 +1,27 @@
 //! A copy, and one attempt at it: run preflight, read, seal every sink, and only then commit each.
 
 use std::cell::Cell;
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::sleep;
-use walmask_core::checksum::unique_name;
+use walmask_core::checksum::{sha256, unique_name};
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result};
-use walmask_core::event::{Lsn, Position};
 use walmask_io::failpoint::{self, Point};
-use walmask_mask::{Access, MaskRegistry};
+use walmask_mask::Access;
 use walmask_postgres::Sql;
 use walmask_postgres::source::snapshot::Snapshot;
-use walmask_sink::settings::CopyMode;
-use walmask_sink::{CopyRole, LoadRequest, SinkCheckpoint, TableSync, WriteMode};
+use walmask_sink::{CopyRole, SinkCheckpoint};
 
-use super::copy_sink::CopySink;
-use super::gaps;
-use super::passes::{self, Pass};
-use super::removal::{self, Mirror};
+use super::audience_copy::{AudienceCopy, Opening};
 use super::shard_coordination::{POLL, ShardCoordinator, SnapshotAnnouncement};
+use crate::audience::{Masking, save_histories};
 use crate::config::Config;
 use crate::masks;
 use crate::observe::Metrics;
@@ -32,6 +30,7 @@ use crate::pipeline::signals::{StopSignal, listen_for_signals};
 use crate::pipeline::sink_driver::SinkDriver;
 use crate::pipeline::stages::{Stages, join};
 use crate::preflight::{self, CopyPlan, CopyRequest, PlannedTable};
+use crate::snapshot_subset::{Scope, SnapshotSubset};
 use crate::source::Source;
 use crate::state::{CopyAcceptedSchema, Receipt, SinkReceipt, StateDir};
 
@@ -49,7 +48,7 @@ pub struct CopyOptions {
 pub struct CopyJob<'a> {
     config: &'a Config,
     options: CopyOptions,
-    mask_registry: MaskRegistry,
+    pub audiences: Rc<[Masking]>,
     state: StateDir,
     metrics: Arc<Metrics>,
     pub stop: StopSignal,
@@ -70,9 +69,8 @@ impl<'a> CopyJob<'a> {
         }
         let (state, (stop, _)) = (StateDir::new(&config.state_dir), listen_for_signals()?);
         let lock = (!matches!(options.role, CopyRole::Shard(_))).then(|| state.lock()).transpose()?;
-        let mask_registry = masks::load(config, Access::Write)?;
         Ok(Self {
-            mask_registry,
+            audiences: Masking::load_all(config, Access::Write)?.into(),
             config,
             options,
             state,
@@ -102,61 +100,56 @@ impl<'a> CopyJob<'a> {
             self.receipt.get_or_insert_default();
             return Ok(());
         };
-        let tables = std::mem::take(&mut plan.tables);
-        let mut passes = stop.unless_stopped(passes::plan(&tables, &snapshot, role)).await?;
-        let found = gaps::find(self.config, &plan, &mut passes, &snapshot, &self.mask_registry);
-        let warnings = stop.unless_stopped(found).await?;
-        self.warn(warnings);
-        let mut mirrors = stop.unless_stopped(removal::plan(self.config, &plan, &mut passes)).await?;
-        self.warn(passes.iter().filter_map(Pass::warning));
-        let mut sinks =
-            self.open_sinks(&source, &mut plan, (&tables, &mirrors), (&snapshot, &announcement)).await?;
-        for mirror in &mut mirrors {
-            let Some(sink) = &mut sinks[mirror.sink] else { continue };
-            let removed = mirror.remove(sink, &snapshot, &self.mask_registry);
-            let warning = stop.unless_stopped(removed).await?;
-            self.warn(warning);
+        let subsets = stop.unless_stopped(self.find_subsets(&plan, &snapshot)).await?;
+        let snapshot = if let CopyRole::Shard(shard) = role { snapshot.for_shard(shard) } else { snapshot };
+        let audiences = self.audiences.clone();
+        let tables: Vec<_> = plan.audiences.iter_mut().map(|it| std::mem::take(&mut it.tables)).collect();
+        let (plans, mut copies) =
+            (plan.audiences.into_iter().zip(tables.iter().map(Vec::as_slice)), Vec::new());
+        for ((audience, plan), subset) in audiences.iter().zip(plans).zip(subsets) {
+            let planned = AudienceCopy::plan(audience, plan, subset, (&snapshot, role));
+            let (copy, warnings) = stop.unless_stopped(planned).await?;
+            self.warn(warnings);
+            copies.push(copy);
         }
-        let accepted = CopyAcceptedSchema {
-            origin: plan.origin,
-            accepted_schema: Arc::unwrap_or_clone(plan.review.accepted_schema),
-        };
+        let (job, lsn, is_retry) = (announcement.job(), announcement.lsn, self.receipt.is_some());
+        let opening = Opening { job, role, epoch: &self.epoch, lsn, is_retry };
+        for copy in &mut copies {
+            copy.open_sinks(&source, &snapshot, &opening).await?;
+        }
+        for copy in &mut copies {
+            let warnings = stop.unless_stopped(copy.remove_rows(&snapshot)).await?;
+            self.warn(warnings);
+        }
+
+        let accepted = plan.reviews.into_iter().map(|review| CopyAcceptedSchema {
+            origin: plan.origin.clone(),
+            accepted_schema: Arc::unwrap_or_clone(review.accepted_schema),
+        });
+        let accepted: Vec<_> = accepted.collect();
         // From here on rows may be out, so a column that comes later is a new one.
-        if plan.is_first && !matches!(role, CopyRole::Shard(_)) {
-            self.state.save(&accepted)?;
+        self.save_accepted(&accepted, |audience| copies[audience].plan.is_first)?;
+        for (audience, accepted) in audiences.iter().zip(&accepted) {
+            self.receipt
+                .get_or_insert_default()
+                .note_fingerprints(audience.audience(), &accepted.accepted_schema);
         }
-        self.receipt
-            .get_or_insert_default()
-            .note_fingerprints(&self.config.recipients.audience, &accepted.accepted_schema);
         if let CopyRole::Leader { shards } = role {
             coordinator.announce(&announcement).await?;
             self.has_announced = true;
             tracing::info!("holding snapshot {} for {shards} shards", announcement.snapshot);
         }
 
-        let mut checkpoints = self.next_checkpoints(plan.checkpoints, &tables, announcement.lsn);
-        self.send_rows(&source, (&snapshot, &announcement), &passes, &mut sinks, &mut checkpoints).await?;
+        self.send_rows(&source, (&snapshot, &announcement), &mut copies).await?;
         drop(snapshot);
-        for sink in sinks.iter_mut().flatten() {
-            let of_shards = stop.unless_stopped(sink.run_blocking(|sink| sink.seal())).await?;
-            sink.count(of_shards);
-        }
-        for mirror in &mirrors {
-            let Some(sink) = &mut sinks[mirror.sink] else { continue };
-            stop.unless_stopped(mirror.refuse_loss(sink)).await?;
-        }
-        for (index, (sink, checkpoint)) in sinks.iter().zip(&mut checkpoints).enumerate() {
-            let sent = sink.as_ref().map(|sink| sink.rows.clone()).unwrap_or_default();
-            mirrors
-                .iter()
-                .filter(|it| it.sink == index)
-                .for_each(|mirror| mirror.note_rows(&sent, checkpoint));
+        for copy in &mut copies {
+            stop.unless_stopped(copy.seal()).await?;
         }
         if let CopyRole::Shard(shard) = role {
             failpoint::reach(Point::Committing);
             stop.unless_stopped(coordinator.end_shard(&announcement, shard)).await?;
         }
-        self.commit(sinks, checkpoints, &accepted).await?;
+        self.commit(copies, &accepted).await?;
         if let CopyRole::Leader { .. } = role {
             coordinator.dismiss_shards(&announcement).await;
         }
@@ -177,19 +170,20 @@ impl<'a> CopyJob<'a> {
         }
         let CopyOptions { role, accept_change, full, .. } = self.options;
         let request = CopyRequest { role, accept_change, full, epoch: Some(&self.epoch) };
-        let mut plan = preflight::for_copy(source, &self.mask_registry, request).await?;
-        self.warn(Failure::check(std::mem::take(&mut plan.review.problems))?);
+        let mut plan = preflight::for_copy(source, &self.audiences, request).await?;
+        self.warn(Failure::check(std::mem::take(&mut plan.problems))?);
         let digest = self.digest(&plan);
         if announced.as_ref().is_some_and(|announcement| announcement.plan != digest) {
             let message = "this shard would copy other tables or mask them otherwise than its leader";
             let remedy = "give it the leader's config, key, flags, number of shards and state directory";
             return Err(Diagnostic::error(Code::ShardFailed, message, remedy).into());
         }
-        if self.config.rule_config.rules.need_mappings() {
-            masks::prepare_mappings(&self.mask_registry).await?;
+        if let Some(audience) = self.audiences.iter().find(|it| it.config.rule_config.rules.need_mappings()) {
+            masks::prepare_mappings(&audience.mask_registry).await?;
         }
 
-        let tables: Vec<_> = plan.tables.iter().map(|planned| &planned.table).collect();
+        let (tables, mut seen) = (plan.audiences.iter().flat_map(|it| &it.tables), HashSet::new());
+        let tables: Vec<_> = tables.map(|planned| &planned.table).filter(|it| seen.insert(it.oid)).collect();
         let lsn = match &announced {
             Some(announcement) => announcement.lsn,
             None => source.server.wal_end_if_shown(&source.sql).await?,
@@ -205,7 +199,7 @@ impl<'a> CopyJob<'a> {
         snapshot.confirm_unchanged(&source.sql, &tables).await?;
         failpoint::reach(Point::SnapshotBegun);
         let (mut snapshot, name) = match self.options.role {
-            CopyRole::Shard(shard) => (snapshot.for_shard(shard), String::new()),
+            CopyRole::Shard(_) => (snapshot, String::new()),
             CopyRole::Alone => {
                 (snapshot.in_parallel(source.endpoint, self.config.source.copy_connections), String::new())
             }
@@ -224,98 +218,59 @@ impl<'a> CopyJob<'a> {
         )))
     }
 
-    /// Covers all that decides which rows a process reads and what it makes of them, the key included.
+    /// For each audience. Each shard finds the whole subset for itself, and a leader reads none of its tables.
+    async fn find_subsets(&self, plan: &CopyPlan, snapshot: &Snapshot) -> Result<Vec<SnapshotSubset>> {
+        let is_read = |planned: &&PlannedTable| {
+            !matches!(self.options.role, CopyRole::Leader { .. }) && planned.loads.iter().any(Option::is_some)
+        };
+        let mut subsets = Vec::new();
+        for ((audience, own), review) in self.audiences.iter().zip(&plan.audiences).zip(&plan.reviews) {
+            let scope =
+                Scope::new(&plan.catalog, review, own.tables.iter().filter(is_read).map(|it| it.table.oid))?;
+            if !scope.tables().is_empty() {
+                tracing::info!("finding the subset for {}", audience.audience());
+            }
+            subsets.push(SnapshotSubset::find(Rc::new(scope), snapshot, &()).await?);
+        }
+        Ok(subsets)
+    }
+
+    /// Covers all that decides which rows a process reads and what it makes of them, the keys included.
     fn digest(&self, plan: &CopyPlan) -> String {
-        let records =
-            plan.review.accepted_schema.tables.iter().filter(|record| record.is_active()).map(|record| {
-                let columns: Vec<_> =
-                    record.live_columns().map(|it| json!([it.name, it.fate, it.fingerprint])).collect();
-                json!([record.oid, record.name, record.filter, columns])
-            });
-        let tables = plan.tables.iter().map(|planned| {
-            let continues: Vec<_> =
-                planned.loads.iter().flatten().map(|load| load.reached.is_some()).collect();
-            json!([planned.row_filter, planned.increment.as_ref().map(|it| format!("{it:?}")), continues])
-        });
         let shards = match self.options.role {
             CopyRole::Alone => 0,
             CopyRole::Leader { shards } => shards,
             CopyRole::Shard(shard) => shard.count,
         };
-        let all: Vec<_> = records.chain(tables).collect();
-        self.mask_registry.keyring.fingerprint(&json!([shards, all]).to_string())[..8].to_owned()
-    }
-
-    /// Gives `None` for a sink that an earlier attempt has finished.
-    async fn open_sinks(
-        &self,
-        source: &Source<'_>,
-        plan: &mut CopyPlan,
-        (tables, mirrors): (&[PlannedTable], &[Mirror<'_>]),
-        (snapshot, announcement): (&Snapshot, &SnapshotAnnouncement),
-    ) -> Result<Vec<Option<CopySink>>> {
-        let (mut sinks, role) = (Vec::new(), self.options.role);
-        let dropped =
-            if self.config.copy.mode == CopyMode::Replace { plan.superseded(tables) } else { Vec::new() };
-        for (index, settings) in self.config.sinks.iter().enumerate() {
-            // What an earlier attempt sent cannot be taken back, but it can be declared void.
-            let may_have_rows = self.receipt.is_some() && !settings.capabilities().is_atomic;
-            let replaced: HashSet<_> =
-                mirrors.iter().filter(|it| it.sink == index).filter_map(Mirror::replaced).collect();
-            let ordered = tables.iter().filter_map(|planned| {
-                let write_mode = planned.loads[index].as_ref()?.write_mode;
-                let is_void =
-                    may_have_rows && write_mode == WriteMode::Fill || replaced.contains(&planned.table.name);
-                Some((planned.masker.output.clone(), if is_void { WriteMode::Replace } else { write_mode }))
+        let audiences = self.audiences.iter().zip(&plan.audiences).zip(&plan.reviews);
+        let fingerprints = audiences.map(|((audience, own), review)| {
+            let records = review.accepted_schema.tables.iter().filter(|it| it.is_active()).map(|record| {
+                let columns: Vec<_> =
+                    record.live_columns().map(|it| json!([it.name, it.fate, it.fingerprint])).collect();
+                json!([record.oid, record.name, record.filter, record.subset, columns])
             });
-            let request = LoadRequest {
-                job: announcement.job(),
-                role,
-                origin: snapshot.origin,
-                tables: ordered.collect(),
-                dropped: dropped.clone(),
-            };
-            // Opening also finishes a commit that was cut short.
-            let (bulk_load, checkpoint) = walmask_sink::open_bulk_load(
-                settings,
-                source.context(),
-                plan.replicas[index].take(),
-                request,
-            )
-            .await?;
-            let planned_on = &plan.checkpoints[index];
-            if !matches!(role, CopyRole::Shard(_))
-                && (&checkpoint.epoch, checkpoint.position) != (&planned_on.epoch, planned_on.position)
-            {
-                let message = format!("sink {} changed just as the copy began", settings.name);
-                return Err(Diagnostic::error(
-                    Code::CatalogChanged,
-                    message,
-                    "let only one walmask write to it",
-                ));
-            }
-            let names = tables.iter().map(|planned| planned.table.name.to_string());
-            sinks.push((checkpoint.epoch != self.epoch).then(|| CopySink::new(bulk_load, names)));
-        }
-        Ok(sinks)
+            let tables = own.tables.iter().map(|planned| {
+                let continues: Vec<_> =
+                    planned.loads.iter().flatten().map(|load| load.reached.is_some()).collect();
+                json!([planned.row_filter, planned.increment.as_ref().map(|it| format!("{it:?}")), continues])
+            });
+            let all: Vec<_> = records.chain(tables).collect();
+            audience.mask_registry.keyring.fingerprint(&json!([shards, audience.sinks(), all]).to_string())
+        });
+        sha256(fingerprints.collect::<String>().as_bytes())[..8].to_owned()
     }
 
-    /// What each sink is to commit, still without the new cursors.
-    fn next_checkpoints(
-        &self,
-        mut checkpoints: Vec<SinkCheckpoint>,
-        tables: &[PlannedTable],
-        lsn: Lsn,
-    ) -> Vec<SinkCheckpoint> {
-        for checkpoint in &mut checkpoints {
-            (checkpoint.epoch, checkpoint.position) =
-                (self.epoch.clone(), Position::between_transactions(lsn));
-            for name in tables.iter().map(|planned| planned.table.name.to_string()) {
-                checkpoint.cursors.remove(&name);
-                checkpoint.tables.insert(name, TableSync::whole(1, lsn));
-            }
+    /// Saves those of the audiences that are `due`, by their places. A shard only reads the state.
+    fn save_accepted(&self, accepted: &[CopyAcceptedSchema], is_due: impl Fn(usize) -> bool) -> Result<()> {
+        if matches!(self.options.role, CopyRole::Shard(_)) {
+            return Ok(());
         }
-        checkpoints
+        save_histories(&self.audiences)?;
+        let mut due: Vec<_> = (0..accepted.len()).filter(|&audience| is_due(audience)).collect();
+        // Until a history has its own file, it reads that of the earlier one which it parted from.
+        due.sort_by_key(|&audience| Reverse(self.audiences[audience].config.recipients.history.number));
+        due.into_iter()
+            .try_for_each(|audience| self.audiences[audience].config.state().save(&accepted[audience]))
     }
 
     /// A leader also waits for its shards.
@@ -323,36 +278,25 @@ impl<'a> CopyJob<'a> {
         &self,
         source: &Source<'_>,
         (snapshot, announcement): (&Snapshot, &SnapshotAnnouncement),
-        passes: &[Pass<'_>],
-        sinks: &mut [Option<CopySink>],
-        checkpoints: &mut [SinkCheckpoint],
+        copies: &mut [AudienceCopy<'_>],
     ) -> Result<(), Halt> {
         let (stages, (give_back, given_back)) = (Stages::start(self.config, &self.metrics, true)?, channel());
         let mut threads = Vec::new();
-        for (index, sink) in sinks.iter_mut().enumerate() {
-            let Some(sink) = sink.as_mut().and_then(|it| it.sink.take()) else { continue };
-            // With no table listed, the driver takes none for one that needs a truncate event.
-            let driver = SinkDriver::new(
-                self.config,
-                (index, &self.config.recipients.audience),
-                (sink, SinkCheckpoint::default()),
-                None,
-            )?;
-            let give_back = give_back.clone();
-            threads.push(
-                stages
-                    .add_sink(driver, move |driver| drop(give_back.send((index, driver.into_sink()))))?
-                    .thread,
-            );
+        for AudienceCopy { audience, sinks, .. } in copies.iter_mut() {
+            for (&place, sink) in audience.sinks().iter().zip(sinks) {
+                let Some(sink) = sink.as_mut().and_then(|it| it.sink.take()) else { continue };
+                // With no table listed, the driver takes none for one that needs a truncate event.
+                let sink = (sink, SinkCheckpoint::default());
+                let driver = SinkDriver::new(self.config, (place, audience.audience()), sink, None)?;
+                let give_back = give_back.clone();
+                let done = move |driver: SinkDriver| drop(give_back.send((place, driver.into_sink())));
+                threads.push(stages.add_sink(driver, done)?.thread);
+            }
         }
         let (role, awaits_shards) = (self.options.role, Cell::new(true));
         let read = async {
-            for pass in passes {
-                let cursors =
-                    pass.read((snapshot, role), &stages, &self.mask_registry.keyring, &self.metrics).await?;
-                for (checkpoint, cursor) in checkpoints.iter_mut().zip(cursors) {
-                    checkpoint.cursors.extend(cursor.map(|it| (pass.planned.table.name.to_string(), it)));
-                }
+            for copy in copies.iter_mut() {
+                copy.read((snapshot, role), &stages, &self.metrics).await?;
             }
             while awaits_shards.get() {
                 snapshot.check_alive().await?;
@@ -374,8 +318,10 @@ impl<'a> CopyJob<'a> {
             error = stages.failure() => Err(error.into()),
         };
         join(stages.close_all().into_iter().chain(threads)).await?;
-        for (index, (sink, rows)) in given_back.try_iter() {
-            if let Some(own) = &mut sinks[index] {
+        let mut given_back: HashMap<_, _> = given_back.try_iter().collect();
+        for AudienceCopy { audience, sinks, .. } in copies {
+            for (place, own) in audience.sinks().iter().zip(sinks) {
+                let Some((own, (sink, rows))) = own.as_mut().zip(given_back.remove(place)) else { continue };
                 own.sink = Some(sink);
                 own.count(rows);
             }
@@ -383,15 +329,17 @@ impl<'a> CopyJob<'a> {
         sent
     }
 
-    async fn commit(
-        &mut self,
-        sinks: Vec<Option<CopySink>>,
-        checkpoints: Vec<SinkCheckpoint>,
-        accepted: &CopyAcceptedSchema,
-    ) -> Result<()> {
+    /// In the config's order.
+    async fn commit(&mut self, copies: Vec<AudienceCopy<'_>>, accepted: &[CopyAcceptedSchema]) -> Result<()> {
         let is_shard = matches!(self.options.role, CopyRole::Shard(_));
+        let sinks = copies.into_iter().flat_map(|AudienceCopy { audience, plan, sinks, .. }| {
+            audience.sinks().iter().zip(sinks).zip(plan.checkpoints)
+        });
+        let mut sinks: Vec<_> = sinks.collect();
+        sinks.sort_by_key(|((place, _), _)| **place);
         let receipt = self.receipt.get_or_insert_default();
-        for ((settings, sink), checkpoint) in self.config.sinks.iter().zip(sinks).zip(checkpoints) {
+        for ((&place, sink), checkpoint) in sinks {
+            let settings = &self.config.sinks[place];
             let Some(mut sink) = sink else { continue };
             // Noted first, since a commit whose answer is lost may have gone through.
             receipt.sinks.insert(
@@ -405,6 +353,7 @@ impl<'a> CopyJob<'a> {
                 tracing::info!("sink {} has the copy", settings.name);
             }
         }
-        if is_shard { Ok(()) } else { self.state.save(accepted).and_then(|()| self.state.save(receipt)) }
+        self.save_accepted(accepted, |_| true)?;
+        self.receipt.iter().filter(|_| !is_shard).try_for_each(|receipt| self.state.save(receipt))
     }
 }

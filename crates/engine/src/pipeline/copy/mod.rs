@@ -1,5 +1,6 @@
 //! `copy`: one masked copy from one snapshot, with no slot.
 
+mod audience_copy;
 mod copy_sink;
 mod delivered_rows;
 mod gaps;
@@ -17,8 +18,9 @@ use walmask_core::diagnostic::{Code, Diagnostic, Failure};
 
 use super::outcome::{Halt, Outcome};
 use super::retry::{Attempts, FIRST_CONNECTION_TIMEOUT, Retry, retry};
+use crate::audience::Masking;
 use crate::config::Config;
-use crate::state::{ShownColumns, StateDir};
+use crate::state::ShownColumns;
 
 /// Makes the copy, and tries again after a transient fault as often as `[copy] retries` allows.
 pub async fn run(config: &Config, options: CopyOptions) -> Outcome {
@@ -33,11 +35,16 @@ pub async fn run(config: &Config, options: CopyOptions) -> Outcome {
         Halt::Failed(failure) => failure,
         Halt::Stop => stopped(),
     });
-    let state = StateDir::new(&config.state_dir);
-    match &result {
-        Ok(()) => drop(state.remove::<ShownColumns>()),
-        Err(Failure(problems)) if state.has_accepted() => ShownColumns::add(&state, problems),
-        Err(_) => {}
+    for Masking { config, .. } in job.audiences.iter() {
+        let state = config.state();
+        match &result {
+            Ok(()) => drop(state.remove::<ShownColumns>()),
+            Err(Failure(problems)) if state.has_accepted() => {
+                let is_own = |it: &&Diagnostic| config.sinks.iter().any(|sink| it.affects_sink(&sink.name));
+                ShownColumns::add(&state, &problems.iter().filter(is_own).cloned().collect::<Vec<_>>());
+            }
+            Err(_) => {}
+        }
     }
     Outcome { receipt: job.receipt, result }
 }

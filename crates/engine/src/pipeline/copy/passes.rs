@@ -3,17 +3,18 @@
 use std::cell::RefCell;
 
 use walmask_core::diagnostic::{Diagnostic, Printable, Result, counted};
-use walmask_mask::Keyring;
-use walmask_postgres::source::snapshot::{Snapshot, TableReader};
+use walmask_postgres::source::snapshot::Snapshot;
 use walmask_sink::{CopyRole, IncrementalCursor};
 
 use super::delivered_rows::DeliveredRowFilter;
 use super::selection::{RowRange, Selection};
+use crate::audience::Masking;
 use crate::observe::{Metrics, TableProgress};
 use crate::pipeline::snapshot::SnapshotJob;
 use crate::pipeline::stages::{Priority, Stages};
 use crate::pipeline::supervisor::{Member, Needs};
 use crate::preflight::{OpenCursor, PlannedTable};
+use crate::snapshot_subset::{SnapshotSubset, SubsetRows};
 
 /// Keeps the shards' row numbers apart, and so their events' ids.
 const ROWS_OF_A_SHARD: u64 = 1 << 40;
@@ -78,17 +79,18 @@ impl Pass<'_> {
     pub async fn read(
         &self,
         (snapshot, role): (&Snapshot, CopyRole),
+        (audience, subset): (&Masking, &SnapshotSubset),
         stages: &Stages,
-        keyring: &Keyring,
         metrics: &Metrics,
     ) -> Result<Vec<Option<IncrementalCursor>>> {
+        let keyring = &audience.mask_registry.keyring;
         let PlannedTable { table, masker, row_filter, increment, loads } = self.planned;
         let ranges = self.ranges(role);
         if !self.sinks.contains(&true) || ranges.is_empty() && self.is_first {
             return Ok(Vec::new());
         }
-        let members = (0..self.sinks.len()).filter(|&sink| self.sinks[sink]);
-        let members = members.map(|sink| Member { sink, number: 1, needs: Needs::Read, cursor: None });
+        let members = audience.sinks().iter().zip(&self.sinks).filter(|(_, is_for)| **is_for);
+        let members = members.map(|(&sink, _)| Member { sink, number: 1, needs: Needs::Read, cursor: None });
         let job = SnapshotJob {
             id: 0,
             table: table.name.clone(),
@@ -104,7 +106,8 @@ impl Pass<'_> {
             CopyRole::Leader { .. } => (0, None),
         };
         let estimate = snapshot.estimate_rows(table).await?.zip(parts).map(|(rows, parts)| rows / parts);
-        let progress = TableProgress::start(metrics, &table.name, estimate);
+        let is_filtered = increment.is_none() && (masker.plan.is_narrowed || !masker.plan.filters.is_empty());
+        let progress = TableProgress::start(metrics, &table.name, estimate.filter(|_| !is_filtered));
         let known = self.selection.as_ref().map_or(&[][..], Selection::known);
         let mut delivered_filter = DeliveredRowFilter::new(keyring, &masker.plan, increment.as_ref(), known);
         let (mut ranges, mut reading) = (ranges.into_iter(), None);
@@ -113,13 +116,15 @@ impl Pass<'_> {
                 let Some(range) = ranges.next() else { return Ok(None) };
                 let filter =
                     format!("({}) and ({})", row_filter.as_deref().unwrap_or("true"), range.condition);
-                reading = Some((
-                    snapshot.read(table, &masker.input, Some(&filter), None).await?.after(ordinal),
-                    range,
-                ));
+                let rows = match increment {
+                    // Its cursor also remembers the rows that `where` leaves out.
+                    Some(_) => subset.read_plain(snapshot, (table, masker), Some(filter), None),
+                    None => subset.read(snapshot, (table, masker), Some(&filter)).await?,
+                };
+                reading = Some((rows.after(ordinal), range));
                 continue;
             };
-            let Some(batch) = TableReader::next_batch(reader).await? else {
+            let Some(batch) = SubsetRows::next_batch(reader).await? else {
                 reading = None;
                 continue;
             };

@@ -18,7 +18,7 @@ use super::keys::{is_masked_alike, key_masker, target_key};
 use super::passes::Pass;
 use crate::config::Config;
 use crate::error::internal;
-use crate::preflight::{CopyPlan, PlannedTable, changing_filter, entry_with_deletes};
+use crate::preflight::{AudiencePlan, PlannedTable, changing_filter, entry_with_deletes};
 
 /// An incremental table in a Postgres sink.
 pub struct Mirror<'a> {
@@ -56,7 +56,7 @@ enum RowCount {
 /// Adds a pass for each sink that needs every row.
 pub async fn plan<'a>(
     config: &'a Config,
-    plan: &CopyPlan,
+    plan: &AudiencePlan,
     passes: &mut Vec<Pass<'a>>,
 ) -> Result<Vec<Mirror<'a>>> {
     let (mut mirrors, mut all_passes) = (Vec::new(), Vec::new());

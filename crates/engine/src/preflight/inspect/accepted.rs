@@ -9,7 +9,7 @@ use crate::state::{CopyAcceptedSchema, StateDir};
 
 /// What `run` has accepted, or where it has not run, what `copy` has.
 pub async fn latest_accepted_schema(source: &Source<'_>) -> Result<Option<AcceptedSchema>> {
-    let state = StateDir::new(&source.config.state_dir);
+    let state = source.config.state();
     match state.load_pipeline()?.1 {
         None if state.load::<CopyAcceptedSchema>()?.is_some() => {
             load_for_copy(&state, &identify_database(source).await?)

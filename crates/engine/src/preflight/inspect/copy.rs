@@ -1,24 +1,25 @@
 //! Preflight for `copy` and `check --copy`.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::diagnostic::{Code, Diagnostic, Result, merge_by_audience};
 use walmask_core::event::TableName;
-use walmask_core::policy::TableStatus;
-use walmask_mask::MaskRegistry;
+use walmask_core::policy::{AcceptedSchema, TableStatus};
 use walmask_postgres::source::CatalogSnapshot;
 use walmask_sink::postgres::ReplicaPlan;
 use walmask_sink::{CopyRole, ExistingData, SinkCheckpoint};
 
 use super::accepted::{identify_database, load_for_copy};
 use super::sinks::inspect_sinks;
+use crate::audience::Masking;
 use crate::masks;
 use crate::preflight::review::Review;
 use crate::preflight::review::copy::increments;
 use crate::preflight::review::copy::loads::LoadPlanner;
 use crate::preflight::review::copy::old_rows::{left_behind, settle_changed_rules};
 use crate::preflight::review::copy::planned_table::{PlannedTable, planned_tables};
+use crate::preflight::review::copy::subsets::changed_subsets;
 use crate::preflight::review::inputs::Inputs;
 use crate::source::Source;
 use crate::state::{ShownColumns, StateDir};
@@ -42,80 +43,105 @@ impl CopyRequest<'_> {
 
 pub struct CopyPlan {
     pub catalog: CatalogSnapshot,
-    /// Its problems are all that were found. The rest holds only if none is an error.
-    pub review: Review,
+    /// For each audience. Their problems are among the plan's.
+    pub reviews: Vec<Review>,
+    /// All that were found. The rest holds only if none is an error.
+    pub problems: Vec<Diagnostic>,
     /// Identifies the server and the database.
     pub(crate) origin: String,
-    pub(crate) is_first: bool,
-    /// Those that others refer to come first.
-    pub(crate) tables: Vec<PlannedTable>,
-    /// For each sink, as is the next.
-    pub(crate) checkpoints: Vec<SinkCheckpoint>,
-    pub(crate) replicas: Vec<Option<ReplicaPlan>>,
+    pub(crate) audiences: Vec<AudiencePlan>,
 }
 
-impl CopyPlan {
-    /// The former names of the tables that are dropped, or are among those `copied` under a new one.
-    pub(crate) fn superseded(&self, copied: &[PlannedTable]) -> Vec<TableName> {
-        let is_left_out = |oid| {
-            self.catalog.listed.iter().any(|it| it.oid == oid)
-                && copied.iter().all(|planned| planned.table.oid != oid)
-        };
-        let records = self.review.accepted_schema.tables.iter();
-        records.filter(|it| !it.is_active() && !is_left_out(it.oid)).map(|it| it.name.clone()).collect()
-    }
+/// What one audience gets. Its sinks are numbered among themselves.
+pub(crate) struct AudiencePlan {
+    pub is_first: bool,
+    /// Those that others refer to come first.
+    pub tables: Vec<PlannedTable>,
+    /// The former names of the tables that are dropped, or are copied under a new one.
+    pub superseded: Vec<TableName>,
+    /// For each sink, as is the next.
+    pub checkpoints: Vec<SinkCheckpoint>,
+    pub replicas: Vec<Option<ReplicaPlan>>,
 }
 
 /// Checks the rules, the sinks, the incremental tables and the mapping store, and plans what each sink gets.
 ///
 /// # Errors
-/// Only if the source or the state cannot be read. All else that is wrong is among the review's problems.
+/// Only if the source or the state cannot be read. All else that is wrong is among the plan's problems.
 pub async fn for_copy(
     source: &Source<'_>,
-    mask_registry: &MaskRegistry,
+    audiences: &[Masking],
     request: CopyRequest<'_>,
 ) -> Result<CopyPlan> {
-    let CopyRequest { role, accept_change, full, epoch } = request;
-    let (config, origin) = (source.config, identify_database(source).await?);
-    let state = StateDir::new(&config.state_dir);
-    let accepted = load_for_copy(&state, &origin)?;
-    let accepted_schema = accepted.as_ref().cloned().unwrap_or_default();
-    let catalog = CatalogSnapshot::take(&source.sql, &source.server, &config.source, &[&accepted_schema])
-        .await?
-        .for_copy();
-    let inputs = Inputs {
-        accept_change,
-        starting: true,
-        is_copy: true,
-        shown: &ShownColumns::load(&state),
-        ..Inputs::new(config, &source.server, mask_registry, &catalog, accepted.as_ref())
-    };
-    let mut review = Review::of(inputs);
-    let mut problems = std::mem::take(&mut review.problems);
-    // A table stays active while its changed rules are in question, even if they omit every column.
-    for record in
-        Arc::make_mut(&mut review.accepted_schema).tables.iter_mut().filter(|record| record.is_active())
-    {
+    let origin = identify_database(source).await?;
+    let accepted = audiences.iter().map(|it| load_for_copy(&it.config.state(), &origin));
+    let accepted = accepted.collect::<Result<Vec<_>>>()?;
+    let known: Vec<_> = accepted.iter().flatten().collect();
+    let catalog =
+        CatalogSnapshot::take(&source.sql, &source.server, &source.config.source, &known).await?.for_copy();
+
+    let (mut reviews, mut plans, mut problems, mut inspected) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (Masking { config, mask_registry }, accepted) in audiences.iter().zip(&accepted) {
+        let inputs = Inputs {
+            accept_change: request.accept_change,
+            starting: true,
+            is_copy: true,
+            shown: &ShownColumns::load(&config.state()),
+            ..Inputs::new(config, &source.server, mask_registry, &catalog, accepted.as_ref())
+        };
+        let mut review = Review::of(inputs);
+        let mut own = std::mem::take(&mut review.problems);
+        retire_omitted_tables(&mut review);
+        if !matches!(request.role, CopyRole::Shard(_)) {
+            let sinks = inspect_sinks(source, inputs, &review, (&[], &[]), &inspected).await;
+            for sink in sinks.iter().flatten() {
+                own.extend(
+                    sink.as_ref().map_or_else(|problem| vec![problem.clone()], |it| it.problems.clone()),
+                );
+            }
+            inspected.extend(config.recipients.places.iter().copied().zip(sinks));
+        }
+        plans.push(plan_audience(source, (inputs, &review), (request, &origin), &mut own).await);
+        if accepted.is_some() && request.epoch.is_none() {
+            ShownColumns::add(&config.state(), &own);
+        }
+        reviews.push(review);
+        problems.push((&config.recipients.audience, own));
+    }
+    // Until here each sink's plan was needed to find a later sink that writes to the same tables.
+    let mut replicas: HashMap<_, _> =
+        inspected.into_iter().filter_map(|(place, sink)| Some((place, sink?.ok()?.replica?))).collect();
+    for (plan, audience) in plans.iter_mut().zip(audiences) {
+        plan.replicas = audience.sinks().iter().map(|place| replicas.remove(place)).collect();
+    }
+    let mut problems = merge_by_audience(problems);
+    if let Some(audience) = audiences.iter().find(|it| it.config.rule_config.rules.need_mappings()) {
+        problems.extend(masks::check_mappings(&audience.mask_registry).await.err());
+    }
+    Ok(CopyPlan { catalog, reviews, problems, origin, audiences: plans })
+}
+
+/// A table stays active while its changed rules are in question, even if they omit every column.
+fn retire_omitted_tables(review: &mut Review) {
+    for record in Arc::make_mut(&mut review.accepted_schema).tables.iter_mut().filter(|it| it.is_active()) {
         if record.live_columns().all(|it| it.fate.is_some_and(|fate| !fate.leaves())) {
             record.status = TableStatus::Unused;
         }
     }
-    let replicas: Vec<_> = match role {
-        CopyRole::Shard(_) => config.sinks.iter().map(|_| None).collect(),
-        _ => {
-            let inspected =
-                inspect_sinks(source, inputs, &review, (&[], &[]), &[]).await.into_iter().flatten();
-            let replicas = inspected.map(|inspected| {
-                let mut sink = inspected.map_err(|problem| problems.push(problem)).ok()?;
-                problems.append(&mut sink.problems);
-                sink.replica
-            });
-            replicas.collect()
-        }
-    };
+}
 
-    let mut tables = planned_tables(&catalog, &review);
-    problems.extend(increments::assign(config, &catalog, &mut tables));
+/// The plan has no replicas yet.
+async fn plan_audience(
+    source: &Source<'_>,
+    (inputs, review): (Inputs<'_>, &Review),
+    (request, origin): (CopyRequest<'_>, &str),
+    problems: &mut Vec<Diagnostic>,
+) -> AudiencePlan {
+    let CopyRequest { role, accept_change, full, epoch } = request;
+    let Inputs { config, catalog, accepted, .. } = inputs;
+    let mut tables = planned_tables(catalog, review);
+    problems.extend(increments::assign(config, catalog, &mut tables));
     let names: Vec<_> = tables.iter().map(|planned| planned.table.name.clone()).collect();
     let mut checkpoints = Vec::new();
     for settings in &config.sinks {
@@ -135,28 +161,32 @@ pub async fn for_copy(
             mode: config.copy.mode,
             accept_change,
             full,
-            keyring: &mask_registry.keyring,
-            database: &origin,
+            keyring: &inputs.mask_registry.keyring,
+            database: origin,
         };
         for planned in &mut tables {
             let is_done = epoch == Some(&planner.existing_data.checkpoint.epoch);
-            let load = (!is_done).then(|| planner.choose(planned, &mut problems));
+            let load = (!is_done).then(|| planner.choose(planned, problems));
             planned.loads.push(load);
         }
         checkpoints.push(planner.existing_data.checkpoint);
     }
-    problems = settle_changed_rules(problems, &tables);
-    problems.extend(left_behind(&accepted_schema, &review.accepted_schema, &tables, &checkpoints));
-    if config.rule_config.rules.need_mappings() {
-        problems.extend(masks::check_mappings(mask_registry).await.err());
-        problems.extend(lost_mappings(&state, &tables));
-    }
-    if accepted.is_some() && epoch.is_none() {
-        ShownColumns::add(&state, &problems);
-    }
-    let mut seen = HashSet::new();
-    review.problems = problems.into_iter().filter(|problem| seen.insert(problem.clone())).collect();
-    Ok(CopyPlan { is_first: accepted.is_none(), catalog, review, origin, tables, checkpoints, replicas })
+    *problems = settle_changed_rules(std::mem::take(problems), &tables);
+    let nothing = AcceptedSchema::default();
+    let before = accepted.unwrap_or(&nothing);
+    problems.extend(changed_subsets(before, review, &tables, accept_change));
+    problems.extend(left_behind(before, &review.accepted_schema, &tables, &checkpoints));
+    problems.extend(lost_mappings(&config.state(), &tables));
+    let superseded = superseded(catalog, review, &tables);
+    AudiencePlan { is_first: accepted.is_none(), tables, superseded, checkpoints, replicas: Vec::new() }
+}
+
+fn superseded(catalog: &CatalogSnapshot, review: &Review, copied: &[PlannedTable]) -> Vec<TableName> {
+    let is_left_out = |oid| {
+        catalog.listed.iter().any(|it| it.oid == oid) && copied.iter().all(|planned| planned.table.oid != oid)
+    };
+    let records = review.accepted_schema.tables.iter();
+    records.filter(|it| !it.is_active() && !is_left_out(it.oid)).map(|it| it.name.clone()).collect()
 }
 
 fn lost_mappings(state: &StateDir, tables: &[PlannedTable]) -> Option<Diagnostic> {

@@ -4,6 +4,7 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result, Severity, suggest};
 use walmask_core::event::{Table, display_identifier, quote_identifier};
 use walmask_postgres::source::increment::Increment;
 use walmask_postgres::source::{CatalogSnapshot, Incremental};
+use walmask_sink::settings::CopyMode;
 
 use super::planned_table::PlannedTable;
 use crate::config::Config;
@@ -20,6 +21,10 @@ pub fn assign(config: &Config, catalog: &CatalogSnapshot, tables: &mut [PlannedT
         let Some(planned) = tables.iter_mut().find(|planned| planned.table.oid == table.oid) else {
             continue;
         };
+        if planned.masker.plan.is_narrowed {
+            problems.extend(in_subset(table, config.copy.mode).map(|it| it.at(&entry.table.place)));
+            continue;
+        }
         planned.increment = increment.ok();
         let Some(column) = changing_filter(planned) else { continue };
         for sink in config.sinks.iter().filter(|sink| !sink.capabilities().finds_rows) {
@@ -37,6 +42,15 @@ pub fn assign(config: &Config, catalog: &CatalogSnapshot, tables: &mut [PlannedT
         }
     }
     problems
+}
+
+/// A row enters or leaves a subset without being written to, so no cursor would find it. Under `replace` the table is
+/// simply copied afresh.
+fn in_subset(table: &Table, mode: CopyMode) -> Option<Diagnostic> {
+    let message = format!("{} is in a subset, whose rows cannot be copied incrementally", table.name);
+    let remedy = "set mode = \"replace\" under [copy], which copies a subset's tables afresh and the others incrementally; or take the table out of `incremental`";
+    (mode != CopyMode::Replace)
+        .then(|| Diagnostic::error(Code::IncrementalUnfit, message, remedy).in_table(&table.name))
 }
 
 /// A column whose update can take a row out of `where` or a publication's filter, unless such rows are to stay.

@@ -6,3 +6,4 @@ pub mod loads;
 pub mod old_rows;
 pub mod origin;
 pub mod planned_table;
+pub mod subsets;
