@@ -98,7 +98,7 @@ lint: c-libraries
 	scripts/lint
 
 # See docs/performance.md. `make bench ARGS="--rows 100000 --runs 3"` is quicker, and so is `BENCHES=replica`.
-BENCHES := stream kafka exactly_once replica peers snapshot backfill extracts latency idle many_tables shapes schemas store plugins memory
+BENCHES := stream kafka exactly_once replica peers snapshot backfill extracts subsets latency idle many_tables shapes schemas store plugins memory
 bench: c-libraries plugins
 	scripts/need "kcat iproute2 openssl util-linux" "command -v kcat && command -v ip && command -v openssl && command -v setpriv"
 	scripts/test-venv

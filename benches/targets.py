@@ -70,6 +70,11 @@ COPY_TO_POSTGRES = Target("copy-to-postgres", "Snapshot to Postgres, time agains
 COPY_TO_CSV = Target("copy-to-csv", "`copy` to CSV, time against `COPY` into a file", "x", 2)
 CSV_MEMORY = Target("csv-memory", "`copy` to CSV, peak memory", " MB", 128)
 PARQUET_MEMORY = Target("parquet-memory", "`copy` to Parquet, peak memory", " MB", 256)
+SUBSET_COPY = Target("subset-copy", "`copy` of a 1% subset, time against the whole", "x", 0.2)
+SUBSET_RATE = Target(
+    "subset-rate", "Stream under a subset, changes a second against none", "x", 0.5, None, True
+)
+SUBSET_MEMORY = Target("subset-memory", "Stream under a subset, peak memory", " MB", 128)
 KAFKA_LATENCY = Target("kafka-latency", "Commit to Kafka at 5,000 events a second, p99", " ms", 20, 10)
 REPLICA_LATENCY = Target("replica-latency", "Commit to Postgres at 5,000 events a second, p99", " ms", 20, 10)
 MEMORY = Target("memory", "Peak memory, with a Rust plugin", " MB", 128, 48)
