@@ -27,6 +27,7 @@ use walmask_core::policy::TableStatus;
 use walmask_engine::audience::Masking;
 use walmask_engine::config::Config;
 use walmask_engine::preflight::{self, AuditPlan, Review};
+use walmask_engine::snapshot_subset::Sampler;
 use walmask_engine::source::Source;
 use walmask_engine::state::{Build, Entry};
 use walmask_mask::Access;
@@ -139,7 +140,12 @@ struct Auditor<'a> {
 impl<'a> Auditor<'a> {
     /// Has an entry for each table of the review that is this shard's.
     async fn sample_all(&self, masking: &Masking, review: &Review) -> Result<Vec<(&'a Table, SampleReport)>> {
-        let mut samples = Vec::new();
+        let narrowed = review.tables.iter().filter(|it| it.is_sound && review.subset.table(it.oid).is_some());
+        let narrowed: Vec<_> = narrowed.filter_map(|it| self.catalog.table(it.oid)).collect();
+        let (mut samples, mut subset) = (Vec::new(), Err(outside_subset()));
+        if !narrowed.is_empty() {
+            subset = Sampler::open(self.source, self.catalog, review, &narrowed).await;
+        }
         for reviewed in &review.tables {
             let Some(table) = self.catalog.table(reviewed.oid).filter(|it| masking.config.owns(&it.name))
             else {
@@ -157,8 +163,17 @@ impl<'a> Auditor<'a> {
                 None => SampleReport::failed(table, &refused_mask()),
                 Some(masker) => {
                     let row_filter = self.catalog.row_filter(table.oid);
-                    let drawn =
-                        sample::draw(&self.source.sql, table, masker, row_filter, self.request.rows).await?;
+                    let rows = self.request.rows;
+                    let drawn = match &subset {
+                        _ if !masker.plan.is_narrowed => {
+                            sample::draw(&self.source.sql, table, masker, row_filter, rows).await?
+                        }
+                        _ if !reviewed.is_sound => Err(outside_subset()),
+                        Ok(subset) => {
+                            subset.rows(table, masker, rows + 1).await.map(|it| sample::first_of(it, rows))
+                        }
+                        Err(cause) => Err(cause.clone()),
+                    };
                     let entity = self.entities.get(&table.oid).copied().unwrap_or(Entity::Unknown);
                     let scanned = drawn.and_then(|sample| scan::scan(sample, masker, entity));
                     scanned
@@ -213,4 +228,8 @@ fn refused_mask() -> Diagnostic {
         "one of its masks cannot be used",
         "solve the table's other problems",
     )
+}
+
+fn outside_subset() -> Diagnostic {
+    Diagnostic::error(Code::NotSampled, "its subset cannot be worked out", "solve preflight's problems")
 }

@@ -38,7 +38,15 @@ pub struct Sample {
     pub oversized_rows: usize,
 }
 
-/// `row_filter` is a publication's. A subset is not followed, so rows outside it are drawn too.
+/// Of rows that were read with one more than is wanted.
+pub fn first_of(mut batch: Batch, rows: usize) -> Sample {
+    let is_whole_table = batch.changes.len() <= rows;
+    batch.changes.truncate(rows);
+    let (rows, batch) = (batch.changes.len(), batch.with_changes(batch.changes.clone()));
+    Sample { batches: Vec::from_iter((rows > 0).then_some(batch)), rows, is_whole_table, oversized_rows: 0 }
+}
+
+/// For a table that no subset narrows. `row_filter` is a publication's.
 ///
 /// # Errors
 /// The outer one if the connection is lost, and the inner one if only this table cannot be sampled.

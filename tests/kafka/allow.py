@@ -9,7 +9,10 @@ from confluent_kafka.admin import AclBinding, AclBindingFilter, AdminClient
 
 brokers, user, kind, name, *operations = sys.argv[1:]
 pattern = "PREFIXED" if name.endswith("*") else "LITERAL"
-acls = [(kind, name.removesuffix("*"), pattern, f"User:{user}", "*", operation, "ALLOW") for operation in operations]
+acls = [
+    (kind, name.removesuffix("*"), pattern, f"User:{user}", "*", operation, "ALLOW")
+    for operation in operations
+]
 admin = AdminClient({"bootstrap.servers": brokers})
 
 for created in admin.create_acls([AclBinding(*acl) for acl in acls]).values():

@@ -70,6 +70,7 @@ mod standard_masks;
 mod standbys;
 mod status;
 mod stream;
+mod subset_copies;
 mod subsets;
 mod suspensions;
 mod table_changes;

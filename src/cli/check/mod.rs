@@ -97,9 +97,8 @@ async fn examine(config: &Path, arguments: &Arguments) -> Result<Report, Failure
     let source = Source::connect(&config).await?;
     let (catalog, reviews, mut problems) = if arguments.copy {
         let request = CopyRequest::dry_run(arguments.accept_change);
-        let mut plan = preflight::for_copy(&source, &audiences[0].mask_registry, request).await?;
-        let problems = std::mem::take(&mut plan.review.problems);
-        (plan.catalog, vec![plan.review], problems)
+        let plan = preflight::for_copy(&source, &audiences, request).await?;
+        (plan.catalog, plan.reviews, plan.problems)
     } else {
         let request = RunRequest::dry_run(arguments.accept_change);
         let plan = preflight::for_run(&source, &audiences, request).await?;

@@ -19,6 +19,9 @@ pub struct AcceptedSchema {
     pub excepted: Vec<String>,
     /// Each accepted `keep` pattern, after a table pattern of its rule.
     pub keep_patterns: BTreeSet<(String, String)>,
+    /// The ends of each of the `[[references]]` that has fitted the database.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub references: BTreeSet<(String, String)>,
     /// The names that decided the rules of each table and partition in the database, selected or not.
     pub lineages: BTreeMap<Oid, Vec<TableName>>,
     /// The last number given to a snapshot.

@@ -74,7 +74,7 @@ impl Review {
         let last_known = accepted_schema.last_snapshot_number.max(first_number);
         accepted_schema.last_snapshot_number = last_known;
         let mut problems = names::problems(inputs, &accepted_schema);
-        let references = references::resolve(inputs, &mut problems);
+        let references = references::resolve(inputs, &mut accepted_schema, &mut problems);
         let selection = &inputs.config.source.selection;
         let selected: Vec<_> =
             inputs.catalog.tables.iter().filter(|it| selection.includes(it.lineage())).collect();

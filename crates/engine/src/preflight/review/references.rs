@@ -1,9 +1,9 @@
 //! Finds the tables and columns that `[[references]]` name.
 
-use walmask_core::diagnostic::{Code, Diagnostic, Result, suggest};
+use walmask_core::diagnostic::{Code, Diagnostic, Result, Severity, suggest};
 use walmask_core::event::{ForeignKey, Oid, Table, display_identifier};
 use walmask_core::policy::subset::Folding;
-use walmask_core::policy::{ColumnPattern, Reference, ReferenceEnd};
+use walmask_core::policy::{AcceptedSchema, ColumnPattern, Reference, ReferenceEnd};
 
 use super::inputs::Inputs;
 
@@ -13,28 +13,25 @@ pub struct Resolved<'a> {
     pub key: ForeignKey,
 }
 
-/// What is wrong with a reference is a mistake in the config, unless a migration may have caused it. A subset that
-/// has followed it then misses it.
-pub fn resolve<'a>(inputs: Inputs<'a>, problems: &mut Vec<Diagnostic>) -> Vec<Resolved<'a>> {
+/// A reference that has never fitted is a mistake in the config. One that a migration has broken gets a warning, and a
+/// subset that has followed it then misses it.
+pub fn resolve<'a>(
+    inputs: Inputs<'a>,
+    accepted_schema: &mut AcceptedSchema,
+    problems: &mut Vec<Diagnostic>,
+) -> Vec<Resolved<'a>> {
+    let fitted = std::mem::take(&mut accepted_schema.references);
     let resolved = inputs.rule_config.rules.references.iter().filter_map(|reference| {
         let ends = find(inputs, &reference.from).and_then(|from| Ok((from, find(inputs, &reference.to)?)));
         let checked = ends.and_then(|((table, columns), (target, target_columns))| {
             let key = ForeignKey { name: reference.from.text.clone(), columns, target, target_columns };
             check(inputs, table, &key).map(|()| Resolved { reference, table, key })
         });
-        let was_known = |end: &ReferenceEnd| {
-            let mut records =
-                inputs.accepted.iter().flat_map(|it| &it.tables).filter(|it| end.table.matches(&it.name));
-            records
-                .any(|record| end.columns.iter().all(|it| record.known_names().any(|name| it.matches(name))))
-        };
-        let is_mistake = |problem: &Diagnostic| {
-            problem.code == Code::BadReference || !was_known(&reference.from) || !was_known(&reference.to)
-        };
-        let report = |problem: Diagnostic| {
-            problems.extend((inputs.starting && is_mistake(&problem)).then(|| problem.at(&reference.place)));
-        };
-        checked.map_err(report).ok()
+        let name = (reference.from.text.clone(), reference.to.text.clone());
+        let has_fitted = fitted.contains(&name);
+        accepted_schema.references.extend((has_fitted || checked.is_ok()).then_some(name));
+        let severity = if has_fitted || !inputs.starting { Severity::Warning } else { Severity::Error };
+        checked.map_err(|problem| problems.push(problem.with_severity(severity).at(&reference.place))).ok()
     });
     resolved.collect()
 }
