@@ -27,6 +27,9 @@ pub struct SinkCheckpoint {
 pub struct SubsetVersion {
     pub store: String,
     pub version: u64,
+    /// The oldest commit that has brought rows into the subset which the sink still lacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending_since: Option<Lsn>,
 }
 
 /// How far the incremental copies of a table have come. It shows no value.

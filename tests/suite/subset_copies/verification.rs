@@ -64,7 +64,7 @@ fn rows_that_move_during_a_comparison_are_no_difference_and_hide_none() {
         change(20..30);
         replica.sql("commit");
 
-        let report = verify.wait().json();
+        let report = verify.wait().exited(round as i32).json();
         assert_eq!(["missing", "changed", "extra"].map(|it| total(&report, it)), [0, 0, round as u64]);
         assert!(
             total(&report, "key_only") > 0 && (1..total(&report, "rows")).contains(&total(&report, "moving"))

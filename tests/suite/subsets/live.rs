@@ -147,6 +147,22 @@ fn a_large_tenant_moves_through_crashes_and_a_replica_never_shows_an_orphan() {
 }
 
 #[test]
+fn verify_waits_for_the_rows_that_are_still_entering() {
+    let lab = shop("");
+    let replica = lab.replica("");
+    let running = replica.follow();
+    let migration = lab.connect();
+    // The items cannot be read, though the stream goes on.
+    migration.query("begin; lock table items").unwrap();
+    lab.sql("update customers set tenant = 1 where id = 3");
+    running.wait_until("the orders to enter", || replica.value("select count(*) from orders") == "9");
+    assert_eq!(replica.value("select tables -> 'subset' ? 'pending_since' from walmask.sinks"), "t");
+    migration.query("commit").unwrap();
+    lab.walmask(&["verify"]).succeeded();
+    assert_replica_has(&lab, &replica, &subset());
+}
+
+#[test]
 fn the_store_shows_no_value_and_a_lost_or_damaged_one_is_made_up_for() {
     let lab = Lab::start(
         "create table customers (login text primary key, tenant int);

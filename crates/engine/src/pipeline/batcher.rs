@@ -315,7 +315,7 @@ impl<'a> Batcher<'a> {
             position: self.position,
             last_commit: self.last_commit,
             is_latest,
-            subset_version: 0,
+            subset: <_>::default(),
         };
         for (context, mut batches) in taken {
             let schema = context.tracker.current();

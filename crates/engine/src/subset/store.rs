@@ -103,7 +103,7 @@ impl Store {
         wanted: Option<&SubsetVersion>,
         keep: impl Fn(&[u8]) -> Option<Vec<u8>>,
     ) -> Result<(SubsetVersion, bool)> {
-        let fresh = SubsetVersion { store: unique_name()?, version: 0 };
+        let fresh = SubsetVersion { store: unique_name()?, version: 0, pending_since: None };
         let (restored, had_another) = self.checked(|| {
             let transaction = self.database.begin_write()?;
             let head = transaction.open_table(HEAD)?.get(())?.map(|it| {

@@ -42,7 +42,10 @@ impl<'a> Target<'a> {
 
     pub async fn has_reached(&self, compared_tables: &[ComparedTable], goal: Lsn) -> Result<bool> {
         let checkpoint = self.checkpoint().await?;
-        Ok(compared_tables.iter().all(|compared| self.through(&checkpoint, compared) >= Some(goal)))
+        let is_entering =
+            checkpoint.subset.iter().flat_map(|subset| subset.pending_since).any(|since| since < goal);
+        Ok(!is_entering
+            && compared_tables.iter().all(|compared| self.through(&checkpoint, compared) >= Some(goal)))
     }
 
     /// A snapshot that is newer than the record asks for is from a resync since the record was read.

@@ -23,7 +23,7 @@ use walmask_sink::SinkCheckpoint;
 use super::context::Context;
 use super::routes::inputs_of_deletes;
 use super::schema_tracker::Schema;
-use super::stages::item::{Raw, Step, StreamProgress};
+use super::stages::item::{Raw, Step, StreamProgress, SubsetProgress};
 use super::stages::{Priority, Stages};
 use super::supervisor::SinkId;
 use crate::state::LastCommit;
@@ -218,16 +218,20 @@ impl<'a> LiveSubset<'a> {
         Ok(())
     }
 
+    fn progress(&self) -> SubsetProgress {
+        SubsetProgress { version: self.store.version(), pending_since: self.members.borrow().oldest_work }
+    }
+
     async fn send_output(&self, stages: &Stages, mut batches: Vec<Raw>, progress: StreamProgress) {
         batches.append(&mut self.members.borrow_mut().output.take());
-        let step = Step::Stream(StreamProgress { subset_version: self.store.version(), ..progress });
+        let step = Step::Stream(StreamProgress { subset: self.progress(), ..progress });
         stages.send(batches, vec![(self.sink, step)], Priority::Stream).await;
     }
 
     /// For what was changed between two stretches of the stream.
     async fn send_between(&self, stages: &Stages, are_former: bool) {
         let batches = self.members.borrow_mut().output.take();
-        let step = Step::Subset { version: self.store.version(), are_former };
+        let step = Step::Subset { progress: self.progress(), are_former };
         stages.send(batches, vec![(self.sink, step)], Priority::Stream).await;
         self.wake();
     }

@@ -217,8 +217,8 @@ impl SinkDriver {
                 self.note_settling();
                 true
             }
-            Step::Subset { version, are_former } => {
-                self.note_subset_version(version, batches)?;
+            Step::Subset { progress, are_former } => {
+                self.note_subset(progress, batches)?;
                 self.take_between(batches, are_former).map(|()| true)?
             }
             Step::Snapshot { job, table, step } => {
@@ -233,8 +233,7 @@ impl SinkDriver {
 
     /// Tells whether there was anything that the sink lacked.
     fn stream(&mut self, batches: &[Masked], progress: StreamProgress) -> Result<bool> {
-        let (mut shown, mut has_unshown) = (Vec::new(), false);
-        self.note_subset_version(progress.subset_version, batches)?;
+        let (mut shown, mut has_unshown) = (Vec::new(), self.note_subset(progress.subset, batches)?);
         for batch in batches {
             let table = batch.relation.name.to_string();
             if self.write_in_step(batch, &table)? {

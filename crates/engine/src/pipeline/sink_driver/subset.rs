@@ -7,12 +7,19 @@ use walmask_sink::OldRows;
 
 use super::SinkDriver;
 use super::writer::after;
+use crate::pipeline::stages::item::SubsetProgress;
 
 impl SinkDriver {
     /// Comes before the changes that lead to this version. If those cannot be taken back, the store must not forget them.
-    pub(super) fn note_subset_version(&mut self, version: u64, batches: &[Masked]) -> Result<()> {
-        self.tables.checkpoint.subset.iter_mut().for_each(|subset| subset.version = version);
-        if self.capabilities.is_atomic || batches.is_empty() { Ok(()) } else { self.sync_subset() }
+    /// Tells whether the checkpoint has changed.
+    pub(super) fn note_subset(&mut self, progress: SubsetProgress, batches: &[Masked]) -> Result<bool> {
+        let Some(own) = &mut self.tables.checkpoint.subset else { return Ok(false) };
+        let has_changed = own.version != progress.version;
+        (own.version, own.pending_since) = (progress.version, progress.pending_since);
+        if !self.capabilities.is_atomic && !batches.is_empty() {
+            self.sync_subset()?;
+        }
+        Ok(has_changed)
     }
 
     pub(super) fn sync_subset(&self) -> Result<()> {

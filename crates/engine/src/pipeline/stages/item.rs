@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::OwnedSemaphorePermit;
 use walmask_core::diagnostic::Diagnostic;
-use walmask_core::event::{Batch, Origin, Position, Relation, TableName};
+use walmask_core::event::{Batch, Lsn, Origin, Position, Relation, TableName};
 use walmask_mask::Masker;
 use walmask_sink::BackfillCursor;
 use walmask_sink::postgres::{ReplicaPlan, Reshaping};
@@ -28,9 +28,9 @@ pub enum Step {
     Replan(Box<ReplicaPlan>),
     /// The stream has reached the last plan. See [`crate::pipeline::progress::Progress::hold_unsettled`] for the rest.
     Reshape(Reshaping, Arc<()>),
-    /// They have entered or left its subset between two transactions, which brings the store to this version.
+    /// They have entered or left its subset between two transactions.
     Subset {
-        version: u64,
+        progress: SubsetProgress,
         /// Whether they delete rows from before their tables' snapshots.
         are_former: bool,
     },
@@ -83,8 +83,14 @@ pub struct StreamProgress {
     pub last_commit: LastCommit,
     /// Whether the source had nothing more to send.
     pub is_latest: bool,
-    /// For a sink that has a subset, that of its store.
-    pub subset_version: u64,
+    pub subset: SubsetProgress,
+}
+
+/// For a sink that has a subset. See [`walmask_sink::SubsetVersion`].
+#[derive(Clone, Copy, Default)]
+pub struct SubsetProgress {
+    pub version: u64,
+    pub pending_since: Option<Lsn>,
 }
 
 /// The longest that any stage has spent on an item. It is known once no stage has the item any more.
