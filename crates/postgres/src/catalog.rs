@@ -308,13 +308,13 @@ pub async fn references(sql: &Sql) -> Result<Vec<CatalogReference>> {
                      join pg_attribute a on a.attrelid = conrelid and a.attnum = k.attnum order by place),
                array(select attname::text from unnest(confkey) with ordinality k(attnum, place)
                      join pg_attribute a on a.attrelid = confrelid and a.attnum = k.attnum order by place),
-               convalidated and root = conrelid and target = confrelid
+               case when convalidated and root = conrelid and target = confrelid then oid end
         from pg_constraint, coalesce(pg_partition_root(conrelid)::oid, conrelid) root,
              coalesce(pg_partition_root(confrelid)::oid, confrelid) target
         where contype = 'f' and conparentid = 0
         order by root, conname, oid";
     let reference =
-        |row: &Row| CatalogReference { table: row.get(0), key: foreign_key(row), is_enforced: row.get(5) };
+        |row: &Row| CatalogReference { table: row.get(0), key: foreign_key(row), enforced_by: row.get(5) };
     Ok(sql.query(DOING, query, &[]).await?.iter().map(reference).collect())
 }
 

@@ -2,7 +2,7 @@ use walmask_io::failpoint::Point;
 
 use super::{TABLES, shop, subset};
 use crate::harness::subsets::{assert_files_have, assert_replica_has};
-use crate::harness::{Lab, Writer, ops, table};
+use crate::harness::{Lab, Options, Writer, ops, table};
 
 #[test]
 fn descendants_follow_their_parent_in_and_out_of_every_kind_of_sink() {
@@ -144,6 +144,68 @@ fn a_large_tenant_moves_through_crashes_and_a_replica_never_shows_an_orphan() {
         assert_files_have(&lab, &subset());
         assert_replica_has(&lab, &replica, &subset());
     }
+}
+
+#[test]
+fn a_tenant_of_many_pages_enters_whole() {
+    let lab = shop(
+        "alter table orders alter note set storage external;
+         insert into orders select n, 3, repeat('wide', 25000) from generate_series(1000, 1799) n",
+    );
+    lab.catch_up();
+    lab.sql("update customers set tenant = 1 where id = 3");
+    lab.catch_up();
+    assert_eq!(lab.replay("orders", "id").len(), 809);
+}
+
+#[test]
+fn a_target_that_checks_a_foreign_key_at_once_is_refused_and_the_remedy_works() {
+    let lab = shop("");
+    let replica = lab.replica("");
+    let role = replica.without_superuser();
+    replica.sql(&format!(
+        "set role {role}; create table customers (id int primary key, tenant int, name text, country int);
+         create table orders (id int primary key, customer int constraint own references customers, note text); reset role"
+    ));
+    lab.assert_refused("subset-broken").says("foreign key own of public.orders");
+    replica.sql("alter table orders alter constraint own deferrable initially deferred");
+    lab.catch_up();
+    lab.sql("update customers set tenant = 3 - tenant");
+    lab.catch_up();
+    assert_replica_has(&lab, &replica, &subset());
+}
+
+#[test]
+fn rows_enter_while_some_commit_always_waits_for_a_synchronous_standby() {
+    let settings = &[("synchronous_standby_names", "missing"), ("synchronous_commit", "local")];
+    let lab = Lab::alone(Options { settings, hba: &[] }, super::SHOP);
+    lab.rules(super::RULES);
+    lab.catch_up();
+    let running = lab.stream();
+    let waiting = "from pg_stat_activity where wait_event = 'SyncRep'";
+    std::thread::scope(|scope| {
+        let mut ids = 1000..;
+        let mut commit = || {
+            let (session, id) = (lab.connect(), ids.next().unwrap());
+            let earlier = lab.values(&format!("select pid {waiting}"));
+            let insert = format!("set synchronous_commit = on; insert into orders values ({id}, 1)");
+            scope.spawn(move || drop(session.query(&insert).unwrap()));
+            running.wait_until("the order", || lab.replay("orders", "id").contains_key(&id.to_string()));
+            earlier.iter().for_each(|it| drop(lab.sql(&format!("select pg_cancel_backend({it})"))));
+        };
+        // The first change to a table waits until the catalog is known to be as new.
+        lab.sql("update orders set note = 'first'; update customers set name = 'first'");
+        running.wait_until("the first change", || ops(&lab.events_of("customers")).contains('u'));
+        commit();
+        lab.sql("update customers set tenant = 1 where id = 3");
+        let has_entered = (0..20).any(|_| {
+            commit();
+            lab.replay("items", "id").contains_key("300")
+        });
+        lab.sql(&format!("select pg_cancel_backend(pid) {waiting}"));
+        assert!(has_entered);
+    });
+    running.stop();
 }
 
 #[test]

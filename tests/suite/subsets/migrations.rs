@@ -30,10 +30,11 @@ fn a_subset_follows_migrations_by_itself_and_none_widens_it() {
 #[test]
 fn a_table_that_loses_its_reference_is_held_with_its_descendants_until_one_is_back() {
     let lab = shop("");
-    lab.rules(&RULES.replace("['*']", "['*', 'buyer']\noptional = true"));
+    lab.rules(&RULES.replace("['*']", "['*', 'buyer', 'referrer']\noptional = true"));
     lab.catch_up();
     lab.sql(
         "alter table orders add buyer int; update orders set buyer = customer; alter table orders drop customer;
+         alter table orders add referrer int references customers;
          update orders set note = 'secret' where buyer > 2; update items set note = 'secret' where id >= 300;
          insert into countries values (2, 'Chile')",
     );
@@ -43,16 +44,127 @@ fn a_table_that_loses_its_reference_is_held_with_its_descendants_until_one_is_ba
         .says("public.items");
     lab.assert_replays("countries", "id", |_| {});
 
-    lab.sql("alter table orders add foreign key (buyer) references customers");
+    lab.sql("alter table orders rename buyer to customer; alter table orders add foreign key (customer) references customers");
     lab.catch_up();
     assert_eq!([lab.replay("orders", "id").len(), lab.replay("items", "id").len()], [6, 12]);
     lab.assert_nowhere("secret");
 
-    lab.sql("alter table orders drop buyer");
+    lab.sql("alter table orders drop customer");
     lab.try_catch_up().failed("subset-broken").says("walmask resync public.orders");
     lab.walmask(&["resync", "orders"]).succeeded();
     lab.catch_up();
     assert_files_have(&lab, &[table("orders"), table("items")]);
+}
+
+#[test]
+fn no_other_column_or_table_lets_rows_out_that_a_reference_held_back() {
+    let lab = shop(
+        "alter table orders add referrer int references customers;
+         create table logs (id int primary key, customer int, note text) partition by range (id);
+         create table logs_1 partition of logs for values from (0) to (10);
+         alter table logs add constraint own foreign key (customer) references customers;
+         insert into logs values (1, 1, 'log'), (2, 3, 'secret'); update orders set note = 'secret' where customer > 2",
+    );
+    lab.rules(
+        &RULES.replace("['*']", "['*', 'id', 'note', 'customer', 'former', 'referrer']\noptional = true"),
+    );
+    lab.catch_up();
+    for migration in [
+        "alter table orders drop constraint orders_customer_fkey",
+        "alter table orders rename customer to former; alter table orders add customer int",
+        "alter table orders drop customer; alter table orders rename former to customer",
+        "create table next (like orders including all); insert into next table orders",
+        "alter table logs detach partition logs_1; alter table logs_1 drop constraint own",
+        "alter table orders rename to old_orders; alter table next rename to orders",
+    ] {
+        lab.sql(&format!("{migration}; update orders set note = note"));
+        if migration.starts_with("create") {
+            // It has a record of its own by the time that it takes the name.
+            lab.sql("alter table next add foreign key (referrer) references customers; update next set note = 'next'");
+        } else if migration.contains("old_orders") {
+            lab.sql("update orders set note = 'secret' where customer > 2");
+        }
+        lab.try_catch_up();
+        lab.assert_nowhere("secret");
+    }
+    assert_eq!([lab.replay("orders", "id").len(), lab.replay("logs_1", "id").len()], [6, 1]);
+}
+
+#[test]
+fn a_table_that_inherits_follows_its_ancestors_references() {
+    let lab = shop(
+        "create table old_orders (primary key (id)) inherits (orders);
+         insert into old_orders values (1, 1, 'old'), (2, 3, 'secret');
+         create table notes (id int primary key, order_id int)",
+    );
+    lab.catch_up();
+    lab.sql("insert into old_orders values (3, 7, 'early'), (4, 4, 'secret')");
+    lab.sql("insert into customers values (7, 1)");
+    lab.catch_up();
+    assert_eq!(Vec::from_iter(lab.replay("old_orders", "id").into_keys()), ["1", "3"]);
+    lab.assert_nowhere("secret");
+
+    let reference = "[[references]]\nfrom = 'public.notes(order_id)'\nto = 'public.orders(id)'";
+    lab.rules(&format!("{RULES}{reference}"));
+    lab.assert_refused("bad-reference").says("from which public.old_orders inherits");
+    lab.rules(&format!("{RULES}{}", reference.replace(".orders", ".old_orders")));
+    lab.catch_up();
+}
+
+#[test]
+fn a_key_that_only_a_partition_keeps_unique_is_refused() {
+    let lab = shop(
+        "create table bills (id int, year int, customer int references customers, primary key (id, year))
+             partition by list (year);
+         create table bills_1 partition of bills (unique (id)) for values in (1);
+         create table bills_2 partition of bills for values in (2);
+         create table lines (id int primary key, bill int constraint own references bills_1 (id), year int);
+         insert into bills values (1, 1, 3), (1, 2, 1); insert into lines values (1, 1, 1)",
+    );
+    lab.assert_refused("subset-broken").says("unique only within one partition of public.bills");
+    lab.sql("alter table lines drop constraint own, add foreign key (bill, year) references bills");
+    lab.catch_up();
+    assert_eq!([lab.events_of("bills").len(), lab.events_of("lines").len()], [1, 0]);
+}
+
+#[test]
+fn rows_that_were_loaded_before_their_parents_enter_though_the_foreign_key_is_back() {
+    let lab = shop("");
+    lab.catch_up();
+    for step in [
+        "alter table orders drop constraint orders_customer_fkey",
+        "insert into orders values (70, 7, 'early')",
+        "insert into customers values (7, 1)",
+        "alter table orders add foreign key (customer) references customers",
+    ] {
+        lab.sql(step);
+    }
+    lab.catch_up();
+    assert_files_have(&lab, &subset());
+}
+
+#[test]
+fn the_deletes_of_descendants_fit_their_table_on_either_side_of_a_migration() {
+    let lab = shop("");
+    lab.rules(&RULES.replace("['*']", "['*', 'size', 'colour']\noptional = true"));
+    let sinks = lab.all_sinks(&TABLES);
+    lab.catch_up();
+    let running = lab.stream();
+    lab.sql("update items set note = 'before' where id = 100");
+    running.wait_until("the update", || lab.events_of("items").iter().any(|it| it.op() == "u"));
+    lab.sql("alter table items add size int; update customers set tenant = 1 where id = 3");
+    running.wait_until("the items to enter", || lab.replay("items", "id").contains_key("300"));
+    lab.sql("update customers set tenant = 2 where id = 1");
+    running.wait_until("the items to leave", || !lab.replay("items", "id").contains_key("100"));
+    running.stop();
+    lab.catch_up().never_says("copying");
+    sinks.assert_equal(&subset());
+
+    lab.sql("update customers set tenant = 2 where id = 2");
+    lab.sql("update items set note = 'before' where id = 300");
+    lab.sql("alter table items add colour text, drop note");
+    lab.catch_up();
+    sinks.assert_equal(&subset());
 }
 
 #[test]

@@ -205,8 +205,8 @@ pub struct ForeignKey {
 pub struct CatalogReference {
     pub table: Oid,
     pub key: ForeignKey,
-    /// Whether Postgres has checked it for all of the table's rows.
-    pub is_enforced: bool,
+    /// The constraint, if Postgres has checked it for all of the table's rows.
+    pub enforced_by: Option<Oid>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

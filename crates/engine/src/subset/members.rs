@@ -183,8 +183,9 @@ impl Members {
             let is_unreferenced =
                 is_new && !is_unknown && !missed.contains(&key) && !freeing.contains(&rows.table);
             for (child, link) in self.tables.children(rows.table, place).to_vec() {
-                let is_enforced =
-                    self.tables.subset.table(child).is_some_and(|it| it.links[link].is_enforced);
+                let enforced_after =
+                    self.tables.subset.table(child).and_then(|it| it.links[link].enforced_after);
+                let is_enforced = enforced_after.is_some_and(|lsn| lsn < since);
                 // A scan that has yet to begin will find them.
                 let state = self
                     .tables

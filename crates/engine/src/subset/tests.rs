@@ -141,14 +141,14 @@ impl World {
             vec![KeyColumn { number: place as i16 + 1, name: String::new(), folding: <_>::default() }]
         };
         let link = |(place, parent): (usize, Option<Oid>)| {
-            let (columns, parent_columns, is_enforced) = (column(place + 1), column(0), self.is_enforced);
+            let (columns, parent_columns) = (column(place + 1), column(0));
             Some(Link {
                 name: String::new(),
                 columns,
                 parent: parent?,
                 parent_columns,
                 when: None,
-                is_enforced,
+                enforced_after: self.is_enforced.then(Lsn::default),
             })
         };
         Subset::new(

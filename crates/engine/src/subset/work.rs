@@ -29,12 +29,14 @@ pub struct Task {
     pub since: Lsn,
     /// The last key that it has read.
     pub after: Option<Key>,
+    /// How many statements have read for it.
+    pub pages: u32,
     items: Vec<Vec<u8>>,
 }
 
 impl Task {
     pub fn after(self, after: Option<Key>) -> Self {
-        Self { after, ..self }
+        Self { after, pages: self.pages + 1, ..self }
     }
 }
 
@@ -94,6 +96,7 @@ impl Members {
                         values: vec![values],
                         since,
                         after: None,
+                        pages: 0,
                         items: vec![key],
                     });
                 }

@@ -118,7 +118,7 @@ impl CatalogSnapshot {
         let keys =
             tables.iter().flat_map(|table| table.foreign_keys.iter().map(|key| (table.oid, key.clone())));
         Self {
-            references: keys.map(|(table, key)| CatalogReference { table, key, is_enforced: true }).collect(),
+            references: keys.map(|(table, key)| CatalogReference { table, key, enforced_by: None }).collect(),
             by_oid: tables.iter().enumerate().map(|(index, table)| (table.oid, index)).collect(),
             listed,
             non_tables: Vec::new(),

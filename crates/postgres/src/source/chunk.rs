@@ -91,6 +91,8 @@ pub enum Wanted<'a> {
     Matching {
         by: &'a KeyMatch,
         values: &'a [Key],
+        /// Whether so many match that it is quicker to walk the key's index than to sort them.
+        are_many: bool,
         after: Option<&'a Key>,
         rows: u64,
         bytes: usize,
@@ -181,15 +183,18 @@ impl ChunkReader {
                 let (batches, _) = self.copy(planned, &order.is_listed(), |_, _| false).await?;
                 return Ok(Chunk { moment, batches, ends_at: None, was_cut_short: false, is_whole: true });
             }
-            Wanted::Matching { by, values, after, rows, bytes } => {
+            Wanted::Matching { by, values, are_many, after, rows, bytes } => {
                 let (range, set_keys) = self.range(order, after, None);
-                // Without the offset, the planner may walk all of the key's index to save a sort.
-                let matching = select(planned, &format!("{range} and {} offset 0", by.condition()));
+                // The offset keeps the planner from walking all of the key's index to save a sort. `is true` keeps it
+                // from a join, which would lose that index's order.
+                let (scan, ending) = if are_many { (BY_INDEX, "is true") } else { (BY_ANY, "offset 0") };
+                let matching =
+                    select(planned, &format!("{range} and {} {ending}", by.condition(0..values.len())));
                 let sorted = order.sort_columns().join(", ");
                 let query = format!("select * from ({matching}) source order by {sorted} limit {rows}");
                 let copy = self.copy_query(planned, &query, |size, _| size > 2 * bytes);
                 let (set_scan, set_values) =
-                    (self.sql.execute("begin a chunk", BY_ANY), by.set_values(&self.sql, values));
+                    (self.sql.execute("begin a chunk", scan), by.set_values(&self.sql, values));
                 let (batches, was_cut_short) = try_join!(biased; set_scan, set_keys, set_values, copy)?.3;
                 let goes_on =
                     was_cut_short || batches.iter().map(|it| it.changes.len() as u64).sum::<u64>() >= rows;

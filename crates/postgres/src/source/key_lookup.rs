@@ -53,9 +53,12 @@ fn needs_no_cast((table, own): (&Table, &KeyColumn), (parent, key): (&Table, &Ke
 }
 
 impl KeyLookup {
-    /// On a table that the statement calls `source`.
-    pub(super) fn condition(&self) -> String {
-        self.matching.condition()
+    /// One condition for each of `parts` of the keys, on a table that the statement calls `source`.
+    pub(super) fn conditions(&self, keys: &[Key], parts: usize) -> Vec<String> {
+        let start = |part| keys.len() * part / parts;
+        (0..parts)
+            .map(|part| format!("and {}", self.matching.condition(start(part)..start(part + 1))))
+            .collect()
     }
 
     /// Gives a transaction the keys. The planner takes any list for 200 keys, and might scan the table for each.

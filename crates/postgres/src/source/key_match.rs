@@ -1,5 +1,7 @@
 //! Selects the rows at one end of a subset's link by the values of rows at its other end.
 
+use std::ops::Range;
+
 use tokio_postgres::types::Type;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Oid, quote_identifier};
@@ -79,14 +81,16 @@ impl KeyMatch {
         Sql::call("follow a reference", sql.client.query_typed(&query, &parameters)).await.map(drop)
     }
 
-    /// On a table that the statement calls `source`.
-    pub fn condition(&self) -> String {
-        let each =
-            |text: fn(usize) -> String| (0..self.comparisons.len()).map(text).collect::<Vec<_>>().join(", ");
+    /// That a row of the table which the statement calls `source` matches one of the values at these places.
+    pub fn condition(&self, places: Range<usize>) -> String {
+        let slice = format!("[{}:{}]", places.start + 1, places.end);
+        let each = |text: &dyn Fn(usize) -> String| {
+            (0..self.comparisons.len()).map(text).collect::<Vec<_>>().join(", ")
+        };
         format!(
             "exists (select from unnest({}) listed({}) where {})",
-            each(|index| format!("current_setting('walmask.match_{index}')::text[]")),
-            each(|index| format!("walmask_{index}")),
+            each(&|index| format!("(current_setting('walmask.match_{index}')::text[]){slice}")),
+            each(&|index| format!("walmask_{index}")),
             self.comparisons.join(" and ")
         )
     }

@@ -14,6 +14,8 @@ use crate::{Endpoint, SearchPaths, Sql, connection_lost, quote_literal, within_s
 
 /// A table is worth another connection for each this many pages, 8 MB by default.
 const PAGES_FOR_A_CONNECTION: i64 = 1024;
+/// Fewer keys are looked up sooner than another connection opens.
+const SHARED_KEYS: usize = 500;
 /// Large tables are read in ranges of at most this many pages, so that no statement runs for long.
 const RANGE_PAGES: i64 = 16_384;
 /// Shards take turns at this many pages. It cannot depend on a table's size, which each finds at another time.
@@ -158,8 +160,7 @@ impl Snapshot {
         row_filter: Option<&str>,
         (lookup, keys): (&KeyLookup, &[Key]),
     ) -> Result<TableReader<'_>> {
-        let filter = format!("({}) and {}", row_filter.unwrap_or("true"), lookup.condition());
-        self.read_rows(table, relation, (Some(&filter), None), Some((lookup, keys))).await
+        self.read_rows(table, relation, (row_filter, None), Some((lookup, keys))).await
     }
 
     async fn read_rows(
@@ -184,6 +185,7 @@ impl Snapshot {
         // This form is not planned, and so needs no path. It reads only a whole, plain table.
         if self.paths.is_cut_short(table)
             && row_filter.is_none()
+            && listed.is_none()
             && let Some(leaves) = self.plain_leaves(table).await?
         {
             let is_own = self.shard.is_none_or(|shard| !stripes(table, shard, None).is_empty());
@@ -198,7 +200,9 @@ impl Snapshot {
             if listed.is_some() { " source" } else { "" },
             row_filter.unwrap_or("true")
         );
-        let may_split = may_split && limit.is_none() && !listed.is_some_and(|(lookup, _)| lookup.is_indexed);
+        // Connections share the keys that an index finds, and else the pages.
+        let indexed = listed.filter(|(lookup, _)| lookup.is_indexed);
+        let may_split = indexed.map_or(may_split && limit.is_none(), |(_, keys)| keys.len() >= SHARED_KEYS);
         let helpers = if may_split { self.helpers(table, pages).await? } else { Vec::new() };
         if let Some((lookup, keys)) = listed {
             for sql in helpers.iter().chain([&self.sql]) {
@@ -206,7 +210,13 @@ impl Snapshot {
             }
         }
         let step = RANGE_PAGES.min(pages / (helpers.len() as i64 + 1) + 1);
+        let scanned_for: String = listed
+            .iter()
+            .filter(|_| indexed.is_none())
+            .flat_map(|(it, keys)| it.conditions(keys, 1))
+            .collect();
         let endings = match (limit, self.shard) {
+            _ if let Some((lookup, keys)) = indexed => lookup.conditions(keys, helpers.len() + 1),
             (Some(rows), _) => vec![format!("limit {rows}")],
             (None, Some(shard)) => {
                 stripes(table, shard, Some(pages).filter(|_| may_split && !size.get::<_, bool>(2)))
@@ -221,7 +231,10 @@ impl Snapshot {
                 })
                 .collect(),
         };
-        let statements = endings.iter().map(|ending| format!("copy ({select} {ending}) to stdout")).collect();
+        let statements = endings
+            .iter()
+            .map(|ending| format!("copy ({select} {scanned_for} {ending}) to stdout"))
+            .collect();
         Ok(TableReader::new(&self.sql, helpers, statements, relation, self.origin))
     }
 

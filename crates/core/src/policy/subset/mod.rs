@@ -14,7 +14,7 @@ pub use rows::{Found, KeyFields, Narrowing};
 use serde::{Deserialize, Serialize};
 
 use super::PlacedCondition;
-use crate::event::{ColumnNumber, Oid, TableName};
+use crate::event::{ColumnNumber, Lsn, Oid, TableName};
 
 #[derive(Default)]
 pub struct Subset {
@@ -43,8 +43,8 @@ pub struct Link {
     pub parent_columns: Vec<KeyColumn>,
     /// The row refers to nothing where this is false.
     pub when: Option<Arc<PlacedCondition>>,
-    /// Whether Postgres makes sure that the parent exists when a transaction commits.
-    pub is_enforced: bool,
+    /// In each commit after this place, Postgres has made sure that the parent exists.
+    pub enforced_after: Option<Lsn>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,9 +58,18 @@ pub struct KeyColumn {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LinkRecord {
     pub columns: Vec<String>,
+    /// Those of its columns. It has none if it was another table's.
+    pub numbers: Vec<ColumnNumber>,
     pub parent: TableName,
     pub parent_oid: Oid,
     pub parent_columns: Vec<String>,
+    pub parent_numbers: Vec<ColumnNumber>,
+    /// A fingerprint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
+    /// Its validated constraint, and where that was first seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enforced: Option<(Oid, Lsn)>,
     /// Whether it is from `[[references]]`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_configured: bool,

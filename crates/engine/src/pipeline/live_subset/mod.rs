@@ -36,6 +36,8 @@ pub struct LiveSubset<'a> {
     members: RefCell<Members>,
     /// The schema that the members were last told of.
     followed: RefCell<Weak<Schema>>,
+    /// Whether deletes have that schema's shapes yet.
+    has_its_shapes: Cell<bool>,
     /// The tables whose snapshots the sink is loading.
     loads: RefCell<HashMap<Oid, Load>>,
     /// Whether the last look found nothing to sweep.
@@ -91,13 +93,14 @@ impl<'a> LiveSubset<'a> {
             members.expect_repeats(store, may_repeat.then_some(schema.catalog.lsn)).map(|()| members)
         })?;
         checkpoint.subset = Some(version);
-        let (followed, loads, is_swept, changed) = <_>::default();
+        let (followed, has_its_shapes, loads, is_swept, changed) = <_>::default();
         Ok(Some(Self {
             context,
             sink,
             store,
             members: RefCell::new(members),
             followed,
+            has_its_shapes,
             loads,
             is_swept,
             changed,
@@ -112,20 +115,25 @@ impl<'a> LiveSubset<'a> {
     /// Comes before each use of the members.
     fn follow(&self) -> Result<Rc<Schema>> {
         let schema = self.context.tracker.current();
-        if self.followed.replace(Rc::downgrade(&schema)).as_ptr() == Rc::as_ptr(&schema) {
-            return Ok(schema);
-        }
         let (subset, members) = (&schema.review.subset, &mut *self.members.borrow_mut());
-        let wanted =
-            subset.tables.iter().filter_map(|it| Some((it.oid, self.wanted(schema.record(it.oid)?)?)));
-        self.store.update(|store| members.tables.follow(store, subset.clone(), wanted.collect()))?;
-        let unseen: Vec<_> =
-            subset.tables.iter().filter(|table| !members.output.has_shape(table.oid)).collect();
-        unseen
-            .iter()
-            .filter_map(|table| schema.masker(table.oid))
-            .for_each(|it| members.output.note_shape(it));
-        self.is_swept.set(false);
+        let maskers = || subset.tables.iter().filter_map(|table| schema.masker(table.oid));
+        if self.followed.replace(Rc::downgrade(&schema)).as_ptr() != Rc::as_ptr(&schema) {
+            let wanted =
+                subset.tables.iter().filter_map(|it| Some((it.oid, self.wanted(schema.record(it.oid)?)?)));
+            self.store.update(|store| members.tables.follow(store, subset.clone(), wanted.collect()))?;
+            let unseen: Vec<_> = maskers().filter(|it| !members.output.has_shape(it.input.oid)).collect();
+            unseen.into_iter().for_each(|it| members.output.note_shape(it));
+            self.has_its_shapes.set(false);
+            self.is_swept.set(false);
+        }
+        // A migrated table may get no change that brings its new shape.
+        if !self.has_its_shapes.get()
+            && members.position.lsn >= schema.catalog.lsn
+            && members.output.len() == 0
+        {
+            maskers().for_each(|it| members.output.note_shape(it));
+            self.has_its_shapes.set(true);
+        }
         Ok(schema)
     }
 

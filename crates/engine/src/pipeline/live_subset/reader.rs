@@ -23,7 +23,11 @@ pub enum Selection<'a> {
     All,
     Keys(&'a [Key]),
     /// Those that refer to these keys through one of the table's links.
-    Children(usize, &'a [Key]),
+    Children {
+        link: usize,
+        values: &'a [Key],
+        are_many: bool,
+    },
     /// Those that these values refer to, through a link of another table or the same.
     Parents((Oid, usize), &'a [Key]),
 }
@@ -111,13 +115,16 @@ impl<'a> SubsetReader<'a> {
             return Err(Diagnostic::error(Code::NoReplicaIdentity, message, remedy));
         };
         let matched = match selection {
-            Selection::Children(link, values) => Some((self.key_match((table, link), false).await?, values)),
+            Selection::Children { link, values, .. } => {
+                Some((self.key_match((table, link), false).await?, values))
+            }
             Selection::Parents(link, values) => Some((self.key_match(link, true).await?, values)),
             _ => None,
         };
         let (rows, bytes) = (rows.min(readers.most_rows()), READ_BYTES / 2);
+        let are_many = matches!(selection, Selection::Children { are_many: true, .. });
         let wanted = match (selection, &matched) {
-            (_, Some((by, values))) => Wanted::Matching { by, values, after, rows, bytes },
+            (_, Some((by, values))) => Wanted::Matching { by, values, are_many, after, rows, bytes },
             (Selection::Keys(keys), _) => Wanted::Keys(keys),
             _ => Wanted::Range { after, up_to: None, rows, bytes, in_disk_order: false },
         };

@@ -33,6 +33,8 @@ const MOST_KEYS: usize = 64;
 /// How far a round follows references within a cycle of tables, and how much it may read that way.
 const MOST_STEPS: usize = 1000;
 const MOST_BYTES: usize = 4 * READ_BYTES;
+/// Each of these pages of a task sorts all the rows that it has left. The later ones follow the key's index instead.
+const SORTED_PAGES: u32 = 16;
 const MOST_UNCONFIRMED: usize = 16_384;
 const IDLE_CONNECTION: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(5);
@@ -68,8 +70,6 @@ struct Round {
 
 /// Why a round is made again.
 enum Retry {
-    /// A commit was streamed that the source does not show yet.
-    Invisible,
     TooLarge,
     Failed(Diagnostic),
 }
@@ -108,9 +108,10 @@ impl<'a> LiveSubset<'a> {
                         rounds.reader.disconnect();
                     }
                 }
-                Err(Retry::Invisible) => sleep(PAUSE).await,
                 Err(Retry::TooLarge) => {
-                    (rounds.rows, rounds.tasks) = (rounds.rows.div_ceil(4), VecDeque::new())
+                    rounds.rows = rounds.rows.div_ceil(4);
+                    // The others come back in smaller tasks.
+                    rounds.tasks.retain(|task| task.after.is_some());
                 }
                 Err(Retry::Failed(error)) => rounds.recover(error, &mut backoff).await?,
             }
@@ -195,8 +196,10 @@ impl<'a> Rounds<'a> {
         while let Some(task) =
             self.tasks.get(round.tasks.len()).filter(|_| round.rows < self.rows && round.bytes < READ_BYTES)
         {
-            let Task { table, link, values, after, .. } = task.clone();
-            let selection = link.map_or(Selection::Keys(&values), |link| Selection::Children(link, &values));
+            let Task { table, link, values, after, pages, .. } = task.clone();
+            let children =
+                |link| Selection::Children { link, values: &values, are_many: pages >= SORTED_PAGES };
+            let selection = link.map_or(Selection::Keys(&values), children);
             let ends_at = self.read_page(&mut round, table, selection, after.as_ref()).await?;
             round.tasks.push(ends_at);
         }
@@ -204,11 +207,12 @@ impl<'a> Rounds<'a> {
             round.scan =
                 Some((table, self.read_page(&mut round, table, Selection::All, after.as_ref()).await?));
         }
-        // Beyond that size a statement is cut short, and its connection is lost.
-        let fitting = round.rows * READ_BYTES as u64 / 2 / round.bytes.max(1) as u64;
+        let (rows, own_bytes) = (round.rows, round.bytes);
         self.read_cycles(&mut round).await?;
-        self.rows =
-            (self.rows * 2).min(MOST_ROWS).min(if round.rows > 0 { fitting.max(1) } else { MOST_ROWS });
+        // Beyond the first size a statement is cut short, and beyond the second the round is given up.
+        let fitting = |bytes: usize, most: usize| rows * most as u64 / 2 / bytes.max(1) as u64;
+        let fitting = fitting(own_bytes, READ_BYTES).min(fitting(round.bytes, MOST_BYTES)).max(1);
+        self.rows = (self.rows * 2).min(MOST_ROWS).min(if rows > 0 { fitting } else { MOST_ROWS });
         Ok(round)
     }
 
@@ -222,12 +226,15 @@ impl<'a> Rounds<'a> {
     ) -> Result<Option<Key>, Retry> {
         self.table = table;
         let masker = self.reader.plan(table).await?.masker.clone();
-        let chunk = self.reader.read(table, selection, after, self.rows).await?;
-        if !std::mem::take(&mut round.streamed)
-            .into_iter()
-            .all(|it| chunk.moment.visibility.sees_streamed(it))
-        {
-            return Err(Retry::Invisible);
+        // The same ones are waited for each time, since under a synchronous standby the latest never show yet.
+        let streamed = std::mem::take(&mut round.streamed);
+        let shows_streamed = |seen: &Visibility| streamed.iter().all(|&it| seen.sees_streamed(it));
+        let mut chunk = self.reader.read(table, selection, after, self.rows).await?;
+        while !shows_streamed(&chunk.moment.visibility) {
+            while !shows_streamed(&self.subset.context.tracker.ask(Visibility::now).await?) {
+                sleep(PAUSE).await;
+            }
+            chunk = self.reader.read(table, selection, after, self.rows).await?;
         }
         round.lsn = round.lsn.max(chunk.moment.lsn);
         round.rows += chunk.batches.iter().map(|batch| batch.changes.len() as u64).sum::<u64>();

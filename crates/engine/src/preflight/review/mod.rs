@@ -18,6 +18,7 @@ mod moved_rows;
 mod names;
 mod null_comparisons;
 pub mod publication;
+mod reach;
 mod records;
 mod references;
 pub mod server;
@@ -80,7 +81,7 @@ impl Review {
             inputs.catalog.tables.iter().filter(|it| selection.includes(it.lineage())).collect();
 
         let records = records::take_records(inputs, &mut accepted_schema, &selected, &mut problems);
-        let reach = subset::Reach::of(inputs, &references, records.iter().map(|prior| &prior.record));
+        let reach = reach::Reach::of(inputs, &references, records.iter().map(|prior| &prior.record));
         let mut candidates: Vec<_> = selected
             .iter()
             .zip(records)

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use walmask_core::diagnostic::{Code, Diagnostic, Place};
 use walmask_core::event::{Table, TableName};
+use walmask_core::policy::subset::LinkRecord;
 use walmask_core::policy::{
     AcceptedSchema, ColumnRecord, Fate, Selection, TablePattern, TableRecord, TableStatus,
 };
@@ -61,10 +62,11 @@ pub fn take_records(
         let has_moved = own.is_none() || last_lineages.iter().any(|it| it.first() != Some(&table.name));
         let is_new = own.is_none() && renamed_from.is_none();
         let mut record = own.unwrap_or_else(|| new_record(table, renamed_from));
-        if let Some(former) =
-            renamed_from.or(same_name).filter(|_| record.snapshot_number == 0 && record.links.is_empty())
-        {
-            record.links.clone_from(&former.links);
+        if record.snapshot_number == 0 && record.links.is_empty() {
+            let roots =
+                last_lineages.iter().filter(|_| has_moved).filter_map(|it| bearer(inputs, it.first()?));
+            let formers = renamed_from.into_iter().chain(same_name).chain(roots);
+            record.links = formers.flat_map(|former| links_for(table, former)).collect();
         }
         if has_moved {
             moved_rows::take_over_columns(inputs, table, &mut record, is_new);
@@ -98,6 +100,15 @@ pub fn take_records(
         .tables
         .retain(|record| record.snapshot_number > 0 || names.get(&record.oid) == Some(&&record.name));
     priors
+}
+
+/// The references that a table must go on following, since it has this one's rows or its name.
+fn links_for(table: &Table, former: &TableRecord) -> Vec<LinkRecord> {
+    let mut links = former.links.clone();
+    if former.oid != table.oid {
+        links.iter_mut().for_each(|link| (link.numbers, link.enforced) = (Vec::new(), None));
+    }
+    links
 }
 
 /// The record of the table that had a name at the last review.

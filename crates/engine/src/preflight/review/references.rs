@@ -82,9 +82,14 @@ fn check(inputs: Inputs<'_>, table: Oid, key: &ForeignKey) -> Result<()> {
             return Err(Diagnostic::error(Code::BadReference, message, remedy));
         }
     }
-    let is_covered =
-        |columns: &[String]| !columns.is_empty() && columns.iter().all(|it| key.target_columns.contains(it));
-    if !target.unique_keys.iter().any(|unique| is_covered(&unique.columns)) {
+    let mut heirs = inputs.catalog.listed.iter().filter(|it| !it.is_partition);
+    if let Some(heir) = heirs.find(|it| it.ancestors.contains(&target.name)) {
+        let message = format!("`{}` refers to {}, from which {} inherits", key.name, target.name, heir.name);
+        let remedy =
+            "name the table that has the rows; for several, write a reference to each, with a `when`";
+        return Err(Diagnostic::error(Code::BadReference, message, remedy));
+    }
+    if !is_unique(target, &key.target_columns) {
         let message = format!("`{}` refers to columns of {} that are no unique key", key.name, target.name);
         return Err(Diagnostic::error(
             Code::BadReference,
@@ -93,4 +98,9 @@ fn check(inputs: Inputs<'_>, table: Oid, key: &ForeignKey) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+pub fn is_unique(table: &Table, columns: &[String]) -> bool {
+    let mut keys = table.unique_keys.iter().filter(|key| !key.columns.is_empty());
+    keys.any(|key| key.columns.iter().all(|it| columns.contains(it)))
 }

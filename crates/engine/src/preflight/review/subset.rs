@@ -1,117 +1,28 @@
-//! Which tables a `cascade` narrows, and whether each can be narrowed.
-//!
-//! A migration never widens a subset. A foreign key that was followed is remembered when it is dropped, and a table
-//! that can no longer follow a reference is held back.
+//! Whether each table that a `cascade` reaches can be narrowed. One that can no longer follow a reference is held back.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use serde_json::json;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{ForeignKey, Lsn, Oid, Table, TableColumn, TableName};
-use walmask_core::policy::subset::{
-    Folding, KeyColumn, Link, LinkRecord, NarrowedTable, Narrowing, Subset, with_descendants,
-};
-use walmask_core::policy::{AcceptedSchema, Healing, PlacedCondition, StaleScope, TableRecord, TableStatus};
+use walmask_core::event::{Lsn, Oid, TableColumn};
+use walmask_core::policy::subset::{Folding, KeyColumn, Link, LinkRecord, NarrowedTable, Narrowing, Subset};
+use walmask_core::policy::{AcceptedSchema, Healing, StaleScope, TableRecord, TableStatus};
 
 use super::candidate::Candidate;
 use super::changes::resync_remedy;
 use super::inputs::Inputs;
-use super::references::Resolved;
+use super::reach::{Edge, Reach, parent_of};
+use super::references::is_unique;
 use super::{stale, suspension};
-
-/// The narrowed tables, also those that are not selected, and their references to each other.
-#[derive(Default)]
-pub struct Reach {
-    narrowed: BTreeSet<Oid>,
-    edges: HashMap<Oid, Vec<Edge>>,
-}
-
-struct Edge {
-    key: ForeignKey,
-    when: Option<Arc<PlacedCondition>>,
-    is_enforced: bool,
-    is_configured: bool,
-}
-
-impl Reach {
-    /// `records` are those of the selected tables, as the last review left them.
-    pub fn of<'a>(
-        inputs: Inputs<'_>,
-        references: &[Resolved<'_>],
-        records: impl Iterator<Item = &'a TableRecord>,
-    ) -> Self {
-        let (catalog, rules) = (inputs.catalog, &inputs.rule_config.rules);
-        if !rules.has_cascade() {
-            return Self::default();
-        }
-        let mut edges = HashMap::<_, Vec<Edge>>::new();
-        let mut add = |table, key: &ForeignKey, when: Option<_>, is_enforced, is_configured| {
-            let own = edges.entry(table).or_default();
-            let is_same = |it: &&mut Edge| it.when.is_none() && joins_alike(&it.key, key);
-            match own.iter_mut().find(is_same) {
-                Some(same) if is_configured && when.is_none() => same.is_enforced = false,
-                Some(_) => {}
-                None => own.push(Edge { key: key.clone(), when, is_enforced, is_configured }),
-            }
-        };
-        catalog.references.iter().for_each(|it| add(it.table, &it.key, None, it.is_enforced, false));
-        references.iter().for_each(|it| add(it.table, &it.key, it.reference.when.clone(), false, true));
-        for record in records {
-            let dropped = record.links.iter().filter(|link| !link.is_configured);
-            let dropped = dropped.filter_map(|link| remembered(inputs, record, link));
-            dropped.for_each(|key| add(record.oid, &key, None, false, false));
-        }
-        let cascades = |lineage: Vec<_>| rules.for_table(lineage).rules.iter().any(|rule| rule.cascades());
-        let roots = catalog.listed.iter().filter(|it| !it.is_partition && cascades(it.lineage().collect()));
-        let pairs =
-            edges.iter().flat_map(|(&table, own)| own.iter().map(move |edge| (table, edge.key.target)));
-        let narrowed = with_descendants(roots.map(|it| it.oid), pairs);
-        edges.values_mut().for_each(|own| own.retain(|edge| narrowed.contains(&edge.key.target)));
-        Self { narrowed, edges }
-    }
-
-    pub fn narrows(&self, table: Oid) -> bool {
-        self.narrowed.contains(&table)
-    }
-
-    fn edges(&self, table: Oid) -> &[Edge] {
-        self.edges.get(&table).map_or(&[], |own| own)
-    }
-}
-
-fn joins_alike(one: &ForeignKey, other: &ForeignKey) -> bool {
-    (&one.columns, one.target, &one.target_columns) == (&other.columns, other.target, &other.target_columns)
-}
-
-/// A table that has taken the parent's name comes before the parent under another.
-fn parent_of<'a>(inputs: Inputs<'a>, link: &LinkRecord) -> Option<&'a Table> {
-    let named = inputs.catalog.tables.iter().find(|table| table.name == link.parent);
-    named.or_else(|| inputs.catalog.table(link.parent_oid))
-}
-
-/// The foreign key that a link was, if its columns are still there.
-fn remembered(inputs: Inputs<'_>, record: &TableRecord, link: &LinkRecord) -> Option<ForeignKey> {
-    let (table, parent) = (inputs.catalog.table(record.oid)?, parent_of(inputs, link)?);
-    let has = |table: &Table, columns: &[String]| columns.iter().all(|name| table.column(name).is_some());
-    // Where a column has handed its foreign key to another, or been renamed, its name may now mean something else.
-    let mut declared =
-        inputs.catalog.references.iter().filter(|it| it.table == table.oid && it.key.target == parent.oid);
-    let is_succeeded = declared.any(|it| !record.links.iter().any(|known| known.columns == it.key.columns));
-    (has(table, &link.columns) && has(parent, &link.parent_columns) && !is_succeeded).then(|| ForeignKey {
-        name: format!("{}({})", table.name, link.columns.join(", ")),
-        columns: link.columns.clone(),
-        target: parent.oid,
-        target_columns: link.parent_columns.clone(),
-    })
-}
 
 /// Gives the subset of the tables that are to be delivered, and an error to each that cannot be part of it.
 pub fn check(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candidate<'_>]) -> Subset {
     let mut tables = Vec::new();
     for candidate in candidates.iter_mut().filter(|it| reach.narrows(it.table.oid) && it.is_wanted()) {
         let table = candidate.table;
-        let links = reach.edges(table.oid).iter().filter_map(|edge| link(inputs, table, edge).transpose());
+        let links =
+            reach.edges(table.oid).iter().filter_map(|edge| link(inputs, candidate, edge).transpose());
+        let links = Vec::from_iter(links).into_iter();
         let links = links.filter_map(|link| link.map_err(|problem| candidate.problems.push(problem)).ok());
         tables.push((table.oid, table.name.clone(), links.collect()));
     }
@@ -130,8 +41,19 @@ pub fn check(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candidate<'_>]
 }
 
 /// Gives `None` for a parent that is not selected.
-fn link(inputs: Inputs<'_>, table: &Table, edge: &Edge) -> Result<Option<Link>> {
+fn link(inputs: Inputs<'_>, candidate: &Candidate<'_>, edge: &Edge) -> Result<Option<Link>> {
     let Some(parent) = inputs.catalog.table(edge.key.target) else { return Ok(None) };
+    let table = candidate.table;
+    let refuse = |why: String, remedy: &str| {
+        let message = format!("a subset cannot follow {} of {}: {why}", edge.key.name, table.name);
+        let remedy = format!("{remedy}; or omit every column of this table");
+        Err(Diagnostic::error(Code::SubsetBroken, message, remedy).in_table(&table.name))
+    };
+    // A row of another partition could have the same key.
+    if parent.partitioned && !is_unique(parent, &edge.key.target_columns) {
+        let why = format!("its key is unique only within one partition of {}", parent.name);
+        return refuse(why, "have it refer to a unique key of the whole table");
+    }
     let pair = |(own, referenced): (&String, &String)| {
         let (own, referenced) = (table.column(own)?, parent.column(referenced)?);
         let key = |it: &TableColumn, folding| KeyColumn { number: it.number, name: it.name.clone(), folding };
@@ -139,15 +61,12 @@ fn link(inputs: Inputs<'_>, table: &Table, edge: &Edge) -> Result<Option<Link>> 
     };
     let pairs = edge.key.columns.iter().zip(&edge.key.target_columns).map(pair).collect::<Option<(_, _)>>();
     let Some((columns, parent_columns)) = pairs else {
-        let message = format!(
-            "a subset cannot follow {} of {}: its values cannot be compared as text with those of {}",
-            edge.key.name, table.name, parent.name
-        );
-        let remedy = "give both ends one type, under a collation that ignores no more than case; or omit every column of this table";
-        return Err(Diagnostic::error(Code::SubsetBroken, message, remedy).in_table(&table.name));
+        let why = format!("its values cannot be compared as text with those of {}", parent.name);
+        return refuse(why, "give both ends one type, under a collation that ignores no more than case");
     };
-    let (name, when, is_enforced) = (edge.key.name.clone(), edge.when.clone(), edge.is_enforced);
-    Ok(Some(Link { name, columns, parent: parent.oid, parent_columns, when, is_enforced }))
+    let (name, when) = (edge.key.name.clone(), edge.when.clone());
+    let enforced_after = edge.enforced(inputs, &candidate.record).map(|(_, lsn)| lsn);
+    Ok(Some(Link { name, columns, parent: parent.oid, parent_columns, when, enforced_after }))
 }
 
 fn unfit_problems(
@@ -240,12 +159,9 @@ fn missing_parent(
     }
     let is_lost = |link: &&LinkRecord| {
         let Some(parent) = parent_of(inputs, link).map(|it| it.oid) else { return true };
-        let is_followed = |edge: &Edge| {
-            edge.key.target == parent
-                && (!link.is_configured || edge.key.columns == link.columns || edge.is_enforced)
-        };
+        let is_followed = edges.iter().any(|edge| edge.succeeds(inputs, table, link));
         // That a parent is whole again has been accepted if it flows.
-        !edges.iter().any(is_followed) && (reach.narrows(parent) || !flowing.contains(&parent))
+        !is_followed && (reach.narrows(parent) || !flowing.contains(&parent))
     };
     let lost = candidate.record.links.iter().find(is_lost)?;
     let is_accepted = if inputs.is_copy { inputs.accept_change } else { inputs.is_resynced(table) };
@@ -261,7 +177,8 @@ fn missing_parent(
         lost.parent
     );
     let remedy = format!(
-        "bring the reference back, as a foreign key or in [[references]]; if those rows may leave, {accept}"
+        "bring that reference back, as a foreign key or in [[references]]; if those rows may leave, or another reference \
+         holds them back, {accept}"
     );
     (!is_accepted).then(|| Diagnostic::error(Code::SubsetBroken, message, remedy))
 }
@@ -272,17 +189,8 @@ fn record(inputs: Inputs<'_>, reach: &Reach, candidate: &mut Candidate<'_>, subs
         return;
     }
     let (table, record) = (candidate.table, &mut candidate.record);
-    let name_of = |oid| -> Option<TableName> { Some(inputs.catalog.table(oid)?.name.clone()) };
-    let links = reach.edges(table.oid).iter().filter_map(|Edge { key, is_configured, .. }| {
-        Some(LinkRecord {
-            columns: key.columns.clone(),
-            parent: name_of(key.target)?,
-            parent_oid: key.target,
-            parent_columns: key.target_columns.clone(),
-            is_configured: *is_configured,
-        })
-    });
-    record.links = links.collect();
+    record.links =
+        reach.edges(table.oid).iter().filter_map(|it| it.to_record(inputs, table, record)).collect();
     let fingerprint = subset.table(table.oid).map(|narrowed| {
         let describe = |key: &Vec<KeyColumn>| -> Vec<_> {
             key.iter().map(|it| json!([it.number, it.folding])).collect()

@@ -57,6 +57,40 @@ impl TargetChecker<'_> {
         Ok(())
     }
 
+    /// A row leaves a subset before its descendants do, and a cycle enters in any order.
+    pub async fn check_subset_keys(
+        &mut self,
+        delivered: &DeliveredTable<'_>,
+        existing: &TargetTable,
+    ) -> Result<()> {
+        if self.replica_role || !delivered.masker.plan.is_narrowed {
+            return Ok(());
+        }
+        let immediate = "
+            select conname::text, nspname::text, relname::text, quote_ident(session_user)
+            from pg_constraint join pg_class c on c.oid = confrelid join pg_namespace n on n.oid = relnamespace
+            where contype = 'f' and conrelid = $1 and (not condeferred or confdeltype = 'r')";
+        for row in query(self.as_sink_role(), immediate, &[&existing.oid]).await? {
+            let referenced = TableName { schema: row.get(1), name: row.get(2) };
+            let mut narrowed = self.tables.iter().filter(|it| it.masker.plan.is_narrowed);
+            if narrowed.any(|it| self.settings.target_name(&it.table.name) == referenced) {
+                let message = format!(
+                    "foreign key {} of {} in sink {} is checked at once, so no row could leave the subset before its descendants",
+                    display_identifier(row.get(0)),
+                    existing.name,
+                    self.sink
+                );
+                let remedy = format!(
+                    "in the target, GRANT SET ON PARAMETER session_replication_role TO {}; or make that key DEFERRABLE \
+                     INITIALLY DEFERRED, with no ON DELETE RESTRICT",
+                    row.get::<_, &str>(3)
+                );
+                self.refuse(Code::SubsetBroken, &delivered.table.name, message, &remedy);
+            }
+        }
+        Ok(())
+    }
+
     async fn refuse_if_not_empty(
         &mut self,
         delivered: &DeliveredTable<'_>,

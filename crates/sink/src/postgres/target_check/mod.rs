@@ -273,6 +273,9 @@ impl TargetChecker<'_> {
                 self.protect_copied_rows(delivered, existing).await?;
                 if inventory.presences.get(&delivered.table.oid).is_some_and(|it| it.maker == Maker::Others) {
                     plans.compared.push(delivered.masker.output.clone());
+                    if command == Command::Run {
+                        self.check_subset_keys(delivered, existing).await?;
+                    }
                     return self.compare_as_writer(delivered, existing).await;
                 }
             }
