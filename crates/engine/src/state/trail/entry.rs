@@ -121,11 +121,18 @@ impl Event {
         Self::ReloadRefused { codes: codes(failure) }
     }
 
+    /// The sinks of an accepted change.
+    pub(super) fn accepted_for(&self) -> &[String] {
+        if let Self::Accepted { sinks, .. } = self { sinks } else { &[] }
+    }
+
     /// Whether a change that was accepted before it may have been undone by now.
     pub(super) fn may_change_accepted(&self) -> bool {
         matches!(
             self,
-            Self::Ended { outcome: RunOutcome::Completed, .. } | Self::Reloaded { .. } | Self::Resync { .. }
+            Self::Ended { outcome: RunOutcome::Completed | RunOutcome::Stopped, .. }
+                | Self::Reloaded { .. }
+                | Self::Resync { .. }
         )
     }
 }

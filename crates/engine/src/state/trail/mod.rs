@@ -83,12 +83,15 @@ impl AuditTrail {
         Self::of(&config.state()).append_once(event)
     }
 
-    /// A start that fails over and over accepts the same changes each time.
+    /// A start that fails over and over accepts the same changes each time. Only the sinks' newest line can be such a
+    /// repeat, since it may have undone an older one.
     fn append_once(&self, accepted: Event) -> Result<()> {
         let lines = self.read()?;
         let newest_first = lines.iter().rev().filter_map(|line| Some(&line.entry.as_ref()?.event));
         let mut recent = newest_first.take_while(|event| !event.may_change_accepted());
-        if recent.any(|event| *event == accepted) { Ok(()) } else { self.append(accepted) }
+        let shares_sink =
+            |event: &&Event| event.accepted_for().iter().any(|it| accepted.accepted_for().contains(it));
+        if recent.find(shares_sink) == Some(&accepted) { Ok(()) } else { self.append(accepted) }
     }
 }
 

@@ -6,8 +6,12 @@ use walmask_core::policy::{ColumnRecord, Fate, TableRecord, TableStatus};
 use super::*;
 
 fn acceptance(fingerprint: &str) -> Event {
-    let (command, fingerprint) = (Command::Copy, fingerprint.to_owned());
-    Event::Accepted { command, sinks: Vec::new(), config: String::new(), fingerprint, changes: Vec::new() }
+    acceptance_for("lake", fingerprint)
+}
+
+fn acceptance_for(sink: &str, fingerprint: &str) -> Event {
+    let (command, sinks, fingerprint) = (Command::Copy, vec![sink.to_owned()], fingerprint.to_owned());
+    Event::Accepted { command, sinks, config: String::new(), fingerprint, changes: Vec::new() }
 }
 
 /// A long line, so that a few fill their share.
@@ -39,6 +43,17 @@ fn a_crash_loop_neither_grows_the_trail_nor_repeats_or_pushes_out_an_accepted_ch
     let trimmed = Event::Trimmed { lines: 40 - starts, accepted: 0 };
     assert!(events.starts_with(&[trimmed, acceptance("first"), acceptance("second")]));
     assert!(events.ends_with(&[start(39), resync, acceptance("second")]));
+}
+
+#[test]
+fn a_change_that_was_undone_is_recorded_again_whatever_other_sinks_accept() {
+    let folder = tempfile::tempdir().unwrap();
+    let trail = AuditTrail::of(&StateDir::new(folder.path()));
+    let starts = ["keep", "mask", "keep"].map(|fate| ["lake", "partner"].map(|it| acceptance_for(it, fate)));
+    for start in &starts {
+        start.iter().chain(start).for_each(|event| trail.append_once(event.clone()).unwrap());
+    }
+    assert_eq!(events(&trail).into_iter().flatten().collect::<Vec<_>>(), starts.as_flattened());
 }
 
 #[test]
