@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use memchr::memmem;
 use walmask_core::policy::{Fate, Plan};
 
 use super::parts::{Part, Role};
+use super::substrings::Substrings;
 
 /// Shorter stretches are in any text by chance.
 const SHORTEST_FRAGMENT: usize = 3;
@@ -52,8 +52,8 @@ impl Exposure {
         let raw: HashSet<_> = raw.iter().collect();
         let (mut unchanged, changed): (Vec<_>, Vec<_>) =
             result.into_iter().partition(|part| raw.contains(part));
-        if self == Self::Fragments {
-            let inputs = inputs.map(|part| &*part.text).collect::<Vec<_>>().join("\0");
+        if self == Self::Fragments && !changed.is_empty() {
+            let inputs = Substrings::of(inputs.flat_map(|part| part.text.bytes().chain([0])));
             for Part { place, text, .. } in changed {
                 let fragments = fragments(&text, &inputs).into_iter();
                 unchanged.extend(fragments.map(|text| Part {
@@ -68,7 +68,7 @@ impl Exposure {
 }
 
 /// The longest stretches of whole words and signs that are in `raw` too, from left to right.
-fn fragments<'a>(text: &'a str, raw: &str) -> Vec<&'a str> {
+fn fragments<'a>(text: &'a str, raw: &Substrings) -> Vec<&'a str> {
     let mut is_in_word = false;
     let starts = text.char_indices().filter(|(_, character)| {
         let is_letter = character.is_ascii_alphanumeric();
@@ -76,11 +76,9 @@ fn fragments<'a>(text: &'a str, raw: &str) -> Vec<&'a str> {
     });
     let edges: Vec<_> = starts.map(|(at, _)| at).chain([text.len()]).collect();
     let (mut fragments, mut rest) = (Vec::new(), &edges[..]);
-    while let [start, ends @ ..] = rest
-        && let Some(first) = ends.first()
-    {
-        let is_raw = |end: &usize| memmem::find(raw.as_bytes(), &text.as_bytes()[*start..*end]).is_some();
-        let count = if is_raw(first) { ends.partition_point(is_raw) } else { 0 };
+    while let [start, ends @ ..] = rest {
+        let raw_end = start + raw.longest_prefix(&text.as_bytes()[*start..]);
+        let count = ends.iter().take_while(|&&end| end <= raw_end).count();
         if let Some(&end) = ends[..count].last() {
             // What a mask leaves of an address, `@corp.test`, would pass for an account's name.
             let fragment = text[*start..end].trim().trim_start_matches('@');
@@ -93,7 +91,7 @@ fn fragments<'a>(text: &'a str, raw: &str) -> Vec<&'a str> {
 
 #[cfg(test)]
 mod tests {
-    use super::fragments;
+    use super::{Substrings, fragments};
 
     #[test]
     fn only_what_a_mask_passed_over_is_a_fragment() {
@@ -104,7 +102,13 @@ mod tests {
             ("+1 (555) 010-4477", "+1 (893) 262-4244", &["+1 ("]),
             ("Ada", "", &[]),
         ] {
-            assert_eq!(fragments(result, raw), expected);
+            assert_eq!(fragments(result, &Substrings::of(raw.bytes())), expected);
         }
+    }
+
+    #[test]
+    fn a_fragment_is_found_at_the_end_of_the_longest_skeleton() {
+        let [raw, result] = ["ab cd, ", "xx xx, "].map(|words| words.repeat(37_000) + "ada@x.test");
+        assert_eq!(fragments(&result, &Substrings::of(raw.bytes())), [", ada@x.test"]);
     }
 }

@@ -14,6 +14,7 @@ mod repeats;
 mod report;
 mod sample;
 mod scan;
+mod substrings;
 
 use std::collections::HashMap;
 
@@ -26,7 +27,7 @@ use walmask_core::event::{Oid, Table};
 use walmask_core::policy::TableStatus;
 use walmask_engine::audience::Masking;
 use walmask_engine::config::Config;
-use walmask_engine::preflight::{self, AuditPlan, Review};
+use walmask_engine::preflight::{self, AuditPlan, Review, ReviewedTable};
 use walmask_engine::snapshot_subset::Sampler;
 use walmask_engine::source::Source;
 use walmask_engine::state::{Build, Entry};
@@ -113,20 +114,31 @@ pub async fn report(config: &Config, request: Request<'_>) -> Result<Report, Fai
     })
 }
 
-/// Whether the rules do not fit the database. What only a stream needs, or only this role lacks, does not change what
-/// would leave, and neither does a change that awaits `--accept-change`.
+/// Whether the rules do not fit the database. What only this role lacks does not change what would leave.
 fn is_mistake(problem: &Diagnostic) -> bool {
+    problem.is_error() && !is_harmless(problem.code) && !is_of_this_role(problem.code)
+}
+
+/// What only a stream needs does not change what would leave, and neither does a change that awaits `--accept-change`.
+fn is_harmless(code: Code) -> bool {
     use Code::{
-        IdentityNotDeterministic, IdentityOmitted, IdentityReads, MissingPrivilege, NoReplicaIdentity,
-        PartitionIdentity, RowSecurity, RulesChanged,
+        IdentityNotDeterministic, IdentityOmitted, IdentityReads, NoReplicaIdentity, PartitionIdentity,
+        RulesChanged,
     };
-    let is_of_streams = matches!(
-        problem.code,
-        NoReplicaIdentity | PartitionIdentity | IdentityOmitted | IdentityNotDeterministic | IdentityReads
-    );
-    problem.is_error()
-        && !is_of_streams
-        && !matches!(problem.code, MissingPrivilege | RowSecurity | RulesChanged)
+    matches!(
+        code,
+        NoReplicaIdentity
+            | PartitionIdentity
+            | IdentityOmitted
+            | IdentityNotDeterministic
+            | IdentityReads
+            | RulesChanged
+    )
+}
+
+/// The pipeline's role may have the privileges that this one lacks.
+fn is_of_this_role(code: Code) -> bool {
+    matches!(code, Code::MissingPrivilege | Code::RowSecurity)
 }
 
 struct Auditor<'a> {
@@ -140,7 +152,9 @@ struct Auditor<'a> {
 impl<'a> Auditor<'a> {
     /// Has an entry for each table of the review that is this shard's.
     async fn sample_all(&self, masking: &Masking, review: &Review) -> Result<Vec<(&'a Table, SampleReport)>> {
-        let narrowed = review.tables.iter().filter(|it| it.is_sound && review.subset.table(it.oid).is_some());
+        let is_sound = |table: &ReviewedTable| table.errors.iter().copied().all(is_harmless);
+        let narrowed =
+            review.tables.iter().filter(|it| is_sound(it) && review.subset.table(it.oid).is_some());
         let narrowed: Vec<_> = narrowed.filter_map(|it| self.catalog.table(it.oid)).collect();
         let (mut samples, mut subset) = (Vec::new(), Err(outside_subset()));
         if !narrowed.is_empty() {
@@ -151,11 +165,7 @@ impl<'a> Auditor<'a> {
             else {
                 continue;
             };
-            // The pipeline's role may have the privileges that this one lacks.
-            let is_of_this_role =
-                |reason: &Diagnostic| matches!(reason.code, Code::MissingPrivilege | Code::RowSecurity);
-            let is_left_out =
-                matches!(&reviewed.status, TableStatus::Waiting(why) if !why.iter().all(is_of_this_role));
+            let is_left_out = matches!(&reviewed.status, TableStatus::Waiting(why) if !why.iter().all(|it| is_of_this_role(it.code)));
             let sample = match &reviewed.masker {
                 _ if is_left_out || !reviewed.fates.iter().any(|fate| fate.leaves()) => {
                     SampleReport::nothing_leaves()
@@ -168,10 +178,8 @@ impl<'a> Auditor<'a> {
                         _ if !masker.plan.is_narrowed => {
                             sample::draw(&self.source.sql, table, masker, row_filter, rows).await?
                         }
-                        _ if !reviewed.is_sound => Err(outside_subset()),
-                        Ok(subset) => {
-                            subset.rows(table, masker, rows + 1).await.map(|it| sample::first_of(it, rows))
-                        }
+                        _ if !is_sound(reviewed) => Err(outside_subset()),
+                        Ok(subset) => sample::first_of(subset, table, masker, rows).await,
                         Err(cause) => Err(cause.clone()),
                     };
                     let entity = self.entities.get(&table.oid).copied().unwrap_or(Entity::Unknown);

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use tokio_postgres::Row;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Batch, Cell, Change, Field, Table, quote_identifier};
+use walmask_engine::snapshot_subset;
 use walmask_mask::Masker;
 use walmask_postgres::source::{BATCH_BYTES, BATCH_ROWS};
 use walmask_postgres::{SearchPaths, Sql, TableSampler};
@@ -38,12 +39,24 @@ pub struct Sample {
     pub oversized_rows: usize,
 }
 
-/// Of rows that were read with one more than is wanted.
-pub fn first_of(mut batch: Batch, rows: usize) -> Sample {
-    let is_whole_table = batch.changes.len() <= rows;
+/// For a table that a subset narrows.
+pub async fn first_of(
+    subset: &snapshot_subset::Sampler<'_>,
+    table: &Table,
+    masker: &Masker,
+    rows: usize,
+) -> Result<Sample> {
+    // One more, to tell a table that has just so many from a larger one.
+    let mut batch = subset.rows(table, masker, rows + 1, TABLE_BYTES).await?;
+    let is_whole_table = batch.changes.len() <= rows && batch.bytes() < TABLE_BYTES;
     batch.changes.truncate(rows);
     let (rows, batch) = (batch.changes.len(), batch.with_changes(batch.changes.clone()));
-    Sample { batches: Vec::from_iter((rows > 0).then_some(batch)), rows, is_whole_table, oversized_rows: 0 }
+    Ok(Sample {
+        batches: Vec::from_iter((rows > 0).then_some(batch)),
+        rows,
+        is_whole_table,
+        oversized_rows: 0,
+    })
 }
 
 /// For a table that no subset narrows. `row_filter` is a publication's.

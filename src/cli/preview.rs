@@ -91,7 +91,7 @@ async fn preview(config: &Config, arguments: &Arguments) -> Result<String, Exit>
     }
 
     let sampler = Sampler::open(&source, catalog, &review, &[table]).await?;
-    let rows = sampler.rows(table, masker, arguments.rows.into()).await?;
+    let rows = sampler.rows(table, masker, arguments.rows.into(), usize::MAX).await?;
     let raw = arguments.show_raw.then(|| rows.clone());
     let masked =
         masker.mask(rows, |_| {}).map_err(|problem| Exit::Failed(problem.of_audience(audience).into()))?;

@@ -139,6 +139,37 @@ fn each_sink_is_judged_by_its_own_rules_and_no_value_or_secret_is_shown() {
 }
 
 #[test]
+fn a_subset_s_sample_has_only_its_rows_and_bounded_bytes_also_before_new_rules_are_accepted() {
+    let lab = Lab::start(
+        "create table tenants (id int primary key); insert into tenants values (1), (2);
+         create table notes (id int primary key, tenant int references tenants, body text);
+         insert into notes values (1, 1, 'fine'), (2, 2, 'canary@mail.test');
+         create table files (id int primary key, tenant int references tenants, body text)",
+    );
+    lab.write("more.toml", "");
+    lab.set("include", "more.toml");
+    let narrow_to = |tenant: u8| {
+        let rules =
+            format!("[[rules]]\ntables = ['public.tenants']\nwhere = 'id == {tenant}'\ncascade = true");
+        lab.write("more.toml", rules);
+    };
+    lab.rules("[[rules]]\ntables = ['public.*']\nkeep = ['*']");
+    lab.mask("files.body", "redact");
+    narrow_to(1);
+    lab.catch_up();
+    let report = lab.walmask(&["audit", "--json"]).succeeded().json();
+    assert_eq!(table(&report, 0, "notes")["sample"]["rows"], 1);
+
+    narrow_to(2);
+    lab.sql("insert into files select n, 2, repeat('x', 1 << 20) from generate_series(1, 48) n");
+    let outcome = lab.walmask(&["audit", "--json"]).failed("personal-data");
+    let report = outcome.says("rules-changed").never_says("not_sampled").json();
+    assert_eq!(findings(&report), ["lake notes.body: email addresses"]);
+    let files = &table(&report, 0, "files")["sample"];
+    assert!(files["is_whole_table"] == false && (32..48).contains(&files["rows"].as_u64().unwrap()));
+}
+
+#[test]
 fn what_init_proposes_is_clean() {
     let lab = Lab::start(include_str!("discovery/shop.sql"));
     lab.env("TARGET_URL", "postgres://nobody@127.0.0.1:1/staging");

@@ -64,7 +64,8 @@ impl Schema {
             .tables
             .iter()
             .filter(|it| !it.suspensions().is_empty() && !it.awaits_word());
-        suspended.filter(|record| self.review.tables.iter().any(|it| it.oid == record.oid && it.is_sound))
+        suspended
+            .filter(|record| self.review.tables.iter().any(|it| it.oid == record.oid && it.errors.is_empty()))
     }
 
     pub fn masker_named(&self, table: &TableName) -> Option<&Arc<Masker>> {

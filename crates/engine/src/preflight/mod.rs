@@ -58,4 +58,4 @@ pub use review::publication::publication_problems;
 pub(crate) use review::server::server_problems;
 pub use review::stale::stale_warning;
 pub(crate) use review::subset::renew_descendants;
-pub use review::{Review, status_problems, withheld_warnings};
+pub use review::{Review, ReviewedTable, status_problems, withheld_warnings};

@@ -63,8 +63,8 @@ pub struct ReviewedTable {
     pub fates: Vec<Fate>,
     /// For rows of today's shape. `None` if a mask refused.
     pub masker: Option<Arc<Masker>>,
-    /// Whether the review found no error in it.
-    pub is_sound: bool,
+    /// Of the errors that the review found in it, also if its status has made warnings of them.
+    pub errors: Vec<Code>,
 }
 
 impl Review {
@@ -97,7 +97,7 @@ impl Review {
         let mut tables = Vec::with_capacity(candidates.len());
         accepted_schema.tables.reserve_exact(candidates.len());
         for mut candidate in candidates {
-            let is_sound = !candidate.problems.iter().any(Diagnostic::is_error);
+            let errors = candidate.problems.iter().filter(|it| it.is_error()).map(|it| it.code).collect();
             problems.extend(decide(inputs, &mut candidate, &mut accepted_schema));
             let Candidate { table, record, fates, masker, .. } = candidate;
             tables.push(ReviewedTable {
@@ -105,7 +105,7 @@ impl Review {
                 status: record.status.clone(),
                 fates,
                 masker: masker.map(Arc::new),
-                is_sound,
+                errors,
             });
             accepted_schema.tables.push(record);
         }
