@@ -107,3 +107,33 @@ fn a_sample_is_what_the_manual_s_sql_gives_and_a_bad_fraction_is_refused() {
     assert!((160..240).contains(&expected.len()));
     assert_eq!([ids(&lab, "narrow"), ids(&lab, "wide")], [expected.clone(), expected]);
 }
+
+#[test]
+fn the_source_searches_no_large_table_in_one_statement() {
+    let lab = Lab::start(
+        "create table small as select n id from generate_series(1, 3) n;
+         create table large (id int, pad char(800) default '') partition by hash (id);
+         create table even partition of large for values with (modulus 2, remainder 0) with (fillfactor = 10);
+         create table odd partition of large for values with (modulus 2, remainder 1) with (fillfactor = 10);
+         insert into large select generate_series(1, 16500);
+         create extension file_fdw; create server programs foreign data wrapper file_fdw;
+         create table remote (id int) partition by list (id);
+         create foreign table far partition of remote default server programs options (program 'seq 3')",
+    );
+    let role = format!("{}_reader", lab.name);
+    lab.sql(&format!(
+        "create role {role} login password 'p'; grant select (id) on small to {role};
+         grant select (id, pad) on large to {role}; grant select on remote to {role}"
+    ));
+    lab.env("SOURCE_URL", &lab.url_as(&role, "p"));
+    lab.set("copy.mode", "replace");
+    lab.rules(&format!("{KEEP_ALL}where = 'id == 2 || id == 16500'"));
+    copy(&lab)
+        .says("read 1 row of public.small")
+        .says("read 3 rows of public.remote")
+        .says("500 rows of public.large");
+    assert_eq!(ids(&lab, "large"), [2, 16500]);
+
+    lab.sql(&format!("grant select on large to {role}"));
+    copy(&lab).says("read 2 rows of public.large");
+}

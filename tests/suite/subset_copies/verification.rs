@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{KEEP_ALL, SHOP, cascade};
 use crate::harness::subsets::RandomSchema;
-use crate::harness::{Expected, Lab, Rng};
+use crate::harness::{Expected, Lab, Rng, Running};
 
 /// The statements that give a replica these rows behind walmask's back.
 fn fill(lab: &Lab, tables: &[Expected]) -> String {
@@ -18,6 +18,18 @@ fn fill(lab: &Lab, tables: &[Expected]) -> String {
 /// The sum of one count over the first sink's tables.
 fn total(report: &Value, count: &str) -> u64 {
     report["sinks"][0]["tables"].as_array().unwrap().iter().map(|table| table[count].as_u64().unwrap()).sum()
+}
+
+/// Holds `verify` between its snapshots of the source and of the sink, until the replica commits.
+fn verify_held_at(lab: &Lab, table: &str, in_replica: impl Fn(&str)) -> Running {
+    in_replica(&format!("begin; lock table {table}"));
+    let verify = lab.launch(&mut lab.command(&["verify", "--json"]));
+    let is_locked = format!(
+        "select from pg_locks where relation = '{table}'::regclass and pid <> pg_backend_pid()
+         and database = (select oid from pg_database where datname = current_database())"
+    );
+    verify.wait_until("the source's snapshot", || !lab.sql(&is_locked).is_empty());
+    verify
 }
 
 #[test]
@@ -50,12 +62,7 @@ fn rows_that_move_during_a_comparison_are_no_difference_and_hide_none() {
     for (round, planted) in
         ["", "insert into t0 (id, part, code) values (-1, 0, 'planted');"].iter().enumerate()
     {
-        // The lock holds `verify` between its snapshots of the source and of the sink.
-        replica.sql("begin; lock table t0");
-        let verify = lab.launch(&mut lab.command(&["verify", "--json"]));
-        let is_locked = "select from pg_locks where relation = 't0'::regclass and pid <> pg_backend_pid()
-                         and database = (select oid from pg_database where datname = current_database())";
-        verify.wait_until("the source's snapshot", || !lab.sql(is_locked).is_empty());
+        let verify = verify_held_at(&lab, "t0", |sql| drop(replica.sql(sql)));
         let mut change = |steps: std::ops::Range<usize>| {
             steps.for_each(|step| drop(lab.sql(&schema.random_change(rng, 100 * round + step))));
         };
@@ -70,4 +77,34 @@ fn rows_that_move_during_a_comparison_are_no_difference_and_hide_none() {
             total(&report, "key_only") > 0 && (1..total(&report, "rows")).contains(&total(&report, "moving"))
         );
     }
+}
+
+#[test]
+fn an_unchanged_toast_value_sends_no_key_of_another_tenant() {
+    let lab = Lab::start(
+        "create table accounts (id int primary key, settings jsonb, is_open bool, visits int);
+         alter table accounts alter settings set storage external;
+         create table orders (id int primary key, account int references accounts on update cascade);
+         insert into accounts
+         select n, jsonb_build_object('tenant', tenant, 'pad', repeat('x', 9000)), n <> 2, 0
+         from unnest('{a,a,b,b,b,b}'::text[]) with ordinality it(tenant, n);
+         insert into orders select id, id from accounts",
+    );
+    let replica = lab.replica("");
+    lab.rules(&format!("{KEEP_ALL}{}", cascade("staging", "accounts", "settings.tenant == 'a' && is_open")));
+    lab.catch_up();
+
+    let verify = verify_held_at(&lab, "accounts", |sql| drop(replica.sql(sql)));
+    lab.sql(
+        r#"update accounts set visits = 1;
+           update accounts set id = 40 where id = 4;
+           update accounts set settings = settings || '{"tenant": "c"}' where id = 5;
+           update accounts set settings = settings || '{"tenant": "a"}', is_open = false where id = 6;
+           update accounts set is_open = true"#,
+    );
+    replica.sql("commit");
+
+    // Each key that the sink's database gets is counted. Account 1 stays, and 2 and 6 enter, each with its order.
+    let report = verify.wait().succeeded().json();
+    assert_eq!(["rows", "key_only", "moving"].map(|it| total(&report, it)), [2, 1, 4]);
 }

@@ -4,6 +4,7 @@
 //! subset are noted. Any table's rows can then be told by their references. The source is only asked to leave out rows
 //! that cannot be in the subset: walmask decides on each row that it is sent.
 
+mod change_log;
 mod digest_map;
 mod key_graph;
 mod key_lists;
@@ -17,6 +18,7 @@ mod ties;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+pub(crate) use change_log::ChangeLog;
 pub(crate) use digest_map::DigestMap;
 use key_graph::KeyGraph;
 use key_lists::{KeyLists, ListWriter};

@@ -8,7 +8,7 @@ use walmask_core::diagnostic::Result;
 use walmask_core::event::{Batch, Relation, Table, quote_identifier};
 use walmask_core::policy::{Plan, PlannedCondition};
 use walmask_postgres::source::key_lookup::KeyLookup;
-use walmask_postgres::source::snapshot::{Snapshot, TableReader};
+use walmask_postgres::source::snapshot::{Scan, Snapshot, TableReader};
 
 use super::key_lists::KeyLists;
 use super::scope::{KeyId, Scope, ScopedTable};
@@ -52,7 +52,8 @@ impl<'a> Candidates<'a> {
         scoped: &'a ScopedTable,
     ) -> Result<Self> {
         let (table, plan) = (&scoped.table, &scoped.masker.plan);
-        let mut rest = both(scoped.row_filter.clone(), where_in_sql(snapshot, table, plan));
+        let (scan, own) = (snapshot.scan_of(table).await?, where_in_sql(snapshot, table, plan).await?);
+        let mut rest = scoped.row_filter.clone();
         let mut parts = VecDeque::new();
         // A shard reads its stripes of pages, in an order that another attempt must repeat.
         let may_list = snapshot.can_filter(table) && !snapshot.is_sharded();
@@ -77,11 +78,14 @@ impl<'a> Candidates<'a> {
                 continue;
             };
             let lookup = Rc::new(snapshot.key_lookup(table, &link.link, &parent.table).await?);
-            if !lookup.is_indexed && list.chunks.len() > MOST_SCANS {
+            let takes_scan = !lookup.is_indexed || !link.is_mandatory;
+            if takes_scan && scan == Scan::Unbounded || !lookup.is_indexed && list.chunks.len() > MOST_SCANS {
                 continue;
             }
-            let filter =
-                both(rest.clone(), (!link.is_mandatory).then(|| format!("({unlinked}) is not true")));
+            // A lookup by an index is one statement, however many rows refer to its keys.
+            let own = own.clone().filter(|_| scan == Scan::Short || !lookup.is_indexed);
+            let linked = (!link.is_mandatory).then(|| format!("({unlinked}) is not true"));
+            let filter = both(both(rest.clone(), own), linked);
             let part = |&chunk| Part {
                 filter: filter.clone(),
                 listed: Some((lookup.clone(), link.key, chunk)),
@@ -93,7 +97,7 @@ impl<'a> Candidates<'a> {
             }
             (rest, followed) = (both(rest, Some(unlinked)), followed + 1);
         }
-        parts.push_back(Part { filter: rest, listed: None, limit: None });
+        parts.push_back(Part { filter: both(rest, own), listed: None, limit: None });
         Ok(Self { snapshot, table, parts, reader: None })
     }
 
@@ -120,10 +124,13 @@ impl<'a> Candidates<'a> {
     }
 }
 
-/// SQL that holds at least for the rows that meet a table's `where`.
-pub fn where_in_sql(snapshot: &Snapshot, table: &Table, plan: &Plan) -> Option<String> {
+/// SQL that holds at least for the rows that meet a table's `where`, unless the search for those could pass for a stall.
+pub async fn where_in_sql(snapshot: &Snapshot, table: &Table, plan: &Plan) -> Result<Option<String>> {
     let filters = plan.filters.iter().filter(|_| snapshot.can_filter(table));
-    filters.map(|filter| in_sql(filter, true, table, plan)).fold(None, both)
+    let Some(sql) = filters.map(|filter| in_sql(filter, true, table, plan)).fold(None, both) else {
+        return Ok(None);
+    };
+    Ok((snapshot.scan_of(table).await? != Scan::Unbounded).then_some(sql))
 }
 
 fn in_sql(condition: &PlannedCondition, answer: bool, table: &Table, plan: &Plan) -> Option<String> {

@@ -30,7 +30,8 @@ impl SnapshotSubset {
         row_filter: Option<&str>,
     ) -> Result<SubsetRows<'a>> {
         let Some(narrowed) = self.scope.table(table.oid) else {
-            let filter = both(row_filter.map(str::to_owned), where_in_sql(snapshot, table, &masker.plan));
+            let filter =
+                both(row_filter.map(str::to_owned), where_in_sql(snapshot, table, &masker.plan).await?);
             return Ok(self.read_plain(snapshot, (table, masker), filter, None));
         };
         let candidates = Candidates::narrowed(&self.scope, &self.lists, snapshot, narrowed).await?;

@@ -26,7 +26,8 @@ pub struct Sampler<'a> {
 }
 
 impl<'a> Sampler<'a> {
-    /// `review` is one audience's, and must have found no error in `tables`. For those in a subset, this reads the
+    /// `review` is one audience's, and must have found no error that bears on the rows of `tables`.
+    /// For those in a subset, this reads the
     /// keys of all that they refer to.
     pub async fn open(
         source: &Source<'_>,
@@ -44,15 +45,15 @@ impl<'a> Sampler<'a> {
     }
 
     /// Up to `limit` raw rows of one of its tables, for the review's `masker` of it. They are in the subset, and meet
-    /// `where` and the publication's row filter.
-    pub async fn rows(&self, table: &Table, masker: &Masker, limit: usize) -> Result<Batch> {
+    /// `where` and the publication's row filter. Reading stops once their values have `bytes`.
+    pub async fn rows(&self, table: &Table, masker: &Masker, limit: usize, bytes: usize) -> Result<Batch> {
         let Self { catalog, snapshot, subset } = self;
         let (plan, row_filter) = (&masker.plan, catalog.row_filter(table.oid));
         if plan.is_narrowed && subset.scope.table(table.oid).is_none() {
             return Err(internal("a table was sampled without its subset"));
         }
         // One statement with a limit could search a large table for longer than the stall limit.
-        let mut rows = if plan.is_narrowed || where_in_sql(snapshot, table, plan).is_some() {
+        let mut rows = if plan.is_narrowed || where_in_sql(snapshot, table, plan).await?.is_some() {
             subset.read(snapshot, (table, masker), row_filter).await?
         } else {
             let scan = (limit as u64).max(if plan.filters.is_empty() { 0 } else { FILTERED_SCAN });
@@ -61,6 +62,7 @@ impl<'a> Sampler<'a> {
         let columns = vec![Default::default(); masker.input.fields.len()];
         let mut found = Batch { relation: masker.input.clone(), changes: Vec::new(), columns };
         while found.changes.len() < limit
+            && found.bytes() < bytes
             && let Some(batch) = rows.next_batch().await?
         {
             let answers: Vec<_> = plan.filters.iter().map(|filter| filter.decide(&batch.columns)).collect();

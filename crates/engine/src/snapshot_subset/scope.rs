@@ -152,14 +152,17 @@ impl ScopedTable {
     }
 
     /// The fields that [`Ties`](super::Ties) reads.
-    pub(super) fn deciding_relation(&self) -> Arc<Relation> {
+    pub(super) fn deciding_fields(&self) -> BTreeSet<usize> {
         let Narrowing { links, keys } = &self.narrowing;
         let conditions = self.masker.plan.filters.iter().chain(links.iter().flat_map(|(_, when)| when));
         let keys = links.iter().map(|(columns, _)| columns).chain(keys).chain([&self.identity]);
         let read = conditions.flat_map(|it| it.reads.iter().flatten().copied());
-        let fields: BTreeSet<_> = read.chain(keys.flat_map(KeyFields::fields)).collect();
+        read.chain(keys.flat_map(KeyFields::fields)).collect()
+    }
+
+    pub(super) fn deciding_relation(&self) -> Arc<Relation> {
         let input = &self.masker.input;
-        let fields = fields.into_iter().map(|field| input.fields[field].clone()).collect();
+        let fields = self.deciding_fields().into_iter().map(|field| input.fields[field].clone()).collect();
         Arc::new(Relation { oid: input.oid, name: input.name.clone(), fields })
     }
 

@@ -83,6 +83,18 @@ pub struct Sealed {
     length: usize,
 }
 
+impl From<Sealed> for [u64; 2] {
+    fn from(Sealed { offset, length }: Sealed) -> Self {
+        [offset, length as u64]
+    }
+}
+
+impl From<[u64; 2]> for Sealed {
+    fn from([offset, length]: [u64; 2]) -> Self {
+        Self { offset, length: length as usize }
+    }
+}
+
 impl SealedParts {
     pub fn new(keyring: &Keyring) -> Self {
         Self { scratch: Scratch::default(), keyring: keyring.clone() }

@@ -1,6 +1,4 @@
 //! What decides whether each row of a batch is in a subset.
-//!
-//! Only a streamed change can lack a value. Where that leaves a doubt, its row is taken to be in.
 
 use walmask_core::event::{Batch, Image};
 use walmask_core::policy::PlannedCondition;
@@ -27,21 +25,12 @@ pub struct Ties<'a> {
 impl<'a> Ties<'a> {
     /// The batch has the shape of the table's masker's input.
     pub fn of(scope: &'a Scope, table: &'a ScopedTable, batch: &'a Batch) -> Self {
-        let decide = |condition: &PlannedCondition, in_doubt: bool| -> Vec<_> {
-            let lacks_value = |image| condition.absences(&batch.columns, image).any(|it| it);
-            let answers = condition.decide(&batch.columns).into_iter().enumerate();
-            answers.map(|(image, answer)| answer.or_else(|| lacks_value(image).then_some(in_doubt))).collect()
-        };
+        let decide = |condition: &PlannedCondition| condition.decide(&batch.columns);
         Self {
             table,
             batch,
-            filters: table.masker.plan.filters.iter().map(|filter| decide(filter, true)).collect(),
-            whens: table
-                .narrowing
-                .links
-                .iter()
-                .map(|(_, when)| when.as_ref().map(|it| decide(it, false)))
-                .collect(),
+            filters: table.masker.plan.filters.iter().map(decide).collect(),
+            whens: table.narrowing.links.iter().map(|(_, when)| when.as_ref().map(decide)).collect(),
             digests: &scope.digests,
             message: Vec::new(),
         }

@@ -18,7 +18,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use comparison::Comparison;
-use moves::Moves;
+use moves::MovingSubset;
 pub use report::{ComparisonResult, SinkReport, TableReport};
 use tables::ComparedTable;
 use target::{FrozenTable, POLL, Target};
@@ -33,6 +33,7 @@ use walmask_postgres::source::snapshot::Snapshot;
 use walmask_sink::ReadableSink;
 use window::Window;
 
+use crate::snapshot_subset::ChangeLog;
 use crate::source::Source;
 use crate::state::{SlotCheckpoint, StateDir};
 
@@ -62,7 +63,7 @@ pub struct Verification<'a> {
     /// For each compared table.
     frozen: Vec<Option<FrozenTable>>,
     window: Window,
-    moves: Moves,
+    narrowed: ChangeLog,
 }
 
 impl<'a> Verifier<'a> {
@@ -105,9 +106,18 @@ impl<'a> Verifier<'a> {
 
         self.wait_for_sink(&target, &compared_tables, exported.lsn).await?;
         let frozen = target.freeze(&compared_tables).await?;
-        let (window, moves) =
+        let (window, narrowed) =
             Window::read(source, (connection, exported.lsn), &compared_tables, &frozen, &scope).await?;
-        Ok(Verification { verifier: self, compared_tables, held_up, snapshot, target, frozen, window, moves })
+        Ok(Verification {
+            verifier: self,
+            compared_tables,
+            held_up,
+            snapshot,
+            target,
+            frozen,
+            window,
+            narrowed,
+        })
     }
 
     /// Gives up on a transaction that stays open, since a slot cannot start before that ends.
@@ -167,8 +177,9 @@ impl<'a> Verifier<'a> {
 
 impl Verification<'_> {
     pub async fn compare(self) -> Result<SinkReport> {
-        let Self { verifier, compared_tables, held_up, snapshot, target, frozen, mut window, moves } = self;
-        let subset = &moves.find_subset(&snapshot).await?;
+        let Self { verifier, compared_tables, held_up, snapshot, target, frozen, mut window, narrowed } =
+            self;
+        let subset = &MovingSubset::find(narrowed, &snapshot).await?;
         let lsn = snapshot.origin.position.lsn;
         let mut tables = Vec::new();
         let mut lagging = Vec::new();

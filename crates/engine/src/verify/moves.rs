@@ -12,16 +12,16 @@ use walmask_core::event::{Batch, Change, Image, Oid, Op};
 use walmask_postgres::source::snapshot::Snapshot;
 
 use crate::snapshot_subset::{
-    Amendment, DigestMap, Scope, ScopedTable, Sealed, SealedParts, SnapshotSubset, Ties,
+    Amendment, ChangeLog, DigestMap, Scope, ScopedTable, Sealed, SealedParts, SnapshotSubset, Ties,
 };
 
-/// What the changes to a row have done, beside the summary of its new images.
+/// What the changes to a row have done, beside the summary of its last image.
 const UNTOUCHED: u64 = 0;
 const UPDATED: u64 = 1;
 const MOVED: u64 = 2;
 
 /// The changes to narrowed tables during a comparison.
-pub struct Moves {
+struct Moves {
     scope: Rc<Scope>,
     /// By each row's identity.
     rows: DigestMap,
@@ -48,14 +48,13 @@ pub struct MovingSubset {
 }
 
 impl Moves {
-    pub fn new(scope: &Rc<Scope>) -> Self {
+    fn new(scope: &Rc<Scope>) -> Self {
         let sealed = SealedParts::new(&scope.keyring);
         Self { scope: scope.clone(), rows: DigestMap::default(), sealed, versions: HashMap::new() }
     }
 
-    pub fn note(&mut self, batch: &Batch) -> Result<()> {
-        let Some(table) = self.scope.table(batch.relation.oid) else { return Ok(()) };
-        let mut ties = Ties::of(&self.scope, table, batch);
+    fn note(&mut self, table: &ScopedTable, batch: &Batch) -> Result<()> {
+        let (mut ties, mut versions) = (Ties::of(&self.scope, table, batch), Vec::new());
         for change in &batch.changes {
             let [old, new] = [change.old, change.new].map(|image| ties.identity(image?));
             if let Some(old) = old.filter(|_| old != new) {
@@ -63,23 +62,20 @@ impl Moves {
             }
             let Some((row, image)) = new.zip(change.new) else { continue };
             let is_in_place = change.op == Op::Update && old.is_none_or(|old| old == row);
-            let updated = [UPDATED, ties.summary(image)];
-            self.rows.update(&row, |before| {
-                if is_in_place && (before[0] == UNTOUCHED || before == updated) {
-                    updated
-                } else {
-                    [MOVED, 0]
-                }
+            let summary = ties.summary(image);
+            let [_, earlier] = self.rows.update(&row, |before| {
+                let stays = is_in_place && (before[0] == UNTOUCHED || before == [UPDATED, summary]);
+                [if stays { UPDATED } else { MOVED }, summary]
             })?;
+            // One like the last would add nothing, and a busy row has many.
+            versions.extend((summary != earlier).then_some(Change { op: Op::Read, old: None, ..*change }));
         }
-        let new = batch.changes.iter().filter(|change| change.new.is_some());
-        let new =
-            batch.with_changes(new.map(|&change| Change { op: Op::Read, old: None, ..change }).collect());
+        let new = batch.with_changes(versions);
         self.versions.entry(table.table.oid).or_default().push(self.sealed.add(new.pack(&new.changes))?);
         Ok(())
     }
 
-    pub async fn find_subset(self, snapshot: &Snapshot) -> Result<MovingSubset> {
+    async fn find_subset(self, snapshot: &Snapshot) -> Result<MovingSubset> {
         let widest = SnapshotSubset::find(self.scope.clone(), snapshot, &EveryVersion(&self)).await?;
         let steady = match self.versions.is_empty() {
             true => None,
@@ -129,6 +125,12 @@ pub struct Expectations<'a> {
 }
 
 impl MovingSubset {
+    pub async fn find(changes: ChangeLog, snapshot: &Snapshot) -> Result<Self> {
+        let mut moves = Moves::new(&changes.scope);
+        changes.replay(snapshot, |table, batch| moves.note(table, batch)).await?;
+        moves.find_subset(snapshot).await
+    }
+
     /// Gives `None` if the sink must have exactly the snapshot's rows of the table.
     pub fn expectations(&self, table: Oid) -> Option<Expectations<'_>> {
         let table = self.widest.scope.table(table).filter(|_| self.steady.is_some())?;

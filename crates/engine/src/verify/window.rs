@@ -16,11 +16,10 @@ use walmask_postgres::source::transactions::StreamEvent;
 use walmask_postgres::source::{BATCH_BYTES, BATCH_ROWS, BatchBuilder};
 
 use super::changes;
-use super::moves::Moves;
 use super::rows::Encoder;
 use super::tables::ComparedTable;
 use super::target::FrozenTable;
-use crate::snapshot_subset::Scope;
+use crate::snapshot_subset::{ChangeLog, Scope};
 use crate::source::Source;
 
 /// Beyond this, the masked changes go to a file that has no name.
@@ -33,7 +32,7 @@ pub struct Window {
 }
 
 struct Track<'a> {
-    /// `None` for a narrowed table, whose changes go to [`Moves`].
+    /// `None` for a narrowed table, whose changes go to the [`ChangeLog`].
     compared: Option<(usize, &'a ComparedTable, Encoder<'a>)>,
     through: Lsn,
     /// For each column that the stream has, whether the plan reads it.
@@ -43,7 +42,7 @@ struct Track<'a> {
 
 struct Collector<'a> {
     window: Window,
-    moves: Moves,
+    narrowed: ChangeLog,
     tracks: HashMap<Oid, Track<'a>>,
     rows: usize,
     bytes: usize,
@@ -57,7 +56,7 @@ impl Window {
         compared_tables: &[ComparedTable],
         frozen: &[Option<FrozenTable>],
         scope: &Rc<Scope>,
-    ) -> Result<(Self, Moves)> {
+    ) -> Result<(Self, ChangeLog)> {
         let end = if scope.tables().is_empty() {
             source.sql.wal_end().await?
         } else {
@@ -82,11 +81,11 @@ impl Window {
         let to = tracks.values().map(|track| track.through).max().unwrap_or(from);
         let window =
             Self { spool: SpooledTempFile::new(IN_MEMORY), parts: vec![Vec::new(); compared_tables.len()] };
-        let mut collector = Collector { window, moves: Moves::new(scope), tracks, rows: 0, bytes: 0 };
+        let mut collector = Collector { window, narrowed: ChangeLog::new(scope), tracks, rows: 0, bytes: 0 };
         let visit = |event: StreamEvent<'_>| collector.take(event).map(ControlFlow::Continue);
         changes::read(source, connection, (from, to), visit).await?;
         collector.flush()?;
-        Ok((collector.window, collector.moves))
+        Ok((collector.window, collector.narrowed))
     }
 
     pub fn has_changes(&self, table: usize) -> bool {
@@ -141,7 +140,7 @@ impl Collector<'_> {
         for track in self.tracks.values_mut().filter(|track| track.builder.rows() > 0) {
             let batch = track.builder.take()?;
             let Some((index, compared, encoder)) = &mut track.compared else {
-                self.moves.note(&batch)?;
+                self.narrowed.add(&batch)?;
                 continue;
             };
             let lines = encoder.encode(&compared.mask(batch)?);

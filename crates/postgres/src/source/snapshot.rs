@@ -31,6 +31,26 @@ pub struct Snapshot {
     name: Option<String>,
 }
 
+/// How a table is scanned. A statement whose filter leaves out all that it scans sends nothing meanwhile, and a long one
+/// would pass for a stall.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scan {
+    Short,
+    InRanges,
+    /// In one statement, which may be long.
+    Unbounded,
+}
+
+struct TableSize {
+    /// Of its largest partition.
+    pages: i64,
+    total_pages: i64,
+    /// A role that was granted only some columns may not read `ctid`.
+    may_split: bool,
+    /// Such a one has no size, and its rows may have any `ctid`.
+    has_foreign_partition: bool,
+}
+
 impl Snapshot {
     /// Starts a transaction on `sql`, under the named snapshot or else a new one, and locks the tables.
     pub async fn begin(sql: Sql, exported: Option<&str>, lsn: Lsn, tables: &[&Table]) -> Result<Self> {
@@ -79,6 +99,33 @@ impl Snapshot {
     /// Whether a query on the table is sure to be planned, which a row filter takes.
     pub fn can_filter(&self, table: &Table) -> bool {
         !self.paths.is_cut_short(table)
+    }
+
+    pub async fn scan_of(&self, table: &Table) -> Result<Scan> {
+        let TableSize { total_pages, may_split, has_foreign_partition, .. } = self.size(table).await?;
+        Ok(match may_split {
+            _ if has_foreign_partition => Scan::Unbounded,
+            // Each attempt of a shard must be sent the same rows, although the table may have grown.
+            _ if total_pages <= RANGE_PAGES && !self.is_sharded() => Scan::Short,
+            true => Scan::InRanges,
+            false => Scan::Unbounded,
+        })
+    }
+
+    /// The partitions are looked up afresh, since one may have come since the table was planned.
+    async fn size(&self, table: &Table) -> Result<TableSize> {
+        let query = "
+            select max(pages), sum(pages)::int8, has_column_privilege($1::oid, 'ctid', 'select'),
+                   bool_or(member in (select ftrelid from pg_foreign_table))
+            from (select relid from pg_partition_tree($1::oid) union select $1::oid) tree(member),
+                 lateral (select pg_relation_size(member) / current_setting('block_size')::int8) size(pages)";
+        let row = self.sql.query_one(&format!("copy {}", table.name), query, &[&table.oid]).await?;
+        Ok(TableSize {
+            pages: row.get(0),
+            total_pages: row.get(1),
+            may_split: row.get(2),
+            has_foreign_partition: row.get(3),
+        })
     }
 
     /// Gives the name under which other connections can share it for as long as it lasts.
@@ -169,16 +216,7 @@ impl Snapshot {
         (row_filter, limit): (Option<&str>, Option<u64>),
         listed: Option<(&KeyLookup, &[Key])>,
     ) -> Result<TableReader<'_>> {
-        let doing = format!("copy {}", table.name);
-        // The partitions are looked up afresh, since one may have come since the table was planned.
-        let size = "select max(pg_relation_size(member)) / current_setting('block_size')::int8,
-                           has_column_privilege($1::oid, 'ctid', 'select'),
-                           bool_or(member in (select ftrelid from pg_foreign_table))
-                    from (select relid from pg_partition_tree($1::oid) union select $1::oid) tree(member)";
-        let size = self.sql.query_one(&doing, size, &[&table.oid]).await?;
-        // A role that was granted only some columns may not read `ctid`.
-        let (pages, may_split): (i64, bool) = (size.get(0), size.get(1));
-
+        let TableSize { pages, total_pages, may_split, has_foreign_partition } = self.size(table).await?;
         let columns: Vec<_> = relation.fields.iter().map(|field| quote_identifier(&field.name)).collect();
         self.use_search_path(table).await?;
         // This form is not planned, and so needs no path. It reads only a whole, plain table.
@@ -205,11 +243,13 @@ impl Snapshot {
                 lookup.prepare(sql, keys).await?;
             }
         }
-        let step = RANGE_PAGES.min(pages / (helpers.len() as i64 + 1) + 1);
+        // A range takes its pages from every partition.
+        let step =
+            (RANGE_PAGES * pages / total_pages.max(1)).max(1).min(pages / (helpers.len() as i64 + 1) + 1);
         let endings = match (limit, self.shard) {
             (Some(rows), _) => vec![format!("limit {rows}")],
             (None, Some(shard)) => {
-                stripes(table, shard, Some(pages).filter(|_| may_split && !size.get::<_, bool>(2)))
+                stripes(table, shard, Some(pages).filter(|_| may_split && !has_foreign_partition))
             }
             _ if pages <= step || !may_split => vec![String::new()],
             _ => (0..pages)
