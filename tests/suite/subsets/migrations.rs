@@ -1,5 +1,5 @@
 use super::{RULES, TABLES, shop, subset};
-use crate::harness::subsets::assert_files_have;
+use crate::harness::subsets::{assert_files_have, assert_replica_has};
 use crate::harness::table;
 
 #[test]
@@ -158,13 +158,14 @@ fn the_deletes_of_descendants_fit_their_table_on_either_side_of_a_migration() {
     running.wait_until("the items to leave", || !lab.replay("items", "id").contains_key("100"));
     running.stop();
     lab.catch_up().never_says("copying");
-    sinks.assert_equal(&subset());
+    assert_replica_has(&lab, &sinks.replica, &subset());
 
     lab.sql("update customers set tenant = 2 where id = 2");
     lab.sql("update items set note = 'before' where id = 300");
     lab.sql("alter table items add colour text, drop note");
     lab.catch_up();
-    sinks.assert_equal(&subset());
+    assert_replica_has(&lab, &sinks.replica, &subset());
+    assert_eq!(Vec::from_iter(lab.replay("orders", "id").into_keys()), ["30", "31", "32"]);
 }
 
 #[test]
