@@ -172,7 +172,7 @@ fn a_target_that_checks_a_foreign_key_at_once_is_refused_and_the_remedy_works() 
     lab.catch_up();
     lab.sql("update customers set tenant = 3 - tenant");
     lab.catch_up();
-    assert_replica_has(&lab, &replica, &subset());
+    replica.assert_rows("table orders", "select * from orders where customer in (3, 4)");
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn a_subset_follows_migrations_by_itself_and_none_widens_it() {
 #[test]
 fn a_table_that_loses_its_reference_is_held_with_its_descendants_until_one_is_back() {
     let lab = shop("");
-    lab.rules(&RULES.replace("['*']", "['*', 'buyer', 'referrer']\noptional = true"));
+    lab.rules(&RULES.replace("['*']", "['*', 'buyer', 'customer', 'referrer']\noptional = true"));
     lab.catch_up();
     lab.sql(
         "alter table orders add buyer int; update orders set buyer = customer; alter table orders drop customer;
