@@ -88,6 +88,19 @@ fn a_delete_that_waits_through_a_suspension_finds_its_rows_topic() {
 }
 
 #[test]
+fn the_delete_of_a_row_that_names_no_valid_topic_does_not_hold_up_later_ones() {
+    let (lab, broker) = with_kafka(ORDERS, "format = 'debezium'\ntopic = 'o-{column.region}'");
+    lab.sql("insert into orders values (1, 'eu')");
+    lab.catch_up();
+    lab.sql("insert into orders values (2, repeat('x', 300))");
+    lab.try_catch_up().failed("bad-topic");
+
+    lab.sql("delete from orders where id = 2; delete from orders");
+    lab.catch_up();
+    assert_eq!(ops_by_key(&broker.messages()), pairs([(r#"{"id":1}"#, "rd-")]));
+}
+
+#[test]
 fn routing_by_a_column_that_a_delete_lacks_or_that_does_not_leave_is_refused() {
     let (lab, _broker) =
         with_kafka("create table orders (id int primary key, region text)", "topic = '{column.region}'");

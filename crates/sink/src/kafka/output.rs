@@ -90,6 +90,10 @@ impl MessageOutput for Output {
         self.publisher.serializers(table, route, check_values)
     }
 
+    fn is_dead_end(&self, table: (Table, &Codec), route: &str) -> bool {
+        self.publisher.is_dead_end(table, route)
+    }
+
     fn awaited(&self, table: &TableName) -> Option<Arc<Relation>> {
         self.awaited.get(table).cloned()
     }

@@ -121,6 +121,19 @@ impl Publisher {
         Ok(self.find_route(table, route, check_values)?.serializers.clone())
     }
 
+    /// Whether a row's routing values name a topic that does not exist, and that would be refused.
+    pub fn is_dead_end(&self, (table, codec): (Table, &Codec), route: &str) -> bool {
+        let routes = self.routes.get(&table.index).filter(|(generation, _)| *generation == table.generation);
+        if self.settings.messages.route_columns.is_empty()
+            || routes.is_some_and(|(_, it)| it.contains_key(route))
+        {
+            return false;
+        }
+        let is_full = routes.is_some_and(|(_, it)| it.len() >= MOST_TOPICS_OF_A_TABLE);
+        let topic = self.settings.topic.name(&codec.relation.name, route.split(ROUTE_SEPARATOR));
+        topic.is_none_or(|topic| is_full && !self.topics.exists(&topic))
+    }
+
     pub fn route(&mut self, message: &Message<'_>) -> Result<Arc<TopicRoute>> {
         self.find_route((message.table, message.codec), message.route, || Ok(()))
     }

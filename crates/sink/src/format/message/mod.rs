@@ -49,6 +49,11 @@ pub(crate) trait MessageOutput {
         Ok(None)
     }
 
+    /// Whether no row with these routing values can have been sent.
+    fn is_dead_end(&self, _: (Table, &Codec), _route: &str) -> bool {
+        false
+    }
+
     /// The columns of the table's backfill, if one has yet to begin.
     fn awaited(&self, _: &TableName) -> Option<Arc<Relation>> {
         None
@@ -299,6 +304,10 @@ impl Composer {
         let keyed = image.filter(|_| codec.has_key());
         let other_key = part.other_key.filter(|_| O::TAKES_KEYS);
         image.inspect(|&image| codec.write_route(columns, image, route));
+        // The row that suspended its table is mended by deleting it, which must not fail in turn.
+        if change.op == Op::Delete && output.is_dead_end((table, codec), route) {
+            return Ok(());
+        }
         let check_values = || if part.is_tombstone { Ok(()) } else { codec.check_values(columns, change) };
         let registered = match output.serializers((table, codec), route, check_values) {
             Ok(registered) => registered,
