@@ -75,7 +75,9 @@ async fn preview(config: &Config, arguments: &Arguments) -> Result<String, Exit>
     let table = find_table(&arguments.table, catalog)?;
 
     let inputs = Inputs::new(config, &source.server, mask_registry, catalog, accepted.as_ref());
-    let review_for = |is_copy| Review::of(Inputs { starting: true, is_copy, ..inputs });
+    // Those of a copy are what either command has accepted.
+    let precedents = &preflight::load_precedents(&source, config, accepted.as_ref(), true).await?;
+    let review_for = |is_copy| Review::of(Inputs { starting: true, is_copy, precedents, ..inputs });
     let mut review = review_for(false);
     // Only `run` needs a key on each table of a subset.
     if obstacles(&review, table).iter().any(|problem| problem.code == Code::SubsetBroken) {

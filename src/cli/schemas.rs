@@ -5,6 +5,7 @@ use walmask_engine::audience::Masking;
 use walmask_engine::config::{Config, Needs};
 use walmask_engine::preflight::{self, RunRequest};
 use walmask_engine::source::Source;
+use walmask_engine::state::Printed;
 use walmask_mask::Access;
 use walmask_sink::settings::SinkSettings;
 
@@ -22,7 +23,7 @@ pub async fn main(config: &Path) -> Result<(), Exit> {
     }
     let audiences = Masking::load_all(&config, Access::Rehearse)?;
     let source = Source::connect(&config).await?;
-    let plan = preflight::for_run(&source, &audiences, RunRequest::dry_run(true)).await?;
+    let plan = preflight::for_run(&source, &audiences, RunRequest::dry_run(true, Printed::Errors)).await?;
     // Schemas are wanted before the brokers work, so only what is wrong with a table counts.
     Failure::check(plan.problems.into_iter().filter(|problem| problem.table.is_some()).collect())?;
 

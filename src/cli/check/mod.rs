@@ -9,6 +9,7 @@ use walmask_engine::audience::Masking;
 use walmask_engine::config::{Config, Needs, StateUse};
 use walmask_engine::preflight::{self, CopyRequest, CoverageBySink, Review, RuleReviewer, RunRequest};
 use walmask_engine::source::Source;
+use walmask_engine::state::Printed;
 use walmask_io::secret_file;
 use walmask_mask::Access;
 use walmask_postgres::source::CatalogSnapshot;
@@ -95,12 +96,13 @@ async fn examine(config: &Path, arguments: &Arguments) -> Result<Report, Failure
     let sink = arguments.sink.as_deref().map(|name| find_sink(&config, name)).transpose()?;
     let audiences = Masking::load_all(&config, Access::Rehearse)?;
     let source = Source::connect(&config).await?;
+    let printed = if arguments.sql { Printed::Errors } else { Printed::for_sink(sink) };
     let (catalog, reviews, mut problems) = if arguments.copy {
-        let request = CopyRequest::dry_run(arguments.accept_change);
+        let request = CopyRequest::dry_run(arguments.accept_change, printed);
         let plan = preflight::for_copy(&source, &audiences, request).await?;
         (plan.catalog, plan.reviews, plan.problems)
     } else {
-        let request = RunRequest::dry_run(arguments.accept_change);
+        let request = RunRequest::dry_run(arguments.accept_change, printed);
         let plan = preflight::for_run(&source, &audiences, request).await?;
         (plan.catalog, plan.reviews, plan.problems)
     };
@@ -141,7 +143,7 @@ impl Report {
         mut problems: Vec<Diagnostic>,
         only: Option<&str>,
     ) -> Self {
-        problems.retain(|problem| problem.is_error() || only.is_none_or(|sink| problem.affects_sink(sink)));
+        problems.retain(|problem| Printed::for_sink(only).includes(problem));
         problems.sort_by_key(|problem| problem.severity);
         let shown =
             reviews.iter().copied().filter(|(config, _)| only.is_none_or(|sink| config.has_sink(sink)));

@@ -73,3 +73,60 @@ fn a_rule_of_its_own_takes_a_resync_of_that_sink_at_a_start_and_at_a_reload() {
         assert_eq!(events(&lab, sink, "audit"), [], "{sink}");
     }
 }
+
+#[test]
+fn a_new_or_renamed_sink_gets_a_withheld_column_only_once_it_is_shown_and_accepted() {
+    let lab = Lab::start("create table users (user_id int primary key); insert into users values (1)");
+    let rules = "[[rules]]\ntables = ['public.users']\nkeep = ['*_id']\n";
+    let with_sink = |name: &str| lab.rules(&format!("{rules}{}", partner(&lab).replace("partner", name)));
+    let accept = || lab.walmask(&["run", "--until-caught-up", "--accept-change"]);
+    with_sink("partner");
+    lab.catch_up();
+    lab.sql("alter table users add tax_id text default 'canary-tax'");
+    lab.try_catch_up().failed("new-column");
+
+    with_sink("vendor");
+    lab.walmask(&["preview", "users", "--sink", "vendor"]);
+    accept().refused("unlisted-column").says("tax_id").says("(for sink vendor)");
+    lab.walmask(&["copy"]).refused("unlisted-column").says("(for sink vendor)");
+    lab.assert_nowhere("canary");
+    accept().succeeded();
+    assert_eq!(events(&lab, "vendor", "users")[0].after("tax_id"), "canary-tax");
+}
+
+#[test]
+fn a_check_of_one_sink_lets_no_column_out_to_another() {
+    let lab = Lab::start("create table users (id int primary key); insert into users values (1)");
+    let rules = format!("[[rules]]\ntables = ['public.users']\nkeep = ['*']\n{}", files("other", ""));
+    lab.rules(&rules);
+    lab.catch_up();
+    lab.rules(&format!("{rules}{}optional = true", rule("lake", "users", "omit = ['tax']")));
+    lab.catch_up();
+    lab.sql("alter table users add tax text default 'canary-tax'");
+
+    for arguments in [["check", "--sink", "lake"].as_slice(), &["check", "--sql"]] {
+        assert!(!lab.walmask(arguments).succeeded().stdout.contains("is withheld"));
+    }
+    lab.walmask(&["run", "--until-caught-up", "--accept-change"])
+        .failed("new-column")
+        .says("(for sink other)");
+    lab.assert_nowhere("canary");
+}
+
+#[test]
+fn a_renamed_sinks_subset_still_follows_a_foreign_key_that_was_dropped() {
+    let lab = Lab::start(
+        "create table stores (id int primary key); insert into stores values (1), (2);
+         create table sales (id int primary key, store int references stores); insert into sales values (1, 1), (2, 2)",
+    );
+    let with_sink = |name| {
+        let subset = rule(name, "stores", "where = 'id == 1'\ncascade = true");
+        lab.rules(&format!("[[rules]]\ntables = ['public.*']\nkeep = ['*']\n{subset}{}", files(name, "")));
+        lab.catch_up();
+    };
+    with_sink("partner");
+    lab.sql("alter table sales drop constraint sales_store_fkey");
+    with_sink("vendor");
+    let sales: Vec<_> = events(&lab, "vendor", "sales").iter().map(|it| it.after("id").clone()).collect();
+    assert_eq!(sales, [1]);
+}

@@ -35,7 +35,7 @@ use crate::audience::Masking;
 use crate::config::Config;
 use crate::preflight::{self, RunPlan, RunRequest};
 use crate::source::Source;
-use crate::state::StateDir;
+use crate::state::{Printed, StateDir};
 
 pub struct Attempt<'a> {
     pub config: &'a Arc<Config>,
@@ -102,6 +102,7 @@ impl Attempt<'_> {
             faults: &faults,
             retried: &retried,
             may_suspend: true,
+            printed: Printed::All,
         };
         preflight::for_run(source, self.audiences, request).await
     }

@@ -64,7 +64,7 @@ fn refreshed(schema: &Schema) -> impl Iterator<Item = (&TableRecord, &Table)> {
 pub async fn keep_refreshing(context: &Context<'_>) -> Failure {
     let state = context.masking.config.state();
     // A table whose witness is lost gets a backfill.
-    let stored = state.load::<Witnesses>().ok().flatten().filter(|it| it.epoch == context.epoch);
+    let stored = state.load_own::<Witnesses>().ok().flatten().filter(|it| it.epoch == context.epoch);
     let witnesses = stored.unwrap_or_else(|| Witnesses { epoch: context.epoch.to_owned(), ..<_>::default() });
     context.own.witnessed.0.send_replace(BTreeSet::new());
     let (began, unreported) = (Instant::now(), None);

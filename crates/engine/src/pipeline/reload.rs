@@ -24,7 +24,7 @@ use crate::config::{Config, Needs};
 use crate::error::internal;
 use crate::preflight::{self, RunRequest};
 use crate::source::Source;
-use crate::state::{AuditTrail, Build, Event, Resync, StateDir};
+use crate::state::{AuditTrail, Build, Event, Printed, Resync, StateDir};
 
 /// A config and its plugins, as the files were at one moment.
 pub struct ReloadedConfig {
@@ -168,7 +168,10 @@ impl ReloadedConfig {
     async fn vet(&self, accept_change: bool, skipped_sinks: &[SinkId]) -> Result<Vec<Diagnostic>, Failure> {
         let source = Source::connect(&self.config).await?;
         Slot::read_idle(&source.sql, &self.config.source.slot).await?;
-        let request = RunRequest { skipped_sinks: Some(skipped_sinks), ..RunRequest::dry_run(accept_change) };
+        let request = RunRequest {
+            skipped_sinks: Some(skipped_sinks),
+            ..RunRequest::dry_run(accept_change, Printed::All)
+        };
         let plan = preflight::for_run(&source, &self.audiences, request).await?;
         Failure::check(plan.problems)
     }

@@ -88,7 +88,7 @@ impl Starter<'_> {
             mappings::prepare(config, &self.audiences[0].mask_registry, slot_checkpoint.as_ref(), &resyncs)
                 .await?;
         if slot_checkpoint.is_none() {
-            self.audiences.iter().try_for_each(|it| it.config.state().remove::<AcceptedSchema>())?;
+            self.audiences.iter().try_for_each(|it| it.config.state().forget_run())?;
         }
         let resumed = slot_checkpoint.filter(|_| matches!(plan, SlotPlan::Resume(_)));
 
@@ -202,7 +202,7 @@ impl Starter<'_> {
         save_histories(self.audiences)?;
         let mut each: Vec<_> = self.audiences.iter().map(|audience| &audience.config).zip(accepted).collect();
         each.sort_by_key(|(config, _)| Reverse(config.recipients.history.number));
-        each.into_iter().try_for_each(|(config, accepted)| config.state().save(&**accepted))
+        each.into_iter().try_for_each(|(config, accepted)| config.state().save_for_run(accepted))
     }
 
     /// Gives the place from which streams name the publication of inserts, if there is one yet.

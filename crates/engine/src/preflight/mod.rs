@@ -34,7 +34,7 @@
 mod inspect;
 mod review;
 
-pub use inspect::accepted::latest_accepted_schema;
+pub use inspect::accepted::{latest_accepted_schema, load_precedents};
 pub use inspect::audit::{AuditPlan, for_audit};
 pub use inspect::check::check_only_problems;
 pub(crate) use inspect::continuity::{SlotPlan, check_same_slot};

@@ -21,6 +21,7 @@ pub use histories::History;
 pub(crate) use notes::SinkReceipt;
 pub use notes::{Blocked, Receipt, RefusedReload};
 pub use resync::Resync;
+pub use shown::Printed;
 pub(crate) use shown::{ShownColumns, shown_as_repeating};
 pub use trail::{AcceptedChange, AuditTrail, Build, Command, Entry, Event, Line, RunOutcome};
 pub(crate) use unstreamed::{InsertStream, Witness, Witnesses};
@@ -99,8 +100,12 @@ impl StateDir {
     }
 
     pub fn load<T: StateFile>(&self) -> Result<Option<T>> {
-        let mut histories = [&self.1.number].into_iter().chain(&self.1.parents);
-        histories.find_map(|&history| load(&self.path_of::<T>(history)).transpose()).transpose()
+        self.1.lineage().find_map(|history| load(&self.path_of::<T>(history)).transpose()).transpose()
+    }
+
+    /// Never the file of a history that this one has parted from.
+    pub(crate) fn load_own<T: StateFile>(&self) -> Result<Option<T>> {
+        load(&self.path_of::<T>(self.1.number))
     }
 
     pub(crate) fn save<T: StateFile>(&self, content: &T) -> Result<()> {
@@ -123,15 +128,23 @@ impl StateDir {
 
     /// The slot checkpoint and the accepted schema. Until a slot has been created nothing counts as accepted.
     pub fn load_pipeline(&self) -> Result<(Option<SlotCheckpoint>, Option<AcceptedSchema>)> {
-        let (slot_checkpoint, accepted_schema) =
-            (self.load::<SlotCheckpoint>()?, self.load::<AcceptedSchema>()?);
-        // A later history has none until its first start.
-        if accepted_schema.is_none()
-            && self.1.number == 0
-            && slot_checkpoint.as_ref().is_some_and(|slot_checkpoint| slot_checkpoint.confirmed.is_some())
-        {
-            let missing = io::Error::new(io::ErrorKind::InvalidData, "it is missing");
-            return Err(failed("read", &self.0.join(AcceptedSchema::NAME), &missing));
+        // In the reverse of the order in which a start saves them, so that none seems to be missing meanwhile.
+        let (slot_checkpoint, histories) = (self.load::<SlotCheckpoint>()?, self.load::<Histories>()?);
+        let has_begun = slot_checkpoint.as_ref().is_some_and(|it| it.confirmed.is_some());
+        let mut accepted_schema = None;
+        for history in self.1.lineage() {
+            let path = self.path_of::<AcceptedSchema>(history);
+            accepted_schema = load(&path)?;
+            if accepted_schema.is_some() {
+                break;
+            }
+            if has_begun && histories.as_ref().map_or(history == 0, |it| it.has_run(history)) {
+                return Err(failed(
+                    "read",
+                    &path,
+                    &io::Error::new(io::ErrorKind::InvalidData, "it is missing"),
+                ));
+            }
         }
         Ok((slot_checkpoint.clone(), accepted_schema.filter(|_| slot_checkpoint.is_some())))
     }

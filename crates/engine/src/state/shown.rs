@@ -9,6 +9,30 @@ use walmask_core::stored::Stored;
 
 use super::StateDir;
 use super::files::StateFile;
+use crate::config::Config;
+
+/// Which of the problems that it finds a command tells its user of.
+#[derive(Clone, Copy)]
+pub enum Printed<'a> {
+    All,
+    Errors,
+    /// All errors, and this sink's warnings.
+    ForSink(&'a str),
+}
+
+impl<'a> Printed<'a> {
+    pub fn for_sink(only: Option<&'a str>) -> Self {
+        only.map_or(Self::All, Self::ForSink)
+    }
+
+    pub fn includes(self, problem: &Diagnostic) -> bool {
+        match self {
+            Self::All => true,
+            Self::Errors => problem.is_error(),
+            Self::ForSink(sink) => problem.is_error() || problem.affects_sink(sink),
+        }
+    }
+}
 
 /// Only those that the accepted schema does not have yet, as after `check` or a refusal.
 #[derive(Default, Serialize, Deserialize)]
@@ -33,21 +57,25 @@ pub fn shown_as_repeating(column: &str) -> String {
 impl ShownColumns {
     /// Their full names. Without the file nothing has been shown, which is the safe side.
     pub(crate) fn load(state: &StateDir) -> Vec<String> {
-        state.load::<Self>().ok().flatten().unwrap_or_default().columns.into_iter().collect()
+        state.load_own::<Self>().ok().flatten().unwrap_or_default().columns.into_iter().collect()
     }
 
     /// `check` may run as a user who cannot write the state, so a failure is no error.
-    pub(crate) fn add(state: &StateDir, problems: &[Diagnostic]) {
+    pub(crate) fn add(audience: &Config, problems: &[Diagnostic], printed: Printed<'_>) {
         const CODES: [Code; 4] =
             [Code::NewColumn, Code::UnlistedColumn, Code::ColumnMoved, Code::HiddenValue];
-        let about_columns = problems.iter().filter(|problem| CODES.contains(&problem.code));
+        let is_own =
+            |problem: &Diagnostic| audience.sinks.iter().any(|sink| problem.affects_sink(&sink.name));
+        let about_columns =
+            problems.iter().filter(|it| CODES.contains(&it.code) && is_own(it) && printed.includes(it));
         let entries = about_columns.filter_map(|it| {
             let name = format!("{}.{}", it.table.as_ref()?, display_identifier(it.column.as_ref()?));
             Some(if it.code == Code::HiddenValue { shown_as_repeating(&name) } else { name })
         });
         let mut columns: BTreeSet<_> = entries.collect();
         if !columns.is_empty() {
-            columns.extend(Self::load(state));
+            let state = audience.state();
+            columns.extend(Self::load(&state));
             let _ = state.save(&Self { columns });
         }
     }

@@ -32,7 +32,7 @@ use crate::pipeline::stages::{Stages, join};
 use crate::preflight::{self, CopyPlan, CopyRequest, PlannedTable};
 use crate::snapshot_subset::{Scope, SnapshotSubset};
 use crate::source::Source;
-use crate::state::{CopyAcceptedSchema, Receipt, SinkReceipt, StateDir};
+use crate::state::{CopyAcceptedSchema, Printed, Receipt, SinkReceipt, StateDir};
 
 #[derive(Clone, Copy)]
 pub struct CopyOptions {
@@ -169,7 +169,8 @@ impl<'a> CopyJob<'a> {
             }
         }
         let CopyOptions { role, accept_change, full, .. } = self.options;
-        let request = CopyRequest { role, accept_change, full, epoch: Some(&self.epoch) };
+        let request =
+            CopyRequest { role, accept_change, full, epoch: Some(&self.epoch), printed: Printed::All };
         let mut plan = preflight::for_copy(source, &self.audiences, request).await?;
         self.warn(Failure::check(std::mem::take(&mut plan.problems))?);
         let digest = self.digest(&plan);

@@ -21,7 +21,7 @@ use super::outcome::{Halt, Outcome};
 use super::retry::{Attempts, FIRST_CONNECTION_TIMEOUT, Retry, retry};
 use crate::audience::Masking;
 use crate::config::Config;
-use crate::state::{AuditTrail, Build, Command, ShownColumns};
+use crate::state::{AuditTrail, Build, Command, Printed, ShownColumns};
 
 /// Makes the copy, and tries again after a transient fault as often as `[copy] retries` allows.
 pub async fn run(config: &Config, options: CopyOptions) -> Outcome {
@@ -44,8 +44,7 @@ pub async fn run(config: &Config, options: CopyOptions) -> Outcome {
         match &result {
             Ok(()) => drop(state.remove::<ShownColumns>()),
             Err(Failure(problems)) if state.has_accepted() => {
-                let is_own = |it: &&Diagnostic| config.sinks.iter().any(|sink| it.affects_sink(&sink.name));
-                ShownColumns::add(&state, &problems.iter().filter(is_own).cloned().collect::<Vec<_>>());
+                ShownColumns::add(config, problems, Printed::All);
             }
             Err(_) => {}
         }

@@ -3,6 +3,7 @@
 use walmask_core::diagnostic::Result;
 use walmask_core::policy::{AcceptedSchema, TableStatus};
 
+use crate::config::Config;
 use crate::preflight::review::copy::origin::is_same_database;
 use crate::source::Source;
 use crate::state::{CopyAcceptedSchema, StateDir};
@@ -36,6 +37,36 @@ pub fn load_for_copy(state: &StateDir, origin: &str) -> Result<Option<AcceptedSc
         forget_oids(&mut accepted_schema);
     }
     Ok(Some(accepted_schema))
+}
+
+/// For an audience that has accepted nothing, what the other histories have. Otherwise none.
+pub async fn load_precedents(
+    source: &Source<'_>,
+    audience: &Config,
+    own: Option<&AcceptedSchema>,
+    is_copy: bool,
+) -> Result<Vec<AcceptedSchema>> {
+    let others = if own.is_none() { audience.state().other_histories()? } else { Vec::new() };
+    if others.is_empty() {
+        return Ok(Vec::new());
+    }
+    let origin = identify_database(source).await?;
+    let load = |state: &StateDir| match is_copy {
+        true => load_for_copy(state, &origin),
+        false => load_for_run(source, state, &origin),
+    };
+    others.iter().filter_map(|state| load(state).transpose()).collect()
+}
+
+fn load_for_run(source: &Source<'_>, state: &StateDir, origin: &str) -> Result<Option<AcceptedSchema>> {
+    let (Some(slot), Some(mut accepted)) = state.load_pipeline()? else { return Ok(None) };
+    // It is empty if the role may not ask.
+    let system = origin.split('/').next().unwrap_or_default();
+    if slot.database != source.server.database || !system.is_empty() && system != slot.system_id {
+        forget_oids(&mut accepted);
+        accepted.lineages.clear();
+    }
+    Ok(Some(accepted))
 }
 
 /// `SYSTEM/OID`, which tells whether OIDs from an earlier look still mean the same. The first part may be empty.

@@ -4,7 +4,7 @@
 use walmask_core::diagnostic::{Diagnostic, Result, merge_by_audience};
 use walmask_postgres::source::CatalogSnapshot;
 
-use super::accepted::{forget_oids, identify_database, load_for_copy};
+use super::accepted::{forget_oids, identify_database, load_for_copy, load_precedents};
 use crate::audience::Masking;
 use crate::preflight::review::Review;
 use crate::preflight::review::inputs::Inputs;
@@ -57,7 +57,9 @@ pub async fn for_audit(source: &Source<'_>, audiences: &[Masking], as_copy: bool
     for (audience, accepted) in audiences.iter().zip(&accepted) {
         let inputs =
             Inputs::new(&audience.config, server, &audience.mask_registry, &catalog, accepted.as_ref());
-        let mut review = Review::of(Inputs { starting: true, is_copy, resyncs: &resyncs, ..inputs });
+        let precedents = &load_precedents(source, &audience.config, accepted.as_ref(), is_copy).await?;
+        let mut review =
+            Review::of(Inputs { starting: true, is_copy, precedents, resyncs: &resyncs, ..inputs });
         let mut own = std::mem::take(&mut review.problems);
         own.extend(review.accepted_schema.tables.iter().filter(|_| !is_copy).filter_map(stale_warning));
         problems.push((audience.audience(), own));

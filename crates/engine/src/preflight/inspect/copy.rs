@@ -10,7 +10,7 @@ use walmask_postgres::source::CatalogSnapshot;
 use walmask_sink::postgres::ReplicaPlan;
 use walmask_sink::{CopyRole, ExistingData, SinkCheckpoint};
 
-use super::accepted::{identify_database, load_for_copy};
+use super::accepted::{identify_database, load_for_copy, load_precedents};
 use super::sinks::inspect_sinks;
 use crate::audience::Masking;
 use crate::masks;
@@ -22,7 +22,7 @@ use crate::preflight::review::copy::planned_table::{PlannedTable, planned_tables
 use crate::preflight::review::copy::subsets::changed_subsets;
 use crate::preflight::review::inputs::Inputs;
 use crate::source::Source;
-use crate::state::{AuditTrail, Command, ShownColumns, StateDir};
+use crate::state::{AuditTrail, Command, Printed, ShownColumns, StateDir};
 
 #[derive(Clone, Copy)]
 pub struct CopyRequest<'a> {
@@ -32,12 +32,13 @@ pub struct CopyRequest<'a> {
     pub(crate) full: bool,
     /// That of the job which asks. With one, a sink's commit that was cut short is finished first.
     pub(crate) epoch: Option<&'a str>,
+    pub(crate) printed: Printed<'a>,
 }
 
-impl CopyRequest<'_> {
+impl<'a> CopyRequest<'a> {
     /// Asks what a copy would find before its snapshot.
-    pub fn dry_run(accept_change: bool) -> Self {
-        Self { role: CopyRole::Alone, accept_change, full: false, epoch: None }
+    pub fn dry_run(accept_change: bool, printed: Printed<'a>) -> Self {
+        Self { role: CopyRole::Alone, accept_change, full: false, epoch: None, printed }
     }
 }
 
@@ -82,8 +83,10 @@ pub async fn for_copy(
 
     let (mut reviews, mut plans, mut problems, mut inspected) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut with_a_past = Vec::new();
     for (Masking { config, mask_registry }, accepted) in audiences.iter().zip(&accepted) {
         let inputs = Inputs {
+            precedents: &load_precedents(source, config, accepted.as_ref(), true).await?,
             accept_change: request.accept_change,
             starting: true,
             is_copy: true,
@@ -103,9 +106,7 @@ pub async fn for_copy(
             inspected.extend(config.recipients.places.iter().copied().zip(sinks));
         }
         plans.push(plan_audience(source, (inputs, &review), (request, &origin), &mut own).await);
-        if accepted.is_some() && request.epoch.is_none() {
-            ShownColumns::add(&config.state(), &own);
-        }
+        with_a_past.extend((!inputs.is_first_review()).then_some(config));
         reviews.push(review);
         problems.push((&config.recipients.audience, own));
     }
@@ -116,6 +117,9 @@ pub async fn for_copy(
         plan.replicas = audience.sinks().iter().map(|place| replicas.remove(place)).collect();
     }
     let mut problems = merge_by_audience(problems);
+    if request.epoch.is_none() {
+        with_a_past.into_iter().for_each(|config| ShownColumns::add(config, &problems, request.printed));
+    }
     if let Some(audience) = audiences.iter().find(|it| it.config.rule_config.rules.need_mappings()) {
         problems.extend(masks::check_mappings(&audience.mask_registry).await.err());
     }
@@ -144,7 +148,7 @@ async fn plan_audience(
     (request, origin): (CopyRequest<'_>, &str),
     problems: &mut Vec<Diagnostic>,
 ) -> AudiencePlan {
-    let CopyRequest { role, accept_change, full, epoch } = request;
+    let CopyRequest { role, accept_change, full, epoch, .. } = request;
     let Inputs { config, catalog, accepted, .. } = inputs;
     let mut tables = planned_tables(catalog, review);
     problems.extend(increments::assign(config, catalog, &mut tables));

@@ -9,7 +9,7 @@ use walmask_postgres::source::publication::Publication;
 use walmask_postgres::source::synchronous::no_standby_warning;
 use walmask_sink::postgres::ReplicaPlan;
 
-use super::accepted::forget_oids;
+use super::accepted::{forget_oids, load_precedents};
 use super::continuity::SlotPlan;
 use super::sinks::{InspectedSink, inspect_sinks};
 use super::slot::{plan_slot, read_slot, sharing_problem};
@@ -21,7 +21,7 @@ use crate::preflight::review::inputs::Inputs;
 use crate::preflight::review::publication::{publication_problems, unsharded_problem};
 use crate::preflight::review::server::{server_problems, standby_warning};
 use crate::source::Source;
-use crate::state::{Resync, ShownColumns, SlotCheckpoint};
+use crate::state::{Printed, Resync, ShownColumns, SlotCheckpoint};
 
 #[derive(Clone, Copy)]
 pub struct RunRequest<'a> {
@@ -38,11 +38,12 @@ pub struct RunRequest<'a> {
     /// By the number of the audience's history.
     pub(crate) retried: &'a [(u32, TableName)],
     pub(crate) may_suspend: bool,
+    pub(crate) printed: Printed<'a>,
 }
 
-impl RunRequest<'_> {
+impl<'a> RunRequest<'a> {
     /// Asks what a start would find, also while a pipeline is running.
-    pub fn dry_run(accept_change: bool) -> Self {
+    pub fn dry_run(accept_change: bool, printed: Printed<'a>) -> Self {
         Self {
             starting: true,
             accept_change,
@@ -52,6 +53,7 @@ impl RunRequest<'_> {
             faults: &[],
             retried: &[],
             may_suspend: false,
+            printed,
         }
     }
 }
@@ -86,6 +88,7 @@ pub async fn for_run(source: &Source<'_>, audiences: &[Masking], request: RunReq
         faults,
         retried,
         may_suspend,
+        printed,
     } = request;
     let (config, server) = (source.config, &source.server);
     // A source that has turned into a standby under a run is in the middle of a failover.
@@ -121,13 +124,16 @@ pub async fn for_run(source: &Source<'_>, audiences: &[Masking], request: RunReq
 
     let known: Vec<_> = accepted.iter().flatten().collect();
     let catalog = CatalogSnapshot::take(&source.sql, server, &config.source, &known).await?;
-    let notes = audiences.iter().map(|Masking { config, .. }| {
+    let mut notes = Vec::new();
+    for (Masking { config, .. }, accepted) in audiences.iter().zip(&accepted) {
         let own = retried.iter().filter(|(history, _)| *history == config.recipients.history.number);
-        (ShownColumns::load(&config.state()), own.map(|(_, table)| table.clone()).collect::<Vec<_>>())
-    });
-    let notes: Vec<_> = notes.collect();
-    let all_inputs =
-        audiences.iter().zip(&accepted).zip(&notes).map(|((audience, accepted), (shown, retried))| Inputs {
+        let retried: Vec<_> = own.map(|(_, table)| table.clone()).collect();
+        let precedents = load_precedents(source, config, accepted.as_ref(), false).await?;
+        notes.push((ShownColumns::load(&config.state()), retried, precedents));
+    }
+    let all_inputs = audiences.iter().zip(&accepted).zip(&notes).map(
+        |((audience, accepted), (shown, retried, precedents))| Inputs {
+            precedents,
             resyncs: &resyncs,
             accept_change,
             starting,
@@ -136,7 +142,8 @@ pub async fn for_run(source: &Source<'_>, audiences: &[Masking], request: RunReq
             retried,
             may_suspend,
             ..Inputs::new(&audience.config, server, &audience.mask_registry, &catalog, accepted.as_ref())
-        });
+        },
+    );
     let all_inputs: Vec<_> = all_inputs.collect();
     // For what all audiences have in common.
     let inputs = *all_inputs.first().ok_or_else(|| internal("a config has no audience"))?;
@@ -214,13 +221,8 @@ pub async fn for_run(source: &Source<'_>, audiences: &[Masking], request: RunReq
     problems.dedup();
     // A run that starts has them in its accepted schema.
     let is_refused = problems.iter().any(|it| it.is_error() && !it.code.is_transient());
-    for inputs in all_inputs.iter().filter(|it| it.accepted.is_some() && (is_refused || !may_read_slot)) {
-        let is_own =
-            |problem: &&Diagnostic| inputs.config.sinks.iter().any(|it| problem.affects_sink(&it.name));
-        ShownColumns::add(
-            &inputs.config.state(),
-            &problems.iter().filter(is_own).cloned().collect::<Vec<_>>(),
-        );
+    for inputs in all_inputs.iter().filter(|it| !it.is_first_review() && (is_refused || !may_read_slot)) {
+        ShownColumns::add(inputs.config, &problems, printed);
     }
     Ok(RunPlan { catalog, reviews, problems, slot_checkpoint, resyncs, sinks, replication })
 }

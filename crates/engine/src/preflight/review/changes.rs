@@ -183,7 +183,7 @@ impl Changes<'_> {
             }
         };
         let message = format!("{} is kept from now on", self.table.name.column(name));
-        (fate == Fate::Keep && self.inputs.accept_change && self.inputs.accepted.is_some() && is_accepted)
+        (fate == Fate::Keep && self.inputs.accept_change && !self.inputs.is_first_review() && is_accepted)
             .then(|| Diagnostic::warning(Code::NewColumn, message, "if it is personal, mask it and resync"))
     }
 

@@ -80,7 +80,8 @@ pub fn extend_coverage(inputs: Inputs<'_>, table: &Table, rules: &TableRules<'_>
             Some(_) if record.is_admitted() => !record.keep_patterns.contains(&keep.text),
             Some(accepted_schema) => tables
                 .any(|it| !accepted_schema.keep_patterns.contains(&(it.text.clone(), keep.text.clone()))),
-            None => true,
+            // A new audience has its coverage from the precedents.
+            None => inputs.precedents.is_empty(),
         }
     });
     let new_patterns: Vec<_> = new_patterns.map(|(_, keep)| keep).collect();

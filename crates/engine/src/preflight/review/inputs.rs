@@ -21,6 +21,8 @@ pub struct Inputs<'a> {
     pub catalog: &'a CatalogSnapshot,
     /// `None` before the first run.
     pub accepted: Option<&'a AcceptedSchema>,
+    /// While there is none, what the pipeline's other histories have accepted.
+    pub precedents: &'a [AcceptedSchema],
     pub resyncs: &'a [Resync],
     pub accept_change: bool,
     /// The columns that `check` or a refusal has named, and that `accept_change` may therefore let out.
@@ -53,6 +55,7 @@ impl<'a> Inputs<'a> {
             server,
             catalog,
             accepted,
+            precedents: &[],
             resyncs: &[],
             accept_change: false,
             shown: &[],
@@ -62,6 +65,11 @@ impl<'a> Inputs<'a> {
             starting: false,
             is_copy: false,
         }
+    }
+
+    /// Whether nothing at all has been accepted, so that no column is held back for being new.
+    pub(crate) fn is_first_review(&self) -> bool {
+        self.accepted.is_none() && self.precedents.is_empty()
     }
 
     /// A mask that does not exist is reported once by name, and counts as having one output.

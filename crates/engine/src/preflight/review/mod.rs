@@ -17,6 +17,7 @@ mod messages;
 mod moved_rows;
 mod names;
 mod null_comparisons;
+mod precedents;
 pub mod publication;
 mod records;
 mod references;
@@ -79,8 +80,10 @@ impl Review {
         let selected: Vec<_> =
             inputs.catalog.tables.iter().filter(|it| selection.includes(it.lineage())).collect();
 
-        let records = records::take_records(inputs, &mut accepted_schema, &selected, &mut problems);
+        let mut records = records::take_records(inputs, &mut accepted_schema, &selected, &mut problems);
+        precedents::inherit(inputs, &selected, &mut records);
         let reach = subset::Reach::of(inputs, &references, records.iter().map(|prior| &prior.record));
+        precedents::drop_foreign_links(inputs, &reach, &mut records);
         let mut candidates: Vec<_> = selected
             .iter()
             .zip(records)

@@ -27,7 +27,8 @@ pub fn record(inputs: Inputs<'_>, candidate: &mut Candidate<'_>) {
         let alike: Vec<_> = descriptions.map(|it| inputs.mask_registry.keyring.fingerprint(&it)).collect();
         let is_other =
             |old: &Option<String>| old.as_ref().map_or(!alike.is_empty(), |old| !alike.contains(old));
-        let differs = !inputs.accept_change && record.watermarks.get(&sink.name).is_some_and(is_other);
+        let stored = record.watermarks.iter().find(|(name, _)| name.eq_ignore_ascii_case(&sink.name));
+        let differs = !inputs.accept_change && stored.is_some_and(|(_, old)| is_other(old));
         let is_resynced = || inputs.resyncs.iter().any(|resync| resync.covers(&table.name, &sink.name));
         if differs && record.is_active() && !is_resynced() {
             problems.push(changed(inputs, sink, relation));

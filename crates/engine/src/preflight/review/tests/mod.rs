@@ -11,6 +11,7 @@
 //! | `rules TOML`, `sinks TOML` | Replaces that part of the config. `rules` alone restores the first rule. |
 //! | `mask TABLE.COLUMN SETTINGS` | Adds a rule with one mask. |
 //! | `key TEXT` | Sets the masking key, as a TOML string. |
+//! | `audience` | Goes on as a new audience, which has the earlier ones as its precedents. |
 //! | `review FLAGS` | Reviews, and compares the result with the lines below, which `expectation.rs` describes. |
 //! | `run FLAGS` | The same, but there must be no error, and later reviews have this one as their earlier run. |
 //!
@@ -47,6 +48,7 @@ struct Case {
     sinks: String,
     rules: String,
     accepted: Option<AcceptedSchema>,
+    precedents: Vec<AcceptedSchema>,
 }
 
 impl Case {
@@ -57,6 +59,7 @@ impl Case {
             sinks: "[[sinks]]\ntype = 'file'\npath = 'out'".to_owned(),
             rules: KEEP_ALL.to_owned(),
             accepted: None,
+            precedents: Vec::new(),
         };
         let fail = |at: &Directive<'_>, why: &str| format!("{}: {}: {why}", at.line, directives[0].argument);
         for directive in directives {
@@ -75,6 +78,7 @@ impl Case {
             "table" => self.catalog.define(&text)?,
             "rename" => self.catalog.rename(first_word(&text))?,
             "drop" => self.catalog.drop_table(&text)?,
+            "audience" => self.precedents.extend(self.accepted.take()),
             "key" => self.key = text,
             "sinks" => self.sinks = text,
             "rules" => self.rules = if text.is_empty() { KEEP_ALL.to_owned() } else { text },
@@ -126,6 +130,7 @@ impl Case {
 
         let Review { accepted_schema, tables, mut problems, .. } = Review::of(Inputs {
             resyncs: &Resync::pending(&state).unwrap(),
+            precedents: if self.accepted.is_none() { &self.precedents } else { &[] },
             accept_change,
             starting: !mid_run,
             is_copy,
