@@ -43,7 +43,11 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let may_be_refused = config.has_sink_that(|it| it.may_have_foreign_rows);
     let mut accepted = Vec::new();
     for audience in config.audiences()? {
-        accepted.extend(audience.state().load_pipeline()?.1.map(|schema| (audience, schema)));
+        // One that has yet to start is held to what the others have accepted.
+        let has_started = audience.state().load_pipeline()?.1.is_some();
+        for state in if has_started { vec![audience.state()] } else { audience.state().other_histories()? } {
+            accepted.extend(state.load_pipeline()?.1.map(|schema| (audience.clone(), schema)));
+        }
     }
     if accepted.is_empty() && !may_be_refused && !arguments.new_mappings {
         let message = format!("{} holds no state, so there is nothing to resync", state.path().display());
@@ -53,10 +57,10 @@ pub async fn main(config: &Path, arguments: Arguments) -> Result<(), Exit> {
     let sink = arguments.sink.map(|wanted| find_sink(&config, &wanted).map(str::to_owned));
     let sink = sink.transpose()?.filter(|_| config.sinks.len() > 1);
 
-    // A sink that has yet to start has no schema of its own.
-    let own = accepted.iter().find(|(audience, _)| sink.as_ref().is_some_and(|it| audience.has_sink(it)));
-    let concerned = own.map_or(&accepted[..], std::slice::from_ref);
-    let mut known: Vec<_> = concerned.iter().flat_map(|(_, schema)| delivered(schema)).collect();
+    let concerned =
+        || accepted.iter().filter(|(audience, _)| sink.as_ref().is_none_or(|it| audience.has_sink(it)));
+    let own = concerned().next().filter(|_| sink.is_some());
+    let mut known: Vec<_> = concerned().flat_map(|(_, schema)| delivered(schema)).collect();
     let is_unknown = |pattern: &String| find_tables(pattern, &known, "").is_err();
     let mut listed = Vec::new();
     if may_be_refused && arguments.tables.iter().any(is_unknown) {

@@ -85,6 +85,8 @@ fn a_new_or_renamed_sink_gets_a_withheld_column_only_once_it_is_shown_and_accept
     lab.sql("alter table users add tax_id text default 'canary-tax'");
     lab.try_catch_up().failed("new-column");
 
+    with_sink("abandoned");
+    accept().refused("unlisted-column");
     with_sink("vendor");
     lab.walmask(&["preview", "users", "--sink", "vendor"]);
     accept().refused("unlisted-column").says("tax_id").says("(for sink vendor)");
@@ -92,6 +94,8 @@ fn a_new_or_renamed_sink_gets_a_withheld_column_only_once_it_is_shown_and_accept
     lab.assert_nowhere("canary");
     accept().succeeded();
     assert_eq!(events(&lab, "vendor", "users")[0].after("tax_id"), "canary-tax");
+    let history = lab.read("state/audit.jsonl");
+    assert!(history.lines().any(|line| line.contains("vendor") && line.contains("tax_id")), "{history}");
 }
 
 #[test]
@@ -129,4 +133,56 @@ fn a_renamed_sinks_subset_still_follows_a_foreign_key_that_was_dropped() {
     with_sink("vendor");
     let sales: Vec<_> = events(&lab, "vendor", "sales").iter().map(|it| it.after("id").clone()).collect();
     assert_eq!(sales, [1]);
+}
+
+#[test]
+fn a_new_sink_takes_over_references_whatever_its_key_and_can_be_resynced_past_a_lost_one() {
+    let lab = Lab::start(
+        "create table places (id int primary key); create table stores (primary key (id)) inherits (places);
+         create table sales (id int primary key, store int references stores, note text);
+         create table notes (id int primary key, sale int, kind text, note text);
+         insert into stores values (1), (2); insert into sales values (1, 1, ''), (2, 2, 'canary');
+         insert into notes values (1, 1, 'sale', ''), (2, 2, 'sale', 'canary')",
+    );
+    let with_sink = |name: &str| {
+        lab.rules(&format!(
+            "[[rules]]\ntables = ['public.*']\nkeep = ['*']
+             [[rules]]\ntables = ['public.places']\nwhere = 'id == 1'\ncascade = true
+             [[references]]\nfrom = 'public.notes(sale)'\nto = 'public.sales(id)'\nwhen = 'kind == \"sale\"'\n{}",
+            if name.is_empty() { String::new() } else { partner(&lab).replace("partner", name) }
+        ));
+    };
+    for name in ["", "partner"] {
+        with_sink(name);
+        lab.catch_up();
+    }
+    assert_eq!(events(&lab, "partner", "notes").len(), 1);
+
+    lab.sql("alter table stores no inherit places; alter table sales drop store");
+    with_sink("vendor");
+    lab.try_catch_up().says("subset-broken").says("walmask resync public.sales --sink vendor");
+    lab.assert_nowhere("canary");
+    lab.walmask(&["resync", "public.sales", "--sink", "vendor"]).succeeded();
+    lab.try_catch_up();
+    assert_eq!(events(&lab, "vendor", "notes").len(), 2);
+}
+
+#[test]
+fn a_new_sink_learns_of_a_renamed_secret_also_in_a_table_that_is_not_selected() {
+    let lab = Lab::start(
+        "create table one (id int primary key, ssn text); insert into one values (1, 'canary-one');
+         create table two (id int primary key, ssn text); insert into two values (1, 'canary-two')",
+    );
+    let rules = "[[rules]]\ntables = ['public.*']\nkeep = ['*']\nomit = ['ssn']\n";
+    lab.rules(rules);
+    lab.catch_up();
+    lab.sql("alter table one rename ssn to note; alter table two rename ssn to note");
+    lab.try_catch_up();
+    for except in [vec!["public.two"], vec![]] {
+        lab.rules(&format!("{rules}{}", partner(&lab)));
+        lab.set("source.except", except);
+        lab.try_catch_up().never_says("unknown-column");
+    }
+    assert_eq!(["one", "two"].map(|table| events(&lab, "partner", table).len()), [1, 1]);
+    lab.assert_nowhere("canary");
 }

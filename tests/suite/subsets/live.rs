@@ -168,7 +168,7 @@ fn a_target_that_checks_a_foreign_key_at_once_is_refused_and_the_remedy_works() 
          create table orders (id int primary key, customer int constraint own references customers, note text); reset role"
     ));
     lab.assert_refused("subset-broken").says("foreign key own of public.orders");
-    replica.sql("alter table orders alter constraint own deferrable initially deferred");
+    replica.sql("alter table orders alter constraint own deferrable");
     lab.catch_up();
     lab.sql("update customers set tenant = 3 - tenant");
     lab.catch_up();

@@ -112,6 +112,54 @@ fn a_table_that_inherits_follows_its_ancestors_references() {
 }
 
 #[test]
+fn a_dropped_foreign_key_passes_to_a_later_heir_and_holds_its_table_once_its_parent_is_in_doubt() {
+    for migration in [
+        "create table late_customers (primary key (id)) inherits (customers)",
+        "alter table customers rename id to former; alter table customers add id int; update customers set id = 7 - former",
+        "create table next (like customers, primary key (id, tenant)) partition by list (tenant);
+         create table next_all partition of next default; insert into next table customers;
+         drop table customers; alter table next rename to customers",
+        "create table people (id int primary key); insert into people select id from customers;
+         alter table orders add foreign key (customer) references people",
+    ] {
+        let lab = shop("update orders set note = 'secret' where customer > 2");
+        lab.rules(&RULES.replace("['*']", "['*', 'id', 'former', 'customer', 'note']\noptional = true"));
+        lab.catch_up();
+        lab.sql(
+            "alter table items drop constraint items_order_id_fkey; alter table orders drop constraint orders_customer_fkey;
+             create table late_items (primary key (id)) inherits (items);
+             insert into late_items values (1, 10, 'late'), (2, 30, 'secret')",
+        );
+        lab.catch_up();
+        assert_eq!(lab.replay("late_items", "id").len(), 1);
+        lab.sql(migration);
+        lab.try_catch_up().failed("subset-broken").says("walmask resync public.orders");
+        lab.assert_nowhere("secret");
+        lab.walmask(&["resync", "orders"]).succeeded();
+        lab.try_catch_up().never_says("subset-broken");
+        assert_eq!(lab.replay("orders", "id").len(), 18, "{migration}");
+    }
+}
+
+#[test]
+fn a_table_waits_while_its_foreign_key_leads_to_a_parent_that_was_swapped_out() {
+    let lab = shop("");
+    lab.rules(&RULES.replace("['*']", "['*', 'id', 'customer', 'note']\noptional = true"));
+    lab.catch_up();
+    lab.sql(
+        "create table next (like orders including all, foreign key (customer) references customers);
+         insert into next table orders; alter table orders rename to old_orders; alter table next rename to orders",
+    );
+    lab.try_catch_up().failed("subset-broken").says("public.items(order_id) no longer follows public.orders");
+    lab.sql(
+        "alter table items drop constraint items_order_id_fkey, add foreign key (order_id) references orders;
+         insert into orders values (1, 1); insert into items values (1, 1)",
+    );
+    lab.catch_up();
+    assert_files_have(&lab, &subset());
+}
+
+#[test]
 fn a_key_that_only_a_partition_keeps_unique_is_refused() {
     let lab = shop(
         "create table bills (id int, year int, customer int references customers, primary key (id, year))

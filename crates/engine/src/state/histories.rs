@@ -112,7 +112,7 @@ impl StateDir {
     }
 
     /// The state of each history but this one, also of those whose sinks are gone from the config.
-    pub(crate) fn other_histories(&self) -> Result<Vec<Self>> {
+    pub fn other_histories(&self) -> Result<Vec<Self>> {
         let histories = self.load::<Histories>()?.unwrap_or_default();
         let numbers: BTreeSet<_> = histories.numbers().chain([0]).filter(|it| *it != self.1.number).collect();
         let state = |number| Self(self.0.clone(), History { number, parents: Vec::new() });

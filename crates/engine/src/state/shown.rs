@@ -7,7 +7,6 @@ use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_core::event::display_identifier;
 use walmask_core::stored::Stored;
 
-use super::StateDir;
 use super::files::StateFile;
 use crate::config::Config;
 
@@ -38,6 +37,9 @@ impl<'a> Printed<'a> {
 #[derive(Default, Serialize, Deserialize)]
 pub struct ShownColumns {
     columns: BTreeSet<String>,
+    /// Whom they were shown for. The number of a history that never started goes to the next new sink.
+    #[serde(default)]
+    sinks: Vec<String>,
 }
 
 impl Stored for ShownColumns {
@@ -56,8 +58,12 @@ pub fn shown_as_repeating(column: &str) -> String {
 
 impl ShownColumns {
     /// Their full names. Without the file nothing has been shown, which is the safe side.
-    pub(crate) fn load(state: &StateDir) -> Vec<String> {
-        state.load_own::<Self>().ok().flatten().unwrap_or_default().columns.into_iter().collect()
+    pub(crate) fn load(audience: &Config) -> Vec<String> {
+        let shown = audience.state().load_own::<Self>().ok().flatten();
+        let is_own = |it: &Self| {
+            audience.recipients.history.number == 0 || it.sinks.iter().any(|sink| audience.has_sink(sink))
+        };
+        shown.filter(is_own).unwrap_or_default().columns.into_iter().collect()
     }
 
     /// `check` may run as a user who cannot write the state, so a failure is no error.
@@ -74,9 +80,9 @@ impl ShownColumns {
         });
         let mut columns: BTreeSet<_> = entries.collect();
         if !columns.is_empty() {
-            let state = audience.state();
-            columns.extend(Self::load(&state));
-            let _ = state.save(&Self { columns });
+            columns.extend(Self::load(audience));
+            let sinks = audience.sinks.iter().map(|sink| sink.name.clone()).collect();
+            let _ = audience.state().save(&Self { columns, sinks });
         }
     }
 }

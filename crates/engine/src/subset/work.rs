@@ -31,6 +31,8 @@ pub struct Task {
     pub after: Option<Key>,
     /// How many statements have read for it.
     pub pages: u32,
+    /// Whether its rows lie so close together that they are best found along the key's index.
+    pub is_dense: bool,
     items: Vec<Vec<u8>>,
 }
 
@@ -97,6 +99,7 @@ impl Members {
                         since,
                         after: None,
                         pages: 0,
+                        is_dense: false,
                         items: vec![key],
                     });
                 }

@@ -91,8 +91,8 @@ pub enum Wanted<'a> {
     Matching {
         by: &'a KeyMatch,
         values: &'a [Key],
-        /// Whether so many match that it is quicker to walk the key's index than to sort them.
-        are_many: bool,
+        /// Where so many match that a sort would be slower: how many entries of the key's index to walk at most.
+        walked: Option<u64>,
         after: Option<&'a Key>,
         rows: u64,
         bytes: usize,
@@ -183,11 +183,16 @@ impl ChunkReader {
                 let (batches, _) = self.copy(planned, &order.is_listed(), |_, _| false).await?;
                 return Ok(Chunk { moment, batches, ends_at: None, was_cut_short: false, is_whole: true });
             }
-            Wanted::Matching { by, values, are_many, after, rows, bytes } => {
-                let (range, set_keys) = self.range(order, after, None);
+            Wanted::Matching { by, values, walked, after, rows, bytes } => {
+                let bound = match walked {
+                    Some(entries) => self.key_after(planned.table, order, (after, None), entries).await?,
+                    None => None,
+                };
+                let (range, set_keys) = self.range(order, after, bound.as_ref());
                 // The offset keeps the planner from walking all of the key's index to save a sort. `is true` keeps it
                 // from a join, which would lose that index's order.
-                let (scan, ending) = if are_many { (BY_INDEX, "is true") } else { (BY_ANY, "offset 0") };
+                let (scan, ending) =
+                    if walked.is_some() { (BY_INDEX, "is true") } else { (BY_ANY, "offset 0") };
                 let matching =
                     select(planned, &format!("{range} and {} {ending}", by.condition(0..values.len())));
                 let sorted = order.sort_columns().join(", ");
@@ -198,7 +203,7 @@ impl ChunkReader {
                 let (batches, was_cut_short) = try_join!(biased; set_scan, set_keys, set_values, copy)?.3;
                 let goes_on =
                     was_cut_short || batches.iter().map(|it| it.changes.len() as u64).sum::<u64>() >= rows;
-                let ends_at = last_key(&batches, key_fields).filter(|_| goes_on);
+                let ends_at = last_key(&batches, key_fields).filter(|_| goes_on).or(bound);
                 return Ok(Chunk { moment, batches, ends_at, was_cut_short, is_whole: true });
             }
         };

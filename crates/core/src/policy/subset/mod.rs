@@ -64,7 +64,7 @@ pub struct LinkRecord {
     pub parent_oid: Oid,
     pub parent_columns: Vec<String>,
     pub parent_numbers: Vec<ColumnNumber>,
-    /// A fingerprint.
+    /// A digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub when: Option<String>,
     /// Its validated constraint, and where that was first seen.

@@ -17,6 +17,8 @@ use crate::pipeline::junction::Junction;
 
 /// What one statement reads at most.
 pub const READ_BYTES: usize = 4 << 20;
+/// For each row that is wanted, a walk along the key's index looks at no more than this many.
+pub const WALKED_PER_ROW: u64 = 64;
 
 #[derive(Clone, Copy)]
 pub enum Selection<'a> {
@@ -26,7 +28,7 @@ pub enum Selection<'a> {
     Children {
         link: usize,
         values: &'a [Key],
-        are_many: bool,
+        walks: bool,
     },
     /// Those that these values refer to, through a link of another table or the same.
     Parents((Oid, usize), &'a [Key]),
@@ -122,9 +124,10 @@ impl<'a> SubsetReader<'a> {
             _ => None,
         };
         let (rows, bytes) = (rows.min(readers.most_rows()), READ_BYTES / 2);
-        let are_many = matches!(selection, Selection::Children { are_many: true, .. });
+        let walked =
+            matches!(selection, Selection::Children { walks: true, .. }).then_some(rows * WALKED_PER_ROW);
         let wanted = match (selection, &matched) {
-            (_, Some((by, values))) => Wanted::Matching { by, values, are_many, after, rows, bytes },
+            (_, Some((by, values))) => Wanted::Matching { by, values, walked, after, rows, bytes },
             (Selection::Keys(keys), _) => Wanted::Keys(keys),
             _ => Wanted::Range { after, up_to: None, rows, bytes, in_disk_order: false },
         };

@@ -18,7 +18,7 @@ use walmask_postgres::source::chunk::footprint;
 use walmask_postgres::source::key_order::Key;
 
 use super::LiveSubset;
-use super::reader::{READ_BYTES, Selection, SubsetReader, changed};
+use super::reader::{READ_BYTES, Selection, SubsetReader, WALKED_PER_ROW, changed};
 use crate::pipeline::junction::Turn;
 use crate::pipeline::lane::Lane;
 use crate::pipeline::retry::Backoff;
@@ -33,7 +33,7 @@ const MOST_KEYS: usize = 64;
 /// How far a round follows references within a cycle of tables, and how much it may read that way.
 const MOST_STEPS: usize = 1000;
 const MOST_BYTES: usize = 4 * READ_BYTES;
-/// Each of these pages of a task sorts all the rows that it has left. The later ones follow the key's index instead.
+/// Each of these pages of a task sorts all the rows that it has left. Then a walk along the key's index is tried.
 const SORTED_PAGES: u32 = 16;
 const MOST_UNCONFIRMED: usize = 16_384;
 const IDLE_CONNECTION: Duration = Duration::from_secs(30);
@@ -196,11 +196,15 @@ impl<'a> Rounds<'a> {
         while let Some(task) =
             self.tasks.get(round.tasks.len()).filter(|_| round.rows < self.rows && round.bytes < READ_BYTES)
         {
-            let Task { table, link, values, after, pages, .. } = task.clone();
-            let children =
-                |link| Selection::Children { link, values: &values, are_many: pages >= SORTED_PAGES };
+            let Task { table, link, values, after, pages, is_dense, .. } = task.clone();
+            let (walks, earlier) = (is_dense || pages >= SORTED_PAGES && pages.is_power_of_two(), round.rows);
+            let children = |link| Selection::Children { link, values: &values, walks };
             let selection = link.map_or(Selection::Keys(&values), children);
             let ends_at = self.read_page(&mut round, table, selection, after.as_ref()).await?;
+            // As many pages again are to be expected, and a sort would go through half of them for each.
+            let sorted_per_row = u64::from(pages / 2).max(WALKED_PER_ROW);
+            self.tasks[round.tasks.len()].is_dense =
+                walks && (round.rows - earlier) * sorted_per_row >= self.rows * WALKED_PER_ROW;
             round.tasks.push(ends_at);
         }
         if let Some((table, after)) = scan {

@@ -90,7 +90,7 @@ pub async fn for_copy(
             accept_change: request.accept_change,
             starting: true,
             is_copy: true,
-            shown: &ShownColumns::load(&config.state()),
+            shown: &ShownColumns::load(config),
             ..Inputs::new(config, &source.server, mask_registry, &catalog, accepted.as_ref())
         };
         let mut review = Review::of(inputs);

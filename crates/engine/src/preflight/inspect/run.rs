@@ -129,7 +129,7 @@ pub async fn for_run(source: &Source<'_>, audiences: &[Masking], request: RunReq
         let own = retried.iter().filter(|(history, _)| *history == config.recipients.history.number);
         let retried: Vec<_> = own.map(|(_, table)| table.clone()).collect();
         let precedents = load_precedents(source, config, accepted.as_ref(), false).await?;
-        notes.push((ShownColumns::load(&config.state()), retried, precedents));
+        notes.push((ShownColumns::load(config), retried, precedents));
     }
     let all_inputs = audiences.iter().zip(&accepted).zip(&notes).map(
         |((audience, accepted), (shown, retried, precedents))| Inputs {

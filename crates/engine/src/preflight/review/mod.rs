@@ -75,14 +75,20 @@ impl Review {
         let first_number = inputs.config.recipients.history.first_snapshot_number();
         let last_known = accepted_schema.last_snapshot_number.max(first_number);
         accepted_schema.last_snapshot_number = last_known;
-        let mut problems = names::problems(inputs, &accepted_schema);
+        let mut problems = Vec::new();
         let references = references::resolve(inputs, &mut accepted_schema, &mut problems);
         let selection = &inputs.config.source.selection;
         let selected: Vec<_> =
             inputs.catalog.tables.iter().filter(|it| selection.includes(it.lineage())).collect();
 
+        accepted_schema.tables.extend(precedents::of_unselected(inputs, &selected));
         let mut records = records::take_records(inputs, &mut accepted_schema, &selected, &mut problems);
         precedents::inherit(inputs, &selected, &mut records);
+        let remembered: Vec<_> = match inputs.accepted {
+            Some(accepted) => accepted.tables.iter().collect(),
+            None => records.iter().map(|prior| &prior.record).chain(&accepted_schema.tables).collect(),
+        };
+        problems.splice(..0, names::problems(inputs, &remembered));
         let reach = reach::Reach::of(inputs, &references, records.iter().map(|prior| &prior.record));
         precedents::drop_foreign_links(inputs, &reach, &mut records);
         let mut candidates: Vec<_> = selected

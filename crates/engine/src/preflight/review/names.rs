@@ -4,18 +4,16 @@ use std::collections::{BTreeSet, HashSet};
 
 use walmask_core::diagnostic::{Code, Diagnostic, Severity, suggest};
 use walmask_core::event::{TableName, display_identifier};
-use walmask_core::policy::{
-    AcceptedSchema, ColumnPattern, Pattern, Rule, RuleMatch, Selection, TablePattern,
-};
+use walmask_core::policy::{ColumnPattern, Pattern, Rule, RuleMatch, Selection, TablePattern, TableRecord};
 use walmask_postgres::source::unfit::NonTable;
 
 use super::inputs::Inputs;
 
-pub fn problems(inputs: Inputs<'_>, accepted_schema: &AcceptedSchema) -> Vec<Diagnostic> {
+pub fn problems(inputs: Inputs<'_>, records: &[&TableRecord]) -> Vec<Diagnostic> {
     if !inputs.starting {
         return Vec::new();
     }
-    let names = Names { inputs, accepted_schema };
+    let names = Names { inputs, records };
     let (source, rule_config) = (&inputs.config.source, inputs.rule_config);
     let mut problems: Vec<_> = names.check_tables(&source.selection).collect();
     for rule in &rule_config.rules.rules {
@@ -46,14 +44,14 @@ pub fn problems(inputs: Inputs<'_>, accepted_schema: &AcceptedSchema) -> Vec<Dia
 #[derive(Clone, Copy)]
 struct Names<'a> {
     inputs: Inputs<'a>,
-    accepted_schema: &'a AcceptedSchema,
+    records: &'a [&'a TableRecord],
 }
 
 impl<'a> Names<'a> {
     fn tables(self) -> impl Iterator<Item = &'a TableName> {
         let listed =
             self.inputs.catalog.listed.iter().filter(|table| !table.is_partition).map(|table| &table.name);
-        listed.chain(self.accepted_schema.tables.iter().map(|record| &record.name))
+        listed.chain(self.records.iter().map(|record| &record.name))
     }
 
     fn check_tables(self, selection: &'a Selection) -> impl Iterator<Item = Diagnostic> {
@@ -105,8 +103,7 @@ impl<'a> Names<'a> {
     fn check_columns(self, rule: &Rule) -> Vec<Diagnostic> {
         let tables =
             self.inputs.catalog.tables.iter().filter(|table| rule.selection.reaches(table.lineage()));
-        let records =
-            self.accepted_schema.tables.iter().filter(|record| rule.selection.reaches(record.lineage()));
+        let records = self.records.iter().filter(|record| rule.selection.reaches(record.lineage()));
         let columns: BTreeSet<&str> = (tables.flat_map(|table| &table.columns).map(|column| &*column.name))
             .chain(records.flat_map(|record| record.known_names()))
             .collect();

@@ -2,12 +2,15 @@
 //!
 //! Its first review would otherwise take today's columns and names as those that its rules were written for.
 
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
 use walmask_core::event::Table;
+use walmask_core::policy::subset::{LinkRecord, with_descendants};
 use walmask_core::policy::{AcceptedSchema, ColumnRecord, Fate, TableRecord};
 
 use super::inputs::Inputs;
 use super::reach::Reach;
-use super::records::{PriorRecord, take_records};
+use super::records::{PriorRecord, carried, take_records};
 use super::{columns, moved_rows};
 
 /// A table in another history.
@@ -46,13 +49,51 @@ pub fn inherit(inputs: Inputs<'_>, selected: &[&Table], priors: &mut [PriorRecor
     }
 }
 
-/// Forgets the inherited links to the tables that only another audience's subset narrows.
+/// The records that it must keep of the tables which are not selected, for when they are again.
+pub fn of_unselected(inputs: Inputs<'_>, selected: &[&Table]) -> Vec<TableRecord> {
+    let selected: BTreeSet<_> = selected.iter().map(|table| table.oid).collect();
+    let mut records = BTreeMap::<_, TableRecord>::new();
+    for other in inputs.precedents.iter().flat_map(|it| &it.tables).filter(|it| !selected.contains(&it.oid)) {
+        let own = records.entry((other.oid, &other.name)).or_default();
+        (own.oid, own.name) = (other.oid, other.name.clone());
+        add_missing(&mut own.protecting_lineages, &other.protecting_lineages);
+        add_missing(&mut own.links, &other.links);
+        for column in other.columns.iter().map(carried) {
+            match own.columns.binary_search_by_key(&column.number, |it| it.number) {
+                Ok(place) if column.hidden_as.is_some() || column.repeats_hidden => {
+                    own.columns[place] = column
+                }
+                Ok(_) => {}
+                Err(place) => own.columns.insert(place, column),
+            }
+        }
+    }
+    records.into_values().collect()
+}
+
+/// Forgets the inherited links to the tables that only another audience's subset narrows, or has narrowed.
 pub fn drop_foreign_links(inputs: Inputs<'_>, reach: &Reach, priors: &mut [PriorRecord]) {
-    for prior in priors.iter_mut().filter(|_| !inputs.precedents.is_empty()) {
-        prior.record.links.retain(|link| {
-            let parent = inputs.catalog.tables.iter().find(|table| table.name == link.parent);
-            parent.is_none_or(|parent| reach.narrows(parent.oid))
-        });
+    if inputs.precedents.is_empty() {
+        return;
+    }
+    let by_name: HashMap<_, _> = inputs.catalog.tables.iter().map(|it| (&it.name, it.oid)).collect();
+    let parent = |link: &LinkRecord| by_name.get(&link.parent).copied();
+    let cascades =
+        |lineage: &Vec<_>| inputs.rule_config.rules.for_table(lineage).rules.iter().any(|it| it.cascades());
+    let roots = priors.iter().filter(|PriorRecord { record, former_lineages, .. }| {
+        reach.narrows(record.oid)
+            || former_lineages.iter().chain(&record.protecting_lineages).any(cascades)
+            || record.links.iter().any(|link| parent(link).is_none())
+    });
+    let edges = priors
+        .iter()
+        .flat_map(|it| it.record.links.iter().filter_map(|link| Some((it.record.oid, parent(link)?))));
+    let own = with_descendants(roots.map(|it| it.record.oid), edges);
+    for prior in priors {
+        prior
+            .record
+            .links
+            .retain(|link| parent(link).is_none_or(|it| own.contains(&it) || reach.narrows(it)));
     }
 }
 

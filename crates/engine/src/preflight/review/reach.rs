@@ -5,12 +5,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use walmask_core::checksum::sha256;
 use walmask_core::event::{ColumnNumber, ForeignKey, Lsn, Oid, Table};
 use walmask_core::policy::subset::{LinkRecord, with_descendants};
 use walmask_core::policy::{PlacedCondition, TableRecord};
 
 use super::inputs::Inputs;
-use super::references::Resolved;
+use super::references::{Resolved, heir_of, is_unique};
 
 /// The narrowed tables, also those that are not selected, and their references to each other.
 #[derive(Default)]
@@ -46,12 +47,12 @@ impl Reach {
             let when = it.reference.when.clone();
             reach.add(it.table, Edge { when, is_configured: true, ..Edge::of(it.key.clone()) });
         }
-        reach.pass_on_to_heirs(inputs);
         for record in records {
             let dropped = record.links.iter().filter(|link| !link.is_configured);
-            let dropped = dropped.flat_map(|link| remembered(inputs, record.oid, link).unwrap_or_default());
-            dropped.for_each(|key| reach.add(record.oid, Edge::of(key)));
+            let dropped = dropped.flat_map(|link| reach.remembered(inputs, record, link).unwrap_or_default());
+            Vec::from_iter(dropped).into_iter().for_each(|key| reach.add(record.oid, Edge::of(key)));
         }
+        reach.pass_on_to_heirs(inputs);
         let cascades = |lineage: Vec<_>| rules.for_table(lineage).rules.iter().any(|rule| rule.cascades());
         let roots = catalog.listed.iter().filter(|it| !it.is_partition && cascades(it.lineage().collect()));
         let Self { narrowed, edges } = &mut reach;
@@ -69,6 +70,30 @@ impl Reach {
             Some(_) => {}
             None => own.push(edge),
         }
+    }
+
+    /// The foreign key that a link was, while its columns are there and refer to nothing else. Where they have handed
+    /// their names to other columns, either may be the ones in use, so both are followed.
+    fn remembered(
+        &self,
+        inputs: Inputs<'_>,
+        record: &TableRecord,
+        link: &LinkRecord,
+    ) -> Option<Vec<ForeignKey>> {
+        let (table, parent) = (inputs.catalog.table(record.oid)?, parent_of(inputs, link)?);
+        if self.edges(table.oid).iter().any(|edge| has_columns_of(&edge.key, table, link)) {
+            return None;
+        }
+        let target_columns = key_of(inputs, parent, link)?;
+        let own = Some(names(table, &link.numbers)?).filter(|it| !it.is_empty());
+        let named = numbers(table, &link.columns).map(|_| link.columns.clone());
+        let key = |columns: Vec<String>| ForeignKey {
+            name: format!("{}({})", table.name, columns.join(", ")),
+            columns,
+            target: parent.oid,
+            target_columns: target_columns.clone(),
+        };
+        Some(own.into_iter().chain(named).map(key).collect())
     }
 
     /// Postgres gives a table's foreign keys to its partitions, but not to the tables that inherit from it.
@@ -104,15 +129,16 @@ impl Edge {
         known.or(Some((constraint, inputs.catalog.lsn)))
     }
 
-    fn when_fingerprint(&self, inputs: Inputs<'_>) -> Option<String> {
-        Some(inputs.mask_registry.keyring.fingerprint(self.when.as_ref()?.condition.source().trim()))
+    /// Without a key, since another audience may take the link over.
+    fn when_digest(&self) -> Option<String> {
+        Some(sha256(self.when.as_ref()?.condition.source().trim().as_bytes()))
     }
 
     /// Whether it holds back the rows that a link of the same table did.
     pub fn succeeds(&self, inputs: Inputs<'_>, table: &Table, link: &LinkRecord) -> bool {
         parent_of(inputs, link).is_some_and(|parent| parent.oid == self.key.target)
             && has_columns_of(&self.key, table, link)
-            && (self.when.is_none() || self.when_fingerprint(inputs) == link.when)
+            && (self.when.is_none() || self.when_digest() == link.when)
     }
 
     pub fn to_record(&self, inputs: Inputs<'_>, table: &Table, record: &TableRecord) -> Option<LinkRecord> {
@@ -124,7 +150,7 @@ impl Edge {
             parent_oid: parent.oid,
             parent_columns: key.target_columns.clone(),
             parent_numbers: numbers(parent, &key.target_columns)?,
-            when: self.when_fingerprint(inputs),
+            when: self.when_digest(),
             enforced: self.enforced(inputs, record),
             is_configured: self.is_configured,
         })
@@ -155,23 +181,14 @@ pub fn parent_of<'a>(inputs: Inputs<'a>, link: &LinkRecord) -> Option<&'a Table>
     named.or_else(|| inputs.catalog.table(link.parent_oid))
 }
 
-/// The foreign key that a link was, while its columns are there and no other has taken its place. Where they have
-/// handed their names to other columns, either may be the ones in use, so both are followed.
-fn remembered(inputs: Inputs<'_>, table: Oid, link: &LinkRecord) -> Option<Vec<ForeignKey>> {
-    let (table, parent) = (inputs.catalog.table(table)?, parent_of(inputs, link)?);
-    let mut declared = inputs.catalog.references.iter().filter(|it| it.table == table.oid);
-    if declared.any(|it| it.key.target == parent.oid && has_columns_of(&it.key, table, link)) {
-        return None;
-    }
-    let as_named = |table, names: &Vec<String>| numbers(table, names).map(|_| names.clone());
-    let target_columns = as_named(parent, &link.parent_columns)
-        .or_else(|| names(parent, &link.parent_numbers).filter(|_| parent.oid == link.parent_oid))?;
-    let own = Some(names(table, &link.numbers)?).filter(|it| !it.is_empty());
-    let key = |columns: Vec<String>| ForeignKey {
-        name: format!("{}({})", table.name, columns.join(", ")),
-        columns,
-        target: parent.oid,
-        target_columns: target_columns.clone(),
+/// The columns of its parent that a link's values still name rows by, if there is no doubt of that.
+fn key_of(inputs: Inputs<'_>, parent: &Table, link: &LinkRecord) -> Option<Vec<String>> {
+    let named = numbers(parent, &link.parent_columns);
+    let columns = match parent.oid == link.parent_oid {
+        true => {
+            names(parent, &link.parent_numbers).filter(|_| named.is_none_or(|it| it == link.parent_numbers))
+        }
+        false => named.map(|_| link.parent_columns.clone()),
     };
-    Some(own.into_iter().chain(as_named(table, &link.columns)).map(key).collect())
+    columns.filter(|it| (!parent.partitioned || is_unique(parent, it)) && heir_of(inputs, parent).is_none())
 }

@@ -1,7 +1,7 @@
 //! Finds the tables and columns that `[[references]]` name.
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result, Severity, suggest};
-use walmask_core::event::{ForeignKey, Oid, Table, display_identifier};
+use walmask_core::event::{ForeignKey, Oid, Table, TableName, display_identifier};
 use walmask_core::policy::subset::Folding;
 use walmask_core::policy::{AcceptedSchema, ColumnPattern, Reference, ReferenceEnd};
 
@@ -20,7 +20,8 @@ pub fn resolve<'a>(
     accepted_schema: &mut AcceptedSchema,
     problems: &mut Vec<Diagnostic>,
 ) -> Vec<Resolved<'a>> {
-    let fitted = std::mem::take(&mut accepted_schema.references);
+    let mut fitted = std::mem::take(&mut accepted_schema.references);
+    fitted.extend(inputs.precedents.iter().flat_map(|it| it.references.clone()));
     let resolved = inputs.rule_config.rules.references.iter().filter_map(|reference| {
         let ends = find(inputs, &reference.from).and_then(|from| Ok((from, find(inputs, &reference.to)?)));
         let checked = ends.and_then(|((table, columns), (target, target_columns))| {
@@ -82,9 +83,8 @@ fn check(inputs: Inputs<'_>, table: Oid, key: &ForeignKey) -> Result<()> {
             return Err(Diagnostic::error(Code::BadReference, message, remedy));
         }
     }
-    let mut heirs = inputs.catalog.listed.iter().filter(|it| !it.is_partition);
-    if let Some(heir) = heirs.find(|it| it.ancestors.contains(&target.name)) {
-        let message = format!("`{}` refers to {}, from which {} inherits", key.name, target.name, heir.name);
+    if let Some(heir) = heir_of(inputs, target) {
+        let message = format!("`{}` refers to {}, from which {} inherits", key.name, target.name, heir);
         let remedy =
             "name the table that has the rows; for several, write a reference to each, with a `when`";
         return Err(Diagnostic::error(Code::BadReference, message, remedy));
@@ -103,4 +103,10 @@ fn check(inputs: Inputs<'_>, table: Oid, key: &ForeignKey) -> Result<()> {
 pub fn is_unique(table: &Table, columns: &[String]) -> bool {
     let mut keys = table.unique_keys.iter().filter(|key| !key.columns.is_empty());
     keys.any(|key| key.columns.iter().all(|it| columns.contains(it)))
+}
+
+/// A table that inherits from this one, and so has rows that its key does not cover.
+pub fn heir_of<'a>(inputs: Inputs<'a>, table: &Table) -> Option<&'a TableName> {
+    let mut tables = inputs.catalog.listed.iter().filter(|it| !it.is_partition);
+    tables.find(|it| it.ancestors.contains(&table.name)).map(|it| &it.name)
 }

@@ -69,6 +69,9 @@ impl AuditTrail {
         before: Option<&AcceptedSchema>,
         after: &AcceptedSchema,
     ) -> Result<()> {
+        // A new audience may accept what is withheld from the others.
+        let nothing = AcceptedSchema::default();
+        let before = before.or((config.recipients.history.number > 0).then_some(&nothing));
         let changes = before.map(|before| accepted::changes(before, after)).unwrap_or_default();
         if changes.is_empty() {
             return Ok(());

@@ -69,7 +69,7 @@ impl TargetChecker<'_> {
         let immediate = "
             select conname::text, nspname::text, relname::text, quote_ident(session_user)
             from pg_constraint join pg_class c on c.oid = confrelid join pg_namespace n on n.oid = relnamespace
-            where contype = 'f' and conrelid = $1 and (not condeferred or confdeltype = 'r')";
+            where contype = 'f' and conrelid = $1 and (not condeferrable or confdeltype = 'r')";
         for row in query(self.as_sink_role(), immediate, &[&existing.oid]).await? {
             let referenced = TableName { schema: row.get(1), name: row.get(2) };
             let mut narrowed = self.tables.iter().filter(|it| it.masker.plan.is_narrowed);
@@ -81,8 +81,8 @@ impl TargetChecker<'_> {
                     self.sink
                 );
                 let remedy = format!(
-                    "in the target, GRANT SET ON PARAMETER session_replication_role TO {}; or make that key DEFERRABLE \
-                     INITIALLY DEFERRED, with no ON DELETE RESTRICT",
+                    "in the target, GRANT SET ON PARAMETER session_replication_role TO {}; or make that key DEFERRABLE, \
+                     with no ON DELETE RESTRICT",
                     row.get::<_, &str>(3)
                 );
                 self.refuse(Code::SubsetBroken, &delivered.table.name, message, &remedy);
