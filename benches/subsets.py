@@ -98,7 +98,8 @@ def live(source: Server, options: Options, rows: dict[int, int]) -> None:
     print(f"\n`run` over a backlog of {options.rows:,} changes\n", flush=True)
     report(results, options.rows)
     whole, *subsets = results.values()
-    targets.SUBSET_RATE.record(median_seconds(whole) / max(map(median_seconds, subsets)))
+    for target, subset in zip((targets.SUBSET_RATE, targets.LARGE_SUBSET_RATE), subsets, strict=True):
+        target.record(median_seconds(whole) / median_seconds(subset))
     targets.SUBSET_MEMORY.record(max(map(peak_mb, [*subsets, *list(first.values())[1:]])))
 
 

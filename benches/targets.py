@@ -71,8 +71,9 @@ COPY_TO_CSV = Target("copy-to-csv", "`copy` to CSV, time against `COPY` into a f
 CSV_MEMORY = Target("csv-memory", "`copy` to CSV, peak memory", " MB", 128)
 PARQUET_MEMORY = Target("parquet-memory", "`copy` to Parquet, peak memory", " MB", 256)
 SUBSET_COPY = Target("subset-copy", "`copy` of a 1% subset, time against the whole", "x", 0.2)
-SUBSET_RATE = Target(
-    "subset-rate", "Stream under a subset, changes a second against none", "x", 0.5, None, True
+SUBSET_RATE, LARGE_SUBSET_RATE = (
+    Target(name, f"Stream under a {share}% subset, changes a second against none", "x", 0.5, None, True)
+    for name, share in (("subset-rate", 1), ("large-subset-rate", 50))
 )
 SUBSET_MEMORY = Target("subset-memory", "Stream under a subset, peak memory", " MB", 128)
 KAFKA_LATENCY = Target("kafka-latency", "Commit to Kafka at 5,000 events a second, p99", " ms", 20, 10)

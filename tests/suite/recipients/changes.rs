@@ -94,7 +94,7 @@ fn a_new_or_renamed_sink_gets_a_withheld_column_only_once_it_is_shown_and_accept
     lab.assert_nowhere("canary");
     accept().succeeded();
     assert_eq!(events(&lab, "vendor", "users")[0].after("tax_id"), "canary-tax");
-    let history = lab.read("state/audit.jsonl");
+    let history = std::fs::read_to_string(lab.path("state/audit.jsonl")).unwrap();
     assert!(history.lines().any(|line| line.contains("vendor") && line.contains("tax_id")), "{history}");
 }
 

@@ -123,7 +123,9 @@ fn a_dropped_foreign_key_passes_to_a_later_heir_and_holds_its_table_once_its_par
          alter table orders add foreign key (customer) references people",
     ] {
         let lab = shop("update orders set note = 'secret' where customer > 2");
-        lab.rules(&RULES.replace("['*']", "['*', 'id', 'former', 'customer', 'note']\noptional = true"));
+        lab.rules(
+            &RULES.replace("['*']", "['*', 'id', 'former', 'customer', 'order_id', 'note']\noptional = true"),
+        );
         lab.catch_up();
         lab.sql(
             "alter table items drop constraint items_order_id_fkey; alter table orders drop constraint orders_customer_fkey;
