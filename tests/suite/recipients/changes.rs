@@ -133,6 +133,12 @@ fn a_renamed_sinks_subset_still_follows_a_foreign_key_that_was_dropped() {
     with_sink("vendor");
     let sales: Vec<_> = events(&lab, "vendor", "sales").iter().map(|it| it.after("id").clone()).collect();
     assert_eq!(sales, [1]);
+
+    lab.sql("drop table sales");
+    with_sink("broker");
+    lab.sql("create table sales (id int primary key, store int); insert into sales values (1, 1), (2, 2)");
+    with_sink("broker");
+    assert_eq!(events(&lab, "broker", "sales").len(), 1);
 }
 
 #[test]
@@ -177,7 +183,10 @@ fn a_new_sink_learns_of_a_renamed_secret_also_in_a_table_that_is_not_selected() 
     lab.rules(rules);
     lab.catch_up();
     lab.sql("alter table one rename ssn to note; alter table two rename ssn to note");
-    lab.try_catch_up();
+    let masks = rule("other", "two", "mask = [{ columns = ['note'], with = 'redact' }]");
+    let rules = format!("{rules}{masks}{}", files("other", ""));
+    lab.rules(&rules);
+    lab.try_catch_up().never_says("unknown-column");
     for except in [vec!["public.two"], vec![]] {
         lab.rules(&format!("{rules}{}", partner(&lab)));
         lab.set("source.except", except);

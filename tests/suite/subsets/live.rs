@@ -121,6 +121,7 @@ fn references_join_as_postgres_does_whatever_their_spelling() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_large_tenant_moves_through_crashes_and_a_replica_never_shows_an_orphan() {
     let lab = shop(
         "insert into orders select n, 3, 'many' from generate_series(1000, 19999) n;
@@ -147,6 +148,7 @@ fn a_large_tenant_moves_through_crashes_and_a_replica_never_shows_an_orphan() {
 }
 
 #[test]
+#[ignore = "long: `make test-long` runs it"]
 fn a_tenant_of_many_pages_enters_whole() {
     let lab = shop(
         "alter table orders alter note set storage external;

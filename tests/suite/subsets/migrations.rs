@@ -135,11 +135,16 @@ fn a_dropped_foreign_key_passes_to_a_later_heir_and_holds_its_table_once_its_par
         lab.catch_up();
         assert_eq!(lab.replay("late_items", "id").len(), 1);
         lab.sql(migration);
+        lab.sql(
+            "create table bills (id int primary key, order_id int references orders, note text);
+             create table late_orders (primary key (id)) inherits (orders);
+             insert into bills values (1, 30, 'secret'); insert into late_orders values (1, 3, 'secret')",
+        );
         lab.try_catch_up().failed("subset-broken").says("walmask resync public.orders");
         lab.assert_nowhere("secret");
         lab.walmask(&["resync", "orders"]).succeeded();
-        lab.try_catch_up().never_says("subset-broken");
-        assert_eq!(lab.replay("orders", "id").len(), 18, "{migration}");
+        lab.try_catch_up();
+        assert_eq!(["orders", "bills"].map(|it| lab.replay(it, "id").len()), [18, 1], "{migration}");
     }
 }
 
@@ -159,6 +164,21 @@ fn a_table_waits_while_its_foreign_key_leads_to_a_parent_that_was_swapped_out() 
     );
     lab.catch_up();
     assert_files_have(&lab, &subset());
+}
+
+#[test]
+fn an_heir_is_held_when_its_ancestors_column_comes_to_refer_to_another_table() {
+    let lab = shop(
+        "create table old_orders (primary key (id)) inherits (orders); create table people (id int primary key)",
+    );
+    lab.catch_up();
+    lab.sql(
+        "insert into people select id from customers;
+         alter table orders drop constraint orders_customer_fkey, add foreign key (customer) references people;
+         insert into old_orders values (1, 1, 'secret')",
+    );
+    lab.try_catch_up().failed("subset-broken").says("public.old_orders(customer) no longer follows");
+    lab.assert_nowhere("secret");
 }
 
 #[test]

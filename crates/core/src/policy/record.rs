@@ -48,6 +48,9 @@ pub struct TableRecord {
     pub subset: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<LinkRecord>,
+    /// Whether it stands for a table that only other audiences have had, and is kept as theirs is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_precedent: bool,
     /// The number of the snapshot that its admission called for, or 0 if it was never admitted.
     #[serde(rename = "copy")]
     pub snapshot_number: u64,

@@ -90,7 +90,7 @@ impl Review {
         };
         problems.splice(..0, names::problems(inputs, &remembered));
         let reach = reach::Reach::of(inputs, &references, records.iter().map(|prior| &prior.record));
-        precedents::drop_foreign_links(inputs, &reach, &mut records);
+        precedents::drop_foreign_links(inputs, &reach, &mut records, &mut accepted_schema.tables);
         let mut candidates: Vec<_> = selected
             .iter()
             .zip(records)

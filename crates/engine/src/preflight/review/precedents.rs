@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use walmask_core::event::Table;
+use walmask_core::event::{Table, TableName};
 use walmask_core::policy::subset::{LinkRecord, with_descendants};
 use walmask_core::policy::{AcceptedSchema, ColumnRecord, Fate, TableRecord};
 
@@ -57,13 +57,16 @@ pub fn of_unselected(inputs: Inputs<'_>, selected: &[&Table]) -> Vec<TableRecord
         let own = records.entry((other.oid, &other.name)).or_default();
         (own.oid, own.name) = (other.oid, other.name.clone());
         add_missing(&mut own.protecting_lineages, &other.protecting_lineages);
-        add_missing(&mut own.links, &other.links);
+        own.is_precedent |= other.snapshot_number > 0 || other.is_precedent;
+        if inputs.rule_config.rules.has_cascade() {
+            add_missing(&mut own.links, &other.links);
+        }
         for column in other.columns.iter().map(carried) {
             match own.columns.binary_search_by_key(&column.number, |it| it.number) {
-                Ok(place) if column.hidden_as.is_some() || column.repeats_hidden => {
-                    own.columns[place] = column
+                Ok(place) => {
+                    own.columns[place].covered &= column.covered;
+                    take_suspicions(&other.name, &mut own.columns[place], &column);
                 }
-                Ok(_) => {}
                 Err(place) => own.columns.insert(place, column),
             }
         }
@@ -72,7 +75,12 @@ pub fn of_unselected(inputs: Inputs<'_>, selected: &[&Table]) -> Vec<TableRecord
 }
 
 /// Forgets the inherited links to the tables that only another audience's subset narrows, or has narrowed.
-pub fn drop_foreign_links(inputs: Inputs<'_>, reach: &Reach, priors: &mut [PriorRecord]) {
+pub fn drop_foreign_links(
+    inputs: Inputs<'_>,
+    reach: &Reach,
+    priors: &mut [PriorRecord],
+    unselected: &mut [TableRecord],
+) {
     if inputs.precedents.is_empty() {
         return;
     }
@@ -89,11 +97,8 @@ pub fn drop_foreign_links(inputs: Inputs<'_>, reach: &Reach, priors: &mut [Prior
         .iter()
         .flat_map(|it| it.record.links.iter().filter_map(|link| Some((it.record.oid, parent(link)?))));
     let own = with_descendants(roots.map(|it| it.record.oid), edges);
-    for prior in priors {
-        prior
-            .record
-            .links
-            .retain(|link| parent(link).is_none_or(|it| own.contains(&it) || reach.narrows(it)));
+    for record in priors.iter_mut().map(|it| &mut it.record).chain(unselected) {
+        record.links.retain(|link| parent(link).is_none_or(|it| own.contains(&it) || reach.narrows(it)));
     }
 }
 
@@ -117,19 +122,23 @@ fn inherit_column(table: &Table, column: &mut ColumnRecord, precedents: &[&Prece
     let knows = |precedent: &Precedent| precedent.before.column(number).is_some();
     let is_known = precedents.iter().any(|it| knows(it));
     let informed = precedents.iter().filter(|it| !is_known || knows(it));
-    let full_name = column.name.as_ref().map(|name| table.name.column(name));
     for other in informed.filter_map(|it| it.now.record.column(number)) {
         column.covered &= other.covered && !other.fate.is_some_and(Fate::is_undecided);
-        column.repeats_hidden |= other.repeats_hidden;
-        column.watched_until = column.watched_until.max(other.watched_until);
-        column.name = column.name.take().or_else(|| other.name.clone());
-        add_missing(&mut column.former_names, &other.former_names);
-        // What is hidden under its present name is up to each audience's own rules.
-        if other.hidden_as.is_some() && other.hidden_as != full_name {
-            column.hidden_as.clone_from(&other.hidden_as);
-            column.was_hidden_whole |= other.was_hidden_whole;
-            column.ruled_as = column.ruled_as.take().or_else(|| other.ruled_as.clone());
-        }
+        take_suspicions(&table.name, column, other);
+    }
+}
+
+fn take_suspicions(table: &TableName, column: &mut ColumnRecord, other: &ColumnRecord) {
+    let full_name = column.name.as_ref().map(|name| table.column(name));
+    column.repeats_hidden |= other.repeats_hidden;
+    column.watched_until = column.watched_until.max(other.watched_until);
+    column.name = column.name.take().or_else(|| other.name.clone());
+    add_missing(&mut column.former_names, &other.former_names);
+    // What is hidden under its present name is up to each audience's own rules.
+    if other.hidden_as.is_some() && other.hidden_as != full_name {
+        column.hidden_as.clone_from(&other.hidden_as);
+        column.was_hidden_whole |= other.was_hidden_whole;
+        column.ruled_as = column.ruled_as.take().or_else(|| other.ruled_as.clone());
     }
 }
 

@@ -14,10 +14,12 @@ use super::inputs::Inputs;
 use super::references::{Resolved, heir_of, is_unique};
 
 /// The narrowed tables, also those that are not selected, and their references to each other.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reach {
     narrowed: BTreeSet<Oid>,
     edges: HashMap<Oid, Vec<Edge>>,
+    /// Each table with each that it refers to or inherits from, narrowed or not.
+    ties: Vec<(Oid, Oid)>,
 }
 
 #[derive(Clone)]
@@ -47,17 +49,21 @@ impl Reach {
             let when = it.reference.when.clone();
             reach.add(it.table, Edge { when, is_configured: true, ..Edge::of(it.key.clone()) });
         }
+        let mut stated = reach.clone();
+        stated.pass_on_to_heirs(inputs);
         for record in records {
             let dropped = record.links.iter().filter(|link| !link.is_configured);
-            let dropped = dropped.flat_map(|link| reach.remembered(inputs, record, link).unwrap_or_default());
-            Vec::from_iter(dropped).into_iter().for_each(|key| reach.add(record.oid, Edge::of(key)));
+            let dropped =
+                dropped.flat_map(|link| stated.remembered(inputs, record, link).unwrap_or_default());
+            dropped.for_each(|key| reach.add(record.oid, Edge::of(key)));
         }
         reach.pass_on_to_heirs(inputs);
         let cascades = |lineage: Vec<_>| rules.for_table(lineage).rules.iter().any(|rule| rule.cascades());
         let roots = catalog.listed.iter().filter(|it| !it.is_partition && cascades(it.lineage().collect()));
-        let Self { narrowed, edges } = &mut reach;
+        let Self { narrowed, edges, ties } = &mut reach;
         let pairs =
             edges.iter().flat_map(|(&table, own)| own.iter().map(move |edge| (table, edge.key.target)));
+        ties.extend(pairs.clone());
         *narrowed = with_descendants(roots.map(|it| it.oid), pairs);
         edges.values_mut().for_each(|own| own.retain(|edge| narrowed.contains(&edge.key.target)));
         reach
@@ -101,7 +107,9 @@ impl Reach {
         let tables = || inputs.catalog.listed.iter().filter(|it| !it.is_partition);
         let by_name: HashMap<_, _> = tables().map(|it| (&it.name, it.oid)).collect();
         for heir in tables() {
-            let ancestors = heir.ancestors.iter().filter_map(|name| self.edges.get(by_name.get(name)?));
+            let ancestors = heir.ancestors.iter().filter_map(|name| by_name.get(name));
+            self.ties.extend(ancestors.clone().map(|&ancestor| (heir.oid, ancestor)));
+            let ancestors = ancestors.filter_map(|it| self.edges.get(it));
             for edge in Vec::from_iter(ancestors.flatten().cloned()) {
                 self.add(heir.oid, Edge { enforced_by: None, ..edge });
             }
@@ -110,6 +118,11 @@ impl Reach {
 
     pub fn narrows(&self, table: Oid) -> bool {
         self.narrowed.contains(&table)
+    }
+
+    /// This table, and those that would be narrowed with it.
+    pub fn with_dependents(&self, table: Oid) -> BTreeSet<Oid> {
+        with_descendants([table], self.ties.iter().copied())
     }
 
     pub fn edges(&self, table: Oid) -> &[Edge] {

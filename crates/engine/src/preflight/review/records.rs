@@ -96,9 +96,9 @@ pub fn take_records(
     for record in &mut accepted_schema.tables {
         problems.extend(retire(inputs, record, names.get(&record.oid).copied()));
     }
-    accepted_schema
-        .tables
-        .retain(|record| record.snapshot_number > 0 || names.get(&record.oid) == Some(&&record.name));
+    accepted_schema.tables.retain(|record| {
+        record.snapshot_number > 0 || record.is_precedent || names.get(&record.oid) == Some(&&record.name)
+    });
     priors
 }
 

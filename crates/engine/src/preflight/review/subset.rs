@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{Lsn, Oid, TableColumn};
+use walmask_core::event::{Lsn, Oid, TableColumn, TableName};
 use walmask_core::policy::subset::{Folding, KeyColumn, Link, LinkRecord, NarrowedTable, Narrowing, Subset};
 use walmask_core::policy::{AcceptedSchema, Healing, StaleScope, TableRecord, TableStatus};
 
@@ -104,7 +104,8 @@ fn unfit_problems(
 
 /// Only a table that is delivered is known to be in a subset or not, so those that refer to another must wait for it.
 fn hold_back_orphans(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candidate<'_>]) {
-    let is_concerned = |it: &Candidate<'_>| reach.narrows(it.table.oid) || !it.record.links.is_empty();
+    let was_narrowed = |it: &Candidate<'_>| it.record.subset.is_some() || !it.record.links.is_empty();
+    let is_concerned = |it: &Candidate<'_>| reach.narrows(it.table.oid) || was_narrowed(it);
     if !candidates.iter().any(is_concerned) {
         return;
     }
@@ -121,6 +122,18 @@ fn hold_back_orphans(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candid
             {
                 candidate.problems.push(problem.in_table(&candidate.table.name));
                 flowing.remove(&oid);
+            }
+        }
+        // One that is held for a lost reference is not narrowed meanwhile, and nor is what has come to depend on it.
+        let in_doubt =
+            candidates.iter().filter(|it| it.is_wanted() && was_narrowed(it) && !reach.narrows(it.table.oid));
+        let in_doubt: Vec<_> = in_doubt.map(|it| it.table).filter(|it| !flowing.contains(&it.oid)).collect();
+        for parent in in_doubt {
+            let dependents = reach.with_dependents(parent.oid);
+            for candidate in candidates.iter_mut().filter(|it| dependents.contains(&it.table.oid)) {
+                if flowing.remove(&candidate.table.oid) {
+                    candidate.problems.push(undelivered_parent(&candidate.table.name, &parent.name));
+                }
             }
         }
         if flowing.len() == before {
@@ -140,6 +153,13 @@ fn is_held_back(inputs: Inputs<'_>, candidate: &Candidate<'_>) -> bool {
         || candidate.problems.iter().any(|problem| problem.is_error() && !refuses_all(problem))
 }
 
+fn undelivered_parent(table: &TableName, parent: &TableName) -> Diagnostic {
+    let message =
+        format!("{table} refers to {parent}, which decides its rows in a subset, and is not delivered");
+    let remedy = format!("have {parent} delivered, if only its key; or omit every column of {table}");
+    Diagnostic::error(Code::SubsetBroken, message, remedy).in_table(table)
+}
+
 fn missing_parent(
     inputs: Inputs<'_>,
     reach: &Reach,
@@ -149,13 +169,7 @@ fn missing_parent(
     let (table, edges) = (candidate.table, reach.edges(candidate.table.oid));
     if let Some(edge) = edges.iter().find(|edge| !flowing.contains(&edge.key.target)) {
         let parent = &inputs.catalog.listed.iter().find(|it| it.oid == edge.key.target)?.name;
-        let message = format!(
-            "{} refers to {parent}, which decides its rows in a subset, and is not delivered",
-            table.name
-        );
-        let remedy =
-            format!("have {parent} delivered, if only its key; or omit every column of {}", table.name);
-        return Some(Diagnostic::error(Code::SubsetBroken, message, remedy));
+        return Some(undelivered_parent(&table.name, parent));
     }
     let is_lost = |link: &&LinkRecord| {
         let Some(parent) = parent_of(inputs, link).map(|it| it.oid) else { return true };
