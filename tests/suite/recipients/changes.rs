@@ -125,7 +125,10 @@ fn a_renamed_sinks_subset_still_follows_a_foreign_key_that_was_dropped() {
     );
     let with_sink = |name| {
         let subset = rule(name, "stores", "where = 'id == 1'\ncascade = true");
-        lab.rules(&format!("[[rules]]\ntables = ['public.*']\nkeep = ['*']\n{subset}{}", files(name, "")));
+        lab.rules(&format!(
+            "[[rules]]\ntables = ['public.*']\nkeep = ['id', 'store']\n{subset}{}",
+            files(name, "")
+        ));
         lab.catch_up();
     };
     with_sink("partner");
@@ -134,11 +137,17 @@ fn a_renamed_sinks_subset_still_follows_a_foreign_key_that_was_dropped() {
     let sales: Vec<_> = events(&lab, "vendor", "sales").iter().map(|it| it.after("id").clone()).collect();
     assert_eq!(sales, [1]);
 
-    lab.sql("drop table sales");
-    with_sink("broker");
-    lab.sql("create table sales (id int primary key, store int); insert into sales values (1, 1), (2, 2)");
-    with_sink("broker");
-    assert_eq!(events(&lab, "broker", "sales").len(), 1);
+    for (sink, migration) in
+        [("broker", "drop table sales"), ("agent", "alter table sales rename to old_sales")]
+    {
+        lab.sql(migration);
+        with_sink(sink);
+        lab.sql(
+            "create table sales (id int primary key, store int); insert into sales values (1, 1), (2, 2)",
+        );
+        with_sink(sink);
+        assert_eq!(events(&lab, sink, "sales").len(), 1, "{sink}");
+    }
 }
 
 #[test]
@@ -194,4 +203,27 @@ fn a_new_sink_learns_of_a_renamed_secret_also_in_a_table_that_is_not_selected() 
     }
     assert_eq!(["one", "two"].map(|table| events(&lab, "partner", table).len()), [1, 1]);
     lab.assert_nowhere("canary");
+}
+
+#[test]
+fn a_new_sink_learns_what_any_one_other_hid_in_a_table_that_is_not_selected() {
+    let lab = Lab::start(
+        "create table one (id int primary key, ssn text);
+         create table two (id int primary key, ssn text); insert into two values (1, 'canary')",
+    );
+    let omits = |sink| {
+        format!("[[rules]]\ntables = ['public.*']\nsinks = ['{sink}']\nomit = ['ssn']\n{}", files(sink, ""))
+    };
+    let rules = format!("[[rules]]\ntables = ['public.*']\nkeep = ['*']\n{}", omits("other"));
+    lab.rules(&rules);
+    lab.catch_up();
+    lab.set("source.except", vec!["public.two"]);
+    lab.catch_up();
+    lab.sql("alter table two rename ssn to note");
+    for except in [vec!["public.two"], vec![]] {
+        lab.rules(&format!("{rules}{}{}", omits("late"), rule("late", "one", "where = 'id > 0'")));
+        lab.set("source.except", except);
+        lab.try_catch_up();
+    }
+    assert_eq!(events(&lab, "late", "two")[0].json["after"], serde_json::json!({"id": 1}));
 }

@@ -182,6 +182,23 @@ fn an_heir_is_held_when_its_ancestors_column_comes_to_refer_to_another_table() {
 }
 
 #[test]
+fn two_tables_that_lose_their_references_and_refer_to_each_other_are_resynced_in_turn() {
+    let lab = shop("");
+    lab.sql(
+        "create table bills (id int primary key, customer int references customers, order_id int references orders);
+         alter table orders add bill int references bills; insert into bills values (1, 3, 30)",
+    );
+    lab.catch_up();
+    lab.sql("alter table orders drop customer; alter table bills drop customer");
+    for table in ["orders", "bills"] {
+        lab.try_catch_up().says(&format!("walmask resync public.{table}"));
+        lab.walmask(&["resync", table]).succeeded();
+    }
+    lab.catch_up();
+    assert_eq!(["orders", "bills"].map(|it| lab.replay(it, "id").len()), [18, 1]);
+}
+
+#[test]
 fn a_key_that_only_a_partition_keeps_unique_is_refused() {
     let lab = shop(
         "create table bills (id int, year int, customer int references customers, primary key (id, year))

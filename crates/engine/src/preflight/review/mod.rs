@@ -81,8 +81,8 @@ impl Review {
         let selected: Vec<_> =
             inputs.catalog.tables.iter().filter(|it| selection.includes(it.lineage())).collect();
 
-        accepted_schema.tables.extend(precedents::of_unselected(inputs, &selected));
         let mut records = records::take_records(inputs, &mut accepted_schema, &selected, &mut problems);
+        accepted_schema.tables.extend(precedents::of_unselected(inputs, &selected));
         precedents::inherit(inputs, &selected, &mut records);
         let remembered: Vec<_> = match inputs.accepted {
             Some(accepted) => accepted.tables.iter().collect(),

@@ -4,13 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use walmask_core::event::{Table, TableName};
+use walmask_core::event::Table;
 use walmask_core::policy::subset::{LinkRecord, with_descendants};
-use walmask_core::policy::{AcceptedSchema, ColumnRecord, Fate, TableRecord};
+use walmask_core::policy::{AcceptedSchema, ColumnRecord, Fate, TableRecord, TableStatus};
 
 use super::inputs::Inputs;
 use super::reach::Reach;
-use super::records::{PriorRecord, carried, take_records};
+use super::records::{PriorRecord, carried, has_had_rows, take_records};
 use super::{columns, moved_rows};
 
 /// A table in another history.
@@ -49,23 +49,29 @@ pub fn inherit(inputs: Inputs<'_>, selected: &[&Table], priors: &mut [PriorRecor
     }
 }
 
-/// The records that it must keep of the tables which are not selected, for when they are again.
+/// The records that it must keep of the names which no selected table has, for when one has again.
 pub fn of_unselected(inputs: Inputs<'_>, selected: &[&Table]) -> Vec<TableRecord> {
-    let selected: BTreeSet<_> = selected.iter().map(|table| table.oid).collect();
+    let selected: BTreeSet<_> = selected.iter().map(|table| &table.name).collect();
     let mut records = BTreeMap::<_, TableRecord>::new();
-    for other in inputs.precedents.iter().flat_map(|it| &it.tables).filter(|it| !selected.contains(&it.oid)) {
+    for other in inputs.precedents.iter().flat_map(|it| &it.tables).filter(|it| !selected.contains(&it.name))
+    {
         let own = records.entry((other.oid, &other.name)).or_default();
-        (own.oid, own.name) = (other.oid, other.name.clone());
+        (own.oid, own.name, own.status) = (other.oid, other.name.clone(), TableStatus::Unused);
         add_missing(&mut own.protecting_lineages, &other.protecting_lineages);
-        own.is_precedent |= other.snapshot_number > 0 || other.is_precedent;
+        own.is_precedent |= has_had_rows(other);
         if inputs.rule_config.rules.has_cascade() {
             add_missing(&mut own.links, &other.links);
         }
         for column in other.columns.iter().map(carried) {
             match own.columns.binary_search_by_key(&column.number, |it| it.number) {
                 Ok(place) => {
-                    own.columns[place].covered &= column.covered;
-                    take_suspicions(&other.name, &mut own.columns[place], &column);
+                    // Its present name is not known, so the earliest under which it was hidden counts.
+                    let (known, name) = (&mut own.columns[place], column.name.as_ref());
+                    let is_earlier = known.hidden_as.is_none()
+                        || column.hidden_as != name.map(|name| other.name.column(name))
+                        || name.is_some_and(|name| known.former_names.iter().any(|it| it.0 == *name));
+                    known.covered &= column.covered;
+                    take_suspicions(known, &column, is_earlier);
                 }
                 Err(place) => own.columns.insert(place, column),
             }
@@ -124,18 +130,18 @@ fn inherit_column(table: &Table, column: &mut ColumnRecord, precedents: &[&Prece
     let informed = precedents.iter().filter(|it| !is_known || knows(it));
     for other in informed.filter_map(|it| it.now.record.column(number)) {
         column.covered &= other.covered && !other.fate.is_some_and(Fate::is_undecided);
-        take_suspicions(&table.name, column, other);
+        // What is hidden under its present name is up to each audience's own rules.
+        let full_name = column.name.as_ref().map(|name| table.name.column(name));
+        take_suspicions(column, other, other.hidden_as != full_name);
     }
 }
 
-fn take_suspicions(table: &TableName, column: &mut ColumnRecord, other: &ColumnRecord) {
-    let full_name = column.name.as_ref().map(|name| table.column(name));
+fn take_suspicions(column: &mut ColumnRecord, other: &ColumnRecord, takes_hiding: bool) {
     column.repeats_hidden |= other.repeats_hidden;
     column.watched_until = column.watched_until.max(other.watched_until);
     column.name = column.name.take().or_else(|| other.name.clone());
     add_missing(&mut column.former_names, &other.former_names);
-    // What is hidden under its present name is up to each audience's own rules.
-    if other.hidden_as.is_some() && other.hidden_as != full_name {
+    if other.hidden_as.is_some() && takes_hiding {
         column.hidden_as.clone_from(&other.hidden_as);
         column.was_hidden_whole |= other.was_hidden_whole;
         column.ruled_as = column.ruled_as.take().or_else(|| other.ruled_as.clone());

@@ -52,10 +52,9 @@ pub fn take_records(
         let same_name = latest(&|record| record.name == table.name).filter(|_| own.is_none());
         let covered =
             same_name.iter().flat_map(|record| record.live_columns()).filter(|column| column.covered);
-        let replaces = same_name.is_some_and(|record| record.snapshot_number > 0);
+        let replaces = same_name.is_some_and(has_had_rows);
         let renamed_from = latest(&|record| record.oid == table.oid);
-        let was_delivered =
-            replaces || own.iter().chain(renamed_from).any(|record| record.snapshot_number > 0);
+        let was_delivered = replaces || own.iter().chain(renamed_from).any(has_had_rows);
         let last_lineages = lineage::last(inputs, table);
         // It may have come by way of a name that was not selected, and that no review has seen.
         let delivered_as = renamed_from.filter(|_| own.is_none()).map(|it| it.lineage().cloned().collect());
@@ -65,7 +64,9 @@ pub fn take_records(
         if record.snapshot_number == 0 && record.links.is_empty() {
             let roots =
                 last_lineages.iter().filter(|_| has_moved).filter_map(|it| bearer(inputs, it.first()?));
-            let formers = renamed_from.into_iter().chain(same_name).chain(roots);
+            let precedents =
+                accepted_schema.tables.iter().filter(|it| it.is_precedent && it.name == table.name);
+            let formers = renamed_from.into_iter().chain(same_name).chain(precedents).chain(roots);
             record.links = formers.flat_map(|former| links_for(table, former)).collect();
         }
         if has_moved {
@@ -96,10 +97,15 @@ pub fn take_records(
     for record in &mut accepted_schema.tables {
         problems.extend(retire(inputs, record, names.get(&record.oid).copied()));
     }
-    accepted_schema.tables.retain(|record| {
-        record.snapshot_number > 0 || record.is_precedent || names.get(&record.oid) == Some(&&record.name)
-    });
+    accepted_schema
+        .tables
+        .retain(|record| has_had_rows(record) || names.get(&record.oid) == Some(&&record.name));
     priors
+}
+
+/// Whether it was ever delivered, if only to another audience.
+pub fn has_had_rows(record: &TableRecord) -> bool {
+    record.snapshot_number > 0 || record.is_precedent
 }
 
 /// The references that a table must go on following, since it has this one's rows or its name.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{Lsn, Oid, TableColumn, TableName};
+use walmask_core::event::{Lsn, Oid, Table, TableColumn, TableName};
 use walmask_core::policy::subset::{Folding, KeyColumn, Link, LinkRecord, NarrowedTable, Narrowing, Subset};
 use walmask_core::policy::{AcceptedSchema, Healing, StaleScope, TableRecord, TableStatus};
 
@@ -131,7 +131,9 @@ fn hold_back_orphans(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candid
         for parent in in_doubt {
             let dependents = reach.with_dependents(parent.oid);
             for candidate in candidates.iter_mut().filter(|it| dependents.contains(&it.table.oid)) {
-                if flowing.remove(&candidate.table.oid) {
+                // Two that have lost theirs may depend on each other, and one must go first.
+                let goes_on = was_narrowed(candidate) && may_widen(inputs, candidate.table);
+                if !goes_on && flowing.remove(&candidate.table.oid) {
                     candidate.problems.push(undelivered_parent(&candidate.table.name, &parent.name));
                 }
             }
@@ -151,6 +153,10 @@ fn is_held_back(inputs: Inputs<'_>, candidate: &Candidate<'_>) -> bool {
     };
     matches!(candidate.record.status, TableStatus::Suspended(_))
         || candidate.problems.iter().any(|problem| problem.is_error() && !refuses_all(problem))
+}
+
+fn may_widen(inputs: Inputs<'_>, table: &Table) -> bool {
+    if inputs.is_copy { inputs.accept_change } else { inputs.is_resynced(table) }
 }
 
 fn undelivered_parent(table: &TableName, parent: &TableName) -> Diagnostic {
@@ -178,7 +184,6 @@ fn missing_parent(
         !is_followed && (reach.narrows(parent) || !flowing.contains(&parent))
     };
     let lost = candidate.record.links.iter().find(is_lost)?;
-    let is_accepted = if inputs.is_copy { inputs.accept_change } else { inputs.is_resynced(table) };
     let accept = if inputs.is_copy {
         "copy with --accept-change".to_owned()
     } else {
@@ -194,7 +199,7 @@ fn missing_parent(
         "bring that reference back, as a foreign key or in [[references]]; if those rows may leave, or another reference \
          holds them back, {accept}"
     );
-    (!is_accepted).then(|| Diagnostic::error(Code::SubsetBroken, message, remedy))
+    (!may_widen(inputs, table)).then(|| Diagnostic::error(Code::SubsetBroken, message, remedy))
 }
 
 /// Stores what narrows a table, and has it backfilled if that has changed.
