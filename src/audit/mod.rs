@@ -54,7 +54,7 @@ pub async fn report(config: &Config, request: Request<'_>) -> Result<Report, Fai
     let AuditPlan { command, catalog, reviews, mut problems } =
         preflight::for_audit(source, &audiences, request.as_copy).await?;
     problems.retain(|problem| request.sink.is_none_or(|sink| problem.affects_sink(sink)));
-    let redactor = &Redactor::new(config);
+    let redactor = &Redactor::new(&config.rule_config.excerpts);
     let auditor = Auditor {
         source,
         catalog: &catalog,

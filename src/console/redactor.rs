@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Place};
-use walmask_engine::config::Config;
+use walmask_engine::config::excerpt::Excerpt;
 
 pub struct Redactor {
     /// From each string that had a variable in it, [`normalized`], to the string as it is written.
@@ -19,8 +19,7 @@ fn normalized(text: &str) -> String {
 }
 
 impl Redactor {
-    pub fn new(config: &Config) -> Self {
-        let excerpts = &config.rule_config.excerpts;
+    pub fn new(excerpts: &[Excerpt]) -> Self {
         let expansions = excerpts.iter().flat_map(|excerpt| &excerpt.expansions);
         let passages = excerpts.iter().flat_map(|excerpt| {
             excerpt
@@ -39,11 +38,33 @@ impl Redactor {
     }
 
     pub fn problem(&self, problem: &Diagnostic) -> Diagnostic {
-        let is_in_rules = |place: &Place| {
-            self.passages.iter().any(|(file, lines)| **file == *place.file && lines.contains(&place.line))
-        };
-        let may_quote = !self.written.is_empty() && problem.place.as_ref().is_none_or(is_in_rules);
-        if may_quote { without_quotations(problem) } else { problem.clone() }
+        let is_about_rules = problem.place.as_ref().is_none_or(|place| self.is_in_rules(place));
+        if is_about_rules && self.may_quote(problem) { without_quotations(problem) } else { problem.clone() }
+    }
+
+    /// For the rules of a refused reload. The other settings of its config may be secret even as they are written.
+    pub fn problem_of_reload(&self, problem: &Diagnostic) -> Diagnostic {
+        match &problem.place {
+            Some(place) if self.is_in_rules(place) => self.problem(problem),
+            _ => without_quotations(problem),
+        }
+    }
+
+    fn is_in_rules(&self, place: &Place) -> bool {
+        self.passages.iter().any(|(file, lines)| **file == *place.file && lines.contains(&place.line))
+    }
+
+    fn may_quote(&self, problem: &Diagnostic) -> bool {
+        match problem.code {
+            Code::UnknownKey => false,
+            // It quotes only the plugin's name and the mask's. Other problems may quote any part of a value.
+            Code::UnknownMask => {
+                let message = normalized(&problem.message);
+                let mut parts = self.written.keys().flat_map(|value| value.split('.')).map(str::trim);
+                parts.any(|part| !part.is_empty() && message.contains(part))
+            }
+            _ => !self.written.is_empty(),
+        }
     }
 
     /// For the playground, which expands nothing, but repeats why the pipeline suspended a table.
@@ -53,11 +74,18 @@ impl Redactor {
 }
 
 /// A problem with a line of the config may quote that line with its variables expanded.
-pub fn without_quotations(problem: &Diagnostic) -> Diagnostic {
+fn without_quotations(problem: &Diagnostic) -> Diagnostic {
     if let (Code::TableSuspended, Some(table)) = (problem.code, &problem.table) {
         return problem.clone().with_message(format!("{table} is suspended; `walmask status` says why"));
     }
-    let names_only = matches!(problem.code, Code::UnlistedColumn | Code::NewColumn | Code::RestartNeeded);
+    let names_only = matches!(
+        problem.code,
+        Code::UnlistedColumn
+            | Code::NewColumn
+            | Code::RestartNeeded
+            | Code::ConfigSyntax
+            | Code::MissingVariable
+    );
     if problem.place.is_none() || names_only {
         return problem.clone();
     }

@@ -67,6 +67,7 @@ pub fn new(console: Arc<Console>, guard: Guard) -> Result<Router> {
     let api = Router::new()
         .route("/api/state", get(async |State(it): State<Arc<Shared>>| view(it, views::state).await))
         .route("/api/review", get(async |State(it): State<Arc<Shared>>| view(it, views::review).await))
+        .route("/api/masks", get(async |State(it): State<Arc<Shared>>| view(it, views::masks).await))
         .route("/api/playground", post(play))
         .route_layer(from_fn_with_state(shared.clone(), require_token));
     let routes = assets::FILES.iter().fold(api, |routes, &(name, text)| {

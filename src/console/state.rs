@@ -1,20 +1,23 @@
 //! What the console knows of the pipeline, which reports to it as an [`Observer`].
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use walmask_core::diagnostic::{Diagnostic, merge_by_audience};
+use walmask_core::event::Oid;
 use walmask_core::policy::AcceptedSchema;
 use walmask_engine::audience::Masking;
 use walmask_engine::config::Config;
+use walmask_engine::config::excerpt::Excerpt;
 use walmask_engine::observe::{Health, Metrics};
 use walmask_engine::pipeline::Observer;
 use walmask_engine::preflight::{CoverageBySink, Review, stale_warning};
-use walmask_mask::{PluginReport, Plugins};
+use walmask_mask::{PluginReport, Plugins, Signature};
 use walmask_postgres::Server;
 use walmask_postgres::source::CatalogSnapshot;
 
-use super::redactor::{self, Redactor};
+use super::redactor::Redactor;
 use super::timeline::Timeline;
 
 pub struct Console {
@@ -44,6 +47,8 @@ pub struct Reviewed {
     pub catalog: CatalogSnapshot,
     pub coverage: CoverageBySink,
     pub plugin_reports: Vec<PluginReport>,
+    /// Found when a page first asks.
+    pub signatures: OnceLock<BTreeMap<String, Signature>>,
     pub warnings: Vec<Diagnostic>,
     pub redactor: Redactor,
 }
@@ -54,6 +59,8 @@ pub struct ReviewedAudience {
     accepted_schema: Mutex<Arc<AcceptedSchema>>,
     /// `accepted_schema` with the fingerprints that it would have under the playground's key.
     pub baseline: OnceLock<Arc<AcceptedSchema>>,
+    /// The tables that the running rules do not fit.
+    pub misfits: HashSet<Oid>,
 }
 
 impl ReviewedAudience {
@@ -87,13 +94,14 @@ impl Observer for Console {
             let reports = plugin_reports.iter_mut().zip(other.mask_registry.describe_plugins());
             reports.for_each(|(report, other)| report.add_versions(other));
         }
-        let redactor = Redactor::new(config);
+        let redactor = Redactor::new(&config.rule_config.excerpts);
         let warnings = problems.iter().filter(|problem| !problem.is_error());
         let each = || audiences.iter().map(|it| &it.config).zip(reviews);
         let audiences = each().map(|(config, review)| ReviewedAudience {
             config: config.clone(),
             accepted_schema: Mutex::new(review.accepted_schema.clone()),
             baseline: OnceLock::new(),
+            misfits: review.tables.iter().filter(|it| !it.errors.is_empty()).map(|it| it.oid).collect(),
         });
         let reviews = each().map(|(config, review)| (&**config, review));
         let reviewed = Reviewed {
@@ -104,6 +112,7 @@ impl Observer for Console {
             catalog: catalog.clone(),
             coverage: CoverageBySink::new(catalog, reviews, &|text| redactor.as_written(text)),
             plugin_reports,
+            signatures: OnceLock::new(),
             warnings: warnings.map(|problem| redactor.problem(problem)).collect(),
             redactor,
         };
@@ -125,7 +134,8 @@ impl Observer for Console {
         published.stale = stale;
     }
 
-    fn show_refused_reload(&self, problems: &[Diagnostic]) {
-        self.published().refused_reload = problems.iter().map(redactor::without_quotations).collect();
+    fn show_refused_reload(&self, problems: &[Diagnostic], rules: &[Excerpt]) {
+        let redactor = Redactor::new(rules);
+        self.published().refused_reload = problems.iter().map(|it| redactor.problem_of_reload(it)).collect();
     }
 }

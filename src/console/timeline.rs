@@ -15,6 +15,10 @@ const SPAN: Duration = Duration::from_secs(15 * 60);
 const PACE: Duration = Duration::from_secs(10);
 /// However many pages ask.
 const FASTEST_PACE: Duration = Duration::from_millis(1500);
+/// A pipeline that delivers reads its slot every second.
+const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+/// One that is blocked does so at each try.
+const LONGEST_SILENCE_WHILE_BLOCKED: Duration = Duration::from_secs(15);
 
 pub struct Timeline {
     pub metrics: Arc<Metrics>,
@@ -28,8 +32,9 @@ pub struct Sample {
     age: f64,
     masking: Timed,
     delivery: Timed,
-    lag_bytes: i64,
-    retained_bytes: i64,
+    /// Both are `None` while the source does not tell them.
+    lag_bytes: Option<i64>,
+    retained_bytes: Option<i64>,
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -78,6 +83,13 @@ impl Timeline {
         Self { metrics, samples: Mutex::default() }
     }
 
+    /// Whether the source has told the slot's position lately, so that a lag means something.
+    pub fn knows_slot(&self) -> bool {
+        let is_delivering = self.metrics.activity().is_delivering;
+        let longest = if is_delivering { LONGEST_SILENCE } else { LONGEST_SILENCE_WHILE_BLOCKED };
+        self.metrics.slot_age().is_some_and(|age| age < longest)
+    }
+
     /// Until the process ends.
     pub fn keep_recording(self: &Arc<Self>) {
         let timeline = self.clone();
@@ -96,12 +108,13 @@ impl Timeline {
         let mut samples = self.samples.lock().unwrap_or_else(PoisonError::into_inner);
         if samples.back().is_none_or(|(taken, _)| taken.elapsed() >= FASTEST_PACE) {
             let (events, seconds) = self.metrics.by_table.overhead();
+            let knows_slot = self.knows_slot();
             let sample = Sample {
                 age: 0.0,
                 masking: Timed { events, seconds },
                 delivery: total(&self.metrics.commit_to_sink),
-                lag_bytes: self.metrics.slot_lag.get(),
-                retained_bytes: self.metrics.retained_wal.get(),
+                lag_bytes: knows_slot.then(|| self.metrics.slot_lag.get()),
+                retained_bytes: knows_slot.then(|| self.metrics.retained_wal.get()),
             };
             samples.push_back((Instant::now(), sample));
         }

@@ -4,30 +4,12 @@ import re
 import shutil
 import sys
 
-from playwright.sync_api import Locator, Page, expect, sync_playwright
+from console_edits import edit_hastily, rule_new_column, try_masks
+from console_page import assert_fits_a_phone, card, downloaded, enter, go_to
+from playwright.sync_api import Page, expect, sync_playwright
 
 PATIENCE_MS = 60_000
 MARKUP_TABLE = "public.\"<script>document.title='run'</script>\""
-
-
-def card(page: Page, title: str) -> Locator:
-    return page.locator("section").filter(has=page.get_by_role("heading", name=title, exact=True))
-
-
-def go_to(page: Page, name: str) -> None:
-    page.get_by_role("navigation").get_by_role("link", name=name).click()
-
-
-def enter(page: Page, field: Locator, text: str) -> None:
-    expect(page.locator("[aria-busy=true]")).to_have_count(0)
-    field.fill(text)
-    field.press("Enter")
-
-
-def downloaded(page: Page) -> str:
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download").click()
-    return download.value.path().read_text()
 
 
 def sign_in(page: Page, token: str) -> None:
@@ -167,8 +149,7 @@ def watch_backfills(page: Page, token: str) -> None:
     expect(backfills.get_by_role("rowheader")).to_have_count(30)
     expect(backfills.get_by_role("row").last).to_contain_text("Pending waits for a free turn")
 
-    page.set_viewport_size({"width": 375, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert_fits_a_phone(page)
 
 
 def choose_sinks(page: Page, token: str) -> None:
@@ -198,8 +179,30 @@ def choose_sinks(page: Page, token: str) -> None:
     page.get_by_label("cascade", exact=True).select_option("")
     assert "-cascade = true" in downloaded(page)
 
-    page.set_viewport_size({"width": 375, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 375
+    assert_fits_a_phone(page)
+
+
+def watch_sinks(page: Page, token: str) -> None:
+    """Three rows have changed, and their table is locked in `staging`."""
+    enter(page, page.get_by_label("Token"), token)
+    sinks = card(page, "Sinks")
+    for name in ["bus kafka", "lake file"]:
+        cells = sinks.get_by_role("row", name=name).get_by_role("cell")
+        expect(cells).to_have_text(["Up", re.compile(r"\d \w?B$"), "3", re.compile(r"\d m?s$")])
+    expect(card(page, "Waiting")).to_contain_text("Sink staging has been at one write for")
+    expect(sinks.get_by_role("row", name="staging")).to_contain_text(re.compile(r"Waiting for \d+ s"))
+    assert_fits_a_phone(page)
+
+
+STORIES = {
+    "edit-rules": edit_rules,
+    "edit-hastily": edit_hastily,
+    "rule-new-column": rule_new_column,
+    "try-masks": try_masks,
+    "watch-backfills": watch_backfills,
+    "watch-sinks": watch_sinks,
+    "choose-sinks": choose_sinks,
+}
 
 
 def main(story: str, url: str, token: str) -> None:
@@ -221,10 +224,11 @@ def main(story: str, url: str, token: str) -> None:
         page.on("request", lambda request: requested.append(request.url))
 
         page.goto(url)
-        stories = {"edit-rules": edit_rules, "watch-backfills": watch_backfills, "choose-sinks": choose_sinks}
-        stories[story](page, token)
+        STORIES[story](page, token)
 
-        assert [text for text in complaints if "401 (Unauthorized)" not in text] == [], complaints
+        # A reload leaves a job running, which the next one waits for.
+        expected = re.compile(r"401 \(Unauthorized\)|429 \(Too Many Requests\)")
+        assert [text for text in complaints if not expected.search(text)] == [], complaints
         assert all(address.startswith(url) for address in requested), requested
 
 

@@ -6,7 +6,14 @@ import { badge, button, card, table } from "./widgets.js";
 
 const FIRST_BACKFILLS = 8;
 
-const REASONS = { "first-copy": "First copy", "new-table": "New table", "new-sink": "New sink", resync: "Resync" };
+const REASONS = {
+  "first-copy": "First copy",
+  "new-table": "New table",
+  "new-sink": "New sink",
+  resync: "Resync",
+  stale: "Stale rows",
+  recovery: "Recovery",
+};
 const BACKFILL_PHASES = { loading: ["Loading", "accent"], "catching-up": ["Catching up", "teal"], pending: ["Pending", "neutral"] };
 const WAITS = {
   transaction: "an open transaction",
@@ -19,6 +26,8 @@ const WAITS = {
 const SINK_STATES = {
   starting: ["Not open yet", "neutral"],
   up: ["Up", "good"],
+  waiting: ["Waiting", "warn"],
+  idle: ["Idle", "neutral"],
   "catching-up": ["Catching up", "warn"],
   "set-aside": ["Set aside", "bad"],
 };
@@ -59,14 +68,21 @@ function backfill({ table: name, sinks, reason, phase, waits_for, rows, estimate
 export function sinks(state, review) {
   const timings = new Map(Object.entries(state.sinks));
   const types = new Map(review?.sinks.map(({ name, type }) => [name, type]));
-  const row = ([name, { state: health, since, cause, lag_bytes }]) => {
+  const row = ([name, { state: reported, since, cause, lag_bytes, waiting_seconds }]) => {
+    const isIdle = reported === "up" && state.phase === "blocked";
+    const health = waiting_seconds ? "waiting" : isIdle ? "idle" : reported;
     const timed = timings.get(name);
     const age = `for ${duration(Math.max(0, state.now - since))}`;
-    const note = { "catching-up": `on its own stream ${age}`, "set-aside": `${age}: ${cause?.code}` }[health];
+    const note = {
+      waiting: `for ${duration(waiting_seconds)} on one write`,
+      idle: "while the pipeline is blocked",
+      "catching-up": `on its own stream ${age}`,
+      "set-aside": `${age}: ${cause?.code}`,
+    }[health];
     return h("tr",
       h("th", { scope: "row" }, h("span.name", name), " ", h("span.muted", types.get(name))),
       h("td", badge(...SINK_STATES[health]), " ", h("span.muted", note)),
-      h("td", lag_bytes == null ? "–" : bytes(lag_bytes)),
+      h("td", lag_bytes == null ? h("span.muted", "unknown") : bytes(lag_bytes)),
       h("td", count(timed?.events ?? 0)),
       h("td", timed?.events ? seconds(timed.seconds / timed.events) : "–"));
   };

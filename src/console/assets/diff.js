@@ -9,7 +9,8 @@ const MOST_LINES = 2000;
 
 let copied = null;
 
-export function diffCard({ diff }, draw) {
+export function diffCard(outcome, draw) {
+  const { diff } = outcome;
   if (!diff) return card("Diff", null, empty(diff === "" ? "No edits yet." : "There is no diff until the errors are solved."));
   const copy = async () => {
     const current = await currentDiff();
@@ -27,7 +28,28 @@ export function diffCard({ diff }, draw) {
   return card("Diff", tools,
     h("pre.diff", { tabindex: 0, "aria-label": "Diff" }, lines.slice(0, MOST_LINES).map(line)),
     lines.length > MOST_LINES && empty("The download has the rest."),
-    h("p.padded.muted", prose(`In the config's folder: \`patch -p1 < ${FILE}\`, then \`walmask check\`.`)));
+    h("ol.steps.muted", { "aria-label": "Steps to apply the diff" }, steps(outcome).map((step) => h("li", h("p", step)))));
+}
+
+const forShell = (word) => (/^[\w.-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+function steps(outcome) {
+  const resync = ["walmask", "resync", ...outcome.resyncs, ...onlySink(outcome)];
+  const needsResync = outcome.resyncs.length > 0;
+  return [
+    prose(`In the config's folder, run \`patch -p1 < ${FILE}\`.`),
+    prose(`Run \`walmask check\`${needsResync ? ", which should ask for nothing but a resync" : ""}.`),
+    prose("Reload walmask: `kill -HUP` its process."),
+    ...(needsResync ? [["Run ", h("code", resync.map(forShell).join(" ")), "."]] : []),
+  ];
+}
+
+/** The other sinks are spared a backfill if all that changes is for one. */
+function onlySink({ problems, errors, holdups }) {
+  const changes = problems.filter(({ severity }) => severity === "error");
+  const sinks = new Set(changes.flatMap(({ sinks }) => sinks ?? [null]));
+  const isAll = changes.length === errors && !holdups.some(({ outlook }) => outlook === "ends-after-resync");
+  return isAll && sinks.size === 1 && !sinks.has(null) ? ["--sink", ...sinks] : [];
 }
 
 function line(text) {

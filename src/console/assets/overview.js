@@ -3,6 +3,7 @@
 import { backfills, sinks } from "./activity.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
+import { chooseTable } from "./draft.js";
 import { bytes, count, duration, plural, rate, seconds } from "./format.js";
 import { ROWS, coverageOf, sinkPicker } from "./recipients.js";
 import { FATES, button, card, empty, problemList, table } from "./widgets.js";
@@ -14,6 +15,7 @@ export const PHASES = {
   starting: ["Starting", "neutral"],
   copying: ["Copying", "accent"],
   streaming: ["Streaming", "good"],
+  waiting: ["Waiting", "warn"],
   degraded: ["Degraded", "warn"],
   blocked: ["Blocked", "bad"],
 };
@@ -24,11 +26,11 @@ const limits = { error: FIRST_PROBLEMS, warning: FIRST_PROBLEMS };
 export function overviewPage({ state, review, failure, draw }) {
   return [
     summary(state, review, failure),
-    problems("error", state.problems, draw),
+    problems("error", state.problems, review, draw),
     backfills(state, draw),
     sinks(state, review),
     h("div.charts", charts(state.samples).map((it) => chart(it, draw))),
-    problems("warning", review?.problems ?? [], draw),
+    problems("warning", review?.problems ?? [], review, draw),
     review && h("div.panels", coverage(review, draw), busiest(state), errors(state)),
   ];
 }
@@ -39,7 +41,10 @@ function summary(state, review, failure) {
     starting: "Checking the rules against the source.",
     copying: `${plural(state.tables_to_copy, "table")} left to copy, beside the stream.`,
     streaming: "Changes are masked and delivered as they come.",
-    degraded: "A sink is set aside, and the slot holds WAL for it. The other sinks go on.",
+    waiting: waits(state),
+    degraded: Object.values(state.sink_health).some((sink) => sink.state === "set-aside")
+      ? "A sink is set aside, and the slot holds WAL for it. The other sinks go on."
+      : "A table is suspended. The other tables go on.",
     blocked: "Nothing is delivered, and the slot holds WAL. walmask keeps trying.",
   }[state.phase];
   const warnings = review?.problems.length ? ` See the ${plural(review.problems.length, "warning")} below.` : "";
@@ -54,14 +59,26 @@ function summary(state, review, failure) {
     h("dl.facts", facts.map(([term, value]) => h("div", h("dt", term), h("dd", value)))));
 }
 
-function problems(kind, all, draw) {
+function waits({ sink_health, source_silent_seconds }) {
+  const sinks = Object.entries(sink_health).filter(([, sink]) => sink.waiting_seconds);
+  return [
+    source_silent_seconds && `The source has not answered for ${duration(source_silent_seconds)}.`,
+    ...sinks.map(([name, sink]) => `Sink ${name} has been at one write for ${duration(sink.waiting_seconds)}.`),
+    sinks.length && "Look for a lock, or a slow disk or server.",
+  ].filter(Boolean).join(" ");
+}
+
+function problems(kind, all, review, draw) {
   if (!all.length) return null;
   const showMore = () => {
     limits[kind] *= 10;
     draw();
   };
   const more = all.length > limits[kind] && button("Show more", showMore);
-  return card(plural(all.length, kind), more, problemList(all.slice(0, limits[kind])));
+  const action = ({ table }) =>
+    review?.tables.some((it) => it.table === table) &&
+    h("a.action", { href: "#playground", "aria-label": `Try rules on ${table}`, onclick: () => chooseTable(table) }, "Try rules");
+  return card(plural(all.length, kind), more, problemList(all.slice(0, limits[kind]), { action }));
 }
 
 function charts(samples) {
@@ -72,13 +89,14 @@ function charts(samples) {
       return events ? (now[name].seconds - before[name].seconds) / events : null;
     });
   const events = steps((now, before) => (now.masking.events - before.masking.events) / (before.age - now.age));
-  const lag = samples.map((sample) => ({ age: sample.age, value: Math.max(0, sample.lag_bytes) }));
+  const lag = samples.map(({ age, lag_bytes }) => ({ age, value: lag_bytes === null ? null : Math.max(0, lag_bytes) }));
   const { masking, retained_bytes } = samples.at(-1);
+  const retained = retained_bytes === null ? "unknown" : `${bytes(retained_bytes)} of WAL retained`;
   return [
     { title: "Events a second", points: events, format: rate, note: `${count(masking.events)} in all` },
     { title: "Masking time", points: mean("masking"), format: seconds, note: "mean per event" },
     { title: "Commit to sink", points: mean("delivery"), format: seconds, note: "mean per event" },
-    { title: "Slot lag", points: lag, format: bytes, base: 1024, note: `${bytes(retained_bytes)} of WAL retained` },
+    { title: "Slot lag", points: lag, format: bytes, base: 1024, note: retained },
   ];
 }
 

@@ -2,14 +2,15 @@
 
 import { diffCard } from "./diff.js";
 import { h } from "./dom.js";
-import { chooseTable, draft, follow, isEdited, reset } from "./draft.js";
+import { canRedo, canUndo, chooseTable, draft, follow, isEdited, redo, reset, undo } from "./draft.js";
 import { sentence } from "./format.js";
+import { maskTrial } from "./mask-trial.js";
 import { sinkPicker } from "./recipients.js";
 import { ruleTable } from "./rule-table.js";
 import { sampleCard } from "./sample.js";
 import { scrollToLine, selectLine, tomlEditor } from "./toml-editor.js";
 import { verdictCard } from "./verdict.js";
-import { button, card, switcher } from "./widgets.js";
+import { button, card, singleClick, switcher } from "./widgets.js";
 
 const MODES = [["table", "Table"], ["toml", "TOML"]];
 const OUTDATED = "The pipeline has reloaded other rules since these edits began, and the diff would undo that.";
@@ -32,7 +33,9 @@ export function playgroundPage(app) {
   };
   const picker = { value: draft.table ?? "", onchange: (event) => chooseTable(event.target.value) };
   const tools = [
-    button("Discard edits", reset, { disabled: !isEdited() && !draft.isOutdated && !draft.failure }),
+    button("Undo", undo, { disabled: !canUndo() }),
+    button("Redo", redo, { disabled: !canRedo() }),
+    button("Discard edits", singleClick(reset), { disabled: !isEdited() && !draft.isOutdated && !draft.failure }),
     switcher("Edit as", MODES, mode, setMode),
   ];
   return [
@@ -42,10 +45,11 @@ export function playgroundPage(app) {
       sinkPicker(review, draw, outcome?.audiences.length ? outcome.audiences : undefined),
       h("span.muted", "Made-up rows and a throwaway key. Nothing here changes the pipeline.")),
     draft.isOutdated && h("p.notice.warn", { role: "alert" }, OUTDATED),
+    maskTrial(app),
     h("div.playground", { "aria-busy": draft.isBusy },
       card("Rules", tools,
         draft.failure && h("p.notice.bad.pinned", { role: "alert" }, sentence(draft.failure)),
-        mode === "table" ? ruleTable(review, draw) : tomlEditor(draw)),
+        mode === "table" ? h("div", { inert: draft.isReplaced }, ruleTable(review, draw)) : tomlEditor(draw)),
       outcome && h("div.stack", verdictCard(outcome, showLine), sampleCard(review, draw)),
       outcome && diffCard(outcome, draw)),
   ];

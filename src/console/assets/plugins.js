@@ -2,17 +2,21 @@
 
 import { h } from "./dom.js";
 import { seconds } from "./format.js";
+import { tryMask } from "./mask-trial.js";
+import { followSignatures, optionsOf, typesOf } from "./signatures.js";
 import { badge, card, empty, table } from "./widgets.js";
 
-export function pluginsPage({ review }) {
+export function pluginsPage(app) {
+  const { review } = app;
+  followSignatures(app);
   return [
-    review.plugins.map(pluginCard),
+    review.plugins.map((plugin) => pluginCard(plugin, review)),
     !review.plugins.length && card("Plugins", null, empty("The config loads no plugin.")),
-    card("Standard masks", h("span.muted", "Built in"), masks(review.standard_masks)),
+    card("Standard masks", h("span.muted", "Built in"), masks(review.standard_masks, review)),
   ];
 }
 
-function pluginCard(plugin) {
+function pluginCard(plugin, review) {
   const facts = [
     ["SHA-256", h("span.name", plugin.sha256)],
     ["Interface", plugin.interface],
@@ -22,14 +26,16 @@ function pluginCard(plugin) {
   return card(h("span.name", plugin.name),
     plugin.pinned ? badge("Digest pinned", "good") : badge("Digest not pinned", "neutral"),
     h("dl.facts.padded.ruled", facts.map(([term, value]) => h("div", h("dt", term), h("dd", value)))),
-    masks(plugin.masks));
+    masks(plugin.masks, review));
 }
 
-function masks(list) {
+function masks(list, review) {
   const row = ({ name, summary, versions }) =>
     h("tr",
-      h("th.name", { scope: "row" }, name),
-      h("td", summary),
-      versions.length ? h("td.name", versions.join(", ")) : h("td.muted", "not in use"));
-  return table("masks", ["Mask", "Result", "Version"], list.map(row));
+      h("th", { scope: "row" }, h("strong.name", name), h("small.muted", summary)),
+      h("td", { "data-heading": "Takes" }, typesOf(name)),
+      h("td", { "data-heading": "Options" }, optionsOf(name)),
+      h("td", { "data-heading": "Version" }, versions.length ? h("span.name", versions.join(", ")) : h("span.muted", "not in use")),
+      h("td", h("a", { href: "#playground", "aria-label": `Try ${name}`, onclick: () => tryMask(name, review) }, "Try")));
+  return table("masks", ["Mask", "Takes", "Options", "Version", h("span.unseen", "Playground")], list.map(row));
 }

@@ -1,10 +1,12 @@
 // The rules as a table. Each change goes to walmask, which makes it in the TOML.
 
+import { asRuleName, list, toToml } from "./column-rules.js";
 import { h } from "./dom.js";
 import { draft, edit } from "./draft.js";
+import { pathAfterEdits } from "./edit-queue.js";
 import { count } from "./format.js";
 import { referenceText } from "./recipients.js";
-import { button, empty } from "./widgets.js";
+import { button, empty, singleClick } from "./widgets.js";
 
 const PAGE = 30;
 const GUARANTEES = ["consistent", "unique"];
@@ -13,9 +15,11 @@ const SHOWN_KEYS = ["columns", "with", "options", "when", "paths", "keep_paths",
 
 const view = { showsAll: false, limit: PAGE };
 
-const list = (value) => [value ?? []].flat();
-const toToml = (text) => (/["\\]/.test(text) && !/['\p{Cc}]/u.test(text) ? `'${text}'` : JSON.stringify(text));
-const asRuleName = (name) => (/^[\p{Ll}\p{Lo}\p{N}_]+$/u.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
+/** With or without the braces and the key that they have in a rule. */
+function optionsToToml(text) {
+  const table = text.replace(/^options\s*=\s*(?=\{)/, "");
+  return table.startsWith("{") ? table : `{ ${table} }`;
+}
 
 export function ruleTable(review, draw) {
   const outline = draft.outcome?.outline;
@@ -54,9 +58,13 @@ function suggestions(review, outline) {
   ];
 }
 
-/** A rule or a mask entry: its settings, and a way to change what lies under it. */
+/** A rule or a mask entry: its settings, a way to change what lies under it, and whether that is being removed. */
 function owner(file, path, settings) {
-  return { settings, change: (steps, action) => edit(file, [...path, ...steps], action) };
+  return {
+    settings,
+    change: (steps, ...how) => edit(file, [...path, ...steps], ...how),
+    isLeaving: (...steps) => !pathAfterEdits(file, [...path, ...steps]),
+  };
 }
 
 function ruleRows({ file, index, line, settings }, review) {
@@ -65,11 +73,11 @@ function ruleRows({ file, index, line, settings }, review) {
   const row = (name, ...content) => h("tr", h("th", { scope: "row" }, name), h("td", content));
   const entry = (it, number) => row("Mask", maskEntry(owner(file, ["rules", index, "mask", number], it)));
   const addMask = (column) => rule.change(["mask"], { add: `{ columns = [${toToml(column)}], with = "redact" }` });
-  return h("table.rule",
+  return h("table.rule", { "data-leaving": rule.isLeaving() },
     h("caption", h("div.inline",
       h("strong", title),
       h("span.muted", `line ${line}`),
-      h("button.quiet", { onclick: () => rule.change([], "remove"), "aria-label": `Remove ${title}` }, "Remove"))),
+      h("button.quiet", { onclick: singleClick(() => rule.change([], "remove")), "aria-label": `Remove ${title}` }, "Remove"))),
     h("tbody",
       row("Tables", names(rule, "tables", "tables", true)),
       row("Except", names(rule, "except", "tables")),
@@ -97,11 +105,11 @@ function maskEntry(entry) {
   const options = String(settings.options ?? "").replace(/^\{\s*|\s*\}$/g, "");
   const used = Object.keys(settings).filter((key) => !SHOWN_KEYS.slice(0, 3).includes(key));
   const inTomlOnly = used.filter((key) => !SHOWN_KEYS.includes(key));
-  const removal = { onclick: () => entry.change([], "remove"), "aria-label": `Remove the mask of ${list(settings.columns)}` };
-  return h("div.entry", { role: "group", "aria-label": `Mask of ${list(settings.columns).join(", ")}` },
+  const removal = { onclick: singleClick(() => entry.change([], "remove")), "aria-label": `Remove the mask of ${list(settings.columns)}` };
+  return h("div.entry", { role: "group", "data-leaving": entry.isLeaving(), "aria-label": `Mask of ${list(settings.columns).join(", ")}` },
     names(entry, "columns", "columns", true),
     field(entry, "with", { list: "masks", placeholder: "mask" }),
-    field(entry, "options", { value: options, placeholder: "options" }, (text) => `{ ${text} }`),
+    field(entry, "options", { value: options, placeholder: "options" }, optionsToToml),
     h("button.quiet", removal, "×"),
     h("details",
       h("summary", used.length ? `More: ${used.join(", ")}` : "More"),
@@ -134,11 +142,12 @@ function choice({ settings, change }, key, unset, values) {
 }
 
 /** A list of names. Its key goes with its last name, unless it is required. */
-function names({ settings, change }, key, suggested, isRequired = false, placeholder = "add…") {
+function names({ settings, change, isLeaving }, key, suggested, isRequired = false, placeholder = "add…") {
   const all = list(settings[key]);
   const chip = (name, index) => {
-    const remove = () => change(all.length > 1 || isRequired ? [key, index] : [key], "remove");
-    return h("span.chip", h("span.name", String(name)), button("×", remove, { "aria-label": `Remove ${name} from ${key}` }));
+    const remove = singleClick(() => change([key, index], "remove", !isRequired));
+    return h("span.chip", { "data-leaving": isLeaving(key, index) },
+      h("span.name", String(name)), button("×", remove, { "aria-label": `Remove ${name} from ${key}` }));
   };
   const add = (name) => change([key], { add: toToml(name) });
   return h("div.names", h("span.chips", all.map(chip)), adder(`Add to ${key}`, suggested, add, placeholder));

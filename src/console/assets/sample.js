@@ -1,9 +1,10 @@
 // Made-up or typed rows beside their results, a row at a time.
 
+import { listColumn, maskColumn } from "./column-rules.js";
 import { h } from "./dom.js";
 import { draft, setRows } from "./draft.js";
 import { rowNotes } from "./recipients.js";
-import { FATES, button, card, empty, fateBadge, prose, switcher, table, treatment } from "./widgets.js";
+import { FATES, button, card, empty, fateBadge, prose, singleClick, switcher, table, treatment } from "./widgets.js";
 
 const MOST_ROWS = 8;
 
@@ -60,8 +61,18 @@ function input(column, row, set) {
   return h("div.nullable", h("input.name", field), button("∅", () => set(value === null ? "" : null), toggle));
 }
 
+/** No `keep` lets out a column that is withheld for what it held or repeats. */
+function decisions(column, fate) {
+  const choice = (name, act) => button(name, singleClick(act), { "aria-label": `${name} ${column}` });
+  return h("div.switcher",
+    choice("Mask", () => maskColumn(column, "redact")),
+    choice("Omit", () => listColumn("omit", column)),
+    fate === "unlisted" && choice("Keep", () => listColumn("keep", column)));
+}
+
 function output({ column, fate, partly_raw, ...rules }, given, delivered) {
   if (!fate) return h("span.muted", "–");
+  if (["unlisted", "withheld"].includes(fate)) return h("div.inline", fateBadge(fate), decisions(column, fate));
   if (!["keep", "mask"].includes(fate)) return fateBadge(fate);
   const value = delivered?.[column];
   // A false `when` or `rest = "keep"` may let the whole value through.

@@ -26,6 +26,9 @@ export function treatment({ masks, keep_paths = [], rest }) {
 export const empty = (text) => h("p.empty", text);
 export const button = (text, onclick, attributes) => h("button", { type: "button", onclick, ...attributes }, text);
 
+/** The first click of a double click may shift the page, so that the second hits another button. */
+export const singleClick = (act) => (event) => event.detail > 1 || act();
+
 export function card(title, tools, ...content) {
   return h("section.card", h("header", h("h2", title), h("div.tools", tools)), content);
 }
@@ -48,11 +51,11 @@ export function prose(text) {
   return parts.length % 2 ? parts.map((part, index) => (index % 2 ? h("code", part) : part)) : text;
 }
 
-export function problemList(problems, place = ({ file, line }) => h("span.muted", `${file}:${line}`)) {
+export function problemList(problems, { place = ({ file, line }) => h("span.muted", `${file}:${line}`), action } = {}) {
   const item = (problem) =>
     h("li",
       h("div.inline", badge(problem.code, problem.severity === "error" ? "bad" : "warn"), problem.line && place(problem),
-        problem.sinks && h("span.muted", `for ${problem.sinks.join(", ")}`)),
+        problem.sinks && h("span.muted", `for ${problem.sinks.join(", ")}`), action?.(problem)),
       h("p", prose(problem.message)),
       h("p.muted", prose(problem.remedy)),
       problem.sql && h("pre", problem.sql));

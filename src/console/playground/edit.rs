@@ -14,12 +14,18 @@ pub struct Edit {
     pub file: String,
     path: Vec<PathSegment>,
     action: EditKind,
+    /// Whether removing a list's last item removes its key too.
+    #[serde(default)]
+    drops_empty: bool,
 }
 
 impl Edit {
     /// # Errors
     /// With the reason, if the result would not mean just what was asked for.
     pub fn apply(&self, text: &str) -> Result<String, String> {
+        if let Some(removal) = self.removal_of_key(text) {
+            return removal.apply(text);
+        }
         let value = match &self.action {
             EditKind::Set(value) | EditKind::Add(value) => {
                 let invalid =
@@ -37,15 +43,28 @@ impl Edit {
         verified().ok_or_else(|| UNSUPPORTED.to_owned())
     }
 
+    fn removal_of_key(&self, text: &str) -> Option<Self> {
+        let (true, EditKind::Remove, [list @ .., PathSegment::Item(0)]) =
+            (self.drops_empty, &self.action, &self.path[..])
+        else {
+            return None;
+        };
+        let removal = Self {
+            file: self.file.clone(),
+            path: list.to_vec(),
+            action: EditKind::Remove,
+            drops_empty: false,
+        };
+        let mut root = meaning(text)?;
+        let path = removal.spelt_path(&root)?;
+        descend(&mut root, &path)?.as_array().is_none_or(|items| items.len() == 1).then_some(removal)
+    }
+
     /// Makes the change to the data. Gives the path as the text spells it.
     fn change(&self, root: &mut Value, value: Option<Value>) -> Option<Vec<PathSegment>> {
         let path = self.spelt_path(root)?;
         let (last, parents) = path.split_last()?;
-        let parent = parents.iter().try_fold(root, |node, step| match step {
-            PathSegment::Item(index) => node.get_mut(index),
-            PathSegment::Key(key) => node.get_mut(key),
-        })?;
-        match (parent, last, &self.action) {
+        match (descend(root, parents)?, last, &self.action) {
             (Value::Table(table), PathSegment::Key(key), EditKind::Remove) => drop(table.remove(key)?),
             (Value::Table(table), PathSegment::Key(key), EditKind::Set(_)) => {
                 drop(table.insert(key.clone(), value?))
@@ -85,6 +104,13 @@ impl Edit {
         }
         Some(path)
     }
+}
+
+fn descend<'a>(root: &'a mut Value, path: &[PathSegment]) -> Option<&'a mut Value> {
+    path.iter().try_fold(root, |node, step| match step {
+        PathSegment::Item(index) => node.get_mut(index),
+        PathSegment::Key(key) => node.get_mut(key),
+    })
 }
 
 fn meaning(text: &str) -> Option<Value> {

@@ -2,18 +2,20 @@
 
 mod diff;
 mod edit;
+mod holdups;
 mod outline;
 mod sample;
 mod splice;
 mod synthetic;
 mod trial;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Instant;
 
+use holdups::{Forecast, Holdups, Outlook};
 use serde::{Deserialize, Serialize};
-use trial::Trial;
+use trial::{Findings, Trial};
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result};
 use walmask_engine::config::RuleConfig;
 use walmask_mask::Keyring;
@@ -54,6 +56,10 @@ pub struct Outcome {
     warnings: usize,
     /// The first of them, errors before warnings.
     problems: Vec<Diagnostic>,
+    /// The first of them. Empty if the rules are refused.
+    holdups: Vec<Forecast>,
+    /// The tables that a reload with these rules needs a `resync` of.
+    resyncs: BTreeSet<String>,
     sample: Option<sample::Sample>,
     /// `None` if the texts could not be read as rules.
     diff: Option<String>,
@@ -63,6 +69,8 @@ pub struct Outcome {
 #[serde(rename_all = "kebab-case")]
 enum PreflightResult {
     Passes,
+    /// The rules are sound, but some table or column stays held back.
+    Incomplete,
     /// The rules are sound, but differ from those that rows were delivered under.
     NeedsResync,
     #[default]
@@ -109,7 +117,7 @@ impl Playground {
             RuleConfig::draft(named, config.rule_config.rules.unlisted)
         };
 
-        let (mut problems, mut reviews) = (Vec::new(), Vec::new());
+        let (mut problems, mut reviews, mut holdups) = (Vec::new(), Vec::new(), Holdups::default());
         match read(&texts) {
             Err(Failure(syntax)) => problems.extend(syntax),
             Ok((draft, found)) => {
@@ -127,7 +135,8 @@ impl Playground {
                     let mask_registry = reviewed.plugins.for_trial(self.keyring.clone(), deadline);
                     let trial = Trial { reviewed, mask_registry: &mask_registry, deadline };
                     let found;
-                    (reviews, found) = trial.run(&draft, || Some(read(&running).ok()?.0));
+                    Findings { reviews, problems: found, holdups } =
+                        trial.run(&draft, || Some(read(&running).ok()?.0));
                     problems.extend(found.into_iter().map(|it| reviewed.redactor.problem_of_draft(it)));
                 }
             }
@@ -137,23 +146,42 @@ impl Playground {
             reviews.iter().find(|(audience, _)| sink.as_ref().is_none_or(|it| audience.has_sink(it)));
         let review = chosen.map(|(_, review)| review);
         outcome.sample = table.map(|table| sample::of(table, review, rows)).transpose()?;
-        outcome.judge(problems);
+        outcome.judge(problems, holdups.forecasts());
         Ok(outcome)
     }
 }
 
 impl Outcome {
-    fn judge(&mut self, mut problems: Vec<Diagnostic>) {
+    fn judge(&mut self, mut problems: Vec<Diagnostic>, mut holdups: Vec<Forecast>) {
         let is_mistake = |problem: &Diagnostic| problem.is_error() && problem.code != Code::RulesChanged;
         problems.sort_by_key(|problem| (!is_mistake(problem), !problem.is_error()));
         self.errors = problems.iter().filter(|problem| problem.is_error()).count();
         self.warnings = problems.len() - self.errors;
-        self.verdict = match problems.first() {
-            Some(first) if is_mistake(first) => PreflightResult::Refused,
-            Some(first) if first.is_error() => PreflightResult::NeedsResync,
-            _ => PreflightResult::Passes,
+        let changed = problems.iter().filter(|it| it.is_error() && !is_mistake(it));
+        let awaiting = holdups.iter().filter(|it| it.outlook == Outlook::EndsAfterResync);
+        self.resyncs = changed.filter_map(|it| it.table.clone()).collect();
+        self.resyncs.extend(awaiting.map(|it| it.holdup.table.clone()));
+        self.verdict = if problems.first().is_some_and(is_mistake) {
+            holdups.clear();
+            PreflightResult::Refused
+        } else if self.errors > 0 || !self.resyncs.is_empty() {
+            PreflightResult::NeedsResync
+        } else if holdups.iter().any(|it| it.outlook == Outlook::Stays) {
+            PreflightResult::Incomplete
+        } else {
+            PreflightResult::Passes
         };
         problems.truncate(MOST_PROBLEMS);
-        self.problems = problems;
+        holdups.truncate(MOST_PROBLEMS);
+        (self.problems, self.holdups) = (problems.into_iter().map(with_reload).collect(), holdups);
     }
+}
+
+/// A `resync` alone would copy the table under the running rules.
+fn with_reload(problem: Diagnostic) -> Diagnostic {
+    if problem.code != Code::RulesChanged {
+        return problem;
+    }
+    let remedy = format!("apply the diff and send SIGHUP, then {}", problem.remedy);
+    problem.with_remedy(remedy)
 }

@@ -136,7 +136,10 @@ impl Document<'_> {
             path.iter().filter_map(|step| if let PathSegment::Key(key) = step { Some(&**key) } else { None });
         let gap = if offset == 0 { "" } else { "\n" };
         let mut table = format!("{gap}[[{}]]\n", keys.collect::<Vec<_>>().join("."));
-        for (key, value) in DeValue::parse(inline).ok()?.get_ref().as_table()? {
+        let parsed = DeValue::parse(inline).ok()?;
+        let mut pairs: Vec<_> = parsed.get_ref().as_table()?.iter().collect();
+        pairs.sort_by_key(|(key, _)| key.span().start);
+        for (key, value) in pairs {
             table += &format!("{} = {}\n", &inline[key.span()], &inline[value.span()]);
         }
         Some(self.with(offset..offset, &table))

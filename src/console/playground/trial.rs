@@ -10,6 +10,7 @@ use walmask_engine::config::{Config, RuleConfig};
 use walmask_engine::preflight::{self, Inputs, Review};
 use walmask_mask::MaskRegistry;
 
+use super::holdups::Holdups;
 use crate::console::state::{Reviewed, ReviewedAudience};
 
 pub struct Trial<'a> {
@@ -19,20 +20,28 @@ pub struct Trial<'a> {
     pub deadline: Instant,
 }
 
+pub struct Findings {
+    /// Each audience that there would be under the draft, with its review.
+    pub reviews: Vec<(Arc<Config>, Review)>,
+    pub problems: Vec<Diagnostic>,
+    pub holdups: Holdups,
+}
+
 impl Trial<'_> {
-    /// Gives each audience that there would be under `draft` with its review, and the problems of them all.
     /// `running` gives the pipeline's rules as they are written.
-    pub fn run(
-        &self,
-        draft: &RuleConfig,
-        running: impl FnOnce() -> Option<RuleConfig>,
-    ) -> (Vec<(Arc<Config>, Review)>, Vec<Diagnostic>) {
+    pub fn run(&self, draft: &RuleConfig, running: impl FnOnce() -> Option<RuleConfig>) -> Findings {
         let running = LazyCell::new(running);
-        let (mut configs, mut reviews) = (Vec::new(), Vec::new());
+        let (mut configs, mut reviews, mut holdups) = (Vec::new(), Vec::new(), Holdups::default());
         for audience in &self.reviewed.audiences {
             let baseline = self.baseline(audience, || Some(audience.config.own_rules(running.as_ref()?)));
+            // A reload tries the suspended tables again.
+            let suspended = baseline.tables.iter().filter(|record| !record.suspensions().is_empty());
+            let retried: Vec<_> = suspended.map(|record| record.name.clone()).collect();
             for config in audience.config.under_rules(draft) {
-                reviews.push(Review::of(self.inputs(&config, Some(&baseline))));
+                let review =
+                    Review::of(Inputs { retried: &retried, ..self.inputs(&config, Some(&baseline)) });
+                holdups.compare(&baseline, &review.accepted_schema, &audience.misfits);
+                reviews.push(review);
                 configs.push(config);
             }
         }
@@ -44,7 +53,7 @@ impl Trial<'_> {
         for config in configs.iter().take(1) {
             problems.extend(preflight::publication_problems(self.inputs(config, None), &reviews));
         }
-        (configs.into_iter().zip(reviews).collect(), problems)
+        Findings { reviews: configs.into_iter().zip(reviews).collect(), problems, holdups }
     }
 
     fn inputs<'a>(&'a self, config: &'a Config, accepted: Option<&'a AcceptedSchema>) -> Inputs<'a> {

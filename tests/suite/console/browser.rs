@@ -46,3 +46,19 @@ fn a_user_watches_many_backfills_and_a_sink_that_is_set_aside() {
     play_in_chromium("watch-backfills", &lab, &running);
     running.stop();
 }
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn a_hasty_user_on_a_slow_link_loses_no_edit_and_makes_none_by_accident() {
+    let lab =
+        Lab::start("create table users (id int primary key, a text, b text, c text, d text, e text, f text)");
+    lab.rules(
+        "[[rules]]\ntables = ['public.users']\nkeep = ['id', 'a', 'b']\nomit = ['c', 'd']
+mask = [{ columns = ['e'], with = 'hash' }, { columns = ['f'], with = 'partial' }]",
+    );
+    lab.set("http.token", TOKEN);
+    let running = lab.stream();
+
+    play_in_chromium("edit-hastily", &lab, &running);
+    running.stop();
+}

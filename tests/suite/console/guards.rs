@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{TOKEN, play, post, send, shop};
 
 const OPEN_ROUTES: [&str; 3] = ["GET /metrics", "GET /healthz", "GET /readyz"];
-const API: [&str; 3] = ["GET /api/state", "GET /api/review", "POST /api/playground"];
+const API: [&str; 4] = ["GET /api/state", "GET /api/review", "GET /api/masks", "POST /api/playground"];
 const JSON: &str = "Content-Type: application/json";
 
 #[test]
@@ -51,10 +51,10 @@ fn a_token_guards_all_but_the_metrics_the_health_routes_and_the_empty_page() {
     let statuses = |header: &str| API.map(|request| send(&running, request, &[JSON, header], "{}").status);
 
     for wrong in ["", "Bearer", &format!("Bearer {TOKEN}x"), &format!("Bearer {}", &TOKEN[1..]), TOKEN] {
-        assert_eq!(statuses(&format!("Authorization: {wrong}")), [401; 3], "{wrong}");
+        assert_eq!(statuses(&format!("Authorization: {wrong}")), [401; 4], "{wrong}");
     }
-    assert_eq!(statuses(&format!("Cookie: token={TOKEN}")), [401; 3]);
-    assert_eq!(statuses(&format!("Authorization: bearer {TOKEN}")), [200; 3]);
+    assert_eq!(statuses(&format!("Cookie: token={TOKEN}")), [401; 4]);
+    assert_eq!(statuses(&format!("Authorization: bearer {TOKEN}")), [200; 4]);
     assert_eq!(OPEN_ROUTES.map(|it| send(&running, it, &[], "").status), [200; 3]);
     assert_eq!(running.get("/").status, 200);
     running.stop();

@@ -2,8 +2,11 @@
 
 mod browser;
 mod guards;
+mod holdups;
+mod overview;
 mod pages;
 mod playground;
+mod plugins;
 mod recipients;
 
 use std::io::{Read, Write};
@@ -58,6 +61,14 @@ fn parsed(response: Response) -> Value {
 #[track_caller]
 fn play(running: &Running, job: Value) -> Value {
     parsed(post(running, &job))
+}
+
+fn state(running: &Running) -> Value {
+    parsed(running.get("/api/state"))
+}
+
+fn review(running: &Running) -> Value {
+    parsed(running.get("/api/review"))
 }
 
 fn codes(view: &Value) -> Vec<&str> {

@@ -1,19 +1,11 @@
 //! What the console says of the running pipeline.
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{RULES, USERS, codes, parsed, play, shop};
-use crate::harness::{KEY, Lab, Options, Running, hex, plugins};
-
-fn state(running: &Running) -> Value {
-    parsed(running.get("/api/state"))
-}
-
-fn review(running: &Running) -> Value {
-    parsed(running.get("/api/review"))
-}
+use super::{RULES, USERS, codes, play, review, shop, state};
+use crate::harness::{KEY, Lab, Options, hex, plugins};
 
 #[test]
 fn it_shows_the_fates_that_check_does_and_each_plugin_s_digest_and_versions() {
@@ -51,15 +43,13 @@ fn it_follows_the_pipeline_through_a_copy_a_stream_and_an_outage() {
         let latest = state["samples"].as_array().unwrap().last().unwrap();
         latest["masking"]["events"] == 5 && latest["delivery"]["events"] == 4
     });
-    let streaming = state(&running);
-    assert_eq!(
-        (&streaming["phase"], &streaming["busiest"]),
-        (&json!("streaming"), &json!([["public.users", 5]]))
-    );
+    running.wait_until("the phase", || state(&running)["phase"] == "streaming");
+    assert_eq!(state(&running)["busiest"], json!([["public.users", 5]]));
 
     lab.cluster.stop().unwrap();
     running.wait_until("the cause", || codes(&state(&running)) == ["source-unreachable"]);
     assert_eq!(state(&running)["phase"], "blocked");
+    assert_eq!(state(&running)["sink_health"]["lake"]["lag_bytes"], json!(null));
     assert_eq!(play(&running, json!({}))["verdict"], "passes");
     running.stop();
 }
@@ -87,6 +77,33 @@ fn it_follows_a_rescan_and_a_reload() {
     running.wait_until("the new rules", || review(&running)["files"][0]["text"] == rules);
     assert_eq!(review(&running)["tables"][0]["columns"][0]["fate"], "omit");
     assert!(codes(&state(&running)).is_empty());
+    running.stop();
+}
+
+#[test]
+fn a_refused_reload_gives_its_reason_unless_that_could_show_a_secret() {
+    let lab = shop();
+    lab.env("HIDDEN", "in_a_variable");
+    let running = lab.stream();
+    let with_variable = RULES.replace("\"id\"", "'id', '${HIDDEN}*'");
+    let hidden = "whose text could show a variable's value";
+    for (rules, code, reason) in [
+        (RULES.replace("hash", "hsah"), "unknown-mask", "there is no mask `hsah`"),
+        (RULES.replace("\"plan\"", "\"plan"), "config-syntax", "is never closed"),
+        (with_variable.replace("hash", "redcat"), "unknown-mask", "there is no mask `redcat`"),
+        (format!("{RULES}where = 'id >'"), "bad-condition", "this condition is not valid"),
+        (with_variable.replace("keep", "kepe"), "unknown-key", "unknown key `kepe`"),
+        (format!("{RULES}where = '${{HIDDEN}} >'"), "bad-condition", hidden),
+        (RULES.replace("hash", "${HIDDEN}.hash"), "unknown-mask", hidden),
+        (format!("{RULES}[plugins.p]\npath = '${{HIDDEN}}'"), "plugin-invalid", hidden),
+    ] {
+        lab.rules(&rules);
+        running.signal(Signal::HUP);
+        running.wait_until(code, || codes(&state(&running)).contains(&code));
+        let problems = state(&running)["problems"].to_string();
+        assert!(problems.contains(reason) && !problems.contains("in_a_variable"), "{problems}");
+        assert_eq!(problems.contains(hidden), reason == hidden, "{problems}");
+    }
     running.stop();
 }
 

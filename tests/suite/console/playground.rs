@@ -28,6 +28,7 @@ fn it_gives_preflight_s_verdict_and_each_row_s_result() {
 
     let changed = try_rules(&running, &(RULES.replace("hash", "redact") + "where = 'id > 0'"), rows.clone());
     assert_eq!((&changed["verdict"], codes(&changed)), (&json!("needs-resync"), vec!["rules-changed"; 2]));
+    assert!(changed["problems"][0]["remedy"].as_str().unwrap().contains("SIGHUP, then run `walmask resync"));
     assert_eq!(
         result(&changed, 0)["delivered"],
         json!({ "id": "7", "email": "***MASKED***", "plan": "pro" })

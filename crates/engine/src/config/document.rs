@@ -9,6 +9,8 @@ use walmask_core::diagnostic::{Code, Diagnostic, Place, Result};
 use walmask_io::secret_file::{self, unreadable};
 use zeroize::Zeroizing;
 
+use super::unclosed;
+
 pub struct Node {
     pub place: Place,
     pub value: Value,
@@ -43,8 +45,16 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Node> {
     let lines = Lines { file: file.into(), breaks: memchr::memchr_iter(b'\n', text.as_bytes()).collect() };
     // The parser's own rendering quotes the line, which may hold a secret.
     let table = DeTable::parse(text).map_err(|error| {
-        Diagnostic::error(Code::ConfigSyntax, error.message(), "correct the TOML on this line")
-            .at(&lines.place(error.span().map_or(0, |span| span.start)))
+        let noticed = lines.place(error.span().map_or(0, |span| span.start));
+        let unclosed = unclosed::find(text).map(|(start, closer)| (lines.place(start), closer));
+        match unclosed.filter(|(place, _)| place.line <= noticed.line) {
+            Some((place, closer)) => {
+                let message = "a quote or a bracket on this line is never closed";
+                Diagnostic::error(Code::ConfigSyntax, message, format!("close it with `{closer}`")).at(&place)
+            }
+            None => Diagnostic::error(Code::ConfigSyntax, error.message(), "correct the TOML on this line")
+                .at(&noticed),
+        }
     })?;
     lines.node(Spanned::new(0..0, DeValue::Table(table.into_inner())))
 }

@@ -2,9 +2,10 @@
 //!
 //! The rest of the file may hold the key or a password, so none of it is kept.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use walmask_core::diagnostic::Result;
+use walmask_core::diagnostic::{Failure, Result};
 use walmask_io::secret_file::{self, unreadable};
 use walmask_mask::Keyring;
 
@@ -44,6 +45,12 @@ pub struct Passage {
 /// A file's content and its excerpt. Both come from one reading, so they agree.
 pub(super) fn load(path: &Path) -> Result<(Node, Excerpt)> {
     parse(path, &secret_file::read_bytes(path).map_err(|error| unreadable(path, &error))?)
+}
+
+/// Those of the files that a failure points to, for a config that did not load. An unreadable file has none.
+pub(crate) fn of_failure(failure: &Failure) -> Vec<Excerpt> {
+    let files: BTreeSet<_> = failure.errors().filter_map(|it| Some(&*it.place.as_ref()?.file)).collect();
+    files.into_iter().filter_map(|file| Some(load(Path::new(file)).ok()?.1)).collect()
 }
 
 /// Like [`load`], for a file that has or would have these bytes.

@@ -56,8 +56,8 @@ fn standard_masks() -> Value {
     json!({"anyOf": offering(&names)})
 }
 
-/// Only hints for an editor: options are read by each mask, and the config passes them on unchecked.
-fn standard_options() -> Value {
+/// Only hints for an editor and the console: options are read by each mask, and the config passes them on unchecked.
+pub fn standard_options() -> Value {
     let with_default = |description, default: Value| json!({"description": description, "default": default});
     let mut locale = with_default("The fakes: their language.", json!("en"));
     locale["anyOf"] = offering(&["en", "de", "fr", "es", "ru", "zh", "ko"]);

@@ -31,6 +31,7 @@ mod shard;
 mod sinks;
 mod source;
 pub mod statements;
+mod unclosed;
 mod value_type;
 mod watermark;
 
@@ -43,6 +44,7 @@ use excerpt::Excerpt;
 pub use fixed::FixedSettings;
 pub use http::{HttpSettings, Token};
 use key::{Defaulted, Key, key, keys};
+pub use mask::standard_options;
 pub use masking_key::MaskingKey;
 pub use rules::RuleConfig;
 pub use rules_only::StateUse;

@@ -30,6 +30,9 @@ pub struct SinkHealth {
     pub held: Option<Lsn>,
     /// The WAL that was written since the place from which it needs the stream.
     pub lag_bytes: Option<u64>,
+    /// How long it has been at one write or commit, if it is open and that is unusually long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_seconds: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,4 +1,5 @@
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -27,6 +28,7 @@ pub struct Metrics {
     pub errors: IntCounterVec,
     tables: IntGaugeVec,
     activity: Mutex<Arc<Activity>>,
+    slot_read: Mutex<Option<Instant>>,
 }
 
 impl Default for Metrics {
@@ -61,6 +63,7 @@ impl Metrics {
             tables: register(&registry, IntGaugeVec::new(tables, &["state"]))?,
             registry,
             activity: Mutex::default(),
+            slot_read: Mutex::default(),
         };
         // An alert on an increase misses the first one of a series that did not exist before.
         Code::ALL.iter().for_each(|code| metrics.errors.with_label_values(&[code.name()]).reset());
@@ -81,6 +84,15 @@ impl Metrics {
 
     pub(crate) fn set_activity(&self, activity: Activity) {
         *self.activity.lock().unwrap_or_else(PoisonError::into_inner) = Arc::new(activity);
+    }
+
+    /// How old `slot_lag` and `retained_wal` are. `None` until the slot is read, and while the source is down.
+    pub fn slot_age(&self) -> Option<Duration> {
+        self.slot_read.lock().unwrap_or_else(PoisonError::into_inner).map(|read| read.elapsed())
+    }
+
+    pub(crate) fn set_slot_read(&self, read: Option<Instant>) {
+        *self.slot_read.lock().unwrap_or_else(PoisonError::into_inner) = read;
     }
 
     pub(crate) fn count_error(&self, error: &Diagnostic) {

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use walmask_core::diagnostic::Diagnostic;
 use walmask_core::event::{Lsn, TableName};
 
 use super::progress::Progress;
+use super::stages::Busy;
 use super::supervisor::{Phase, SinkId, Supervisor};
 use crate::observe::activity::{
     Activity, BackfillPhase, BackfillReport, BackfillTotals, RowCount, SinkHealth, SinkState, Wait,
@@ -15,6 +17,8 @@ use crate::observe::progress::ReadProgress;
 
 /// Keeps the state file, the metrics and the console small however many tables wait.
 const MOST_LISTED: usize = 100;
+/// A healthy sink takes less for a write or a commit.
+const NOTABLE_WAIT: Duration = Duration::from_secs(2);
 
 pub struct ActivityTracker {
     pub is_delivering: bool,
@@ -29,6 +33,7 @@ struct TrackedSink {
     state: SinkState,
     since: i64,
     cause: Option<Diagnostic>,
+    busy: Busy,
     /// As they were when it was last open.
     backfills: Vec<BackfillReport>,
     /// Each table's latest read, until the sink shows that table.
@@ -47,6 +52,7 @@ impl ActivityTracker {
                 state: SinkState::Starting,
                 since: now,
                 cause: None,
+                busy: Busy::default(),
                 backfills,
                 reads: HashMap::new(),
             }
@@ -66,6 +72,10 @@ impl ActivityTracker {
     /// Why each sink that is set aside is.
     pub fn sink_faults(&self) -> Vec<Diagnostic> {
         self.sinks.iter().filter_map(|sink| sink.cause.clone()).collect()
+    }
+
+    pub fn watch_sink(&mut self, sink: SinkId, busy: &Busy) {
+        self.sinks[sink].busy = busy.clone();
     }
 
     pub fn watch(&mut self, table: &TableName, sink: SinkId, read: &Rc<ReadProgress>) {
@@ -106,6 +116,7 @@ impl ActivityTracker {
             let (is_set_aside, has_opened) = (sink.state == SinkState::SetAside, progress.has_opened(id));
             // A sink that has not opened keeps the slot where it is.
             let held = if has_opened { Some(progress.held_by(id)) } else { confirmed };
+            let wait = Some(sink.busy.elapsed()).filter(|wait| sink.state.is_up() && *wait >= NOTABLE_WAIT);
             let health = SinkHealth {
                 state: sink.state,
                 since: sink.since,
@@ -113,6 +124,7 @@ impl ActivityTracker {
                 has_opened,
                 held: held.filter(|_| is_set_aside),
                 lag_bytes: wal_end.zip(held).map(|(end, held)| end.0.saturating_sub(held.0)),
+                waiting_seconds: wait.map(|wait| wait.as_secs()),
             };
             activity.sinks.insert(sink.name.clone(), health);
             backfills.extend(sink.backfills.iter().cloned().map(|backfill| match () {

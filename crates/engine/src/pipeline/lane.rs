@@ -83,7 +83,9 @@ impl<'a> Lane<'a> {
             subsets.extend(subset);
             let driver =
                 SinkDriver::new(config, (sink, context.audience()), (opened, checkpoint), Some(commits))?;
-            run_state.threads.borrow_mut().insert(sink, stages.add_sink(driver, drop)?);
+            let thread = stages.add_sink(driver, drop)?;
+            reporter.watch_sink(sink, &thread.busy);
+            run_state.threads.borrow_mut().insert(sink, thread);
             if let Some(time) = run_state.returning.borrow_mut().remove(&sink) {
                 stages.wait_for(sink, time);
             }

@@ -7,6 +7,7 @@ use walmask_postgres::source::CatalogSnapshot;
 
 use crate::audience::Masking;
 use crate::config::Config;
+use crate::config::excerpt::Excerpt;
 use crate::preflight::Review;
 
 /// Is told what a running pipeline decides, as the console is. It has no way to call back.
@@ -23,6 +24,6 @@ pub trait Observer {
     /// For each audience of the last reviews.
     fn show_accepted_schemas(&self, accepted_schemas: &[&Arc<AcceptedSchema>]);
 
-    /// `problems` is empty once a reload has passed.
-    fn show_refused_reload(&self, problems: &[Diagnostic]);
+    /// `problems` is empty once a reload has passed. `rules` are those that were refused.
+    fn show_refused_reload(&self, problems: &[Diagnostic], rules: &[Excerpt]);
 }

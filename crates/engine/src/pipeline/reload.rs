@@ -20,6 +20,7 @@ use super::retry::is_transient;
 use super::signals::StopSignal;
 use super::supervisor::SinkId;
 use crate::audience::Masking;
+use crate::config::excerpt::{self, Excerpt};
 use crate::config::{Config, Needs};
 use crate::error::internal;
 use crate::preflight::{self, RunRequest};
@@ -104,10 +105,11 @@ impl<'a> Reloader<'a> {
         };
         let read = tokio::task::spawn_blocking(read).await;
         let loaded = read.unwrap_or_else(|_| Err(internal("reading the config failed").into()));
-        self.waiting.replace(loaded.map_err(|failure| self.refuse(&failure)).ok());
+        self.waiting
+            .replace(loaded.map_err(|failure| self.refuse(&failure, &excerpt::of_failure(&failure))).ok());
     }
 
-    fn refuse(&self, failure: &Failure) {
+    fn refuse(&self, failure: &Failure, rules: &[Excerpt]) {
         let awaits_resync = failure.errors().any(|error| error.code == Code::RulesChanged);
         self.awaits_resync.set(awaits_resync);
         let remedy = if awaits_resync {
@@ -123,7 +125,7 @@ impl<'a> Reloader<'a> {
         );
 
         AuditTrail::of(&self.config.state()).note(Event::reload_refused(failure));
-        self.reporter.reload_refused(&refusal, failure.errors());
+        self.reporter.reload_refused(&refusal, failure.errors(), rules);
     }
 
     /// Gives the config that takes over, if one is waiting and passes preflight. Call it between attempts.
@@ -152,7 +154,7 @@ impl<'a> Reloader<'a> {
                 Ok(Some(reloaded))
             }
             Err(Halt::Failed(failure)) if !failure.errors().all(is_inconclusive) => {
-                self.refuse(&failure);
+                self.refuse(&failure, &reloaded.config.rule_config.excerpts);
                 Ok(None)
             }
             Err(halt) => {

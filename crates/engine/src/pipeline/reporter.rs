@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result, merge_by_audience};
 use walmask_core::event::moment::now_micros;
@@ -18,9 +19,11 @@ use super::control::Supervisors;
 use super::lane::MAIN_LANE;
 use super::observer::Observer;
 use super::progress::Progress;
-use super::supervisor::{LaneId, Member};
+use super::stages::Busy;
+use super::supervisor::{LaneId, Member, SinkId};
 use crate::audience::Masking;
 use crate::config::Config;
+use crate::config::excerpt::Excerpt;
 use crate::observe::activity::{Activity, SinkState};
 use crate::observe::progress::{ReadProgress, show_tables_left};
 use crate::observe::{Health, Metrics};
@@ -78,6 +81,9 @@ impl Reporter {
 
     /// Tells `/readyz` and `status` why nothing moves.
     pub fn blocked(&self, problems: Vec<Diagnostic>) {
+        if problems.iter().any(|problem| problem.code == Code::SourceUnreachable) {
+            self.metrics.set_slot_read(None);
+        }
         self.tracker.borrow_mut().is_delivering = false;
         self.show_activity();
         self.show_blocked(problems);
@@ -117,6 +123,11 @@ impl Reporter {
         self.show_sink(sink, if lane == MAIN_LANE { SinkState::Up } else { SinkState::CatchingUp }, None);
     }
 
+    /// `busy` belongs to the thread that now feeds the sink.
+    pub fn watch_sink(&self, sink: SinkId, busy: &Busy) {
+        self.tracker.borrow_mut().watch_sink(sink, busy);
+    }
+
     fn show_sink(&self, sink: &str, state: SinkState, cause: Option<&Diagnostic>) {
         let has_new_cause = self.tracker.borrow_mut().note_sink(sink, state, cause, now());
         if has_new_cause && self.tracker.borrow().is_delivering {
@@ -144,8 +155,8 @@ impl Reporter {
         let mut activity = self.tracker.borrow().activity(&self.progress);
         show_tables_left(if activity.is_delivering { activity.totals.tables } else { 0 });
         self.metrics.set_activity(activity.clone());
-        // Lags change all the time, and `status` works them out itself.
-        activity.sinks.values_mut().for_each(|sink| sink.lag_bytes = None);
+        // These change all the time, and `status` asks the sinks itself.
+        activity.sinks.values_mut().for_each(|sink| (sink.lag_bytes, sink.waiting_seconds) = (None, None));
         let mut saved = self.saved.borrow_mut();
         if saved.as_ref() != Some(&activity) {
             // Rows flow even if this cannot be saved, and the next call tries again.
@@ -174,6 +185,7 @@ impl Reporter {
 
     pub fn gauge_slot(&self, slot: Option<Slot>) {
         let Some(slot) = slot else { return };
+        self.metrics.set_slot_read(Some(Instant::now()));
         self.metrics.slot_lag.set(slot.lag_bytes);
         self.metrics.retained_wal.set(slot.retained_bytes);
         self.tracker.borrow_mut().slot = slot.confirmed.map(|lsn| (lsn, Lsn(lsn.0 + slot.lag_bytes as u64)));
@@ -207,21 +219,26 @@ impl Reporter {
         each().for_each(|(audience, own)| self.receipt.borrow_mut().note_fingerprints(audience, own));
     }
 
-    /// `causes` are the errors of the new config.
-    pub fn reload_refused<'a>(&self, refusal: &Diagnostic, causes: impl Iterator<Item = &'a Diagnostic>) {
+    /// `causes` are the errors of the new config, and `rules` its rules.
+    pub fn reload_refused<'a>(
+        &self,
+        refusal: &Diagnostic,
+        causes: impl Iterator<Item = &'a Diagnostic>,
+        rules: &[Excerpt],
+    ) {
         let refused =
             RefusedReload { problems: [refusal.clone()].into_iter().chain(causes.cloned()).collect() };
         // The stream goes on even if this cannot be saved.
         let _ = self.state.save(&refused);
         refused.problems.iter().for_each(|problem| self.metrics.count_error(problem));
-        self.observer.iter().for_each(|observer| observer.show_refused_reload(&refused.problems));
+        self.observer.iter().for_each(|observer| observer.show_refused_reload(&refused.problems, rules));
         let lines: Vec<_> = refused.problems.iter().map(Diagnostic::to_string).collect();
         tracing::error!(diagnostic = %refusal.json(), "{}", lines.join("\n"));
     }
 
     pub fn reloaded(&self) -> Result<()> {
         self.state.remove::<RefusedReload>()?;
-        self.observer.iter().for_each(|observer| observer.show_refused_reload(&[]));
+        self.observer.iter().for_each(|observer| observer.show_refused_reload(&[], &[]));
         tracing::info!("reloaded the rules and plugins");
         Ok(())
     }

@@ -50,12 +50,28 @@ fn each_change_touches_only_its_own_text() {
         ("rules.1.keep", add("'id'"), "orders\"]\n", "orders\"]\nkeep = ['id']\n"),
         ("rules.1.mask.0.options", set("{ n = 1 }"), "options.keep_last = 4", "options = { n = 1 }"),
         ("rules.1.mask", add("{ with = 'a' }"), "= 4\n", "= 4\n\n[[rules.mask]]\nwith = 'a'\n"),
-        ("rules", add("{ tables = ['t'] }"), "= 4\n", "= 4\n\n[[rules]]\ntables = ['t']\n"),
+        (
+            "rules",
+            add("{ tables = ['t'], keep = 'a' }"),
+            "= 4\n",
+            "= 4\n\n[[rules]]\ntables = ['t']\nkeep = 'a'\n",
+        ),
         ("rules.1", remove(), orders, ""),
     ] {
         assert_eq!(edit(RULES, path, action), Ok(RULES.replacen(old, new, 1)), "{path}");
     }
     assert_eq!(edit("", "rules", add("{ tables = ['t'] }")).unwrap(), "[[rules]]\ntables = ['t']\n");
+}
+
+#[test]
+fn a_list_s_key_can_go_with_its_last_item() {
+    let removal = json!({ "file": "", "path": ["omit", 0], "action": "remove", "drops_empty": true });
+    let removal: Edit = serde_json::from_value(removal).unwrap();
+    for (text, left) in
+        [("omit = ['a', 'b']\n", "omit = ['b']\n"), ("Omit = ['b']\n", ""), ("omit = 'b'\n", "")]
+    {
+        assert_eq!(removal.apply(text).unwrap(), left);
+    }
 }
 
 #[test]

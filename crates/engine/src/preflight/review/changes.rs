@@ -109,12 +109,12 @@ pub fn withheld_warning(table: &TableName, column: &ColumnRecord) -> Diagnostic 
         Some(hidden_as) => (
             Code::ColumnMoved,
             format!("it was hidden as {hidden_as}, and no rule hides it now"),
-            "mask or omit all of it under its new name",
+            "mask or omit all of it under its new name, and send SIGHUP",
         ),
         None if column.repeats_hidden => (
             Code::HiddenValue,
             "it repeats a hidden column, or may have been generated from one".to_owned(),
-            "mask or omit it; if it may leave as it is, run once with --accept-change",
+            "mask or omit it, and send SIGHUP; if it may leave as it is, run once with --accept-change",
         ),
         None => (
             Code::NewColumn,

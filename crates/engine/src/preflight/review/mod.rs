@@ -194,7 +194,7 @@ fn decide(
         if reasons.iter().any(|reason| reason.code == Code::TableLeftOut) {
             return reasons;
         }
-        let remedy = "solve the problems below, and it is added and copied";
+        let remedy = "solve the problems below, with a SIGHUP after any change to the config, and it is added and copied";
         let left_out = Diagnostic::warning(Code::TableLeftOut, format!("{} is left out", table.name), remedy);
         return [left_out.in_table(&table.name)].into_iter().chain(reasons).collect();
     }

@@ -70,10 +70,11 @@ pub fn warnings(record: &TableRecord) -> Vec<Diagnostic> {
     let warning = |place: String, causes: &[Diagnostic]| {
         let cause = causes.first().map_or("", |cause| &cause.message);
         let remedy = if record.awaits_word() {
-            format!("make its rules say what may leave, then run `walmask resync {table}`")
+            format!("make its rules say what may leave, send SIGHUP, then run `walmask resync {table}`")
         } else {
             format!(
-                "remove the cause, and it is backfilled by itself; `walmask resync {table}` tries at once"
+                "remove the cause, with a SIGHUP after any change to the rules or a plugin, and it is backfilled by \
+                 itself; `walmask resync {table}` tries at once"
             )
         };
         Diagnostic::warning(Code::TableSuspended, format!("{table} is suspended{place}: {cause}"), remedy)
