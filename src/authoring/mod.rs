@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod cases;
+pub mod editor;
 pub mod examine;
 mod rows;
 pub mod samples;

@@ -13,8 +13,11 @@ mod views;
 
 use std::sync::Arc;
 
+pub use assets::{FILES, media_type};
 use axum::Router;
-use guard::Guard;
+pub use guard::{Guard, Refusal};
+pub use routes::HEADERS;
+pub use server::spawn;
 use state::Console;
 use walmask_core::diagnostic::Result;
 use walmask_engine::config::HttpSettings;

@@ -40,7 +40,7 @@ const UNREVIEWED: Refusal =
     (StatusCode::SERVICE_UNAVAILABLE, "walmask has not read the source's catalog yet");
 const BROKEN: Refusal = (StatusCode::INTERNAL_SERVER_ERROR, "the console failed; the log may say why");
 
-const HEADERS: [(&str, &str); 5] = [
+pub const HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

@@ -37,7 +37,7 @@ pub fn serve(
     Ok(bound)
 }
 
-fn spawn(address: SocketAddr, routes: Router) -> io::Result<SocketAddr> {
+pub fn spawn(address: SocketAddr, routes: Router) -> io::Result<SocketAddr> {
     let listener = TcpListener::bind(address)?;
     listener.set_nonblocking(true)?;
     let bound = listener.local_addr()?;

@@ -43,6 +43,7 @@ mod no_leaks;
 mod old_minors;
 mod parallelism;
 mod plugin_commands;
+mod plugin_editor;
 mod plugin_faults;
 mod plugin_guide;
 mod plugin_host;

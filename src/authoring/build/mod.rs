@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+pub(super) use tool::program_in;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 
 use super::{COMPONENT_FILE, Language, scaffold};

@@ -2,6 +2,7 @@
 
 mod bench;
 mod built;
+mod edit;
 mod inspect;
 mod test;
 
@@ -64,6 +65,8 @@ pub enum Command {
     Test(PluginArguments),
     /// Time a plugin's masks
     Bench(bench::Arguments),
+    /// Edit, build and test a plugin in the browser, and keep its versions
+    Edit(edit::Arguments),
 }
 
 pub fn main(command: Command) -> Result<(), Exit> {
@@ -73,6 +76,7 @@ pub fn main(command: Command) -> Result<(), Exit> {
         Command::Inspect(arguments) => inspect::main(&arguments),
         Command::Test(arguments) => test::main(&arguments),
         Command::Bench(arguments) => bench::main(&arguments),
+        Command::Edit(arguments) => super::block_on(edit::main(arguments)),
     }
 }
 

@@ -1,0 +1,105 @@
+//! Changes to the author's files. Text that the author has not seen is never replaced before a version holds it.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde::Deserialize;
+use walmask_core::diagnostic::Result;
+
+use super::folder::{Files, Folder, changed_on_disk, check_path, check_size, digest};
+use super::git::Repository;
+use super::refusal;
+use super::versions::Versions;
+
+#[derive(Deserialize)]
+pub struct Edit {
+    pub path: String,
+    /// `None` removes the file.
+    pub text: Option<String>,
+    /// The digest of the text that the edit began from, or `None` for a new file.
+    pub base: Option<String>,
+}
+
+/// Whose text a file gets, if it changed both on the page and on disk.
+#[derive(Deserialize, Clone, Copy, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum Winner {
+    Page,
+    Disk,
+}
+
+pub struct Workspace {
+    pub folder: Arc<Folder>,
+    pub versions: Versions,
+    /// Held during a change.
+    is_open: Mutex<bool>,
+}
+
+impl Workspace {
+    pub fn open(folder: Arc<Folder>) -> Result<Self> {
+        let files = folder.list()?.files;
+        let versions = Versions(Repository::open(folder.clone())?);
+        versions.keep("As the editor found it", &files, None)?;
+        Ok(Self { folder, versions, is_open: Mutex::new(true) })
+    }
+
+    pub fn close(&self) {
+        *self.is_open.lock().unwrap_or_else(PoisonError::into_inner) = false;
+    }
+
+    /// Without a `winner`, it refuses a file that changed on disk. With one, the loser's text becomes a version.
+    pub fn write(&self, edit: &Edit, winner: Option<Winner>) -> Result<()> {
+        let (_turn, before) = self.begin()?;
+        let Edit { path, text, base } = edit;
+        check_path(path)?;
+        let mut after = before.clone();
+        match text {
+            Some(text) => after.insert(path.clone(), text.clone()),
+            None => after.remove(path),
+        };
+        check_size(&after)?;
+        let on_disk = before.get(path).map(String::as_str);
+        match winner {
+            Some(Winner::Disk) => {
+                return self.versions.keep(&format!("Discarded edits to {path}"), &after, None);
+            }
+            Some(Winner::Page) => self.versions.keep(&format!("Before overwriting {path}"), &before, None)?,
+            None if on_disk.map(digest) != *base && after != before => return Err(changed_on_disk(path)),
+            None if text.is_none() => {
+                self.versions.keep(&format!("Before removing {path}"), &before, None)?
+            }
+            None => {}
+        }
+        self.folder.replace(path, on_disk, text.as_deref())
+    }
+
+    /// `plugin_of` gives the digest of the component that was built from some files.
+    pub fn save(&self, note: &str, plugin_of: impl Fn(&Files) -> Option<String>) -> Result<()> {
+        let (_turn, files) = self.begin()?;
+        self.versions.save(note, &files, plugin_of(&files).as_deref())
+    }
+
+    pub fn restore(&self, number: usize, plugin_of: impl Fn(&Files) -> Option<String>) -> Result<()> {
+        let (_turn, present) = self.begin()?;
+        let wanted = self.versions.files(number)?;
+        // A link or a binary file in the way must stop it before the first write.
+        wanted.keys().try_for_each(|path| self.folder.read(path).map(drop))?;
+        let note = format!("Before restoring version {number}");
+        self.versions.keep(&note, &present, plugin_of(&present).as_deref())?;
+        let extra = present.keys().filter(|path| !wanted.contains_key(*path));
+        wanted.keys().chain(extra).try_for_each(|path| {
+            self.folder.replace(
+                path,
+                present.get(path).map(String::as_str),
+                wanted.get(path).map(String::as_str),
+            )
+        })
+    }
+
+    fn begin(&self) -> Result<(MutexGuard<'_, bool>, Files)> {
+        let is_open = self.is_open.lock().unwrap_or_else(PoisonError::into_inner);
+        if !*is_open {
+            return Err(refusal("the editor is stopping", "run `walmask plugin edit` again"));
+        }
+        Ok((is_open, self.folder.list()?.files))
+    }
+}

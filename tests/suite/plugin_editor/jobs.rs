@@ -1,0 +1,72 @@
+//! Syntax checks and builds.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use super::Project;
+use crate::harness::wait_until;
+
+#[test]
+fn syntax_errors_are_found_at_their_lines_in_text_that_is_not_written() {
+    let project = Project::new("rust");
+    let editor = project.edit();
+    let lines = |path: &str, text: &str| -> Vec<Value> {
+        let problems = editor.ask("check", json!({ "path": path, "text": text }));
+        problems.as_array().unwrap().iter().map(|problem| problem["line"].clone()).collect()
+    };
+    assert_eq!(lines("src/lib.rs", "//! Masks\nfn a() {\n    let b = ;\n}\n"), [3]);
+    assert_eq!(lines("plugin.py", "# é\ndef a(:\n    pass\n"), [2]);
+    assert_eq!(lines("cases.toml", "[[tests]]\nmask = example\n"), [2]);
+    assert_eq!(lines("table.json", "{\n\n,}"), [3]);
+    assert!(lines("src/lib.rs", &project.read("acme/src/lib.rs")).is_empty());
+    assert!(lines("plugin.py", "open('ran', 'w')").is_empty());
+    assert!(!project.path("acme/ran").exists());
+}
+
+#[test]
+fn a_compiler_that_hangs_ends_with_the_job_or_with_the_editor() {
+    let project = Project::new("python");
+    // It holds a lock for as long as it lives.
+    project.write(
+        "compiler",
+        "#!/bin/sh\n[ $1 = --version ] && exec echo componentize-py 0.25.1\nexec python3 -c \"import fcntl, sys, time
+held = open('../held', 'w'); fcntl.flock(held, fcntl.LOCK_EX); print('hanging', file=sys.stderr); time.sleep(300)\"",
+    );
+    fs::set_permissions(project.path("compiler"), PermissionsExt::from_mode(0o755)).unwrap();
+    let editor = project.edit_with(|command| command.env("WALMASK_COMPONENTIZE_PY", "./compiler"));
+    let has_ended = || File::open(project.path("held")).unwrap().try_lock().is_ok();
+    let hang = || {
+        editor.ask("start", json!({ "task": "build" }));
+        editor.running.wait_until("the compiler", || editor.state()["job"]["output"] == "hanging\n");
+        assert!(!has_ended());
+    };
+
+    hang();
+    editor.refuses("start", json!({ "task": "test" }), "still running");
+    editor.ask("stop", json!({}));
+    assert_eq!(editor.finished_job()["outcome"], "stopped");
+    wait_until("the compiler to end", has_ended);
+    hang();
+    editor.running.stop();
+    wait_until("the compiler to end", has_ended);
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn an_exception_in_a_python_build_is_at_its_line() {
+    let project = Project::new("python");
+    let editor = project.edit_with_toolchains();
+    editor.write("names.py", "FIRST = ['Ada']\nLAST = FRIST\n");
+    editor.write("plugin.py", format!("import names\n{}", project.read("acme/plugin.py")));
+    editor.ask("start", json!({ "task": "test" }));
+    let job = editor.finished_job();
+    let problem = &job["problems"][0];
+    assert_eq!(
+        json!([job["outcome"], problem["file"], problem["line"]]),
+        json!(["failed", "names.py", 2]),
+        "{job}"
+    );
+    assert!(problem["message"].as_str().unwrap().starts_with("NameError: name 'FRIST'"), "{job}");
+}
