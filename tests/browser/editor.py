@@ -89,7 +89,7 @@ def keep_edits_through_a_reload_and_a_change_on_disk(page: Page, source: Path) -
     expect(code(page)).to_have_value("// theirs\n")
     code(page).fill("// theirs\n// ours\n")
     page.keyboard.press("Control+s")
-    expect(page.get_by_role("status")).to_have_text("Written, in no version")
+    expect(page.get_by_role("status")).to_have_text("Not saved as a version")
     assert source.read_bytes() == b"// theirs\r\n// ours\r\n"
 
 

@@ -7,7 +7,7 @@ import { app, open, problemsIn, setText, textOf } from "./store.js";
 /** Beyond this many characters, colours would make typing slow. */
 const LONGEST_COLOURED = 60_000;
 const INDENT = "    ";
-const LINES_ABOVE = 6;
+const LINES_ABOVE = 8;
 
 /** After Escape, Tab moves the focus as it does elsewhere. */
 let isLeaving = false;
@@ -85,6 +85,7 @@ export function goToLine(file, line) {
   area.setSelectionRange(start, start + (lines[line - 1]?.length ?? 0));
   area.focus({ preventScroll: true });
   const frame = area.closest(".code");
-  frame.scrollTo(0, (line - 1 - LINES_ABOVE) * parseFloat(getComputedStyle(area).lineHeight));
+  const { lineHeight, paddingTop } = getComputedStyle(area);
+  frame.scrollTo(0, (line - 1 - LINES_ABOVE) * parseFloat(lineHeight) + parseFloat(paddingTop));
   frame.scrollIntoView({ block: "nearest" });
 }

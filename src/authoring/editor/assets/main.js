@@ -32,7 +32,7 @@ function status() {
   if (!app.state) return ["Connecting", "neutral"];
   if (edited().length) return [`${plural(edited().length, "file")} not written`, "warn"];
   const version = currentVersion();
-  return version ? [`Saved as version ${version.number}`, "good"] : ["Written, in no version", "neutral"];
+  return version ? [`Saved as version ${version.number}`, "good"] : ["Not saved as a version", "neutral"];
 }
 
 function draw() {

@@ -31,7 +31,10 @@ let nextPoll;
 let nextCheck;
 
 export const ask = (action, fields) => request("editor", { action, ...fields });
-export const paths = () => [...new Set([...app.disk.keys(), ...app.drafts.keys()])].sort();
+/** A lock file is long, and is not the author's own writing, so it comes last. */
+export const isLockFile = (path) => path.endsWith(".lock");
+export const paths = () =>
+  [...new Set([...app.disk.keys(), ...app.drafts.keys()])].sort().sort((a, b) => isLockFile(a) - isLockFile(b));
 export const textOf = (path) => (app.drafts.get(path) ?? app.disk.get(path))?.text;
 export const isEdited = (path) => textOf(path) !== app.disk.get(path)?.text;
 export const edited = () => [...app.drafts.keys()].filter(isEdited);
@@ -90,15 +93,21 @@ function checkSoon() {
   }, TYPING_PAUSE_MS);
 }
 
+function dropWrittenDrafts() {
+  app.drafts = new Map([...app.drafts].filter(([path]) => isEdited(path)));
+}
+
 async function refresh() {
   const before = JSON.stringify([app.state, app.failure?.message]);
   try {
     const { files, ...state } = await ask("state", { known: app.state?.source });
     const isNewFolder = state.folder !== app.state?.folder;
     Object.assign(app, { state, failure: null, masks: state.build?.masks ?? app.masks });
+    // A draft that has been written must go first, or it would look like an edit of what replaced it.
+    dropWrittenDrafts();
     if (isNewFolder) app.drafts = new Map(JSON.parse(sessionStorage.getItem(storageKey())));
     if (files) app.disk = new Map(Object.entries(files));
-    app.drafts = new Map([...app.drafts].filter(([path]) => isEdited(path)));
+    dropWrittenDrafts();
     if (!paths().includes(app.path)) app.path = ["src/lib.rs", "plugin.py"].find((it) => app.disk.has(it)) ?? paths()[0];
     remember();
     if (files) checkSoon();

@@ -3,7 +3,7 @@
 import { explain } from "../assets/api.js";
 import { h } from "../assets/dom.js";
 import { badge, button, card, empty, switcher } from "../assets/widgets.js";
-import { afterWriting, app, ask, edited, textOf } from "./store.js";
+import { afterWriting, app, ask, edited, isLockFile, textOf } from "./store.js";
 
 const MOST_LINES = 2000;
 const COMPARISONS = [["own", "What it changed"], ["since", "Changes since"]];
@@ -91,17 +91,17 @@ function diffCard(version) {
     switcher("Comparison", COMPARISONS, comparison, compare),
     button("Restore", restore, { class: "primary", disabled: isCurrent(version) || app.pending > 0 }),
   ];
+  const files = diff.files?.toSorted((a, b) => isLockFile(a.path) - isLockFile(b.path));
   return card(`Version ${version.number}`, tools,
-    diff.files?.length ? diff.files.map(fileDiff) : empty(diff.failure ?? (diff.files ? "No file differs." : "Comparing…")),
+    files?.length ? files.map(fileDiff) : empty(diff.failure ?? (files ? "No file differs." : "Comparing…")),
     h("p.padded.muted", "Restoring first keeps your present files as a version. It does not rebuild plugin.wasm."));
 }
 
 function fileDiff({ path, change, hunks }) {
   const lines = hunks.replace(/\n$/, "").split(/\r?\n/);
   const line = (text) => h({ "+": "ins.good", "-": "del.bad", "@": "span.muted" }[text[0]] ?? "span", text);
-  return [
-    h("p.changed.ruled", h("span.name", path), " ", h("span.muted", change)),
+  return h("details", { "data-key": path, open: !isLockFile(path) },
+    h("summary.changed.ruled", h("span.name", path), " ", h("span.muted", change)),
     hunks && h("pre.diff", { tabindex: 0, "aria-label": `Diff of ${path}` }, lines.slice(0, MOST_LINES).map(line)),
-    lines.length > MOST_LINES && empty(`${lines.length - MOST_LINES} more lines are not shown.`),
-  ];
+    lines.length > MOST_LINES && empty(`${lines.length - MOST_LINES} more lines are not shown.`));
 }
