@@ -1,5 +1,6 @@
 //! `cases.toml`: the ways in which an author wants each mask tried.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,6 +9,7 @@ use regex::Regex;
 use serde::Deserialize;
 use toml::{Spanned, Value};
 use walmask_core::diagnostic::{Code, Diagnostic, Place, Result, suggest};
+use walmask_engine::config::option_file;
 use walmask_io::secret_file;
 use walmask_mask::{Usage, Workbench};
 use walmask_sdk::ColumnType;
@@ -36,6 +38,8 @@ pub struct Test {
     pub generate: usize,
     /// Whether the mask may return an error on a row that was made up.
     pub may_fail: bool,
+    /// Whether the mask may go on after the sandbox has denied it a file or the network.
+    pub may_be_denied: bool,
 }
 
 pub struct Case {
@@ -74,6 +78,8 @@ struct WrittenTest {
     generate: Option<usize>,
     #[serde(default)]
     may_fail: bool,
+    #[serde(default)]
+    may_be_denied: bool,
 }
 
 #[derive(Deserialize)]
@@ -99,6 +105,7 @@ pub fn load(file: Option<&Path>, workbench: &Workbench) -> Result<Vec<Test>> {
                 cases: Vec::new(),
                 generate: GENERATED_ROWS,
                 may_fail: false,
+                may_be_denied: false,
             });
         }
     }
@@ -111,6 +118,7 @@ fn guess(mask: &str, outputs: usize, workbench: &Workbench) -> Usage {
         mask: mask.to_owned(),
         label: None,
         options: <_>::default(),
+        option_files: <_>::default(),
         inputs: vec![ColumnType::named(name); inputs],
         outputs: vec![ColumnType::named(name); outputs],
     };
@@ -121,6 +129,8 @@ fn guess(mask: &str, outputs: usize, workbench: &Workbench) -> Usage {
         .take_while(|_| started.elapsed() < LONGEST_GUESSING);
     let accepted =
         usages.find_map(|(inputs, name)| Some(usage(inputs, name)).filter(|it| workbench.bind(it).is_ok()));
+    // What a guess printed or called is no part of any test.
+    workbench.words();
     accepted.unwrap_or_else(|| usage(outputs, "text"))
 }
 
@@ -145,6 +155,7 @@ fn read(path: &Path, workbench: &Workbench) -> Result<Vec<Test>> {
         Diagnostic::error(Code::ConfigSyntax, error.message(), "correct the TOML on this line")
             .at(&place(error.span().map_or(0, |span| span.start)))
     })?;
+    let folder = path.parent().unwrap_or(Path::new(""));
     let read_test = |test: Spanned<WrittenTest>| {
         let (here, mut test) = (place(test.span().start), test.into_inner());
         let cases = std::mem::take(&mut test.cases).into_iter().map(|case| {
@@ -152,7 +163,7 @@ fn read(path: &Path, workbench: &Workbench) -> Result<Vec<Test>> {
             case.into_inner().read(here.clone()).map_err(|problem| problem.at(&here))
         });
         let cases = cases.collect::<Result<_>>()?;
-        let test = test.read(here.clone(), cases, workbench).map_err(|problem| problem.at(&here))?;
+        let test = test.read(here.clone(), cases, workbench, folder).map_err(|problem| problem.at(&here))?;
         test.cases.iter().try_for_each(|case| case.check(&test.usage).map_err(|it| it.at(&case.place)))?;
         Ok(test)
     };
@@ -164,7 +175,7 @@ fn bad(message: impl Into<String>, remedy: &str) -> Diagnostic {
 }
 
 impl WrittenTest {
-    fn read(self, place: Place, cases: Vec<Case>, workbench: &Workbench) -> Result<Test> {
+    fn read(self, place: Place, cases: Vec<Case>, workbench: &Workbench, folder: &Path) -> Result<Test> {
         let (mask, output_count) = mask_named(&self.mask, workbench)?;
         let parsed =
             |names: Vec<String>| names.iter().map(|name| column_type(name)).collect::<Result<Vec<_>>>();
@@ -183,8 +194,16 @@ impl WrittenTest {
         if self.refused.is_some() && !cases.is_empty() {
             return Err(bad("a test that is `refused` cannot run cases", "move them to a test of their own"));
         }
-        let options = self.options.into_iter().map(|(name, value)| (name, json(value))).collect();
-        let usage = Usage { mask: mask.to_owned(), label: self.label, options, inputs, outputs };
+        let (mut options, mut option_files) = (serde_json::Map::new(), BTreeMap::new());
+        for (name, mut value) in self.options {
+            if let Some((text, data)) = option_file::read(value.as_str().unwrap_or_default(), folder)? {
+                value = text.into();
+                option_files.insert(name.clone(), data);
+            }
+            options.insert(name, json(value));
+        }
+        let usage =
+            Usage { mask: mask.to_owned(), label: self.label, options, option_files, inputs, outputs };
         Ok(Test {
             place,
             usage,
@@ -193,6 +212,7 @@ impl WrittenTest {
             cases,
             generate,
             may_fail: self.may_fail,
+            may_be_denied: self.may_be_denied,
         })
     }
 }

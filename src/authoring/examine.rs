@@ -6,6 +6,7 @@ use walmask_core::diagnostic::{Code, Diagnostic, Place};
 use walmask_mask::{BoundMask, Workbench};
 use walmask_postgres::source::BATCH_ROWS;
 
+use super::calls::Calls;
 use super::cases::{Case, Expected, Test};
 use super::rows::{CaseRow, apply, apply_one, show};
 use super::samples;
@@ -23,6 +24,7 @@ pub struct Findings {
     pub rows_rejected: usize,
     /// The plugin's own prints and errors, each with when it said so.
     pub words: Vec<(String, String)>,
+    pub calls: Calls,
     pub problems: Vec<Diagnostic>,
 }
 
@@ -43,7 +45,9 @@ struct Attempt {
 pub fn examine(workbench: &Workbench, test: &Test) -> Findings {
     let mut examination = Examination { workbench, test, findings: Findings::default() };
     let bound = workbench.bind(&test.usage);
-    examination.quote("while it was set up".to_owned(), workbench.words().printed);
+    let (when, words) = ("while it was set up", workbench.words());
+    examination.findings.calls.add(words.calls, when, bound.is_ok());
+    examination.quote(when.to_owned(), words.printed);
     match (bound, &test.refused) {
         (Ok(mask), None) => examination.run(&mask),
         (Err(reason), Some(expected)) if reason.contains(expected) => examination.findings.cases_passed += 1,
@@ -55,7 +59,10 @@ pub fn examine(workbench: &Workbench, test: &Test) -> Findings {
         ),
         (Err(reason), _) => examination.fail(format!("refuses its setup: {reason}"), CORRECT_EITHER),
     }
-    examination.findings
+    let mut findings = examination.findings;
+    let problems = findings.calls.problems(&test.usage.mask, test.may_be_denied);
+    findings.problems.extend(problems.into_iter().map(|problem| problem.at(&test.place)));
+    findings
 }
 
 const CORRECT_EITHER: &str = "correct the mask or the test";
@@ -76,9 +83,10 @@ impl Examination<'_> {
         }
     }
 
-    fn attempt(&self, mask: &BoundMask, input: &CaseRow) -> Attempt {
+    fn attempt(&mut self, mask: &BoundMask, input: &CaseRow) -> Attempt {
         let result = apply_one(mask, input);
         let words = self.workbench.words();
+        self.findings.calls.add(words.calls, &format!("on {}", show(input)), result.is_ok());
         Attempt {
             result,
             rejected: words.error.is_some(),
@@ -206,6 +214,7 @@ impl Examination<'_> {
         let batches =
             inputs.chunks(BATCH_ROWS).map(|batch| apply(mask, batch)).collect::<Result<Vec<_>, _>>();
         let words = self.workbench.words();
+        self.findings.calls.add(words.calls, "on a full batch", batches.is_ok());
         batches
             .map(|batches| batches.concat())
             .map_err(|reason| {

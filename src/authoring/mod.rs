@@ -1,6 +1,7 @@
 //! The plugin author's loop: starting, building, testing and timing a plugin, with no database.
 
 pub mod build;
+mod calls;
 pub mod cases;
 pub mod examine;
 mod rows;

@@ -31,6 +31,7 @@ macro_rules! python_sdk {
 
 const PYTHON_SDK: &Files = python_sdk![
     "__init__.py",
+    "_bundle.py",
     "_guest.py",
     "_mask.py",
     "_options.py",

@@ -152,7 +152,7 @@ fn with_options(spec: &MaskSpec, options: &[String], as_text: u32) -> Result<Mas
             .split_once('=')
             .ok_or_else(|| usage(format!("--option {option} has no value"), "write --option K=V"))?;
         let typed = serde_json::from_str(value).ok().filter(|_| as_text.unbounded_shr(bit) & 1 == 0);
-        spec.options.insert(name.to_owned(), typed.unwrap_or_else(|| value.into()));
+        spec.set_option(name.to_owned(), typed.unwrap_or_else(|| value.into()));
     }
     Ok(spec)
 }

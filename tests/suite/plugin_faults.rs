@@ -105,14 +105,8 @@ fn a_component_that_wants_more_than_the_sandbox_gives_is_refused_before_any_row(
     mask_only(&lab, "notes", "acme.scrub");
 
     for (items, reason) in [
-        (
-            importing("wasi:filesystem/types@0.2.0") + &exporting("1.0.0"),
-            "imports files (`wasi:filesystem/types@0.2.0`)",
-        ),
-        (
-            importing("wasi:sockets/tcp@0.2.0") + &exporting("1.1.0"),
-            "imports sockets (`wasi:sockets/tcp@0.2.0`)",
-        ),
+        (importing("wasi:keyvalue/store@0.2.0") + &exporting("1.0.0"), "imports `wasi:keyvalue/store@0.2.0`"),
+        (importing("wasi:sockets/types@0.3.0") + &exporting("1.1.0"), "only walmask:plugin and WASI 0.2"),
         (importing("acme:vault/secrets"), "imports `acme:vault/secrets`"),
         (exporting("2.0.0"), "targets walmask:plugin@2.0.0, and this walmask has 1.0 to 1."),
         (exporting("0.9.0"), "targets walmask:plugin@0.9.0"),

@@ -25,7 +25,7 @@ fn blocks<const N: usize>(heading: &str) -> [&'static str; N] {
 
 /// Runs commands as an author would, with walmask and the toolchains installed. Compilers take as long as
 /// they take, so there is no time limit.
-fn shell(lab: &Lab, commands: &str) -> Outcome {
+pub fn shell(lab: &Lab, commands: &str) -> Outcome {
     let installed = [
         Path::new(env!("CARGO_BIN_EXE_walmask")).with_file_name(""),
         Path::new(ROOT).join("target/test-venv/bin"),
@@ -66,7 +66,7 @@ fn build_test_and_run(lab: &Lab) {
 }
 
 /// A compiler with the wasm target, which the one on the `PATH` may lack.
-fn wasm_rustc() -> String {
+pub fn wasm_rustc() -> String {
     let output = Command::new(Path::new(ROOT).join("scripts/wasm-rustc")).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
@@ -150,6 +150,9 @@ fn python_s_prints_and_errors_are_shown_by_plugin_test_and_never_by_run() {
     lab.sql("insert into notes values (1, 'canary')");
     let [row] = lab.deliver();
     assert_eq!(row.after("body"), "6 characters, 0 variables");
+    lab.sql("insert into notes values (3, 'now')");
+    let [row] = lab.deliver();
+    assert_eq!(row.after("body"), "2000-01-01 00:00:00 946684800.0");
     lab.sql("insert into notes values (2, 'raise canary')");
     lab.try_catch_up().failed("mask-failed").says("`py.attempt` failed on public.notes.body");
     lab.assert_nowhere("canary");
@@ -158,11 +161,11 @@ fn python_s_prints_and_errors_are_shown_by_plugin_test_and_never_by_run() {
         ("raise canary", "| saw raise canary\n     | and on stderr raise canary\n     | awkward.py:"),
         ("raise", "| ValueError: cannot mask raise"),
         ("random", "deterministic=False"),
-        ("file", "a mask has no files"),
-        ("socket", "a mask has no network"),
-        ("clock", "a mask has no clock"),
-        ("now", "failed on \"now\": it panicked"),
-        ("import", "import wave at the top of the plugin"),
+        ("file", "denied: wasi:filesystem/types#open-at for \"plugin.py\", first on \"file\""),
+        ("socket", "denied: wasi:sockets/tcp-create-socket#create-tcp-socket"),
+        ("tls", "cannot use ssl.create_default_context"),
+        ("import", "import test_plugin at the top of the plugin"),
+        ("swallow", "for \"test_plugin.py\"; it went on, so its result may be wrong"),
         ("exit", "| SystemExit"),
         ("recurse", "| RecursionError"),
         ("hoard", "failed on \"hoard\": it needs more than its memory_mb of 64"),
@@ -172,6 +175,6 @@ fn python_s_prints_and_errors_are_shown_by_plugin_test_and_never_by_run() {
     lab.write("cases.toml", format!("[[tests]]\nmask = 'attempt'\ngenerate = 0\ncases = [{cases}]"));
     let test = "plugin test py.wasm --cases cases.toml --mask attempt --memory-mb 64 --timeout-ms 3000";
     let outcome =
-        lab.walmask(&test.split(' ').collect::<Vec<_>>()).failed("plugin-test").says("0 of 12 cases");
+        lab.walmask(&test.split(' ').collect::<Vec<_>>()).failed("plugin-test").says("1 of 12 cases");
     misdeeds.iter().fold(outcome, |outcome, (_, words)| outcome.says(words));
 }

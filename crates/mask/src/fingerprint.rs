@@ -58,11 +58,14 @@ impl Masker {
         let mut descriptions: Vec<_> = steps
             .map(|(step, bound)| {
                 let rule = &step.rule;
+                // A table that a mask takes as data is the same table however its file is laid out.
+                let given = &bound.binding.request.options;
+                let is_data = !rule.mask.option_files.is_empty() && *given != rule.mask.options_json();
                 let description = json!([
                     rule.mask.name,
                     bound.binding.declarations.version,
                     rule.mask.label,
-                    rule.mask.options,
+                    if is_data { json!(given) } else { json!(rule.mask.options) },
                     step.inputs.iter().map(refer).collect::<Vec<_>>(),
                     step.outputs.iter().position(|output| *output == Some(column)),
                     rule.mask_nulls,

@@ -38,7 +38,7 @@ pub use registry::MaskRegistry;
 pub use seal::Sealer;
 pub use trial::{TrialRow, joining_remedy, joins, specimens};
 use walmask_core::event::Batch;
-pub use wasm::{PluginSettings, check_plugin_column};
+pub use wasm::{Asked, PluginSettings, WasiCall, check_plugin_column};
 pub use workbench::{BoundMask, Usage, Workbench};
 
 /// Rows that have been through their table's plan.

@@ -117,6 +117,16 @@ impl MaskRegistry {
             inputs,
             outputs,
         };
+        match self.bind_once(request.clone()) {
+            // The text comes first, since a mask that parses it itself must go on getting it.
+            Err(_) if !spec.option_files.is_empty() => {
+                self.bind_once(Request { options: spec.options_json_with_data()?, ..request })
+            }
+            bound => bound,
+        }
+    }
+
+    fn bind_once(&self, request: Request) -> Result<Arc<Binding>, String> {
         self.bindings
             .borrow_mut()
             .entry(request)

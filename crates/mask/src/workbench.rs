@@ -1,10 +1,11 @@
 //! One plugin in the sandbox that `run` uses, but under a public key and with its own words kept.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use walmask_core::diagnostic::Result;
 use walmask_core::event::Column;
-use walmask_core::policy::MaskSpec;
+use walmask_core::policy::{MaskSpec, OptionData};
 use walmask_sdk::{ColumnType, ColumnView, Declarations, TEST_KEY};
 
 use super::binding::Binding;
@@ -26,6 +27,8 @@ pub struct Usage {
     /// The mask's name, unless it is given.
     pub label: Option<String>,
     pub options: serde_json::Map<String, serde_json::Value>,
+    /// As in a [`MaskSpec`].
+    pub option_files: BTreeMap<String, OptionData>,
     pub inputs: Vec<ColumnType>,
     pub outputs: Vec<ColumnType>,
 }
@@ -59,6 +62,7 @@ impl Workbench {
             plugin,
             label: usage.label.clone().unwrap_or_else(|| name.clone()),
             options: usage.options.clone().into_iter().collect(),
+            option_files: usage.option_files.clone(),
             name,
             ..MaskSpec::new(&usage.mask, &<_>::default())
         };

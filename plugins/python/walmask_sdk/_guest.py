@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import sys
 from itertools import accumulate, pairwise
 
 from componentize_py_types import Err
@@ -9,7 +10,7 @@ from wit_world.exports import masks as wit
 from wit_world.imports import console, keys
 from wit_world.imports.types import Column, ColumnType
 
-from . import _randomness, _sandbox, key
+from . import _bundle, _randomness, _sandbox, key
 from ._mask import DEFINITIONS, Bound, Texts
 from ._values import Refusal
 
@@ -22,14 +23,24 @@ BOUND: list[Bound] = []
 
 def load(module: str) -> None:
     """Runs at build time."""
-    _sandbox.prepare()
-    importlib.import_module(module)
+    _sandbox.prepare(module)
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        error.add_note(remedy_for(error))
+        raise
     names = [definition.name.lower() for definition in DEFINITIONS]
     if not names:
         raise RuntimeError(f"{module}.py has no masks: decorate a function with @mask")
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise RuntimeError(f"two masks are named `{twice}`")
     key._keys = keys
+
+
+def remedy_for(error: ModuleNotFoundError) -> str:
+    if (error.name or "").partition(".")[0] in sys.stdlib_module_names:
+        return f"Python for WebAssembly has no `{error.name}`: do without the module that imports it"
+    return "install its package with `pip install --target packages NAME`; it must be pure Python"
 
 
 class Masks:
@@ -91,5 +102,8 @@ def describe(error: BaseException) -> str:
             # The build mounts each folder under a name of its own.
             lines.append(f"{code.co_filename.split('/', 2)[-1]}:{step.tb_lineno} in {code.co_name}")
         step = step.tb_next
-    text = "\n".join([*lines[-MOST_FRAMES:], f"{type(error).__name__}: {error}"])
+    lines = [*lines[-MOST_FRAMES:], f"{type(error).__name__}: {error}"]
+    if isinstance(error, ModuleNotFoundError) and error.name not in _bundle.TOP_LEVEL:
+        lines.append(remedy_for(error))
+    text = "\n".join(lines)
     return text.encode(errors="backslashreplace").decode()

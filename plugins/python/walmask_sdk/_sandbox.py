@@ -1,39 +1,20 @@
-"""Gives plain errors for what the sandbox lacks. This is a courtesy: without it, the same calls trap."""
+"""Carries the interpreter from the build, where it has files, into the sandbox, where it has none."""
 
-import contextlib
-import importlib
-import importlib.machinery
+import importlib.util
 import io
-import os
+import linecache
 import sys
-import time
 from collections.abc import Callable
-from typing import NoReturn
+from pathlib import Path
+from types import ModuleType
 
-# The standard library imports these on first use, which would be too late.
-IMPORTED_LATE = (
-    "_strptime",
-    "copyreg",
-    "encodings.idna",
-    "encodings.unicode_escape",
-    "unicodedata",
-    "warnings",
-)
-CLOCKS = ("time", "monotonic", "perf_counter", "process_time")
-FILES = "a mask has no files; read them at the top of its module, which runs when the plugin is built"
-WITHHELD = {
-    "open": FILES,
-    "os.listdir": FILES,
-    "os.scandir": FILES,
-    "socket.__new__": "a mask has no network",
-    "socket.getaddrinfo": "a mask has no network",
-}
-
-sealed = False
+from . import _bundle
 
 
 class Console(io.TextIOBase):
-    def __init__(self, show: Callable[[str], None]) -> None:
+    """Is `sys.stdout` from the start, since a logging handler keeps the stream that it finds."""
+
+    def __init__(self, show: Callable[[str], object]) -> None:
         self.show = show
 
     def write(self, text: str) -> int:
@@ -41,50 +22,41 @@ class Console(io.TextIOBase):
         return len(text)
 
 
-class NoMoreImports:
-    @staticmethod
-    def find_spec(name: str, *_: object) -> NoReturn:
-        raise ModuleNotFoundError(
-            f"import {name} at the top of the plugin, so that it is built in", name=name
-        )
+class NoTls(ModuleType):
+    """Python for WebAssembly has no `ssl`, which libraries import for calls that a mask never makes."""
+
+    def __getattr__(self, name: str) -> type:
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def refuse(*_: object, **__: object) -> None:
+            raise PermissionError(
+                f"a mask has no network, so it cannot use ssl.{name}: pass data as an option"
+            )
+
+        # An exception's class can be named in an annotation, a base list or an `except`.
+        return type(name, (OSError,), {"__init__": refuse})
 
 
-def until_sealed(function: Callable[..., object], reason: str) -> Callable[..., object]:
-    def guarded(*arguments: object, **keywords: object) -> object:
-        if sealed:
-            raise PermissionError(reason)
-        return function(*arguments, **keywords)
-
-    return guarded
+CONSOLE = Console(sys.stderr.write)
 
 
-def prepare() -> None:
-    """Runs at build time, before the plugin is imported."""
-    for module in IMPORTED_LATE:
-        with contextlib.suppress(ImportError):
-            importlib.import_module(module)
-    for name in (*CLOCKS, *(f"{clock}_ns" for clock in CLOCKS), "sleep"):
-        if hasattr(time, name):
-            setattr(time, name, until_sealed(getattr(time, name), "a mask has no clock"))
+def prepare(module: str) -> None:
+    """Runs at build time, before the plugin's module is imported."""
+    spec = importlib.util.find_spec(module)
+    if not spec or not spec.origin:
+        raise RuntimeError(f"there is no {module}.py")
+    folder = Path(spec.origin).parent
+    sys.path.insert(sys.path.index(str(folder)) + 1, str(folder / "packages"))
+    _bundle.collect(folder / "packages")
+    _bundle.serve_files()
+    sys.modules["ssl"] = NoTls("ssl")
+    sys.stdout = sys.stderr = CONSOLE
 
 
 def seal(show: Callable[[str], None]) -> None:
-    """Runs at the first call from walmask."""
-    global sealed
-    if sealed:
-        return
-    sealed = True
-
-    def audit(event: str, _: object) -> None:
-        if event in WITHHELD:
-            raise PermissionError(WITHHELD[event])
-
-    sys.stdout = sys.stderr = Console(show)
-    sys.meta_path[:] = [
-        importlib.machinery.BuiltinImporter,
-        importlib.machinery.FrozenImporter,
-        NoMoreImports,
-    ]
-    sys.addaudithook(audit)
-    for name in ("stat", "lstat"):
-        setattr(os, name, until_sealed(getattr(os, name), FILES))
+    """Runs when walmask sets up a mask."""
+    CONSOLE.show = show
+    _bundle.serve_imports()
+    # A warning would look for its line of source, and be reported for a denied file.
+    vars(linecache).update(updatecache=lambda *_: [], checkcache=lambda *_: None)

@@ -37,7 +37,7 @@ impl<P: Plugin> wit::Guest for P {
         inputs: Vec<wit::ColumnType>,
         outputs: Vec<wit::ColumnType>,
     ) -> Result<wit::Binding, String> {
-        std::panic::set_hook(Box::new(|panic| crate::console::println!("{panic}")));
+        std::panic::set_hook(Box::new(|panic| explain(&panic.to_string())));
         let definition = P::MASKS.iter().find(|definition| definition.name == mask).ok_or("no such mask")?;
         let mask = Setup::new(&options, column_types(inputs), column_types(outputs))
             .and_then(|setup| definition.bind(setup))
@@ -74,6 +74,18 @@ impl<P: Plugin> wit::Guest for P {
         })?;
         let packed = outputs.into_iter().map(Column::into_parts);
         Ok(packed.map(|(data, ends, nulls)| wit::Column { data: data.into_bytes(), ends, nulls }).collect())
+    }
+}
+
+/// A library's panic says what the target lacks, but not what a mask can do instead.
+fn explain(panic: &str) {
+    crate::console::println!("{panic}");
+    if panic.contains("ThreadRng") || panic.contains("getrandom") {
+        crate::console::println!(
+            "the system's generator is not in the sandbox: seed your own, as in `StdRng::from_seed(row.digest(0))`"
+        );
+    } else if panic.contains("time not implemented") {
+        crate::console::println!("a mask has no clock: pass the date as an option");
     }
 }
 

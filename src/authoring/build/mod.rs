@@ -1,5 +1,6 @@
 //! Turns a plugin's folder into its component, with the language's own tools.
 
+mod javascript_stubs;
 mod python;
 mod rust;
 mod tool;

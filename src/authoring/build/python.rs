@@ -47,8 +47,7 @@ pub fn build(folder: &Path, tool: &OsStr) -> Result<Vec<u8>> {
 
     let mut command = Command::new(tool);
     command.arg("--quiet").arg("--wit-path").arg(&wit).args(["--world", "plugin", "componentize"]);
-    // Without WASI among its imports, the component has no files, network or clock on any host.
-    command.args(["_walmask_entry", "--stub-wasi", "--output"]).arg(&component);
+    command.args(["_walmask_entry", "--output"]).arg(&component);
     let packages = Some(folder.join(PACKAGES)).filter(|packages| packages.is_dir());
     for path in [modules, folder.to_owned()].into_iter().chain(packages) {
         let mut option = OsString::from("--python-path=");

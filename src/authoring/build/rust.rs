@@ -1,14 +1,19 @@
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde::Deserialize;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_engine::observe::log::report;
 use wit_component::ComponentEncoder;
 
+use super::javascript_stubs::JavaScriptImports;
 use super::tool::{output_of, program_in, read, run};
 
 const TARGET: &str = "wasm32-unknown-unknown";
+/// Lets `getrandom`, and so `rand`, build for that target. A plugin's own custom backend takes precedence.
+const NO_SYSTEM_RANDOMNESS: &str = "--cfg=getrandom_backend=\"unsupported\"";
 
 /// A line of Cargo's JSON output.
 #[derive(Deserialize)]
@@ -50,6 +55,7 @@ pub fn build(folder: &Path, rustc: &OsStr) -> Result<Vec<u8>> {
     command.args(["build", "--lib", "--target", TARGET, "--message-format", "json-render-diagnostics"]);
     // A crate that does not define this profile gets its release settings.
     command.args(["--profile", "plugin", "--config", "profile.plugin.inherits = 'release'"]);
+    add_flag(&mut command, NO_SYSTEM_RANDOMNESS);
     let messages = run("cargo", command.env("RUSTC", rustc))?;
 
     let manifest = folder.join("Cargo.toml").canonicalize().ok();
@@ -66,10 +72,39 @@ pub fn build(folder: &Path, rustc: &OsStr) -> Result<Vec<u8>> {
     if memchr::memmem::find(&module, b"walmask:plugin/masks@").is_none() {
         return Err(failed("the crate exports no masks", "list them in `walmask_sdk::masks! { … }`"));
     }
-    ComponentEncoder::default().validate(true).module(&module).and_then(|it| it.encode()).map_err(|error| {
+    encode(&module).map_err(|error| {
         failed(
             &format!("the module cannot be made a component: {error:#}"),
-            "remove what imports from outside the sandbox, such as a dependency on wasm-bindgen or WASI",
+            "remove what imports from outside the sandbox, such as a dependency on a C library",
         )
     })
+}
+
+/// Cargo takes its flags from only the first of these places that has any.
+fn add_flag(cargo: &mut Command, flag: &str) {
+    let set = [("CARGO_ENCODED_RUSTFLAGS", "\x1f"), ("RUSTFLAGS", " ")]
+        .into_iter()
+        .find_map(|(variable, separator)| Some((variable, separator, env::var(variable).ok()?)));
+    match set {
+        Some((variable, _, flags)) if flags.is_empty() => cargo.env(variable, flag),
+        Some((variable, separator, flags)) => cargo.env(variable, [&flags, flag].join(separator)),
+        None => cargo.arg("--config").arg(format!("target.{TARGET}.rustflags = ['{flag}']")),
+    };
+}
+
+fn encode(module: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
+    let javascript = JavaScriptImports::of(module)?;
+    if javascript.reads_clock() {
+        report(&Diagnostic::warning(
+            Code::PluginBuild,
+            "the plugin asks JavaScript for the time, as chrono's `Utc::now()` and `Local::now()` do, and will panic there",
+            "pass the date as an option",
+        ));
+    }
+    let mut encoder = ComponentEncoder::default();
+    encoder.validate(true).module(module).map_err(|error| format!("{error:#}"))?;
+    for (name, stub) in javascript.stubs() {
+        encoder.adapter(name, &stub).map_err(|error| format!("{error:#}"))?;
+    }
+    Ok(encoder.encode().map_err(|error| format!("{error:#}"))?)
 }

@@ -56,6 +56,12 @@ impl PluginArguments {
 /// `example(text, prefix = "a")`
 pub fn signature(usage: &Usage) -> String {
     let inputs = usage.inputs.iter().map(ToString::to_string);
-    let options = usage.options.iter().map(|(name, value)| format!("{name} = {value}"));
+    let options = usage.options.iter().map(|(name, value)| {
+        if usage.option_files.contains_key(name) {
+            format!("{name} from a file")
+        } else {
+            format!("{name} = {value}")
+        }
+    });
     format!("{}({})", usage.mask, inputs.chain(options).collect::<Vec<_>>().join(", "))
 }

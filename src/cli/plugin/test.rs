@@ -22,6 +22,7 @@ pub fn main(plugin: &PluginArguments) -> Result<(), Exit> {
             let lines: String = words.lines().map(|line| format!("     | {}\n", Printable(line))).collect();
             print(format_args!("     it said, {when}:\n{lines}"))?;
         }
+        findings.calls.lines().try_for_each(|line| print(format_args!("     {}\n", Printable(&line))))?;
         findings.problems.iter().for_each(report);
     }
     print(format_args!("\n{} passed, {failed} failed\n", tests.len() - failed))?;

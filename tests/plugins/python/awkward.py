@@ -1,12 +1,17 @@
 """Masks that try the edges of the Python SDK. The suite builds them into the plugin of the guide."""
 
+import contextlib
+import importlib
+import logging
 import os
 import random
 import secrets
 import socket
+import ssl
 import sys
 import time
 import uuid
+import warnings
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
@@ -35,7 +40,13 @@ def fresh(source: str) -> str:
 
 
 def import_late() -> None:
-    import wave  # noqa: F401
+    """A module of the plugin's own folder, which is not bundled."""
+    importlib.import_module("test_plugin")
+
+
+def swallow() -> None:
+    with contextlib.suppress(ImportError):
+        import_late()
 
 
 def spin() -> None:
@@ -57,8 +68,8 @@ MISDEEDS: dict[str, Callable[[], object]] = {
     **SOURCES,
     "file": lambda: Path("plugin.py").read_text(),
     "socket": socket.socket,
-    "clock": time.time,
-    "now": datetime.now,
+    "tls": ssl.create_default_context,
+    "swallow": swallow,
     "import": import_late,
     "exit": sys.exit,
     "spin": spin,
@@ -74,9 +85,21 @@ def attempt(value: str) -> str:
     print("and on stderr", value, file=sys.stderr)
     if misdeed := MISDEEDS.get(value.partition(" ")[0]):
         misdeed()
+    if value == "now":
+        return f"{datetime.now()} {time.time()}"
     if value.startswith("raise"):
         raise ValueError(f"cannot mask {value}")
     return f"{len(value)} characters, {len(os.environ)} variables"
+
+
+@mask
+def ordinary(value: str) -> str:
+    """Calls that libraries make."""
+    import wave
+
+    logging.warning("logged %s", value)
+    warnings.warn("warned", stacklevel=1)
+    return f"{value.encode('cp1252').hex()} {wave.__name__}"
 
 
 @mask

@@ -23,7 +23,7 @@ pub use pruning::Pruning;
 pub use record::{AcceptedSchema, ColumnRecord, TableRecord, TableStatus};
 pub use reference::{Reference, ReferenceEnd};
 pub use rules::{
-    DocumentRule, Guarantee, MaskRule, MaskSpec, PlacedCondition, Rule, RuleMatch, Rules, TableRules,
-    Unlisted,
+    DocumentRule, Guarantee, MaskRule, MaskSpec, OptionData, PlacedCondition, Rule, RuleMatch, Rules,
+    TableRules, Unlisted,
 };
 pub use step::{PlannedCondition, Step};

@@ -84,6 +84,9 @@ pub struct PlacedCondition {
     pub cascades: bool,
 }
 
+/// A JSON or CSV file as data, or why it is malformed.
+pub type OptionData = std::sync::Arc<Result<serde_json::Value, String>>;
+
 #[derive(Clone)]
 pub struct MaskSpec {
     /// What the rule called it, for messages and metrics.
@@ -93,6 +96,8 @@ pub struct MaskSpec {
     pub name: String,
     pub label: String,
     pub options: BTreeMap<String, serde_json::Value>,
+    /// The options that are the text of a JSON or CSV file. A mask that refuses the text gets the data.
+    pub option_files: BTreeMap<String, OptionData>,
     pub guarantee: Option<Guarantee>,
 }
 
@@ -108,6 +113,7 @@ impl MaskSpec {
             name: name.to_owned(),
             label: name.to_owned(),
             options: BTreeMap::new(),
+            option_files: BTreeMap::new(),
             guarantee: None,
             title,
         }
@@ -115,6 +121,24 @@ impl MaskSpec {
 
     pub fn options_json(&self) -> String {
         serde_json::Value::from_iter(self.options.clone()).to_string()
+    }
+
+    /// The options with each file's data in place of its text.
+    ///
+    /// # Errors
+    /// If a file is malformed.
+    pub fn options_json_with_data(&self) -> Result<String, String> {
+        let mut options = self.options.clone();
+        for (name, data) in &self.option_files {
+            options.insert(name.clone(), (**data).clone().map_err(|why| format!("option `{name}`: {why}"))?);
+        }
+        Ok(serde_json::Value::from_iter(options).to_string())
+    }
+
+    /// Replaces the option of that name, even one from a file.
+    pub fn set_option(&mut self, name: String, value: serde_json::Value) {
+        self.option_files.remove(&name);
+        self.options.insert(name, value);
     }
 }
 

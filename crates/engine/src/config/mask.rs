@@ -37,9 +37,13 @@ pub fn read(section: &mut Section<'_>, find: impl Fn(&str, &Place) -> MaskSpec) 
     let with = WITH.required("\"redact\"").read(section);
     let label = LABEL.read(section);
     let guarantee = GUARANTEE.read(section);
-    let options = OPTIONS.entries(section).into_iter().map(|(name, value)| (name, value.json()));
+    let options = OPTIONS.entries(section);
     let mut mask = find(&with?, &section.place);
-    mask.options.extend(options);
+    for (name, setting) in options {
+        let (value, data) = setting.option();
+        mask.set_option(name.clone(), value);
+        mask.option_files.extend(data.map(|data| (name, data)));
+    }
     mask.label = label.unwrap_or(mask.label);
     mask.guarantee = guarantee.or(mask.guarantee);
     Some(mask)

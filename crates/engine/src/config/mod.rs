@@ -20,6 +20,7 @@ mod kafka_sink;
 mod key;
 mod mask;
 mod masking_key;
+pub mod option_file;
 mod plugin;
 mod postgres_sink;
 mod reference;

@@ -5,9 +5,11 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use walmask_core::diagnostic::{Code, Diagnostic, Place, Result, suggest};
+use walmask_core::policy::OptionData;
 
 use super::document::{Node, Value};
 use super::expand::expand;
+use super::option_file;
 
 /// What the sections of one file share.
 #[derive(Clone, Copy)]
@@ -206,6 +208,18 @@ impl<'a> Setting<'a> {
             _ => self.expect(None, "a table of keys and values").unwrap_or_default(),
         };
         Section { place: self.place, reader: self.reader, title, entries, known: Vec::new() }
+    }
+
+    /// A mask's option, with its data if it is a JSON or CSV file.
+    pub(super) fn option(self) -> (serde_json::Value, Option<OptionData>) {
+        let Value::Text(written) = &self.value else { return (self.json(), None) };
+        let file = option_file::read(written, self.reader.folder).map_err(|problem| problem.at(&self.place));
+        match self.reader.keep(file) {
+            Some(Some((text, _))) if text.contains('\0') => (self.json(), None),
+            Some(Some((text, data))) => (text.into(), Some(data)),
+            Some(None) => (self.json(), None),
+            None => (serde_json::Value::Null, None),
+        }
     }
 
     pub fn json(self) -> serde_json::Value {

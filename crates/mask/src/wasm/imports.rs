@@ -9,11 +9,15 @@ use wasmtime::{Result, ensure};
 use super::Transcript;
 use super::wit::walmask::plugin::{console, keys, types};
 
-const MAX_RANDOM_BYTES: u32 = 1 << 20;
+pub const MAX_RANDOM_BYTES: u32 = 1 << 20;
+pub const NOT_RANDOM: &str = "it asked for randomness, but is declared deterministic";
+pub const TOO_RANDOM: &str = "it asked for more than 1 MiB of randomness at once";
 
 pub struct Imports {
     /// Set only while a mask is applied.
     pub grant: Option<Grant>,
+    /// Whether WASI's randomness is real. Such an instance runs no deterministic mask.
+    pub has_entropy: bool,
     /// No answer can be larger than the memory that has to receive it.
     pub memory_bytes: usize,
     pub transcript: Option<Transcript>,
@@ -66,10 +70,10 @@ impl keys::Host for Imports {
     fn random(&mut self, length: u32) -> Result<Vec<u8>> {
         let grant = self.grant()?;
         if grant.deterministic {
-            return Err(Misuse("it asked for randomness, but is declared deterministic").into());
+            return Err(Misuse(NOT_RANDOM).into());
         }
         if length > MAX_RANDOM_BYTES {
-            return Err(Misuse("it asked for more than 1 MiB of randomness at once").into());
+            return Err(Misuse(TOO_RANDOM).into());
         }
         Ok(grant.key.random(length)?)
     }

@@ -8,17 +8,17 @@ use wasmtime::{Engine, ResourceLimiter, Store, Trap};
 
 use super::imports::{Grant, Imports, Misuse};
 use super::wit::exports::walmask::plugin::masks::{self, Guest};
-use super::{PluginSettings, TICK, Transcript, wit};
+use super::{PluginSettings, TICK, Transcript, wasi, wit};
 use crate::error::MaskError;
 use crate::request::{BoundRequest, Request};
 
 pub struct Host {
-    imports: Imports,
-    memory: MemoryBudget,
+    pub imports: Imports,
+    pub memory: MemoryBudget,
 }
 
 /// One budget for all of a component's memories and tables.
-struct MemoryBudget {
+pub struct MemoryBudget {
     left: usize,
     exhausted: bool,
 }
@@ -37,6 +37,7 @@ pub struct Instance {
 pub fn link(engine: &Engine, component: &Component) -> wasmtime::Result<wit::PluginPre<Host>> {
     let mut linker = Linker::new(engine);
     wit::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |host: &mut Host| &mut host.imports)?;
+    wasi::add_to_linker(&mut linker, engine, component)?;
     wit::PluginPre::new(linker.instantiate_pre(component)?)
 }
 
@@ -45,10 +46,11 @@ impl Instance {
         linked: &wit::PluginPre<Host>,
         settings: &PluginSettings,
         transcript: Option<Transcript>,
+        has_entropy: bool,
     ) -> Result<Self, MaskError> {
         let memory_bytes = settings.memory_bytes;
         let host = Host {
-            imports: Imports { grant: None, memory_bytes, transcript },
+            imports: Imports { grant: None, has_entropy, memory_bytes, transcript },
             memory: MemoryBudget { left: memory_bytes, exhausted: false },
         };
         let mut store = Store::new(linked.engine(), host);
@@ -164,7 +166,11 @@ fn column_types(types: &[ColumnType]) -> Vec<masks::ColumnType> {
 }
 
 impl MemoryBudget {
-    fn spend(&mut self, bytes: usize) -> wasmtime::Result<bool> {
+    pub fn refund(&mut self, bytes: usize) {
+        self.left += bytes;
+    }
+
+    pub fn spend(&mut self, bytes: usize) -> wasmtime::Result<bool> {
         self.exhausted = bytes > self.left;
         wasmtime::ensure!(!self.exhausted, "out of memory");
         self.left -= bytes;

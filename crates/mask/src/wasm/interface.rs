@@ -2,26 +2,20 @@
 
 use wasmtime::component::Component;
 
+use super::wasi;
+
 /// The version in `wit/plugin.wit`.
 const MAJOR: u64 = 1;
 const MINOR: u64 = 1;
 const PACKAGE: &str = "walmask:plugin/";
 const EXPORT: &str = "walmask:plugin/masks@";
 
-/// The start of an import's name, and what that would give a plugin.
-const WITHHELD: &[(&str, &str)] = &[
-    ("wasi:filesystem/", "files"),
-    ("wasi:sockets/", "sockets"),
-    ("wasi:http/", "HTTP"),
-    ("wasi:clocks/", "a clock"),
-    ("wasi:cli/environment", "the environment"),
-];
-
 #[derive(Clone)]
 pub struct Interface {
     /// Unknown if the component exports no masks.
     pub version: Option<String>,
     pub imports: Vec<String>,
+    pub imports_randomness: bool,
 }
 
 impl Interface {
@@ -30,6 +24,7 @@ impl Interface {
         Self {
             version: shape.exports(engine).find_map(|(name, _)| Some(name.strip_prefix(EXPORT)?.to_owned())),
             imports: shape.imports(engine).map(|(name, _)| name.to_owned()).collect(),
+            imports_randomness: shape.imports(engine).any(|(name, _)| name.starts_with("wasi:random/")),
         }
     }
 
@@ -50,23 +45,15 @@ impl Interface {
                 );
             }
         }
-        if let Some(foreign) = self.foreign_imports() {
-            let remedy = "build it with `walmask plugin build`, without WASI; pass it data as options";
-            return (format!("imports {foreign}, which the sandbox does not give"), remedy);
+        let is_foreign = |name: &&String| !name.starts_with(PACKAGE) && wasi::answered(name).is_none();
+        if let Some(foreign) = self.imports.iter().find(is_foreign) {
+            let remedy = "build it to import only walmask:plugin and WASI 0.2; pass it data as options";
+            return (format!("imports `{foreign}`, which the sandbox does not give"), remedy);
         }
         match self.version {
             Some(_) => (format!("does not fit walmask:plugin@{MAJOR}: {error}"), rebuild),
             None => (format!("exports no masks of walmask:plugin@{MAJOR}"), rebuild),
         }
-    }
-
-    fn foreign_imports(&self) -> Option<String> {
-        let first = self.imports.iter().find(|name| !name.starts_with(PACKAGE))?;
-        let described = WITHHELD.iter().filter_map(|(prefix, gives)| {
-            Some(format!("{gives} (`{}`)", self.imports.iter().find(|name| name.starts_with(prefix))?))
-        });
-        let described = described.collect::<Vec<_>>().join(" and ");
-        Some(if described.is_empty() { format!("`{first}`") } else { described })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The sandbox. A guest gets no files, network, clock or environment, and never the key.
+//! The sandbox. A guest gets no files, network, real time or environment, and never the key.
 
 mod imports;
 mod instance;
@@ -8,6 +8,7 @@ mod results;
 mod settings;
 mod ticker;
 mod transcript;
+mod wasi;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ pub use settings::PluginSettings;
 use ticker::{TICK, Ticker};
 pub use transcript::{GuestOutput, Transcript};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+pub use wasi::{Asked, WasiCall};
 use wasmtime::{Cache, CacheConfig, Config, Engine};
 
 mod wit {

@@ -37,6 +37,16 @@ pub struct Plugin {
     advisor: Idle,
     /// As many as have been busy at once.
     workers: Idle,
+    /// For masks that are not deterministic, if the plugin imports WASI's randomness. A language's runtime seeds its
+    /// generator once, so the two kinds of mask cannot share an instance.
+    random_workers: Idle,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pool {
+    Advisor,
+    Workers,
+    RandomWorkers,
 }
 
 #[derive(Clone)]
@@ -92,8 +102,9 @@ impl Plugin {
             ticker: runtime.ticker.clone(),
             advisor: <_>::default(),
             workers: <_>::default(),
+            random_workers: <_>::default(),
         };
-        let listed = plugin.with(&plugin.advisor, Instance::list_masks).map_err(|MaskError(why)| {
+        let listed = plugin.with(Pool::Advisor, Instance::list_masks).map_err(|MaskError(why)| {
             invalid(format!("did not start: {why}"), "fix the plugin, or raise its limits")
         })?;
         if listed.iter().any(|mask| mask.outputs > MOST_OUTPUTS) {
@@ -123,6 +134,7 @@ impl Plugin {
             ticker: self.ticker.clone(),
             advisor: <_>::default(),
             workers: <_>::default(),
+            random_workers: <_>::default(),
         }
     }
 
@@ -137,7 +149,7 @@ impl Plugin {
 
     pub fn declarations(&self, request: &Request) -> Result<Declarations, String> {
         let declared = self
-            .with(&self.advisor, |instance| instance.bind(self.spelling(request), request))
+            .with(Pool::Advisor, |instance| instance.bind(self.spelling(request), request))
             .map_err(|MaskError(why)| why)?
             .map_err(|refusal| refusal.chars().take(LONGEST_REFUSAL).collect::<String>())?
             .declarations;
@@ -160,7 +172,8 @@ impl Plugin {
         rows: usize,
         inputs: &[ColumnView<'_>],
     ) -> Result<Vec<Column>, MaskError> {
-        self.with(&self.workers, |instance| {
+        let is_random = !binding.declarations.deterministic && self.interface.imports_randomness;
+        self.with(if is_random { Pool::RandomWorkers } else { Pool::Workers }, |instance| {
             results::check(
                 binding,
                 rows,
@@ -172,20 +185,29 @@ impl Plugin {
 
     /// Has the next batch masked by a fresh instance, as after a restart.
     pub fn restart(&self) {
-        self.workers.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        for idle in [&self.workers, &self.random_workers] {
+            idle.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        }
     }
 
     /// An instance that failed is thrown away, since its memory may be in any state. So is one that is worn.
     fn with<T>(
         &self,
-        idle: &Idle,
+        pool: Pool,
         call: impl FnOnce(&mut Instance) -> Result<T, MaskError>,
     ) -> Result<T, MaskError> {
         if self.deadline.is_some_and(|deadline| deadline < Instant::now()) {
             return Err("the time for trying it is up".into());
         }
+        let idle = match pool {
+            Pool::Advisor => &self.advisor,
+            Pool::Workers => &self.workers,
+            Pool::RandomWorkers => &self.random_workers,
+        };
         let idle = || idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let start = || Instance::new(&self.linked, &self.settings, self.transcript.clone());
+        let start = || {
+            Instance::new(&self.linked, &self.settings, self.transcript.clone(), pool == Pool::RandomWorkers)
+        };
         let ready = idle().pop();
         let mut instance = self.ticker.during(|| ready.map_or_else(start, Ok))?;
         let result = self.ticker.during(|| call(&mut instance))?;

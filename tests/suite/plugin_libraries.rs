@@ -1,0 +1,46 @@
+//! Follows the recipes of docs/plugin-libraries.md, with the libraries as their registries have them.
+
+use crate::harness::Lab;
+use crate::plugin_guide::{shell, wasm_rustc};
+
+const PAGE: &str = include_str!("../../docs/plugin-libraries.md");
+
+/// Runs a section's commands, and checks that the code which it shows is that of the recipe.
+fn install(heading: &str, recipe: &str) -> Lab {
+    let lab = Lab::start("");
+    lab.env("RUSTC", &wasm_rustc());
+    let section = PAGE.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    let mut blocks = section.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1);
+    shell(&lab, &format!("export CARGO_NET_OFFLINE=false\n{}", blocks.next().unwrap())).succeeded();
+    blocks.flat_map(str::lines).for_each(|line| assert!(recipe.contains(line), "{line}"));
+    lab
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn faker_phonenumbers_and_stdnum_work_as_installed() {
+    let recipe = include_str!("../../plugins/recipes/python/plugin.py");
+    let lab = install("Python", recipe);
+    lab.write("acme/plugin.py", recipe);
+    lab.write("acme/cases.toml", include_str!("../../plugins/recipes/python/cases.toml"));
+    (shell(&lab, "walmask plugin build acme\nwalmask plugin test acme").succeeded())
+        .says("4 passed, 0 failed")
+        .never_says("denied");
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn fake_chrono_and_uuid_work_as_installed_and_what_cannot_work_names_its_remedy() {
+    let recipe = include_str!("../../plugins/recipes/rust/src/lib.rs");
+    let lab = install("Rust", recipe);
+    let build_and_test = |source: &str| {
+        lab.write("acme/src/lib.rs", source);
+        shell(&lab, "CARGO_NET_OFFLINE=false walmask plugin build acme\nwalmask plugin test acme")
+    };
+    lab.write("acme/cases.toml", include_str!("../../plugins/recipes/rust/cases.toml"));
+    build_and_test(recipe).succeeded().says("3 passed, 0 failed").never_says("warning[plugin-build]");
+
+    let careless = (recipe.replace("StdRng::from_seed(row.digest(0))", "rand::rng()"))
+        .replace("day.parse().ok()?", "chrono::Utc::now().date_naive()");
+    build_and_test(&careless).failed("plugin-test").says("seed your own").says("`Utc::now()`");
+}
