@@ -27,7 +27,7 @@ fn a_file_is_data_and_only_a_change_of_that_data_is_a_change_of_the_mask() {
 
     lab.write("towns.csv", "town\nUlm\n");
     lab.walmask(&["check"]).says("--accept-change");
-    lab.write("towns.csv", "town\nUlm\nRome, GA");
+    lab.write("towns.csv", "town,\nUlm,\nRome,GA");
     lab.walmask(&["check"])
         .refused("mask-refused")
         .says("towns.csv has 2 fields on line 3")

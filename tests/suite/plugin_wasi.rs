@@ -14,14 +14,14 @@ static COMPONENT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     lab.write("app.py", include_str!("../plugins/python/without_sdk.py"));
     lab.write("plugin.wit", walmask_sdk::sources::WIT);
     shell(&lab, "componentize-py --wit-path plugin.wit --world plugin componentize app").succeeded();
+    // The first load compiles it, which may take longer than the harness waits.
+    shell(&lab, "walmask plugin inspect index.wasm").succeeded().says("wasi:filesystem/types");
     fs::read(lab.path("index.wasm")).unwrap()
 });
 
 fn masked_by(mask: &str) -> Lab {
     let lab = Lab::start(NOTES);
     lab.write("wasi.wasm", &*COMPONENT);
-    // The first load compiles it, which may take longer than the harness waits.
-    shell(&lab, "walmask plugin inspect wasi.wasm").succeeded().says("wasi:filesystem/types");
     lab.set("plugins.wasi.path", "wasi.wasm");
     lab.mask("notes.body", mask);
     lab.env("RUST_LOG", "trace");

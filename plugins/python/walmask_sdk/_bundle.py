@@ -27,7 +27,7 @@ open_file = io.open
 
 def collect(packages: Path) -> None:
     """Runs at build time."""
-    for root, skipped in ((Path(os.__file__).parent, UNUSED_FOLDERS), (packages, {"__pycache__"})):
+    for root, skipped in ((Path(pkgutil.__file__).parent, UNUSED_FOLDERS), (packages, {"__pycache__"})):
         for folder, folders, names in os.walk(root):
             folders[:] = [name for name in folders if name not in skipped]
             FOLDERS.add(folder)

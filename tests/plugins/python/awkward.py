@@ -86,6 +86,7 @@ def attempt(value: str) -> str:
     if misdeed := MISDEEDS.get(value.partition(" ")[0]):
         misdeed()
     if value == "now":
+        logging.warning("logged canary")
         return f"{datetime.now()} {time.time()}"
     if value.startswith("raise"):
         raise ValueError(f"cannot mask {value}")
@@ -97,7 +98,6 @@ def ordinary(value: str) -> str:
     """Calls that libraries make."""
     import wave
 
-    logging.warning("logged %s", value)
     warnings.warn("warned", stacklevel=1)
     return f"{value.encode('cp1252').hex()} {wave.__name__}"
 

@@ -12,6 +12,8 @@ use walmask_core::policy::OptionData;
 use walmask_io::secret_file::{read_text, unreadable};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
+/// For a lone column, whose commas a spreadsheet may leave unquoted.
+const NO_SEPARATOR: u8 = 0;
 
 /// The text and the data of the file, if `written` is just `${file:PATH}` with a path that ends in `.json`, `.csv`
 /// or `.tsv`.
@@ -55,6 +57,9 @@ fn table(text: &str) -> Result<Value, String> {
     };
     let mut rows = rows(text, separator);
     let (header_line, header) = rows.next().ok_or("is empty; give it a header and rows")?;
+    if header.len() == 1 && header[0].starts_with("# ") {
+        return Err(format!("has a comment on line {header_line}; remove what is above the header"));
+    }
     let mut names: Vec<_> = header.iter().collect();
     names.truncate(width(&header));
     let is_unusable = |(index, name): (usize, &&str)| name.is_empty() || names[..index].contains(name);
@@ -63,6 +68,7 @@ fn table(text: &str) -> Result<Value, String> {
     }
 
     let (mut list, mut map, mut lines) = (Vec::new(), Map::new(), HashMap::<String, usize>::new());
+    let mut next_line = header_line + 1;
     for (line, row) in rows {
         if row.len() < names.len() || width(&row) > names.len() {
             return Err(format!(
@@ -73,7 +79,14 @@ fn table(text: &str) -> Result<Value, String> {
             ));
         }
         let value = match names.len() {
+            // Nothing else tells a title from the header of a lone column.
+            1 if line > next_line => {
+                return Err(format!(
+                    "has a blank line before line {line}; remove it, and any title above the header"
+                ));
+            }
             1 => {
+                next_line = line + 1 + row[0].matches('\n').count();
                 list.push(row[0].into());
                 continue;
             }
@@ -95,12 +108,13 @@ fn table(text: &str) -> Result<Value, String> {
     }
 }
 
-/// The one that splits the header. Below a header of one name, a separator in every row betrays a title.
+/// The one that splits the header. Below a header of one name, a separator in most rows betrays a title.
 fn separator(text: &str) -> Result<u8, String> {
     let splits_header = |&it: &u8| rows(text, it).next().is_some_and(|(_, header)| header.len() > 1);
-    let splits_rest = |&it: &u8| rows(text, it).skip(1).map(|(_, row)| row.len()).min() > Some(1);
+    let splits_most =
+        |&it: &u8| rows(text, it).map(|(_, row)| if row.len() > 1 { 1 } else { -1 }).sum::<i64>() > 0;
     match SEPARATORS.into_iter().filter(splits_header).collect::<Vec<_>>()[..] {
-        [] => Ok(SEPARATORS.into_iter().find(splits_rest).unwrap_or(b',')),
+        [] => Ok(SEPARATORS.into_iter().find(splits_most).unwrap_or(NO_SEPARATOR)),
         [only] => Ok(only),
         _ => Err("has several of `,`, `;`, `|` and tab in its header; keep only the separator there".into()),
     }
@@ -139,6 +153,7 @@ mod tests {
     #[test]
     fn the_number_of_columns_decides_the_shape() {
         assert_eq!(data("t.csv", "city\nBonn\n\"Rome, GA\"\n"), Ok(json!(["Bonn", "Rome, GA"])));
+        assert_eq!(data("t.csv", "city\nBonn\nRome, GA\n"), Ok(json!(["Bonn", "Rome, GA"])));
         assert_eq!(data("t.csv", "from,to\n007,\n1,2\n1,2"), Ok(json!({"007": "", "1": "2"})));
         assert_eq!(data("t.csv", "id,a,b\n1,x,y"), Ok(json!({"1": {"a": "x", "b": "y"}})));
     }
@@ -168,6 +183,8 @@ mod tests {
             ("t.csv", "a,b\ncanary", "1 fields on line 2"),
             ("t.csv", "Title\na;b\ncanary;1", "remove any title"),
             ("t.csv", "Title,\na,b\ncanary,1", "remove any title"),
+            ("t.csv", "Title\n\ntown\ncanary", "blank line before line 3"),
+            ("t.csv", "# Exported\ntown\ncanary", "comment on line 1"),
             ("t.csv", "a,b\n1,\"canary\n2,3", "not closed"),
             ("t.csv", "a,b;c\ncanary,1;2", "several of"),
             ("t.csv", "a,b,b\ncanary,1,2", "repeated name on line 1"),
