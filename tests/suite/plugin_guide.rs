@@ -158,7 +158,10 @@ fn python_s_prints_and_errors_are_shown_by_plugin_test_and_never_by_run() {
     lab.assert_nowhere("canary");
 
     let misdeeds = [
-        ("raise canary", "| saw raise canary\n     | and on stderr raise canary\n     | awkward.py:"),
+        (
+            "raise canary",
+            "| saw raise canary\n     | and on stderr raise canary\n     | packages/awkward.py:",
+        ),
         ("raise", "| ValueError: cannot mask raise"),
         ("random", "deterministic=False"),
         ("file", "denied: wasi:filesystem/types#open-at for \"plugin.py\", first on \"file\""),
