@@ -46,6 +46,8 @@ impl Redactor {
     pub fn problem_of_reload(&self, problem: &Diagnostic) -> Diagnostic {
         match &problem.place {
             Some(place) if self.is_in_rules(place) => self.problem(problem),
+            // What passes for a variable's name may be a part of a password.
+            _ if problem.code == Code::MissingVariable => hidden(problem),
             _ => without_quotations(problem),
         }
     }
@@ -86,9 +88,10 @@ fn without_quotations(problem: &Diagnostic) -> Diagnostic {
             | Code::ConfigSyntax
             | Code::MissingVariable
     );
-    if problem.place.is_none() || names_only {
-        return problem.clone();
-    }
+    if problem.place.is_none() || names_only { problem.clone() } else { hidden(problem) }
+}
+
+fn hidden(problem: &Diagnostic) -> Diagnostic {
     (problem.clone().without_sql())
         .with_message("there is a problem at this line, whose text could show a variable's value".to_owned())
         .with_remedy("read it in the log, or run `walmask check`")

@@ -191,11 +191,28 @@ fn two_tables_that_lose_their_references_and_refer_to_each_other_are_resynced_in
     lab.catch_up();
     lab.sql("alter table orders drop customer; alter table bills drop customer");
     for table in ["orders", "bills"] {
-        lab.try_catch_up().says(&format!("walmask resync public.{table}"));
+        lab.try_catch_up();
+        lab.try_catch_up().failed("subset-broken").says(&format!("walmask resync public.{table}"));
         lab.walmask(&["resync", table]).succeeded();
     }
     lab.catch_up();
     assert_eq!(["orders", "bills"].map(|it| lab.replay(it, "id").len()), [18, 1]);
+}
+
+#[test]
+fn a_resync_does_not_free_a_table_that_has_come_to_refer_to_a_held_one() {
+    let lab = shop(
+        "create table notes (id int primary key, customer int references customers, order_id int, note text)",
+    );
+    lab.catch_up();
+    lab.sql(
+        "alter table orders drop customer; alter table notes add foreign key (order_id) references orders;
+         insert into notes values (1, 1, 30, 'secret')",
+    );
+    lab.try_catch_up().failed("subset-broken");
+    lab.walmask(&["resync", "notes"]).succeeded();
+    lab.try_catch_up().says("public.notes refers to public.orders");
+    lab.assert_nowhere("secret");
 }
 
 #[test]

@@ -103,10 +103,10 @@ impl<'a> Reloader<'a> {
                 config,
             })
         };
-        let read = tokio::task::spawn_blocking(read).await;
-        let loaded = read.unwrap_or_else(|_| Err(internal("reading the config failed").into()));
-        self.waiting
-            .replace(loaded.map_err(|failure| self.refuse(&failure, &excerpt::of_failure(&failure))).ok());
+        let quoting = move || read().map_err(|failure| (excerpt::of_failure(&failure), failure));
+        let read = tokio::task::spawn_blocking(quoting).await;
+        let loaded = read.unwrap_or_else(|_| Err((Vec::new(), internal("reading the config failed").into())));
+        self.waiting.replace(loaded.map_err(|(rules, failure)| self.refuse(&failure, &rules)).ok());
     }
 
     fn refuse(&self, failure: &Failure, rules: &[Excerpt]) {

@@ -23,7 +23,7 @@ pub struct PriorRecord {
     pub replaces: bool,
     /// Whether it did that, or was delivered itself under any name.
     pub was_delivered: bool,
-    /// The lineages under which its rows last stood, unless it `replaces`.
+    /// The lineages under which its rows last stood, unless it replaces a table that this audience got.
     pub former_lineages: Vec<Vec<TableName>>,
 }
 
@@ -81,8 +81,9 @@ pub fn take_records(
             record.protecting_lineages.extend(lineages);
         }
         let former_lineages = delivered_as.into_iter().chain(last_lineages.into_iter().cloned());
+        let is_swap = same_name.is_some_and(|record| record.snapshot_number > 0);
         PriorRecord {
-            former_lineages: former_lineages.filter(|_| !replaces).collect(),
+            former_lineages: former_lineages.filter(|_| !is_swap).collect(),
             was_delivered,
             inherited: covered.filter_map(|column| column.name.clone()).collect(),
             replaces,

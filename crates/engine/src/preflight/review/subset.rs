@@ -132,8 +132,12 @@ fn hold_back_orphans(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candid
             let dependents = reach.with_dependents(parent.oid);
             for candidate in candidates.iter_mut().filter(|it| dependents.contains(&it.table.oid)) {
                 // Two that have lost theirs may depend on each other, and one must go first.
-                let goes_on = was_narrowed(candidate) && may_widen(inputs, candidate.table);
+                let goes_on = was_narrowed(candidate)
+                    && may_widen(inputs, candidate.table)
+                    && reach.with_dependents(candidate.table.oid).contains(&parent.oid);
                 if !goes_on && flowing.remove(&candidate.table.oid) {
+                    // It is no mistake in the config, so it must not refuse a start.
+                    candidate.is_altered = true;
                     candidate.problems.push(undelivered_parent(&candidate.table.name, &parent.name));
                 }
             }
