@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Mode, OFlags, fchmod, mkdirat, open, openat, renameat, statat, unlinkat};
+use rustix::fs::{AtFlags, Mode, OFlags, RawMode, fchmod, mkdirat, open, openat, renameat, statat, unlinkat};
 use rustix::io::Errno;
 use walmask_core::checksum::{sha256, unique_name};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
@@ -25,6 +26,8 @@ const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags
 
 /// Each file's text, by its path in the folder.
 pub type Files = BTreeMap<String, String>;
+/// The permission bits of files and of the folders that hold them, by path.
+pub type Modes = BTreeMap<String, u32>;
 
 #[derive(Default)]
 pub struct Listing {
@@ -51,6 +54,11 @@ fn belongs_to_tools(path: &str) -> bool {
     path.split('/').next().is_some_and(|top| TOOLS_AT_TOP.contains(&top))
         || path.split('/').any(|name| name.starts_with('.') || TOOLS_ANYWHERE.contains(&name))
         || path.ends_with(".wasm")
+}
+
+/// The folders that hold `path`, innermost first.
+pub fn folders_above(path: &str) -> impl Iterator<Item = &str> {
+    path.rmatch_indices('/').map(|(slash, _)| &path[..slash])
 }
 
 pub fn check_path(path: &str) -> Result<()> {
@@ -136,7 +144,7 @@ impl Folder {
         // Without NONBLOCK, opening a named pipe would wait for a writer.
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let opened =
-            self.parent(path, false).and_then(|(parent, name)| openat(parent, name, flags, Mode::empty()));
+            self.parent(path, None).and_then(|(parent, name)| openat(parent, name, flags, Mode::empty()));
         let file = match opened {
             Ok(file) => File::from(file),
             Err(Errno::NOENT) => return Ok(None),
@@ -153,8 +161,48 @@ impl Folder {
         text.map(Some).ok_or_else(unfit)
     }
 
+    /// Leaves out a file that is not on disk.
+    pub fn modes(&self, files: &Files) -> Modes {
+        let paths = files.keys().flat_map(|path| folders_above(path).chain([path.as_str()]));
+        let mode = |path: &str| {
+            let metadata = self.path.join(path).symlink_metadata().ok().filter(|it| !it.is_symlink())?;
+            Some((path.to_owned(), metadata.mode() & 0o777))
+        };
+        paths.filter_map(mode).collect()
+    }
+
+    /// The folder `path` and those in it, innermost first, if they hold nothing but some of `files`.
+    pub fn folders_holding_only(&self, path: &str, files: &Files) -> Option<Vec<String>> {
+        // This fails for a link, which `read_dir` would follow.
+        self.parent(path, None)
+            .and_then(|(parent, name)| openat(parent, name, DIRECTORY, Mode::empty()))
+            .ok()?;
+        let mut folders = Vec::new();
+        for entry in fs::read_dir(self.path.join(path)).ok()? {
+            let inner = format!("{path}/{}", entry.ok()?.file_name().to_str()?);
+            if !files.contains_key(&inner) {
+                check_path(&inner).ok()?;
+                folders.extend(self.folders_holding_only(&inner, files)?);
+            }
+        }
+        folders.push(path.to_owned());
+        Some(folders)
+    }
+
+    /// Leaves alone a folder that is not empty, and whatever is not a folder.
+    pub fn remove_if_empty(&self, path: &str) {
+        let _ = self.parent(path, None).and_then(|(parent, name)| unlinkat(parent, name, AtFlags::REMOVEDIR));
+    }
+
     /// Replaces a file in one step, if it still holds `before`. `None` is a file that does not exist.
-    pub fn replace(&self, path: &str, before: Option<&str>, after: Option<&str>) -> Result<()> {
+    /// `modes` is for the file and the folders that it has to create.
+    pub fn replace(
+        &self,
+        path: &str,
+        before: Option<&str>,
+        after: Option<&str>,
+        modes: &Modes,
+    ) -> Result<()> {
         let is_unchanged =
             || if self.read(path)?.as_deref() == before { Ok(()) } else { Err(changed_on_disk(path)) };
         let failed = |error: Errno| self.failed("write", path, &error.into());
@@ -162,10 +210,13 @@ impl Folder {
         if before == after {
             return Ok(());
         }
-        let (parent, name) = self.parent(path, true).map_err(failed)?;
+        let (parent, name) = self.parent(path, Some(modes)).map_err(failed)?;
         let Some(text) = after else { return unlinkat(parent, name, AtFlags::empty()).map_err(failed) };
         let partial = format!(".walmask-{}.part", unique_name()?);
-        let written = write_like(&parent, &partial, name, text)
+        let present =
+            statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW).map(|it| Mode::from_raw_mode(it.st_mode));
+        let mode = present.ok().or_else(|| mode_of(path, modes));
+        let written = write_new(&parent, &partial, mode, text)
             .map_err(|error| self.failed("write", path, &error))
             // The sync was slow enough for another program to write meanwhile.
             .and_then(|()| is_unchanged())
@@ -186,11 +237,13 @@ impl Folder {
         Ok(())
     }
 
-    fn parent<'p>(&self, path: &'p str, create: bool) -> rustix::io::Result<(OwnedFd, &'p str)> {
+    /// With `create`, it makes the folders that are missing.
+    fn parent<'p>(&self, path: &'p str, create: Option<&Modes>) -> rustix::io::Result<(OwnedFd, &'p str)> {
         let (folders, name) = path.rsplit_once('/').unwrap_or(("", path));
         let mut parent = openat(&self.root, ".", DIRECTORY, Mode::empty())?;
-        for folder in folders.split_terminator('/') {
-            match create.then(|| mkdirat(&parent, folder, Mode::from_raw_mode(0o777))) {
+        for (folder, (end, _)) in folders.split_terminator('/').zip(path.match_indices('/')) {
+            let mode = create.map(|modes| mode_of(&path[..end], modes).unwrap_or(Mode::from_raw_mode(0o777)));
+            match mode.map(|mode| mkdirat(&parent, folder, mode | Mode::RWXU)) {
                 Some(Err(error)) if error != Errno::EXIST => return Err(error),
                 _ => parent = openat(&parent, folder, DIRECTORY, Mode::empty())?,
             }
@@ -203,12 +256,16 @@ impl Folder {
     }
 }
 
-/// Writes a new file, with the permissions of `model` if that exists.
-fn write_like(parent: &OwnedFd, name: &str, model: &str, text: &str) -> io::Result<()> {
+fn mode_of(path: &str, modes: &Modes) -> Option<Mode> {
+    modes.get(path).map(|mode| Mode::from_raw_mode((mode & 0o777) as RawMode))
+}
+
+/// Without a `mode`, the umask decides.
+fn write_new(parent: &OwnedFd, name: &str, mode: Option<Mode>, text: &str) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(openat(parent, name, flags, Mode::from_raw_mode(0o666))?);
-    if let Ok(model) = statat(parent, model, AtFlags::SYMLINK_NOFOLLOW) {
-        fchmod(&file, Mode::from_raw_mode(model.st_mode))?;
+    let mut file = File::from(openat(parent, name, flags, mode.unwrap_or(Mode::from_raw_mode(0o666)))?);
+    if let Some(mode) = mode {
+        fchmod(&file, mode)?;
     }
     file.write_all(text.as_bytes())?;
     file.sync_data()

@@ -1,12 +1,15 @@
 //! The editor's own git repository. It has no work tree and no index, and takes none of the author's settings, so
 //! it cannot disturb a repository that the plugin lies in.
 
+use std::fs::{DirBuilder, Permissions};
 use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::{env, fs, thread};
 
+use walmask_core::checksum::unique_name;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 
 use super::folder::{Files, Folder};
@@ -15,6 +18,9 @@ const HOME: &str = ".walmask";
 /// `git clean` spares a folder that has a `.git`.
 const REPOSITORY: &str = ".walmask/versions/.git";
 const BRANCH: &str = "refs/heads/versions";
+const CONFIG: &str = "[core]\n\trepositoryformatversion = 0\n\tbare = true\n";
+/// The versions hold copies of files that only their owner may read.
+const PRIVATE: u32 = 0o700;
 
 pub struct Commit {
     pub id: String,
@@ -88,9 +94,19 @@ impl Repository {
     fn prepare(&self) -> Result<()> {
         let home = self.folder.path().join(HOME);
         self.refuse_links(&home)?;
+        if self.path.join("commondir").exists() {
+            let message =
+                format!("{} has a `commondir` file, which makes git write elsewhere", self.path.display());
+            let remedy = format!("move {} away to begin a new history", home.display());
+            return Err(Diagnostic::error(Code::StateUnusable, message, remedy));
+        }
+        let made = DirBuilder::new().recursive(true).mode(PRIVATE).create(&self.path);
+        made.and_then(|()| fs::set_permissions(&home, Permissions::from_mode(PRIVATE)))
+            .map_err(|error| Diagnostic::io(Code::StateUnusable, "write", &home, &error))?;
         // This hides the folder from the author's `git status` and `git add`.
-        let made = fs::create_dir_all(&self.path).and_then(|()| fs::write(home.join(".gitignore"), "*\n"));
-        made.map_err(|error| Diagnostic::io(Code::StateUnusable, "write", &home, &error))?;
+        overwrite(&home.join(".gitignore"), "*\n")?;
+        // A config that came with the folder could name programs for git to run.
+        overwrite(&self.path.join("config"), CONFIG)?;
         if !self.path.join("HEAD").exists() {
             self.run(&["init", "--quiet", "--bare", "--template="], b"")?;
             self.run(&["symbolic-ref", "HEAD", BRANCH], b"")?;
@@ -135,4 +151,13 @@ impl Repository {
             format!("try again, or move {} away to begin a new history", home.display()),
         )
     }
+}
+
+/// In one step, since a second editor's git may be reading the file.
+fn overwrite(path: &Path, text: &str) -> Result<()> {
+    let partial = path.with_extension(unique_name()?);
+    fs::write(&partial, text).and_then(|()| fs::rename(&partial, path)).map_err(|error| {
+        let _ = fs::remove_file(&partial);
+        Diagnostic::io(Code::StateUnusable, "write", path, &error)
+    })
 }

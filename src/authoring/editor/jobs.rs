@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -16,8 +17,8 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use super::folder::{Files, Folder, digest, digest_of_all};
 use super::problems::{self, Problem};
 use super::process::{Ending, Runner, lock};
-use super::refusal;
 use super::typed_rows::{MaskedRow, TypedRows, workbench};
+use super::{refusal, stopping};
 use crate::authoring::build::program_in;
 use crate::authoring::{Built, CASES_FILE, COMPONENT_FILE};
 
@@ -80,6 +81,7 @@ pub struct Jobs {
     walmask: PathBuf,
     latest: Mutex<Option<(Report, Arc<Runner>)>>,
     build: Mutex<Option<Build>>,
+    is_closed: AtomicBool,
 }
 
 fn digest_without(files: &Files, left_out: &[&str]) -> String {
@@ -89,7 +91,7 @@ fn digest_without(files: &Files, left_out: &[&str]) -> String {
 impl Jobs {
     pub fn new(folder: Arc<Folder>) -> Self {
         let walmask = env::current_exe().unwrap_or_else(|_| "walmask".into());
-        Self { folder, walmask, latest: Mutex::default(), build: Mutex::default() }
+        Self { folder, walmask, latest: Mutex::default(), build: Mutex::default(), is_closed: false.into() }
     }
 
     pub fn report(&self) -> Option<Report> {
@@ -106,6 +108,12 @@ impl Jobs {
         lock(&self.latest).iter().for_each(|(_, runner)| runner.stop());
     }
 
+    /// Ends the job that runs, and lets no other start.
+    pub fn close(&self) {
+        self.is_closed.store(true, Ordering::SeqCst);
+        self.stop();
+    }
+
     /// Gives the job's id.
     pub fn start(self: &Arc<Self>, task: Task) -> Result<u64> {
         if let Task::Rows(rows) = &task {
@@ -114,6 +122,10 @@ impl Jobs {
         BUILD_OUTPUTS.iter().try_for_each(|name| self.folder.refuse_link(name))?;
         let files = self.folder.list()?.files;
         let mut latest = lock(&self.latest);
+        // Read under the lock, so that `close` either refuses this job or finds it.
+        if self.is_closed.load(Ordering::SeqCst) {
+            return Err(stopping());
+        }
         if latest.as_ref().is_some_and(|(report, _)| report.outcome.is_none()) {
             return Err(refusal("a build or a test is still running", "wait for it, or stop it"));
         }
@@ -235,4 +247,17 @@ fn own_file(path: &str, folder: &Path, files: &Files) -> Option<String> {
     let path = mounted.map_or(path, |(_, rest)| rest);
     let inside = |root: &Path| Some(root.join(path).strip_prefix(folder).ok()?.to_str()?.to_owned());
     folder.ancestors().filter_map(inside).find(|path| files.contains_key(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_job_starts_once_the_editor_is_stopping() {
+        let folder = tempfile::tempdir().unwrap();
+        let jobs = Arc::new(Jobs::new(Arc::new(Folder::open(folder.path()).unwrap())));
+        jobs.close();
+        assert!(jobs.start(Task::Build).is_err_and(|it| it.message == stopping().message));
+    }
 }

@@ -55,6 +55,10 @@ impl Runner {
         String::from_utf8_lossy(&lock(&self.output)).into_owned()
     }
 
+    pub fn clear_output(&self) {
+        lock(&self.output).clear();
+    }
+
     /// Ends the tool that runs, and lets no other start.
     pub fn stop(&self) {
         let mut control = lock(&self.control);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -21,9 +21,9 @@ use walmask_engine::config::{HttpSettings, Token};
 
 use super::folder::{Files, Listing, digest, digest_of_all};
 use super::jobs::{Jobs, Task};
-use super::process::lock;
+use super::syntax::SyntaxChecker;
 use super::workspace::{Edit, Winner, Workspace};
-use super::{assets, syntax, versions};
+use super::{assets, versions};
 use crate::console::{Guard, HEADERS, Refusal};
 
 const LARGEST_REQUEST: usize = 4 << 20;
@@ -76,17 +76,22 @@ enum Action {
 struct Shared {
     workspace: Arc<Workspace>,
     jobs: Arc<Jobs>,
+    syntax: Arc<SyntaxChecker>,
     /// A guard with a token takes any address as a Host, so one without checks the site.
     site: Guard,
     token: Guard,
-    /// Held while a parser runs, so that quick typing starts one at a time.
-    parser: Mutex<()>,
 }
 
-pub fn new(workspace: Arc<Workspace>, jobs: Arc<Jobs>, listen: SocketAddr, token: &str) -> Result<Router> {
+pub fn new(
+    workspace: Arc<Workspace>,
+    jobs: Arc<Jobs>,
+    syntax: Arc<SyntaxChecker>,
+    listen: SocketAddr,
+    token: &str,
+) -> Result<Router> {
     let guard = |token| Guard::new(&HttpSettings { listen, token, hosts: Vec::new() });
     let (site, token) = (guard(None)?, guard(Some(Token::new(token)))?);
-    let shared = Arc::new(Shared { workspace, jobs, site, token, parser: Mutex::default() });
+    let shared = Arc::new(Shared { workspace, jobs, syntax, site, token });
     let api = Router::new().route("/api/editor", post(answer));
     let routes = assets::all().fold(api, |routes, (path, media_type, text)| {
         routes.route(&path, get(async move || ([(CONTENT_TYPE, media_type)], text)))
@@ -131,10 +136,7 @@ impl Shared {
         let plugin_of = |files: &Files| jobs.build_of(files).map(|build| build.sha256);
         match action {
             Action::State { known } => self.state(known.as_deref()),
-            Action::Check { path, text } => {
-                let _turn = lock(&self.parser);
-                Ok(json!(syntax::check(&workspace.folder, &path, &text)))
-            }
+            Action::Check { path, text } => Ok(json!(self.syntax.check(&workspace.folder, &path, &text))),
             Action::Write { edit, winner } => {
                 workspace.write(&edit, winner).map(|()| json!({ "digest": edit.text.as_deref().map(digest) }))
             }

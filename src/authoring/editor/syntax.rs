@@ -1,13 +1,14 @@
 //! Checks the syntax of text that is not on disk yet. The language's own parser reads it, and none of it runs.
 
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
 
 use super::folder::Folder;
 use super::problems::{self, Problem};
-use super::process::Runner;
+use super::process::{Runner, lock};
 use crate::authoring::build::program_in;
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -21,8 +22,28 @@ except SyntaxError as error:
     print(f'  File "<anon>", line {error.lineno or 1}\n{type(error).__name__}: {error.msg}')
 "#;
 
-/// Finds nothing if the parser is not installed. A build then says what is missing.
-pub fn check(folder: &Folder, path: &str, text: &str) -> Vec<Problem> {
+#[derive(Default)]
+pub struct SyntaxChecker {
+    runner: Runner,
+    /// Held while a parser runs, so that quick typing starts one at a time.
+    turn: Mutex<()>,
+}
+
+impl SyntaxChecker {
+    /// Finds nothing if the parser is not installed. A build then says what is missing.
+    pub fn check(&self, folder: &Folder, path: &str, text: &str) -> Vec<Problem> {
+        let _turn = lock(&self.turn);
+        self.runner.clear_output();
+        parse(&self.runner, folder, path, text)
+    }
+
+    /// Ends the parser that runs, and lets no other start.
+    pub fn close(&self) {
+        self.runner.stop();
+    }
+}
+
+fn parse(runner: &Runner, folder: &Folder, path: &str, text: &str) -> Vec<Problem> {
     let text = text.trim_start_matches('\u{feff}');
     let (mut parser, input) = match path.rsplit('.').next() {
         Some("rs") => (rustc(folder), format!("{PARSE_ONLY}{text}")),
@@ -37,7 +58,6 @@ pub fn check(folder: &Folder, path: &str, text: &str) -> Vec<Problem> {
         }
         _ => return Vec::new(),
     };
-    let runner = Runner::default();
     // In the folder, a rust-toolchain.toml could name a program to run before the author has asked for a build.
     parser.current_dir("/");
     let _ = runner.run(parser, input, TIME_LIMIT);

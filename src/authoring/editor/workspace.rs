@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use serde::Deserialize;
 use walmask_core::diagnostic::Result;
 
-use super::folder::{Files, Folder, changed_on_disk, check_path, check_size, digest};
-use super::git::Repository;
-use super::refusal;
+use super::folder::{Files, Folder, Modes, changed_on_disk, check_path, check_size, digest, folders_above};
+use super::stopping;
 use super::versions::Versions;
 
 #[derive(Deserialize)]
@@ -37,7 +36,7 @@ pub struct Workspace {
 impl Workspace {
     pub fn open(folder: Arc<Folder>) -> Result<Self> {
         let files = folder.list()?.files;
-        let versions = Versions(Repository::open(folder.clone())?);
+        let versions = Versions::open(folder.clone())?;
         versions.keep("As the editor found it", &files, None)?;
         Ok(Self { folder, versions, is_open: Mutex::new(true) })
     }
@@ -69,7 +68,11 @@ impl Workspace {
             }
             None => {}
         }
-        self.folder.replace(path, on_disk, text.as_deref())
+        self.folder.replace(path, on_disk, text.as_deref(), &Modes::new())?;
+        if text.is_none() {
+            self.remove_emptied_folders(path);
+        }
+        Ok(())
     }
 
     /// `plugin_of` gives the digest of the component that was built from some files.
@@ -80,25 +83,46 @@ impl Workspace {
 
     pub fn restore(&self, number: usize, plugin_of: impl Fn(&Files) -> Option<String>) -> Result<()> {
         let (_turn, present) = self.begin()?;
-        let wanted = self.versions.files(number)?;
-        // A link or a binary file in the way must stop it before the first write.
-        wanted.keys().try_for_each(|path| self.folder.read(path).map(drop))?;
+        let (wanted, modes) = (self.versions.files(number)?, self.versions.modes(number)?);
+        let in_the_way = self.folders_in_the_way(&present, &wanted)?;
         let note = format!("Before restoring version {number}");
         self.versions.keep(&note, &present, plugin_of(&present).as_deref())?;
+        let replace = |path: &String| {
+            let [before, after] = [&present, &wanted].map(|files| files.get(path).map(String::as_str));
+            self.folder.replace(path, before, after, &modes)
+        };
+        // These go first, since the version may need a file's name for a folder, or a folder's for a file.
         let extra = present.keys().filter(|path| !wanted.contains_key(*path));
-        wanted.keys().chain(extra).try_for_each(|path| {
-            self.folder.replace(
-                path,
-                present.get(path).map(String::as_str),
-                wanted.get(path).map(String::as_str),
-            )
-        })
+        extra.clone().try_for_each(replace)?;
+        in_the_way.iter().for_each(|folder| self.folder.remove_if_empty(folder));
+        wanted.keys().try_for_each(replace)?;
+        extra.for_each(|path| self.remove_emptied_folders(path));
+        Ok(())
+    }
+
+    /// The folders that must give way to wanted files, innermost first. A link or a binary file in the way is an
+    /// error, which stops a restore before its first write.
+    fn folders_in_the_way(&self, present: &Files, wanted: &Files) -> Result<Vec<String>> {
+        let mut folders = Vec::new();
+        for path in wanted.keys() {
+            check_path(path)?;
+            if let Some(tree) = self.folder.folders_holding_only(path, present) {
+                folders.extend(tree);
+            } else if !folders_above(path).any(|name| present.contains_key(name)) {
+                self.folder.read(path)?;
+            }
+        }
+        Ok(folders)
+    }
+
+    fn remove_emptied_folders(&self, removed: &str) {
+        folders_above(removed).for_each(|folder| self.folder.remove_if_empty(folder));
     }
 
     fn begin(&self) -> Result<(MutexGuard<'_, bool>, Files)> {
         let is_open = self.is_open.lock().unwrap_or_else(PoisonError::into_inner);
         if !*is_open {
-            return Err(refusal("the editor is stopping", "run `walmask plugin edit` again"));
+            return Err(stopping());
         }
         Ok((is_open, self.folder.list()?.files))
     }

@@ -96,3 +96,23 @@ fn bad_input_is_refused_with_its_remedy() {
     let rows = json!({ "task": "rows", "options": "", "types": ["text"], "rows": vec![["a"]; 21] });
     editor.refuses("start", rows, "up to 20 rows");
 }
+
+#[test]
+fn versions_that_came_with_the_folder_cannot_configure_or_redirect_git() {
+    let project = Project::new("python");
+    project.edit().running.stop();
+    let config = "acme/.walmask/versions/.git/config";
+    project.write(config, "[log]\nshowSignature = true\n[gpg]\nprogram = theirs\n");
+    let editor = project.edit();
+    assert_eq!(editor.notes(), ["As the editor found it"]);
+    assert!(!project.read(config).contains("theirs"));
+    editor.running.stop();
+
+    project.git(&["init", "--quiet"]);
+    project.write("acme/.walmask/versions/.git/commondir", "../../../../.git\n");
+    Running::start(&mut project.walmask(&["plugin", "edit", "acme"]))
+        .wait()
+        .refused("state-unusable")
+        .says("`commondir`");
+    assert_eq!(project.git(&["for-each-ref"]), "");
+}

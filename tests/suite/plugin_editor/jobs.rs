@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
+use std::thread;
 
 use serde_json::{Value, json};
 
 use super::Project;
-use crate::harness::wait_until;
+use crate::harness::{http_client, wait_until};
 
 #[test]
 fn syntax_errors_are_found_at_their_lines_in_text_that_is_not_written() {
@@ -51,6 +52,29 @@ held = open('../held', 'w'); fcntl.flock(held, fcntl.LOCK_EX); print('hanging', 
     hang();
     editor.running.stop();
     wait_until("the compiler to end", has_ended);
+}
+
+#[test]
+fn a_syntax_check_that_hangs_ends_with_the_editor() {
+    let project = Project::new("rust");
+    // It holds a lock for as long as it lives.
+    project.write(
+        "parser",
+        "#!/bin/sh\ncd \"${0%/*}\"\nexec python3 -c \"import fcntl, time
+held = open('held', 'w'); fcntl.flock(held, fcntl.LOCK_EX); open('hanging', 'w'); time.sleep(300)\"",
+    );
+    fs::set_permissions(project.path("parser"), PermissionsExt::from_mode(0o755)).unwrap();
+    let editor = project.edit_with(|command| command.env("RUSTC", project.path("parser")));
+    let check = http_client()
+        .post(format!("{}api/editor", editor.site))
+        .bearer_auth(&editor.token)
+        .header("content-type", "application/json")
+        .body(json!({ "action": "check", "path": "src/lib.rs", "text": "" }).to_string());
+    thread::spawn(move || check.send().is_ok());
+    editor.running.wait_until("the parser", || project.path("hanging").exists());
+
+    editor.running.stop();
+    wait_until("the parser to end", || File::open(project.path("held")).unwrap().try_lock().is_ok());
 }
 
 #[test]

@@ -96,3 +96,46 @@ fn the_author_s_repository_is_left_as_it_was() {
     project.git(&["clean", "-xdf"]);
     assert_eq!(editor.notes(), ["As the editor found it", "Mine"]);
 }
+
+#[test]
+fn private_files_stay_private_in_the_versions_and_come_back_with_their_modes() {
+    let project = Project::new("python");
+    let mode_of = |path: &str| project.path(path).metadata().unwrap().permissions().mode() & 0o777;
+    let modes = [("acme/data", 0o700), ("acme/data/real names.txt", 0o600), ("acme/make.sh", 0o755)];
+    let editor = project.edit();
+    editor.write("data/real names.txt", "Ada");
+    editor.write("make.sh", "true");
+    editor.ask("save", json!({ "note": "Before chmod" }));
+    for (path, mode) in modes {
+        fs::set_permissions(project.path(path), PermissionsExt::from_mode(mode)).unwrap();
+    }
+
+    editor.ask("restore", json!({ "version": 1 }));
+    assert!(!project.path("acme/data").exists());
+    editor.ask("restore", json!({ "version": 3 }));
+    assert_eq!(modes.map(|(path, _)| (path, mode_of(path))), modes);
+    assert_eq!(mode_of("acme/.walmask"), 0o700);
+}
+
+#[test]
+fn a_restore_turns_a_file_into_a_folder_and_back() {
+    let project = Project::new("python");
+    project.write("acme/names", "a file");
+    let editor = project.edit();
+    editor.write("names", None::<&str>);
+    editor.write("names/en/first.txt", "Ada");
+    editor.ask("save", json!({ "note": "A folder" }));
+
+    project.write("acme/names/table.bin", [0xff, 0]);
+    editor.refuses("restore", json!({ "version": 1 }), "out of the way");
+    assert_eq!(project.read("acme/names/en/first.txt"), "Ada");
+    fs::remove_file(project.path("acme/names/table.bin")).unwrap();
+    fs::create_dir(project.path("acme/names/empty")).unwrap();
+    editor.ask("restore", json!({ "version": 1 }));
+    assert_eq!(project.read("acme/names"), "a file");
+    editor.ask("restore", json!({ "version": 2 }));
+    assert_eq!(project.read("acme/names/en/first.txt"), "Ada");
+
+    editor.write("names/en/first.txt", None::<&str>);
+    assert!(!project.path("acme/names").exists());
+}

@@ -14,13 +14,39 @@ let isLeaving = false;
 
 export const toneOf = ({ severity }) => (severity === "error" ? "bad" : "warn");
 
+/** A text area has only line feeds. */
+const asShown = (stored) => stored.replace(/\r\n?/g, "\n");
+
+/** Puts what changed in a text area into the stored text, so that other lines keep their ends. */
+function splice(stored, value, caret, newLineEnd) {
+  const shown = asShown(stored);
+  const shorter = Math.min(shown.length, value.length);
+  let [head, tail] = [0, 0];
+  // An edit ends at the caret, which tells equal lines apart.
+  while (tail < Math.min(shorter, value.length - caret) && shown.at(-1 - tail) === value.at(-1 - tail)) tail++;
+  while (head < shorter - tail && shown[head] === value[head]) head++;
+  while (tail < shorter - head && shown.at(-1 - tail) === value.at(-1 - tail)) tail++;
+  const [from, to] = [head, shown.length - tail].map((offset) => storedOffset(stored, offset));
+  const replacedEnds = stored.slice(from, to).match(/\r\n?|\n/g) ?? [];
+  const [first, ...others] = value.slice(head, value.length - tail).split("\n");
+  const typed = [first, ...others.map((line, at) => (replacedEnds[at] ?? newLineEnd) + line)];
+  // A lone CR that comes to lie before a line feed must stay a line end of its own.
+  const pieces = [stored.slice(0, from), ...typed, stored.slice(to)].filter(Boolean);
+  return pieces.map((it, at) => (it.endsWith("\r") && pieces[at + 1]?.startsWith("\n") ? `${it}\n` : it)).join("");
+}
+
+function storedOffset(stored, shownOffset) {
+  let offset = 0;
+  for (let count = 0; count < shownOffset; count++) offset += stored.startsWith("\r\n", offset) ? 2 : 1;
+  return offset;
+}
+
 export function codeArea(path) {
-  const stored = textOf(path);
-  // A text area has only line feeds.
-  const text = stored.replace(/\r\n?/g, "\n");
-  const oninput = ({ target: { value } }) => {
-    const model = app.disk.get(path)?.text ?? stored;
-    setText(path, model.includes("\r\n") ? value.replaceAll("\n", "\r\n") : value);
+  const text = asShown(textOf(path));
+  const oninput = ({ target: { value, selectionEnd } }) => {
+    const stored = textOf(path) ?? "";
+    const newLineEnd = (app.disk.get(path)?.text ?? stored).match(/\r?\n/)?.[0] ?? "\n";
+    setText(path, splice(stored, value, selectionEnd, newLineEnd));
   };
   const lines = text.split("\n");
   const errorsLast = problemsIn(path).toReversed().sort((a, b) => b.severity.localeCompare(a.severity));

@@ -1,7 +1,7 @@
 // The plugin's files: choosing, adding and removing one, and settling whose text it gets.
 
 import { h } from "../assets/dom.js";
-import { button, empty } from "../assets/widgets.js";
+import { button, empty, singleClick } from "../assets/widgets.js";
 import { codeArea } from "./code.js";
 import { app, conflicts, create, isEdited, open, paths, problemsIn, remove, resolve } from "./store.js";
 
@@ -20,7 +20,7 @@ export function filesCard() {
       h("form.inline", { onsubmit },
         h("input.name", { name: "path", required: true, placeholder: "Path of a new file", "aria-label": "Path of a new file" }),
         h("button", "Add")),
-      button("Remove this file", () => remove(app.path), { class: "quiet", disabled: !app.path || app.pending > 0 })),
+      button("Remove this file", singleClick(() => remove(app.path)), { class: "quiet", disabled: !app.path || app.pending > 0 })),
     skipped.length > 0 &&
       h("small.under.muted", `Not edited or kept in versions, as links, binary or over 1 MB: ${skipped.join(", ")}`));
 }
