@@ -1,6 +1,5 @@
 """Serves a plugin's masks through the WIT world. Only a component imports this."""
 
-import importlib
 import json
 import sys
 from itertools import accumulate, pairwise
@@ -25,7 +24,7 @@ def load(module: str) -> None:
     """Runs at build time."""
     _sandbox.prepare(module)
     try:
-        importlib.import_module(module)
+        _sandbox.import_plugin(module)
     except ModuleNotFoundError as error:
         error.add_note(remedy_for(error))
         raise

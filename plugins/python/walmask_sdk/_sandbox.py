@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from . import _bundle
+from ._mask import DEFINITIONS
 
 
 class Console(io.TextIOBase):
@@ -50,8 +51,38 @@ def prepare(module: str) -> None:
     sys.path.insert(sys.path.index(str(folder)) + 1, str(folder / "packages"))
     _bundle.collect(folder / "packages")
     _bundle.serve_files()
-    sys.modules["ssl"] = NoTls("ssl")
     sys.stdout = sys.stderr = CONSOLE
+
+
+def lacks_ssl(error: BaseException | None) -> bool:
+    """A library may raise an error of its own in place of the import's."""
+    while error:
+        if isinstance(error, ModuleNotFoundError) and error.name in ("ssl", "_ssl"):
+            return True
+        error = error.__context__
+    return False
+
+
+def import_plugin(module: str) -> None:
+    """Fakes `ssl` only if the plugin fails without it, since a library that finds it expects it to work."""
+    before = set(sys.modules)
+    try:
+        importlib.import_module(module)
+        return
+    except Exception as error:
+        if not lacks_ssl(error):
+            raise
+    # A package that is imported again would lack the attributes for the modules that it had loaded.
+    for name in sorted(sys.modules.keys() - before):
+        if "." in name and name.rpartition(".")[0] not in sys.modules:
+            del sys.modules[name]
+    sys.modules["ssl"] = NoTls("ssl")
+    earlier = DEFINITIONS.copy()
+    DEFINITIONS.clear()
+    importlib.import_module(module)
+    # The modules that were imported whole have not run again.
+    again = {it.name for it in DEFINITIONS}
+    DEFINITIONS[:0] = [it for it in earlier if it.name not in again]
 
 
 def seal(show: Callable[[str], None]) -> None:
