@@ -44,3 +44,24 @@ fn fake_chrono_and_uuid_work_as_installed_and_what_cannot_work_names_its_remedy(
         .replace("day.parse().ok()?", "chrono::Utc::now().date_naive()");
     build_and_test(&careless).failed("plugin-test").says("seed your own").says("`Utc::now()`");
 }
+
+#[test]
+fn a_crate_keeps_its_own_rustflags_whether_or_not_getrandom_needs_one_more() {
+    let lab = Lab::start("");
+    lab.env("RUSTC", &wasm_rustc());
+    let package = |name: &str| format!("[package]\nname = '{name}'\nedition = '2021'\n");
+    let rest = "[lib]\ncrate-type = ['cdylib']\n[workspace]\n[dependencies]\ngetrandom.path = 'getrandom'";
+    lab.write("acme/Cargo.toml", package("acme") + rest);
+    lab.write("acme/src/lib.rs", "#[cfg(not(own))] compile_error!(\"the flag is lost\");");
+    lab.write("acme/getrandom/Cargo.toml", package("getrandom"));
+    let build = |table: &str, getrandom: &str| {
+        lab.write("acme/.cargo/config.toml", format!("[{table}]\nrustflags = ['--cfg=own']"));
+        lab.write("acme/getrandom/src/lib.rs", getrandom);
+        shell(&lab, "unset RUSTFLAGS CARGO_ENCODED_RUSTFLAGS\nwalmask plugin build acme")
+    };
+    // Only a crate that has compiled is searched for masks.
+    build("build", "").says("exports no masks").never_says("Building again");
+    let needy = "#[cfg(not(getrandom_backend = \"unsupported\"))] compile_error!(\"no backend\");";
+    build("build", needy).says("Building again").says("exports no masks");
+    build("target.wasm32-unknown-unknown", needy).says("no backend").says("add '--cfg=getrandom_backend");
+}

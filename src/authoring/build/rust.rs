@@ -1,7 +1,8 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde::Deserialize;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
@@ -9,7 +10,7 @@ use walmask_engine::observe::log::report;
 use wit_component::ComponentEncoder;
 
 use super::javascript_stubs::JavaScriptImports;
-use super::tool::{output_of, program_in, read, run};
+use super::tool::{failure, output_of, program_in, read};
 
 const TARGET: &str = "wasm32-unknown-unknown";
 /// Lets `getrandom`, and so `rand`, build for that target. A plugin's own custom backend takes precedence.
@@ -20,6 +21,30 @@ const NO_SYSTEM_RANDOMNESS: &str = "--cfg=getrandom_backend=\"unsupported\"";
 struct Artifact {
     manifest_path: PathBuf,
     filenames: Vec<PathBuf>,
+}
+
+/// Another such line.
+#[derive(Deserialize)]
+struct CompilerMessage {
+    target: Target,
+    message: Message,
+}
+
+#[derive(Deserialize)]
+struct Target {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    level: String,
+    rendered: Option<String>,
+}
+
+enum Compiled {
+    Artifacts(Vec<Artifact>),
+    /// With the compiler's errors, which have not been shown.
+    FailedInGetrandom(String),
 }
 
 fn cargo(folder: &Path) -> Command {
@@ -52,15 +77,33 @@ pub fn find_compiler(folder: &Path) -> Result<OsString> {
 
 pub fn build(folder: &Path, rustc: &OsStr) -> Result<Vec<u8>> {
     let mut command = cargo(folder);
-    command.args(["build", "--lib", "--target", TARGET, "--message-format", "json-render-diagnostics"]);
+    let format = if io::stderr().is_terminal() { "json-diagnostic-rendered-ansi" } else { "json" };
+    command.args(["build", "--lib", "--target", TARGET, "--message-format", format]).env("RUSTC", rustc);
     // A crate that does not define this profile gets its release settings.
     command.args(["--profile", "plugin", "--config", "profile.plugin.inherits = 'release'"]);
-    add_flag(&mut command, NO_SYSTEM_RANDOMNESS);
-    let messages = run("cargo", command.env("RUSTC", rustc))?;
+    let mut compiled = compile(&mut command)?;
+    if matches!(compiled, Compiled::FailedInGetrandom(_)) {
+        show(&format!("Building again with {NO_SYSTEM_RANDOMNESS}, which `getrandom` needs\n"));
+        add_flag(&mut command, NO_SYSTEM_RANDOMNESS);
+        compiled = compile(&mut command)?;
+    }
+    let artifacts = match compiled {
+        Compiled::Artifacts(artifacts) => artifacts,
+        Compiled::FailedInGetrandom(errors) => {
+            show(&errors);
+            return Err(Diagnostic::error(
+                Code::PluginBuild,
+                format!("`getrandom` does not build for {TARGET}"),
+                format!(
+                    "if .cargo/config.toml has `rustflags` for this target, add '{NO_SYSTEM_RANDOMNESS}' to \
+                     them; in place of `getrandom` 0.2 or `rand` 0.8, use a later version"
+                ),
+            ));
+        }
+    };
 
     let manifest = folder.join("Cargo.toml").canonicalize().ok();
-    let module = (messages.split(|&byte| byte == b'\n'))
-        .filter_map(|line| serde_json::from_slice::<Artifact>(line).ok())
+    let module = (artifacts.into_iter())
         .filter(|artifact| artifact.manifest_path.canonicalize().ok() == manifest)
         .flat_map(|artifact| artifact.filenames)
         .find(|file| file.extension().is_some_and(|extension| extension == "wasm"));
@@ -80,15 +123,46 @@ pub fn build(folder: &Path, rustc: &OsStr) -> Result<Vec<u8>> {
     })
 }
 
-/// Cargo takes its flags from only the first of these places that has any.
+/// Runs Cargo, and shows the compiler's messages as they come.
+fn compile(cargo: &mut Command) -> Result<Compiled> {
+    let broken = |error: io::Error| failure("cargo", error);
+    let mut child = cargo.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().map_err(broken)?;
+    let (mut artifacts, mut in_getrandom) = (Vec::new(), String::new());
+    let lines = child.stdout.take().into_iter().flat_map(|output| BufReader::new(output).split(b'\n'));
+    for line in lines.map_while(Result::ok) {
+        if let Ok(CompilerMessage { target, message }) = serde_json::from_slice(&line) {
+            let text = message.rendered.unwrap_or_default();
+            if target.name == "getrandom" && message.level == "error" {
+                in_getrandom.push_str(&text);
+            } else {
+                show(&text);
+            }
+        } else if let Ok(artifact) = serde_json::from_slice(&line) {
+            artifacts.push(artifact);
+        }
+    }
+    match child.wait().map_err(broken)? {
+        status if status.success() => Ok(Compiled::Artifacts(artifacts)),
+        status if in_getrandom.is_empty() => Err(failure("cargo", status)),
+        _ => Ok(Compiled::FailedInGetrandom(in_getrandom)),
+    }
+}
+
+/// Writes among Cargo's own output. A closed stream does not fail the build.
+fn show(text: &str) {
+    io::stderr().write_all(text.as_bytes()).ok();
+}
+
+/// Keeps the flags that are in force. Cargo reads only the first of these variables that is set, and joins the last
+/// to `build.rustflags`. A crate's `target.TRIPLE.rustflags` override that one, so the flag is then ignored.
 fn add_flag(cargo: &mut Command, flag: &str) {
-    let set = [("CARGO_ENCODED_RUSTFLAGS", "\x1f"), ("RUSTFLAGS", " ")]
+    let (variable, separator) = [("CARGO_ENCODED_RUSTFLAGS", "\x1f"), ("RUSTFLAGS", " ")]
         .into_iter()
-        .find_map(|(variable, separator)| Some((variable, separator, env::var(variable).ok()?)));
-    match set {
-        Some((variable, _, flags)) if flags.is_empty() => cargo.env(variable, flag),
-        Some((variable, separator, flags)) => cargo.env(variable, [&flags, flag].join(separator)),
-        None => cargo.arg("--config").arg(format!("target.{TARGET}.rustflags = ['{flag}']")),
+        .find(|(variable, _)| env::var_os(variable).is_some())
+        .unwrap_or(("CARGO_BUILD_RUSTFLAGS", " "));
+    match env::var(variable) {
+        Ok(flags) if !flags.is_empty() => cargo.env(variable, [&flags, flag].join(separator)),
+        _ => cargo.env(variable, flag),
     };
 }
 

@@ -1,6 +1,7 @@
 //! Running a language's tools.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -22,16 +23,14 @@ pub fn output_of(command: &mut Command) -> Option<String> {
 
 /// Runs a tool whose errors the author should see, and gives its standard output.
 pub fn run(tool: &str, command: &mut Command) -> Result<Vec<u8>> {
-    let failed = |how: String| {
-        Diagnostic::error(
-            Code::PluginBuild,
-            format!("{tool} failed ({how})"),
-            "fix what it reports above, and build again",
-        )
-    };
     let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
-    let output = output.map_err(|error| failed(error.to_string()))?;
-    if output.status.success() { Ok(output.stdout) } else { Err(failed(output.status.to_string())) }
+    let output = output.map_err(|error| failure(tool, error))?;
+    if output.status.success() { Ok(output.stdout) } else { Err(failure(tool, output.status)) }
+}
+
+pub fn failure(tool: &str, how: impl Display) -> Diagnostic {
+    let remedy = "fix what it reports above, and build again";
+    Diagnostic::error(Code::PluginBuild, format!("{tool} failed ({how})"), remedy)
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
