@@ -32,6 +32,9 @@ fn a_file_is_data_and_only_a_change_of_that_data_is_a_change_of_the_mask() {
         .refused("mask-refused")
         .says("towns.csv has 2 fields on line 3")
         .never_says("Rome");
+
+    lab.write("towns.csv", "from,to\nRome,4111");
+    lab.walmask(&["check"]).refused("mask-refused").says("as data").never_says("Rome").never_says("4111");
 }
 
 #[test]

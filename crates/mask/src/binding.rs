@@ -4,11 +4,12 @@ use walmask_core::event::Column;
 use walmask_sdk::{ColumnView, Declarations, Key, Mask};
 
 use super::error::{MAX_RESULT_BYTES, MaskError, TOO_LARGE};
-use super::request::{BoundRequest, Request};
+use super::request::{BoundRequest, Request, RequestDigest};
 use super::wasm::Plugin;
 
 pub struct Binding {
     pub request: Request,
+    pub digest: RequestDigest,
     pub declarations: Declarations,
     pub key: Arc<Key>,
     pub engine: Engine,
@@ -30,8 +31,8 @@ impl Binding {
                 mask.apply(rows, inputs, &self.key).map_err(|_| "it failed on a value")?
             }
             Engine::Wasm(plugin) => {
-                let Self { request, declarations, key, .. } = self;
-                plugin.apply(BoundRequest { request, declarations, key }, rows, inputs)?
+                let Self { request, digest, declarations, key, .. } = self;
+                plugin.apply(BoundRequest { request, digest, declarations, key }, rows, inputs)?
             }
         };
         if results.iter().any(|result| result.view().data.len() > MAX_RESULT_BYTES) {
@@ -45,6 +46,7 @@ impl Binding {
         let Self { request, declarations, engine, .. } = self;
         Self {
             request: request.clone(),
+            digest: self.digest,
             declarations: declarations.clone(),
             key: Arc::new(key),
             engine: engine.clone(),

@@ -10,6 +10,7 @@ mod known_results;
 mod mappings;
 mod masker;
 mod nested;
+mod option_files;
 mod outcome;
 mod plugins;
 mod pruning;

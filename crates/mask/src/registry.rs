@@ -13,7 +13,7 @@ use walmask_sdk::{ColumnType, Definition, Key, Setup};
 use super::binding::{Binding, Engine};
 use super::request::Request;
 use super::wasm::{Plugin, Runtime};
-use super::{Access, Keyring, Mappings, PluginSettings};
+use super::{Access, Keyring, Mappings, PluginSettings, option_files};
 
 pub struct MaskRegistry {
     pub keyring: Keyring,
@@ -113,17 +113,11 @@ impl MaskRegistry {
             plugin: spec.plugin.clone(),
             mask: spec.name.clone(),
             label: spec.label.clone(),
-            options: spec.options_json(),
+            options: String::new(),
             inputs,
             outputs,
         };
-        match self.bind_once(request.clone()) {
-            // The text comes first, since a mask that parses it itself must go on getting it.
-            Err(_) if !spec.option_files.is_empty() => {
-                self.bind_once(Request { options: spec.options_json_with_data()?, ..request })
-            }
-            bound => bound,
-        }
+        option_files::bind(spec, |options| self.bind_once(Request { options, ..request.clone() }))
     }
 
     fn bind_once(&self, request: Request) -> Result<Arc<Binding>, String> {
@@ -159,7 +153,8 @@ impl MaskRegistry {
         let mut keys = self.keys.borrow_mut();
         let key =
             keys.entry(request.label.clone()).or_insert_with_key(|label| self.keyring.labelled(label).into());
-        Ok(Arc::new(Binding { request: request.clone(), declarations, key: key.clone(), engine }))
+        let digest = request.digest();
+        Ok(Arc::new(Binding { request: request.clone(), digest, declarations, key: key.clone(), engine }))
     }
 }
 

@@ -123,16 +123,13 @@ impl MaskSpec {
         serde_json::Value::from_iter(self.options.clone()).to_string()
     }
 
-    /// The options with each file's data in place of its text.
-    ///
-    /// # Errors
-    /// If a file is malformed.
-    pub fn options_json_with_data(&self) -> Result<String, String> {
-        let mut options = self.options.clone();
-        for (name, data) in &self.option_files {
-            options.insert(name.clone(), (**data).clone().map_err(|why| format!("option `{name}`: {why}"))?);
-        }
-        Ok(serde_json::Value::from_iter(options).to_string())
+    /// The options with the data of these files in place of their text. A malformed file stays text.
+    pub fn options_json_with_data(&self, files: &[&str]) -> String {
+        let options = self.options.iter().map(|(name, text)| {
+            let data = self.option_files.get(name).filter(|_| files.contains(&name.as_str()));
+            (name.clone(), data.and_then(|data| (**data).as_ref().ok()).unwrap_or(text).clone())
+        });
+        options.collect::<serde_json::Value>().to_string()
     }
 
     /// Replaces the option of that name, even one from a file.

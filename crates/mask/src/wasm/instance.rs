@@ -10,7 +10,7 @@ use super::imports::{Grant, Imports, Misuse};
 use super::wit::exports::walmask::plugin::masks::{self, Guest};
 use super::{PluginSettings, TICK, Transcript, wasi, wit};
 use crate::error::MaskError;
-use crate::request::{BoundRequest, Request};
+use crate::request::{BoundRequest, Request, RequestDigest};
 
 pub struct Host {
     pub imports: Imports,
@@ -27,7 +27,7 @@ pub struct Instance {
     store: Store<Host>,
     guest: wit::Plugin,
     settings: PluginSettings,
-    handles: HashMap<Request, u32>,
+    handles: HashMap<RequestDigest, u32>,
     /// The memory that was left after its first batch.
     headroom: Option<usize>,
 }
@@ -95,12 +95,12 @@ impl Instance {
         rows: usize,
         inputs: &[ColumnView<'_>],
     ) -> Result<Vec<masks::Column>, MaskError> {
-        let handle = match self.handles.get(binding.request) {
+        let handle = match self.handles.get(binding.digest) {
             Some(&handle) => handle,
             None => {
                 let bound =
                     self.bind(mask, binding.request)?.map_err(|_| "it refused what it had accepted")?;
-                *self.handles.entry(binding.request.clone()).or_insert(bound.handle)
+                *self.handles.entry(*binding.digest).or_insert(bound.handle)
             }
         };
         let pack = |input: &ColumnView<'_>| masks::Column {
