@@ -39,7 +39,8 @@ pub fn bind<T>(spec: &MaskSpec, mut attempt: impl FnMut(String) -> Result<T, Str
     Err(refusals.chain(malformed).collect::<Vec<_>>().join("; "))
 }
 
-/// The smallest subsets of these sorted names, and the whole set.
+/// None of these sorted names, all, and then the smallest other subsets. An option of no declared type would take text
+/// in place of a table without complaint.
 fn subsets<'a>(names: &[&'a str]) -> Vec<Vec<&'a str>> {
     let mut subsets = vec![Vec::new()];
     for index in 0..MOST_SUBSETS {
@@ -48,9 +49,8 @@ fn subsets<'a>(names: &[&'a str]) -> Vec<Vec<&'a str>> {
         subsets.extend(later.map(|name| [&smaller[..], &[*name]].concat()));
         subsets.truncate(MOST_SUBSETS);
     }
-    if subsets.iter().all(|subset| subset.len() < names.len()) {
-        subsets.push(names.to_vec());
-    }
+    subsets.retain(|subset| subset.len() < names.len());
+    subsets.insert(subsets.len().min(1), names.to_vec());
     subsets
 }
 
@@ -138,11 +138,12 @@ mod tests {
     }
 
     #[test]
-    fn many_files_are_tried_in_few_ways_and_last_all_as_data() {
+    fn files_are_tried_as_text_then_all_as_data_and_then_in_few_other_ways() {
         let names = ["a", "b", "c", "d", "e", "f"];
         let tried = subsets(&names);
-        assert!(tried.is_sorted_by_key(Vec::len));
-        assert_eq!((tried.len(), &tried[MOST_SUBSETS][..]), (MOST_SUBSETS + 1, &names[..]));
+        assert!(tried[0].is_empty() && tried[2..].is_sorted_by_key(Vec::len));
+        assert_eq!((tried.len(), &tried[1][..]), (MOST_SUBSETS + 1, &names[..]));
+        assert_eq!([subsets(&[]).len(), subsets(&["a"]).len()], [1, 2]);
     }
 
     #[test]
