@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub use assets::{FILES, media_type};
 use axum::Router;
 pub use guard::{Guard, Refusal};
-pub use routes::HEADERS;
+pub use routes::respond_if;
 pub use server::spawn;
 use state::Console;
 use walmask_core::diagnostic::Result;

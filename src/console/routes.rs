@@ -40,7 +40,7 @@ const UNREVIEWED: Refusal =
     (StatusCode::SERVICE_UNAVAILABLE, "walmask has not read the source's catalog yet");
 const BROKEN: Refusal = (StatusCode::INTERNAL_SERVER_ERROR, "the console failed; the log may say why");
 
-pub const HEADERS: [(&str, &str); 5] = [
+const HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -78,7 +78,12 @@ pub fn new(console: Arc<Console>, guard: Guard) -> Result<Router> {
 }
 
 async fn protect(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
-    let mut response = match shared.guard.check_site(request.headers()) {
+    respond_if(shared.guard.check_site(request.headers()), request, next).await
+}
+
+/// A refusal too gets the headers that every page needs.
+pub async fn respond_if(allowed: Result<(), Refusal>, request: Request, next: Next) -> Response {
+    let mut response = match allowed {
         Ok(()) => next.run(request).await,
         Err(refusal) => refusal.into_response(),
     };

@@ -1,12 +1,12 @@
 """Uses the console as a person would. Its arguments are a story, and the URL and token of a pipeline."""
 
 import re
-import shutil
 import sys
 
+from chromium import watched_page
 from console_edits import edit_hastily, rule_new_column, try_masks
 from console_page import assert_fits_a_phone, card, downloaded, enter, go_to
-from playwright.sync_api import Page, expect, sync_playwright
+from playwright.sync_api import Page, expect
 
 PATIENCE_MS = 60_000
 MARKUP_TABLE = "public.\"<script>document.title='run'</script>\""
@@ -206,23 +206,7 @@ STORIES = {
 
 
 def main(story: str, url: str, token: str) -> None:
-    chromium = shutil.which("chromium")
-    assert chromium, "install chromium, as `make test` does"
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
-        )
-        page = browser.new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        complaints: list[str] = []
-        requested: list[str] = []
-        page.on("pageerror", lambda error: complaints.append(error.message))
-        page.on(
-            "console", lambda message: complaints.append(message.text) if message.type == "error" else None
-        )
-        page.on("request", lambda request: requested.append(request.url))
-
+    with watched_page(PATIENCE_MS) as (page, complaints, requested):
         page.goto(url)
         STORIES[story](page, token)
 

@@ -1,19 +1,16 @@
 """Uses the plugin editor as an author would. Its arguments are its URL, its token, and a new Rust plugin."""
 
 import hashlib
-import shutil
 import sys
 from pathlib import Path
 
-from playwright.sync_api import Locator, Page, expect, sync_playwright
+from chromium import watched_page
+from console_page import card
+from playwright.sync_api import Locator, Page, expect
 
 PATIENCE_MS = 100_000
 RESULT = 'format!("{prefix}{hex}")'
 MARKUP = "<img src=x> in capitals"
-
-
-def card(page: Page, title: str) -> Locator:
-    return page.locator("section").filter(has=page.get_by_role("heading", name=title, exact=True))
 
 
 def press(page: Page, name: str) -> None:
@@ -114,25 +111,9 @@ def restore_the_first_version(page: Page, source: Path, original: str) -> None:
 
 
 def main(url: str, token: str, folder: str) -> None:
-    chromium = shutil.which("chromium")
-    assert chromium, "install chromium, as `make test` does"
-    expect.set_options(timeout=PATIENCE_MS)
     source = Path(folder, "src/lib.rs")
     original = source.read_text()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-gpu", "--disable-quic"]
-        )
-        page = browser.new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        complaints: list[str] = []
-        requested: list[str] = []
-        page.on("pageerror", lambda error: complaints.append(error.message))
-        page.on(
-            "console", lambda message: complaints.append(message.text) if message.type == "error" else None
-        )
-        page.on("request", lambda request: requested.append(request.url))
-
+    with watched_page(PATIENCE_MS) as (page, complaints, requested):
         page.goto(f"{url}#token={token}")
         expect(code(page)).to_have_value(original)
         assert token not in page.url

@@ -9,7 +9,7 @@ use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -24,7 +24,7 @@ use super::jobs::{Jobs, Task};
 use super::syntax::SyntaxChecker;
 use super::workspace::{Edit, Winner, Workspace};
 use super::{assets, versions};
-use crate::console::{Guard, HEADERS, Refusal};
+use crate::console::{Guard, Refusal, respond_if};
 
 const LARGEST_REQUEST: usize = 4 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -100,14 +100,7 @@ pub fn new(
 }
 
 async fn protect(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
-    let mut response = match shared.site.check_site(request.headers()) {
-        Ok(()) => next.run(request).await,
-        Err(_) => FOREIGN.into_response(),
-    };
-    for (name, value) in HEADERS {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    response
+    respond_if(shared.site.check_site(request.headers()).map_err(|_| FOREIGN), request, next).await
 }
 
 async fn answer(

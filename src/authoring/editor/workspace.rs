@@ -1,11 +1,12 @@
 //! Changes to the author's files. Text that the author has not seen is never replaced before a version holds it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::Deserialize;
 use walmask_core::diagnostic::Result;
 
 use super::folder::{Files, Folder, Modes, changed_on_disk, check_path, check_size, digest, folders_above};
+use super::process::lock;
 use super::stopping;
 use super::versions::Versions;
 
@@ -42,7 +43,7 @@ impl Workspace {
     }
 
     pub fn close(&self) {
-        *self.is_open.lock().unwrap_or_else(PoisonError::into_inner) = false;
+        *lock(&self.is_open) = false;
     }
 
     /// Without a `winner`, it refuses a file that changed on disk. With one, the loser's text becomes a version.
@@ -120,7 +121,7 @@ impl Workspace {
     }
 
     fn begin(&self) -> Result<(MutexGuard<'_, bool>, Files)> {
-        let is_open = self.is_open.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_open = lock(&self.is_open);
         if !*is_open {
             return Err(stopping());
         }

@@ -166,6 +166,11 @@ impl Rules {
         self.rules.iter().any(|rule| rule.cascades())
     }
 
+    /// Whether a `where` with `cascade` holds for a table of this lineage.
+    pub fn cascades_from<'t>(&self, lineage: impl IntoIterator<Item = &'t TableName>) -> bool {
+        self.for_table(lineage).rules.iter().any(|rule| rule.cascades())
+    }
+
     /// Without the rules that are only for other sinks.
     pub fn for_sink(&self, sink: &str) -> Self {
         let rules = self.rules.iter().filter(|rule| rule.holds_for(sink)).cloned().collect();

@@ -92,8 +92,7 @@ pub fn drop_foreign_links(
     }
     let by_name: HashMap<_, _> = inputs.catalog.tables.iter().map(|it| (&it.name, it.oid)).collect();
     let parent = |link: &LinkRecord| by_name.get(&link.parent).copied();
-    let cascades =
-        |lineage: &Vec<_>| inputs.rule_config.rules.for_table(lineage).rules.iter().any(|it| it.cascades());
+    let cascades = |lineage: &Vec<_>| inputs.rule_config.rules.cascades_from(lineage);
     let roots = priors.iter().filter(|PriorRecord { record, former_lineages, .. }| {
         reach.narrows(record.oid)
             || former_lineages.iter().chain(&record.protecting_lineages).any(cascades)

@@ -58,8 +58,7 @@ impl Reach {
             dropped.for_each(|key| reach.add(record.oid, Edge::of(key)));
         }
         reach.pass_on_to_heirs(inputs);
-        let cascades = |lineage: Vec<_>| rules.for_table(lineage).rules.iter().any(|rule| rule.cascades());
-        let roots = catalog.listed.iter().filter(|it| !it.is_partition && cascades(it.lineage().collect()));
+        let roots = catalog.listed.iter().filter(|it| !it.is_partition && rules.cascades_from(it.lineage()));
         let Self { narrowed, edges, ties } = &mut reach;
         let pairs =
             edges.iter().flat_map(|(&table, own)| own.iter().map(move |edge| (table, edge.key.target)));

@@ -20,11 +20,14 @@ pub fn check(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candidate<'_>]
     let mut tables = Vec::new();
     for candidate in candidates.iter_mut().filter(|it| reach.narrows(it.table.oid) && it.is_wanted()) {
         let table = candidate.table;
-        let links =
-            reach.edges(table.oid).iter().filter_map(|edge| link(inputs, candidate, edge).transpose());
-        let links = Vec::from_iter(links).into_iter();
-        let links = links.filter_map(|link| link.map_err(|problem| candidate.problems.push(problem)).ok());
-        tables.push((table.oid, table.name.clone(), links.collect()));
+        let mut links = Vec::new();
+        for edge in reach.edges(table.oid) {
+            match link(inputs, candidate, edge) {
+                Ok(link) => links.extend(link),
+                Err(problem) => candidate.problems.push(problem),
+            }
+        }
+        tables.push((table.oid, table.name.clone(), links));
     }
     let subset = Subset::new(tables);
     for candidate in candidates.iter_mut() {
