@@ -1,6 +1,8 @@
 fn main() -> std::process::ExitCode {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     tune_allocator();
+    // If librdkafka were first, OpenSSL would free its state at exit, under threads that are still ending.
+    openssl::init();
     walmask::cli::main()
 }
 

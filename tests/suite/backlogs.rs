@@ -45,7 +45,8 @@ fn assert_has_each_row_once(lab: &Lab) {
 
 #[test]
 fn ranges_give_the_walsender_s_events_and_leave_only_the_moved_slot() {
-    let lab = with_settings(&[]);
+    // An analysis that is open at a checkpoint would keep the WAL before it.
+    let lab = with_settings(&[("autovacuum", "off")]);
     let (slot, state) = (&lab.name, fs::read(lab.path("state/position.json")).unwrap());
     let manifest = fs::read(lab.path("out/.walmask/manifest.json")).unwrap();
     lab.sql(&format!("select pg_copy_logical_replication_slot('{slot}', 'spare')"));
@@ -63,15 +64,16 @@ fn ranges_give_the_walsender_s_events_and_leave_only_the_moved_slot() {
     write_backlog(&lab, 3001);
     let end = lab.value("select pg_current_wal_flush_lsn()");
 
-    lab.catch_up().says(THROUGH_SQL).never_says("few changes").never_says("cannot");
+    let log = lab.catch_up().says(THROUGH_SQL).never_says("few changes").never_says("cannot").stderr;
 
     lab.assert_replays("notes", "id", |row| row["email"] = "***MASKED***".into());
     lab.wait_for_sql("select count(*) = 2 from pg_replication_slots");
-    let confirmed = format!(
-        "select confirmed_flush_lsn >= '{end}' and restart_lsn >= '{freed}'
- from pg_replication_slots where slot_name = '{slot}'"
-    );
-    assert_eq!(lab.value(&confirmed), "t");
+    let holds = |what| {
+        lab.value(&format!("select {what} from pg_replication_slots where slot_name = '{slot}'")) == "t"
+    };
+    assert!(holds(format!("confirmed_flush_lsn >= '{end}'")));
+    // The server's own WAL can leave a rest for the walsender, which frees WAL only one checkpoint at a time.
+    assert!(log.contains(READ_ALL) || holds(format!("restart_lsn >= '{freed}'")), "{log}");
 
     let take_files = || {
         let take = |file| (fs::read(&file).unwrap(), fs::remove_file(file).unwrap()).0;

@@ -138,3 +138,26 @@ fn redacted_and_flattened_customers_reach_a_python_consumer_whole() {
     });
     assert_eq!(consume(&broker, "debezium", "inventory.public.customers", None), [[json!({"id": 1}), row]]);
 }
+
+/// librdkafka's threads use OpenSSL, and one may still be ending at exit. A clean-up there would corrupt the heap.
+#[cfg(target_os = "linux")]
+#[test]
+fn openssl_is_not_torn_down_at_exit() {
+    let (lab, broker) = (Lab::start("create table items (id int primary key, secret text)"), Broker::mock(1));
+    lab.mask("items.secret", "redact");
+    lab.send_to(&broker, "");
+    lab.env("PGSSLMODE", "disable");
+    lab.write(
+        "probe.c",
+        r#"#include <openssl/crypto.h>
+           #include <stdio.h>
+           __attribute__((destructor)) static void probe(void) {
+               fputs(OPENSSL_init_crypto(0, NULL) ? "OpenSSL is up\n" : "OpenSSL is gone\n", stderr);
+           }"#,
+    );
+    let mut compiler = Command::new("cc");
+    compiler.current_dir(lab.path("")).args(["-shared", "-fPIC", "-o", "probe.so", "probe.c", "-lcrypto"]);
+    Running::start(&mut compiler).wait().succeeded();
+
+    lab.launch(lab.command(&["check"]).env("LD_PRELOAD", lab.path("probe.so"))).wait().says("OpenSSL is up");
+}
