@@ -123,6 +123,12 @@ pub trait Sink: Send {
         Ok(())
     }
 
+    /// Takes deletes for the rows that a table shows until its switch, under [`crate::OldRows::Replaced`], although
+    /// those are frozen. Its snapshot may still have these keys, and the old rows may lack them.
+    fn remove_old_rows(&mut self, _: BatchSlice<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// The table's last row has come. A snapshot that is resumed is told so again.
     fn end_rows(&mut self, _: &TableName) -> Result<()> {
         Ok(())

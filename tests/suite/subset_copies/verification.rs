@@ -104,7 +104,33 @@ fn an_unchanged_toast_value_sends_no_key_of_another_tenant() {
     );
     replica.sql("commit");
 
-    // Each key that the sink's database gets is counted. Account 1 stays, and 2 and 6 enter, each with its order.
+    // Account 1 stays, and 2 and 6 enter, each with its order.
     let report = verify.wait().succeeded().json();
     assert_eq!(["rows", "key_only", "moving"].map(|it| total(&report, it)), [2, 1, 4]);
+}
+
+#[test]
+fn the_key_of_a_moving_row_stays_out_of_the_sink_and_is_known_in_the_sink_s_spelling() {
+    let lab = Lab::start(
+        "create table accounts (id int primary key, tenant int);
+         create table orders (id varchar(6), rate numeric(3, 1), account int references accounts, primary key (id, rate));
+         insert into accounts values (1, 1), (2, 2);
+         insert into orders values ('a', 1, 1), ('b', 2.5, 2), ('secret', 3, 2)",
+    );
+    let replica = lab.replica("");
+    // Whoever owns the sink can see each value that is cast to a type of theirs.
+    replica.sql(
+        "create domain watched as char(6) check (value <> 'secret');
+         create table orders (id watched, rate numeric(4, 2), account int, primary key (id, rate))",
+    );
+    lab.rules(&format!("{KEEP_ALL}{}", cascade("staging", "accounts", "tenant == 1")));
+    lab.catch_up();
+
+    let verify = verify_held_at(&lab, "accounts", |sql| drop(replica.sql(sql)));
+    lab.sql("delete from orders where id = 'secret'");
+    lab.sql("update accounts set tenant = 1");
+    replica.sql("insert into accounts values (2, 1); insert into orders values ('b', 2.5, 2); commit");
+
+    let report = verify.wait().succeeded().json();
+    assert_eq!(["rows", "moving"].map(|it| total(&report, it)), [2, 3]);
 }

@@ -264,3 +264,37 @@ fn a_sink_that_keeps_its_old_rows_gets_the_deletes_that_a_backfill_finds() {
     let deletes = |table| lab.events_in(table).iter().filter(|event| event.op() == "d").count();
     assert_eq!(["public.customers", "public.orders", "public.items"].map(deletes), [1, 3, 6]);
 }
+
+const REVISIONS: &str = "
+    create table revisions (id int primary key, customer int references customers, body text,
+                            earlier int references revisions, later int references revisions);";
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn a_circle_of_thousands_of_rows_enters_whole() {
+    let lab = shop(&format!(
+        "{REVISIONS} insert into revisions select n, 3, '', nullif(n - 1, 0), nullif(n + 1, 2501) from generate_series(1, 2500) n;
+         create index on revisions (earlier); create index on revisions (later)"
+    ));
+    lab.catch_up();
+    lab.sql("update customers set tenant = 1 where id = 3");
+    lab.catch_up();
+    assert_eq!(lab.replay("revisions", "id").len(), 2500);
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn a_circle_that_is_too_large_holds_its_table_until_it_is_broken() {
+    let lab = shop(&format!(
+        "{REVISIONS} insert into revisions
+         select n, 3, repeat('x', 1 << 20), nullif(n - 1, 0), nullif(n + 1, 71) from generate_series(1, 70) n"
+    ));
+    lab.catch_up();
+    lab.sql("update customers set tenant = 1 where id = 3");
+    lab.try_catch_up().failed("subset-broken").says("public.revisions").says("break the chain with a NULL");
+    assert_files_have(&lab, &subset());
+
+    lab.sql("update revisions set later = null where id = 35");
+    lab.catch_up();
+    assert_eq!(lab.replay("revisions", "id").len(), 70);
+}

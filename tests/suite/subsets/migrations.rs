@@ -1,6 +1,6 @@
 use super::{RULES, TABLES, shop, subset};
 use crate::harness::subsets::{assert_files_have, assert_replica_has};
-use crate::harness::table;
+use crate::harness::{ops, table};
 
 #[test]
 fn a_subset_follows_migrations_by_itself_and_none_widens_it() {
@@ -326,4 +326,33 @@ fn a_table_that_cannot_be_narrowed_is_refused_and_each_remedy_works() {
     lab.set("source.snapshot", "never");
     lab.catch_up();
     assert_eq!([lab.events_of("visits").len(), lab.events_of("items").len()], [1, 0]);
+}
+
+#[test]
+fn no_change_is_judged_by_parents_that_a_migration_has_moved() {
+    for (setup, migration) in [
+        ("", "alter table customers alter tenant type bigint using 3 - tenant"),
+        ("", "alter table orders alter customer type int using 7 - customer"),
+        (
+            "alter table customers add next int; update customers set next = 3 - tenant",
+            "alter table customers drop tenant; alter table customers rename next to tenant",
+        ),
+    ] {
+        let lab = shop(setup);
+        lab.rules(&format!("{RULES}[[rules]]\ntables = ['public.orders']\nomit = ['customer']"));
+        lab.set("source.rescan_seconds", 3600);
+        let running = lab.stream();
+        lab.sql("update items set note = 'first' where id = 100");
+        running.wait_until("the first change", || ops(&lab.events_of("items")).ends_with('u'));
+
+        lab.sql(migration);
+        lab.sql("update items set note = 'secret' where id = 100");
+
+        running.wait_until("the other tenant's items", || {
+            let items = lab.replay("items", "id");
+            items.len() == 12 && !items.contains_key("100")
+        });
+        running.stop().succeeded();
+        lab.assert_nowhere("secret");
+    }
 }

@@ -2,6 +2,7 @@
 
 mod live;
 mod migrations;
+mod old_rows;
 mod random;
 
 use crate::harness::{Expected, Lab, table};

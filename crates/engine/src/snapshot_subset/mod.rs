@@ -19,7 +19,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 pub(crate) use change_log::ChangeLog;
-pub(crate) use digest_map::DigestMap;
+pub(crate) use digest_map::{Digest, DigestMap};
 use key_graph::KeyGraph;
 use key_lists::{KeyLists, ListWriter};
 pub(crate) use rows::SubsetRows;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Batch, Cell, Column, Oid, Relation, Table};
-use walmask_core::policy::subset::{KeyFields, Link, NarrowedTable, Narrowing, Subset, with_descendants};
+use walmask_core::policy::subset::{KeyFields, Link, NarrowedTable, Narrowing, Subset};
 use walmask_mask::{Keyring, Masker};
 use walmask_postgres::source::CatalogSnapshot;
 use walmask_sdk::Key;
@@ -22,7 +22,7 @@ pub struct Scope {
     places: HashMap<Oid, usize>,
     /// It is thrown away, so nothing can be learnt from what stays on a disk.
     pub keyring: Keyring,
-    pub(super) digests: Key,
+    pub digests: Key,
 }
 
 pub struct ScopedTable {
@@ -58,7 +58,7 @@ impl Scope {
         wanted: impl IntoIterator<Item = Oid>,
     ) -> Result<Self> {
         let subset = &review.subset;
-        let needed = with_ancestors(subset, wanted);
+        let needed = subset.with_ancestors(wanted);
         let maskers: HashMap<_, _> =
             review.tables.iter().filter_map(|it| Some((it.oid, it.masker.as_ref()?))).collect();
         // Its rows would be read as if no subset narrowed it.
@@ -100,19 +100,14 @@ impl Scope {
 
     /// A table and all that decide on its rows.
     pub fn with_ancestors(&self, table: Oid) -> BTreeSet<Oid> {
-        with_ancestors(&self.subset, [table])
+        self.subset.with_ancestors([table])
     }
 }
 
 /// The names of the narrowed tables that these are or refer to. A problem in one of them may change their rows.
 pub fn deciding_tables(review: &Review, tables: impl IntoIterator<Item = Oid>) -> BTreeSet<String> {
-    let deciding = with_ancestors(&review.subset, tables).into_iter();
+    let deciding = review.subset.with_ancestors(tables).into_iter();
     deciding.filter_map(|oid| Some(review.subset.table(oid)?.name.to_string())).collect()
-}
-
-fn with_ancestors(subset: &Subset, tables: impl IntoIterator<Item = Oid>) -> BTreeSet<Oid> {
-    let upwards = subset.tables.iter().flat_map(|it| it.links.iter().map(|link| (link.parent, it.oid)));
-    with_descendants(tables, upwards)
 }
 
 fn undecidable(table: &impl std::fmt::Display) -> Diagnostic {

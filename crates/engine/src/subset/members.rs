@@ -246,8 +246,8 @@ impl Members {
         }
         for (edge, _) in edges {
             let id = RowId::of(&edge)?;
-            // The rows of another generation wait for its sweep.
             let Some(table) = self.tables.of_generation(id.generation).map(|state| state.oid) else {
+                self.drop_old_row(store, id)?;
                 continue;
             };
             let Some(member) = store.remove(&id.under(&[MEMBER]))? else { continue };
@@ -271,6 +271,7 @@ impl Members {
             let Some(table) = self.tables.of_generation(id.generation).map(|state| state.oid) else {
                 // For the sweep that follows its table's backfill.
                 store.put(&id.under(&[MEMBER]), member)?;
+                self.drop_old_row(store, id)?;
                 continue;
             };
             let cells = self.digester.secrets.open(decode::<Member>(member)?.sealed).ok_or_else(damaged)?;

@@ -19,6 +19,7 @@ mod watch;
 mod work;
 
 pub use admission::Candidates;
+pub use entries::Generation;
 pub use members::Members;
 pub use output::Entry;
 pub use pass::Pass;

@@ -21,6 +21,8 @@ pub enum Entry {
 #[derive(Default)]
 pub struct Output {
     batches: BTreeMap<Oid, (Arc<Masker>, Batch)>,
+    /// Deletes for the rows that a replica shows until a table's switch.
+    old_rows: BTreeMap<Oid, (Arc<Masker>, Batch)>,
     /// Each table's latest shape, for the deletes that no change brings one for.
     shapes: HashMap<Oid, Arc<Masker>>,
     /// Numbers the changes that walmask makes up.
@@ -42,7 +44,7 @@ impl Output {
     }
 
     pub fn len(&self) -> usize {
-        self.batches.values().map(|(_, batch)| batch.changes.len()).sum()
+        self.batches.values().chain(self.old_rows.values()).map(|(_, batch)| batch.changes.len()).sum()
     }
 
     /// How many changes of this kind each table has.
@@ -57,12 +59,8 @@ impl Output {
         std::mem::take(&mut self.batches).into_values().collect()
     }
 
-    fn batch(&mut self, masker: &Arc<Masker>) -> &mut Batch {
-        let empty = || {
-            let columns = vec![Column::default(); masker.input.fields.len()];
-            (masker.clone(), Batch { relation: masker.input.clone(), changes: Vec::new(), columns })
-        };
-        &mut self.batches.entry(masker.input.oid).or_insert_with(empty).1
+    pub fn take_old_rows(&mut self) -> Vec<(Arc<Masker>, Batch)> {
+        std::mem::take(&mut self.old_rows).into_values().collect()
     }
 
     /// For a change that no transaction made. Records in the WAL are far enough apart that the byte after a commit's
@@ -84,7 +82,7 @@ impl Output {
     /// The change's images are those of `rows`.
     pub(super) fn copy(&mut self, rows: &Rows, change: Change) {
         let origin = self.renewed(change.origin);
-        let batch = self.batch(&rows.shape.masker);
+        let batch = batch_of(&mut self.batches, &rows.shape.masker);
         let mut copy = |image: Image| {
             let columns = batch.columns.iter_mut().zip(&rows.batch.columns);
             columns.for_each(|(own, column)| own.push(column.get(image as usize)));
@@ -107,15 +105,36 @@ impl Output {
         self.delete(table, cells, origin);
     }
 
-    pub(super) fn delete(&mut self, table: Oid, cells: &Cells, origin: Origin) {
-        let Some(masker) = self.shapes.get(&table).cloned() else { return };
-        let origin = self.renewed(origin);
-        let batch = self.batch(&masker);
-        let old = batch.columns.first().map_or(0, |column| column.len() as Image);
-        for (column, field) in batch.columns.iter_mut().zip(&masker.input.fields) {
-            let cell = cells.iter().find(|(number, _)| field.source.number == Some(*number));
-            column.push(cell.map_or(Cell::Absent, |(_, text)| text.as_deref().into()));
-        }
-        batch.changes.push(Change { op: Op::Delete, origin, old: Some(old), new: None });
+    pub(super) fn remove_old_row(&mut self, table: Oid, cells: &Cells, lsn: Lsn) {
+        let origin = self.origin(lsn);
+        self.shapes
+            .get(&table)
+            .into_iter()
+            .for_each(|it| push_delete(batch_of(&mut self.old_rows, it), cells, origin));
     }
+
+    pub(super) fn delete(&mut self, table: Oid, cells: &Cells, origin: Origin) {
+        let origin = self.renewed(origin);
+        self.shapes
+            .get(&table)
+            .into_iter()
+            .for_each(|it| push_delete(batch_of(&mut self.batches, it), cells, origin));
+    }
+}
+
+fn batch_of<'a>(batches: &'a mut BTreeMap<Oid, (Arc<Masker>, Batch)>, masker: &Arc<Masker>) -> &'a mut Batch {
+    let empty = || {
+        let columns = vec![Column::default(); masker.input.fields.len()];
+        (masker.clone(), Batch { relation: masker.input.clone(), changes: Vec::new(), columns })
+    };
+    &mut batches.entry(masker.input.oid).or_insert_with(empty).1
+}
+
+fn push_delete(batch: &mut Batch, cells: &Cells, origin: Origin) {
+    let old = batch.columns.first().map_or(0, |column| column.len() as Image);
+    for (column, field) in batch.columns.iter_mut().zip(&batch.relation.fields) {
+        let cell = cells.iter().find(|(number, _)| field.source.number == Some(*number));
+        column.push(cell.map_or(Cell::Absent, |(_, text)| text.as_deref().into()));
+    }
+    batch.changes.push(Change { op: Op::Delete, origin, old: Some(old), new: None });
 }

@@ -2,10 +2,11 @@
 
 use walmask_core::event::Lsn;
 
-use super::entries::{EDGE, FORMER, IN_DOUBT, KEY, MEMBER, Member, RowId, by_digest, by_number, decode};
+use super::entries::{
+    EDGE, Generation, IN_DOUBT, KEY, MEMBER, Member, ORPHANED, RowId, by_digest, by_number, decode,
+};
 use super::members::{Members, STEP};
 use super::store::{Stored, Transaction};
-use super::tables::TableState;
 
 impl Members {
     pub fn has_doubts(store: &Transaction<'_>) -> Stored<bool> {
@@ -18,23 +19,30 @@ impl Members {
         self.remove_queued(store, IN_DOUBT, Lsn(self.position.lsn.0 - 1)).map(drop)
     }
 
-    /// A generation whose table has been read again, or is narrowed no more.
-    pub fn next_sweep(&self, store: &Transaction<'_>) -> Stored<Option<TableState>> {
-        let formers =
-            store.list(&[FORMER], usize::MAX)?.into_iter().map(|(_, state)| decode::<TableState>(&state));
-        let is_due = |former: &TableState| {
-            self.tables.current(former.oid).is_some() || self.tables.subset.table(former.oid).is_none()
-        };
-        Ok(formers
-            .collect::<Stored<Vec<_>>>()?
-            .into_iter()
-            .find(is_due)
-            .filter(|_| self.tables.unscanned().is_none()))
+    /// For a row of a generation that is not current, whose parent has gone. A replica that still shows it loses it,
+    /// and its descendants too. In other sinks it waits for the sweep.
+    pub(super) fn drop_old_row(&mut self, store: &mut Transaction<'_>, id: RowId) -> Stored<()> {
+        let Some((table, generations)) = self.tables.shown_instead(id.generation) else { return Ok(()) };
+        let mut cells = None;
+        // After a backfill that was broken off, it is not known which of them the replica shows.
+        for id in generations.into_iter().map(|generation| RowId { generation, ..id }) {
+            let Some(member) = store.remove(&id.under(&[MEMBER]))? else { continue };
+            let member: Member = decode(&member)?;
+            self.unlink(store, id, &member, ORPHANED, &[])?;
+            cells = cells.or_else(|| self.digester.secrets.open(member.sealed));
+        }
+        cells.into_iter().for_each(|cells| self.output.remove_old_row(table, &cells, self.position.lsn));
+        Ok(())
     }
 
-    /// Forgets some rows of the next such generation. Under `sends_deletes`, those that are no members now are deleted.
-    pub fn sweep(&mut self, store: &mut Transaction<'_>, sends_deletes: bool) -> Stored<()> {
-        let Some(former) = self.next_sweep(store)? else { return Ok(()) };
+    /// Forgets some rows of a former generation. Under `sends_deletes`, those that are no members now are deleted.
+    pub fn sweep(
+        &mut self,
+        store: &mut Transaction<'_>,
+        generation: Generation,
+        sends_deletes: bool,
+    ) -> Stored<()> {
+        let Some(former) = self.tables.former(generation).cloned() else { return Ok(()) };
         let successor = self
             .tables
             .current(former.oid)
@@ -44,7 +52,7 @@ impl Members {
             store.drain(&by_number(MEMBER, former.generation), 4 * STEP)?,
         );
         if rows.len() < 4 * STEP {
-            store.remove(&by_number(FORMER, former.generation))?;
+            self.tables.forget(store, generation)?;
         }
         for (key, member) in rows {
             let (id, member) = (RowId::of(&key)?, decode::<Member>(&member)?);

@@ -3,11 +3,11 @@
 //! A table's members hold for one snapshot number. It is *current* once it has begun that snapshot, and so have all its
 //! ancestors. Until then its changes are dropped, which is safe since its scan is still to come.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use walmask_core::event::Oid;
+use walmask_core::event::{Oid, TableName};
 use walmask_core::policy::subset::{NarrowedTable, Subset};
 
 use super::entries::{FORMER, Generation, TABLE, by_number, decode, encode};
@@ -23,7 +23,7 @@ pub struct Wanted {
     pub key: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct TableState {
     pub oid: Oid,
     pub generation: Generation,
@@ -33,7 +33,7 @@ pub struct TableState {
     pub broken: Option<String>,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Scan {
     Unstarted,
     /// The last key that was read, encrypted.
@@ -44,9 +44,13 @@ pub enum Scan {
 #[derive(Default)]
 pub struct Tables {
     pub subset: Arc<Subset>,
+    /// Whether the sink's readers see a table's old rows until its new ones are whole, as in a replica.
+    pub shows_old_rows: bool,
     /// Of the active tables.
     wanted: HashMap<Oid, Wanted>,
     states: HashMap<Oid, TableState>,
+    /// Those that are yet to be swept.
+    formers: BTreeMap<Generation, TableState>,
     /// The number of the snapshot that the sink had, or was loading, when it opened.
     held: HashMap<Oid, u64>,
     current: HashSet<Oid>,
@@ -59,7 +63,10 @@ impl Tables {
     pub fn load(store: &mut Transaction<'_>, held: HashMap<Oid, u64>) -> Stored<Self> {
         let states = store.list(&[TABLE], usize::MAX)?.into_iter().filter(|(key, _)| key.len() > 1);
         let states = states.map(|(_, state)| decode::<TableState>(&state).map(|state| (state.oid, state)));
-        let mut tables = Self { states: states.collect::<Stored<_>>()?, held, ..Self::default() };
+        let formers = store.list(&[FORMER], usize::MAX)?.into_iter();
+        let formers = formers.map(|(_, state)| decode::<TableState>(&state).map(|it| (it.generation, it)));
+        let (states, formers) = (states.collect::<Stored<_>>()?, formers.collect::<Stored<_>>()?);
+        let mut tables = Self { states, formers, held, ..Self::default() };
         let lost = tables.states.values().filter(|it| tables.held.get(&it.oid) != Some(&it.made_for.number));
         for table in lost.map(|state| state.oid).collect::<Vec<_>>() {
             tables.give_up(store, table, "the sink has lost rows of its subset")?;
@@ -73,9 +80,9 @@ impl Tables {
         subset: Arc<Subset>,
         wanted: HashMap<Oid, Wanted>,
     ) -> Stored<()> {
-        for (oid, state) in self.states.extract_if(|&oid, _| subset.table(oid).is_none()) {
+        for (oid, state) in Vec::from_iter(self.states.extract_if(|&oid, _| subset.table(oid).is_none())) {
             store.remove(&by_number(TABLE, oid))?;
-            store.put(&by_number(FORMER, state.generation), &encode(&state)?)?;
+            self.retire(store, state)?;
         }
         self.children.clear();
         for table in &subset.tables {
@@ -86,8 +93,71 @@ impl Tables {
             }
         }
         (self.subset, self.wanted) = (subset, wanted);
+        self.hold_ancestors_of_rekeyed(store)?;
         self.find_current();
         Ok(())
+    }
+
+    /// No delete finds the old rows of a table whose key has changed, so the rows that they refer to must stay too.
+    fn hold_ancestors_of_rekeyed(&mut self, store: &mut Transaction<'_>) -> Stored<()> {
+        let is_rekeyed = |it: &&TableState| {
+            let key = &it.made_for.key;
+            self.shows_old_rows
+                && !key.is_empty()
+                && self.wanted.get(&it.oid).is_some_and(|now| now.key != *key)
+        };
+        let rekeyed: Vec<_> = self.states.values().filter(is_rekeyed).map(|it| it.oid).collect();
+        for ancestor in self.subset.with_ancestors(rekeyed.iter().copied()) {
+            if rekeyed.contains(&ancestor) {
+                // So that the ancestors' next generation is not given up again.
+                self.amend(store, ancestor, |state| state.made_for.key.clear())?;
+            } else {
+                self.give_up(store, ancestor, "the key of a table that refers to it has changed")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn retire(&mut self, store: &mut Transaction<'_>, state: TableState) -> Stored<()> {
+        store.put(&by_number(FORMER, state.generation), &encode(&state)?)?;
+        self.formers.insert(state.generation, state);
+        Ok(())
+    }
+
+    pub(super) fn former(&self, generation: Generation) -> Option<&TableState> {
+        self.formers.get(&generation)
+    }
+
+    pub(super) fn forget(&mut self, store: &mut Transaction<'_>, generation: Generation) -> Stored<()> {
+        self.formers.remove(&generation);
+        store.remove(&by_number(FORMER, generation)).map(drop)
+    }
+
+    /// A former generation whose table has been read again, or is narrowed no more. One that the sink may still show
+    /// is kept while its table `is_awaited`.
+    pub fn next_sweep(&self, is_awaited: impl Fn(&TableName) -> bool) -> Option<Generation> {
+        let is_due = |former: &&TableState| {
+            self.subset.table(former.oid).is_none_or(|table| {
+                self.current(former.oid).is_some() && !(self.shows_old_rows && is_awaited(&table.name))
+            })
+        };
+        self.formers.values().find(is_due).map(|it| it.generation).filter(|_| self.unscanned().is_none())
+    }
+
+    /// For a generation that is not current: its table, and each generation that the sink may show in place of the
+    /// current one. Gives `None` unless a delete can find such rows.
+    pub(super) fn shown_instead(&self, generation: Generation) -> Option<(Oid, Vec<Generation>)> {
+        let table = self
+            .formers
+            .get(&generation)
+            .map(|it| it.oid)
+            .or(self.by_generation.get(&generation).copied())?;
+        let key = &self.wanted.get(&table).filter(|_| self.shows_old_rows)?.key;
+        let waiting = self.states.get(&table).filter(|_| self.current(table).is_none());
+        let all =
+            self.formers.values().chain(waiting).filter(|it| it.oid == table && it.made_for.key == *key);
+        let all: Vec<_> = all.map(|it| it.generation).collect();
+        all.contains(&generation).then_some((table, all))
     }
 
     fn has_begun(&self, table: Oid) -> bool {
@@ -149,7 +219,7 @@ impl Tables {
         let state = TableState { oid: table, generation, made_for, scan: Scan::Unstarted, broken: None };
         store.put(&by_number(TABLE, table), &encode(&state)?)?;
         if let Some(former) = self.states.insert(table, state) {
-            store.put(&by_number(FORMER, former.generation), &encode(&former)?)?;
+            self.retire(store, former)?;
         }
         self.find_current();
         Ok(true)

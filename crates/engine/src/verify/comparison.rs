@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use bytes::Bytes;
-use futures_util::SinkExt;
+use futures_util::{SinkExt, TryStreamExt};
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{display_identifier, quote_identifier};
 use walmask_postgres::source::snapshot::Snapshot;
@@ -11,6 +11,7 @@ use walmask_postgres::{ServerError, Sql};
 use walmask_sink::postgres::{call, diagnose};
 
 use super::moves::{Expectation, MovingSubset};
+use super::moving_keys::MovingKeys;
 use super::report::{ComparisonResult, Counts};
 use super::rows::{Encoder, HEADING};
 use super::tables::ComparedTable;
@@ -51,14 +52,22 @@ impl Comparison<'_> {
         let values: String = fields.map(|field| format!(", c{field} text")).collect();
         let create = format!("savepoint compared; create table {EXPECTED} ({HEADING}{values})");
         call(&doing, self.sql.client.batch_execute(&create)).await?;
-        counts.rows = self.load(&doing, snapshot, window, index).await?;
+        let column = |&field: &usize| {
+            Some((field, &self.frozen.table.column(self.compared.name_of(field))?.data_type))
+        };
+        let mut moving =
+            MovingKeys::new(&self.subset.widest.scope.digests, self.compared.key.iter().filter_map(column));
+        counts.rows = self.load(&doing, snapshot, (window, index), &mut moving).await?;
 
         // This one statement rightly takes as long as the table is large, so no stall limit applies.
         let result = match self.sql.client.query_one(&query, &[]).await {
             Ok(row) => {
                 let count = |column| row.get::<_, i64>(column).unsigned_abs();
                 (counts.missing, counts.extra, counts.changed) = (count(0), count(1), count(2));
-                (counts.key_only, counts.moving) = (count(3), count(4));
+                (counts.key_only, counts.moving) = (count(3), moving.count);
+                if counts.extra > 0 && moving.count > 0 && !self.compared.key.is_empty() {
+                    counts.extra -= self.count_present(&doing, &moving).await?.min(counts.extra);
+                }
                 if counts.missing + counts.extra + counts.changed == 0 {
                     ComparisonResult::Equal
                 } else {
@@ -80,7 +89,13 @@ impl Comparison<'_> {
     }
 
     /// Gives the number of the snapshot's rows.
-    async fn load(&self, doing: &str, snapshot: &Snapshot, window: &mut Window, index: usize) -> Result<u64> {
+    async fn load(
+        &self,
+        doing: &str,
+        snapshot: &Snapshot,
+        (window, index): (&mut Window, usize),
+        moving: &mut MovingKeys<'_>,
+    ) -> Result<u64> {
         let ComparedTable { table, masker, row_filter, .. } = self.compared;
         let statement = format!("copy {EXPECTED} from stdin");
         let mut copy = pin!(call(doing, self.sql.client.copy_in(&statement)).await?);
@@ -97,12 +112,17 @@ impl Comparison<'_> {
                 let mut lines = Vec::new();
                 for (expectation, batch) in sorted {
                     let masked = self.compared.mask(batch)?;
+                    match expectation {
+                        Expectation::Row => lines.append(&mut encoder.encode(&masked)),
+                        Expectation::Key => lines.append(&mut encoder.encode_keys(&masked)),
+                        Expectation::Nothing => moving.add(&masked)?,
+                    }
                     rows += if expectation == Expectation::Nothing { 0 } else { masked.changes.len() as u64 };
-                    lines.append(&mut encoder.encode_expected(expectation, &masked));
                 }
                 lines
             } else if let Some(batch) = expectations.as_mut().map_or(Ok(None), |it| it.next_versions())? {
-                encoder.encode_expected(Expectation::Nothing, &self.compared.mask(batch)?)
+                moving.add(&self.compared.mask(batch)?)?;
+                continue;
             } else if let Some(lines) = window.next_part(index)? {
                 lines
             } else {
@@ -114,27 +134,47 @@ impl Comparison<'_> {
         Ok(rows)
     }
 
+    /// How many of the sink's extra rows are moving ones.
+    async fn count_present(&self, doing: &str, moving: &MovingKeys<'_>) -> Result<u64> {
+        let key = &self.compared.key;
+        let texts: Vec<_> = key.iter().map(|&field| format!("concat({})", self.actual(field))).collect();
+        let query = format!(
+            "select array[{}] from {} t where not exists (select from {EXPECTED} where {} = {})",
+            texts.join(", "),
+            self.frozen.table.only(),
+            digest(key, |field| self.expected(field)),
+            digest(key, |field| self.actual(field)),
+        );
+        let failed = |error| diagnose(doing, &error);
+        let (mut rows, mut count) =
+            (pin!(self.sql.client.query_raw(&query, [0; 0]).await.map_err(failed)?), 0);
+        while let Some(row) = rows.try_next().await.map_err(failed)? {
+            count += u64::from(moving.has(&row.get::<_, Vec<&str>>(0))?);
+        }
+        Ok(count)
+    }
+
     fn sql_type(&self, field: usize) -> Option<&str> {
         self.frozen.table.column(self.compared.name_of(field)).map(|column| &*column.sql_type)
     }
 
-    /// Counts the missing, the extra and the changed rows, those of which only the key is known, and the moving ones.
+    fn expected(&self, field: usize) -> String {
+        format!("c{field}::{}", self.sql_type(field).unwrap_or("text"))
+    }
+
+    /// In the sink's table, which is called `t`.
+    fn actual(&self, field: usize) -> String {
+        format!("t.{}", quote_identifier(self.compared.name_of(field)))
+    }
+
+    /// Counts the missing, the extra and the changed rows, and those of which only the key is known.
     ///
-    /// Rows are compared by digests of their text, since `json` and `point` have no equality and `citext` too wide a
-    /// one. The sink's weigh -1, so all that both sides have cancels out.
+    /// The sink's rows weigh -1, so all that both sides have cancels out.
     fn query(&self, has_changes: bool) -> String {
         let ComparedTable { key, stable_fields, .. } = self.compared;
-        let digest = |fields: &[usize], value: &dyn Fn(usize) -> String| {
-            let values: Vec<_> = fields.iter().map(|&field| value(field)).collect();
-            format!("sha256(convert_to(row({})::text, 'UTF8'))", values.join(", "))
-        };
-        let cast = |field| format!("c{field}::{}", self.sql_type(field).unwrap_or("text"));
-        let column = |field| quote_identifier(self.compared.name_of(field));
-        let [expected, actual] = [&cast as &dyn Fn(usize) -> String, &column].map(|value| {
-            (
-                if key.is_empty() { "null::bytea".to_owned() } else { digest(key, value) },
-                digest(stable_fields, value),
-            )
+        let [expected, actual] = [Self::expected, Self::actual].map(|value| {
+            let digest = |fields| digest(fields, |field| value(self, field));
+            (if key.is_empty() { "null::bytea".to_owned() } else { digest(key) }, digest(stable_fields))
         });
         let rows = if has_changes && self.compared.changes_by_key() {
             let last =
@@ -144,20 +184,24 @@ impl Comparison<'_> {
             format!("(select {} k, * from {EXPECTED}) every", expected.0)
         };
         format!(
-            "with moving(k) as (select distinct {} from {EXPECTED} where weight = 0),
-             weighed(k, digest, weight) as (
+            "with weighed(k, digest, weight) as (
                  select k, case when whole then {} end, weight from {rows}
-                 union all select {}, {}, -1 from {}),
+                 union all select {}, {}, -1 from {} t),
              unequal as (select k, digest, sum(weight) weight from weighed group by 1, 2 having sum(weight) <> 0),
              by_key as (select sum(greatest(weight, 0)) lacking, sum(greatest(-weight, 0)) surplus,
                                bool_or(digest is null) partial
-                        from unequal where not exists (select from moving where moving.k = unequal.k)
-                        group by coalesce(k, digest))
+                        from unequal group by coalesce(k, digest))
              select coalesce(sum(lacking - paired), 0)::int8, coalesce(sum(surplus - paired), 0)::int8,
                     coalesce(sum(paired) filter (where not partial), 0)::int8,
-                    coalesce(sum(paired) filter (where partial), 0)::int8, (select count(*) from moving)
+                    coalesce(sum(paired) filter (where partial), 0)::int8
              from by_key, least(lacking, surplus) paired",
-            expected.0, expected.1, actual.0, actual.1, self.frozen.table.only(),
+            expected.1, actual.0, actual.1, self.frozen.table.only(),
         )
     }
+}
+
+/// Rows are compared by digests of their text, since `json` and `point` have no equality and `citext` too wide a one.
+fn digest(fields: &[usize], value: impl Fn(usize) -> String) -> String {
+    let values: Vec<_> = fields.iter().map(|&field| value(field)).collect();
+    format!("sha256(convert_to(row({})::text, 'UTF8'))", values.join(", "))
 }

@@ -6,6 +6,7 @@
 mod changes;
 mod comparison;
 mod moves;
+mod moving_keys;
 mod report;
 mod rows;
 mod schema;

@@ -2,13 +2,12 @@
 //!
 //! A line has a step, a weight, whether its compared values are all there, and then the masked values. The
 //! snapshot's rows are step 0. Each old row of a change is a later step that weighs -1, and each new row one that
-//! weighs 1. A row that the sink may have or not weighs 0.
+//! weighs 1.
 
 use walmask_core::event::{Cell, Column, Op};
 use walmask_mask::Masked;
 use walmask_sink::format::copy_text;
 
-use super::moves::Expectation;
 use super::tables::ComparedTable;
 
 /// The columns before the values.
@@ -44,13 +43,8 @@ impl<'a> Encoder<'a> {
         lines
     }
 
-    /// For rows of a subset. Of those whose values are not compared, only the key goes to the sink's database.
-    pub fn encode_expected(&mut self, expectation: Expectation, batch: &Masked) -> Vec<u8> {
-        let heading = match expectation {
-            Expectation::Row => return self.encode(batch),
-            Expectation::Key => b"0\t1\tf\t",
-            Expectation::Nothing => b"0\t0\tf\t",
-        };
+    /// For rows of a subset whose values are not compared.
+    pub fn encode_keys(&self, batch: &Masked) -> Vec<u8> {
         let keys = batch.columns.iter().enumerate().map(|(field, column)| {
             match self.compared.key.contains(&field) {
                 true => column.clone(),
@@ -59,7 +53,7 @@ impl<'a> Encoder<'a> {
         });
         let (keys, mut lines): (Vec<Column>, _) = (keys.collect(), Vec::new());
         for image in batch.changes.iter().filter_map(|change| change.new) {
-            lines.extend_from_slice(heading);
+            lines.extend_from_slice(b"0\t1\tf\t");
             copy_text::write_row(&keys, image, &mut lines);
         }
         lines

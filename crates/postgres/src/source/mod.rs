@@ -23,6 +23,7 @@ pub mod snapshot;
 pub mod sql_decoding;
 pub mod synchronous;
 mod table_reader;
+pub mod table_versions;
 pub mod transactions;
 pub mod unfit;
 pub mod unstreamed;

@@ -253,6 +253,10 @@ impl Sink for PostgresSink {
         self.in_transaction(async |writer, backfills| backfills.write_changes(writer, slices).await)
     }
 
+    fn remove_old_rows(&mut self, slice: BatchSlice<'_>) -> Result<()> {
+        self.in_transaction(async |writer, backfills| backfills.remove_old_rows(writer, slice).await)
+    }
+
     fn end_rows(&mut self, table: &TableName) -> Result<()> {
         self.backfills.end_rows(table)
     }

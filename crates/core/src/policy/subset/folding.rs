@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use walmask_sdk::Kind;
 
-use crate::event::{Collation, TableColumn};
+use crate::event::{Collation, DataType, TableColumn};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Folding {
@@ -31,6 +31,15 @@ impl Folding {
             ignores_scale: column.data_type.kind() == Kind::Numeric,
         };
         Some((of(column), of(key)))
+    }
+
+    /// For a text, and what a column of this type prints after it has stored that text.
+    pub fn as_stored(data_type: &DataType) -> Self {
+        Self {
+            ignores_padding: data_type.scalar.name == "bpchar",
+            ignores_case: data_type.kind() != Kind::Text,
+            ignores_scale: data_type.kind() == Kind::Numeric,
+        }
     }
 
     #[inline]

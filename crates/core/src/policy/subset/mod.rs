@@ -124,8 +124,16 @@ impl Subset {
 
     /// These tables, and all that refer to them, at any depth.
     pub fn with_descendants(&self, tables: impl IntoIterator<Item = Oid>) -> BTreeSet<Oid> {
-        let edges = self.tables.iter().flat_map(|it| it.links.iter().map(|link| (it.oid, link.parent)));
-        with_descendants(tables, edges)
+        with_descendants(tables, self.edges())
+    }
+
+    /// These tables, and all that they refer to, at any depth.
+    pub fn with_ancestors(&self, tables: impl IntoIterator<Item = Oid>) -> BTreeSet<Oid> {
+        with_descendants(tables, self.edges().map(|(child, parent)| (parent, child)))
+    }
+
+    fn edges(&self) -> impl Iterator<Item = (Oid, Oid)> {
+        self.tables.iter().flat_map(|it| it.links.iter().map(|link| (it.oid, link.parent)))
     }
 }
 

@@ -29,8 +29,8 @@ use walmask_sink::OldRows;
 
 use super::context::Context;
 use super::lane::Lane;
+use super::stages::Priority;
 use super::stages::item::Step;
-use super::stages::{Priority, Stages};
 use super::supervisor::{Action, Announcement, Event, JobId, SinkId};
 
 pub struct Backfills<'a> {
@@ -47,7 +47,7 @@ impl<'a> Backfills<'a> {
             (Self { context, lane, tasks: <_>::default(), releases: HashMap::new() }, Vec::new());
         for action in context.control.take(|supervisor| supervisor.poll(lane.id)) {
             match action {
-                Action::Announce(announcement) => announce(context, &lane.stages, announcement).await?,
+                Action::Announce(announcement) => announce(context, lane, announcement).await?,
                 Action::Start(plan) => jobs.push(Backfill::new(context, lane, plan)),
                 action => backfills.act(action),
             }
@@ -99,7 +99,7 @@ impl<'a> Backfills<'a> {
     fn act(&mut self, action: Action) {
         match action {
             Action::Announce(announcement) => {
-                self.tasks.push(announce(self.context, &self.lane.stages, announcement).boxed_local())
+                self.tasks.push(announce(self.context, self.lane, announcement).boxed_local())
             }
             Action::Start(plan) => self.launch(Backfill::new(self.context, self.lane, plan)),
             // A job that has ended has let go of all its sinks.
@@ -108,8 +108,12 @@ impl<'a> Backfills<'a> {
     }
 }
 
-async fn announce(context: &Context<'_>, stages: &Stages, announcement: Announcement) -> Result<(), Failure> {
-    let Announcement { sink, tables, needs_plan } = announcement;
+async fn announce(context: &Context<'_>, lane: &Lane<'_>, announcement: Announcement) -> Result<(), Failure> {
+    let (Announcement { sink, tables, needs_plan }, stages) = (announcement, &lane.stages);
+    if lane.subset_of(context).is_some() {
+        // A cascade that is under way still counts on these tables to take their changes.
+        drop(lane.junction.turn().await);
+    }
     let needs_plan = needs_plan && context.config.sinks[sink].capabilities().old_rows == OldRows::Replaced;
     let gate = stages.gate(context.audience());
     let _turn = if needs_plan { Some(gate.planning.lock().await) } else { None };

@@ -3,6 +3,7 @@
 //! Whatever changes the [store](crate::subset) has the lane's turn, and sends the sink its changes together with the
 //! store's version. So each checkpoint of the sink has a version that fits its rows exactly.
 
+mod parents;
 mod reader;
 mod rounds;
 
@@ -11,6 +12,7 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+use parents::ParentWatch;
 use serde_json::json;
 use tokio::sync::watch;
 use walmask_core::diagnostic::{Diagnostic, Result};
@@ -18,7 +20,7 @@ use walmask_core::event::{Batch, Lsn, Oid, Position};
 use walmask_core::policy::TableRecord;
 use walmask_io::durable;
 use walmask_mask::Masker;
-use walmask_sink::SinkCheckpoint;
+use walmask_sink::{OldRows, SinkCheckpoint};
 
 use super::context::Context;
 use super::routes::inputs_of_deletes;
@@ -34,6 +36,7 @@ pub struct LiveSubset<'a> {
     pub sink: SinkId,
     pub store: Arc<Store>,
     members: RefCell<Members>,
+    parents: ParentWatch,
     /// The schema that the members were last told of.
     followed: RefCell<Weak<Schema>>,
     /// Whether deletes have that schema's shapes yet.
@@ -89,16 +92,18 @@ impl<'a> LiveSubset<'a> {
         let secrets = (&context.mask_registry.keyring, &*version.store);
         let members = store.update(|store| {
             let mut members = Members::load(store, secrets, checkpoint.position, held.collect())?;
+            members.tables.shows_old_rows = settings.capabilities().old_rows == OldRows::Replaced;
             let may_repeat = !is_atomic && (had_another || Members::has_doubts(store)?);
             members.expect_repeats(store, may_repeat.then_some(schema.catalog.lsn)).map(|()| members)
         })?;
         checkpoint.subset = Some(version);
-        let (followed, has_its_shapes, loads, is_swept, changed) = <_>::default();
+        let (parents, followed, has_its_shapes, loads, is_swept, changed) = <_>::default();
         Ok(Some(Self {
             context,
             sink,
             store,
             members: RefCell::new(members),
+            parents,
             followed,
             has_its_shapes,
             loads,
@@ -182,6 +187,9 @@ impl<'a> LiveSubset<'a> {
         (mut narrowed, mut whole): (Vec<Raw>, Vec<Raw>),
         progress: StreamProgress,
     ) -> Result<()> {
+        if self.may_follow_migration(&narrowed) {
+            self.parents.catch_up(self.context.tracker).await?;
+        }
         if !self.is_open(stages) {
             return Ok(());
         }
@@ -226,13 +234,31 @@ impl<'a> LiveSubset<'a> {
         Ok(())
     }
 
+    /// Whether a change may have come after a migration of a parent that the accepted schema does not know.
+    fn may_follow_migration(&self, batches: &[Raw]) -> bool {
+        let schema = self.context.tracker.current();
+        let has_parents = |(masker, _): &&Raw| {
+            schema.review.subset.table(masker.input.oid).is_some_and(|it| !it.links.is_empty())
+        };
+        let changes = batches.iter().filter(has_parents).flat_map(|(_, batch)| {
+            batch.changes.chunk_by(|one, next| one.origin.transaction == next.origin.transaction)
+        });
+        changes.filter_map(|own| own[0].origin.transaction).any(|it| !self.parents.covers(it))
+    }
+
     fn progress(&self) -> SubsetProgress {
         SubsetProgress { version: self.store.version(), pending_since: self.members.borrow().oldest_work }
     }
 
     async fn send_output(&self, stages: &Stages, mut batches: Vec<Raw>, progress: StreamProgress) {
+        let old_rows = self.members.borrow_mut().output.take_old_rows();
         batches.append(&mut self.members.borrow_mut().output.take());
         let step = Step::Stream(StreamProgress { subset: self.progress(), ..progress });
+        if !old_rows.is_empty() {
+            let number = |table| Some((table, self.members.borrow().tables.current(table)?.made_for.number));
+            let successors = old_rows.iter().filter_map(|(masker, _)| number(masker.input.oid)).collect();
+            stages.send(old_rows, vec![(self.sink, Step::OldOrphans { successors })], Priority::Stream).await;
+        }
         stages.send(batches, vec![(self.sink, step)], Priority::Stream).await;
     }
 

@@ -22,7 +22,7 @@ use super::reader::{READ_BYTES, Selection, SubsetReader, WALKED_PER_ROW, changed
 use crate::pipeline::junction::Turn;
 use crate::pipeline::lane::Lane;
 use crate::pipeline::retry::Backoff;
-use crate::subset::{Candidates, Entry, Members, Task};
+use crate::subset::{Candidates, Entry, Generation, Members, Task};
 
 /// The stream waits while a round is judged.
 const MOST_ROWS: u64 = 16_384;
@@ -30,9 +30,11 @@ const FIRST_ROWS: u64 = 1024;
 const MOST_ITEMS: usize = 4096;
 /// Rows that are read by key are likely to be wide.
 const MOST_KEYS: usize = 64;
-/// How far a round follows references within a cycle of tables, and how much it may read that way.
-const MOST_STEPS: usize = 1000;
+/// With the parents that it follows within a cycle of tables. A larger round is made again with fewer rows.
 const MOST_BYTES: usize = 4 * READ_BYTES;
+/// How long and how large the chain of one row's parents may be. A circle enters whole, so all of it is in memory.
+const LONGEST_CHAIN: usize = 50_000;
+const LARGEST_CHAIN: usize = 64 << 20;
 /// Each of these pages of a task sorts all the rows that it has left. Then a walk along the key's index is tried.
 const SORTED_PAGES: u32 = 16;
 const MOST_UNCONFIRMED: usize = 16_384;
@@ -147,12 +149,15 @@ impl<'a> Rounds<'a> {
                 return Ok(true);
             }
         }
-        let has_swept = !self.subset.is_swept.get() && self.sweep().await?;
+        let has_swept = (!self.subset.is_swept.get() || self.next_sweep().is_some()) && self.sweep().await?;
         if self.tasks.is_empty() && self.next_scan().is_none() {
             return Ok(has_swept);
         }
         self.await_writers().await?;
         let round = self.read().await?;
+        if round.rows > 0 {
+            self.subset.parents.catch_up(context.tracker).await?;
+        }
         self.admit(round).await.map(|()| true)
     }
 
@@ -254,8 +259,9 @@ impl<'a> Rounds<'a> {
 
     /// Adds the parents that may enter together with the round's rows, and theirs in turn.
     async fn read_cycles(&mut self, round: &mut Round) -> Result<(), Retry> {
-        let LiveSubset { context, store, members, .. } = self.subset;
-        for _ in 0..MOST_STEPS {
+        let LiveSubset { store, members, .. } = self.subset;
+        let most_bytes = if self.rows > 1 { MOST_BYTES } else { LARGEST_CHAIN };
+        for _ in 0..=LONGEST_CHAIN {
             let closure =
                 store.update(|store| members.borrow_mut().missing_parents(store, &mut round.candidates))?;
             if closure.is_empty() {
@@ -270,28 +276,25 @@ impl<'a> Rounds<'a> {
                     .and_then(|it| Some(it.links.get(link)?.parent));
                 let (parent, selection, mut after) =
                     (parent.ok_or_else(changed)?, Selection::Parents((child, link), &values), None);
-                while round.bytes <= MOST_BYTES {
+                while round.bytes <= most_bytes {
                     after = self.read_page(round, parent, selection, after.as_ref()).await?;
                     if after.is_none() {
                         break;
                     }
                 }
             }
-            if round.bytes > MOST_BYTES && self.rows > 1 {
+            if round.bytes > most_bytes && self.rows > 1 {
                 return Err(Retry::TooLarge);
-            } else if round.bytes > MOST_BYTES {
+            } else if round.bytes > most_bytes {
                 break;
             }
         }
         let message = format!(
-            "rows refer to each other in a chain of more than {MOST_STEPS} steps or {} MB",
-            MOST_BYTES >> 20
+            "rows that may enter the subset refer to each other in a chain of more than {LONGEST_CHAIN} steps or {} MB",
+            LARGEST_CHAIN >> 20
         );
-        let remedy = "nothing to do, unless the chain is a circle: `run` leaves such a circle out, and `copy` does not";
-        context.reporter.warn([self
-            .subset
-            .in_table(self.table, Diagnostic::warning(Code::SubsetBroken, message, remedy))]);
-        Ok(())
+        let remedy = "break the chain with a NULL, omit every column of the table, or use `walmask copy`";
+        Err(Diagnostic::error(Code::SubsetBroken, message, remedy).into())
     }
 
     async fn admit(&mut self, round: Round) -> Result<(), Retry> {
@@ -334,13 +337,16 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
+    fn next_sweep(&self) -> Option<Generation> {
+        let supervisor = self.subset.context.control.read();
+        self.subset.members.borrow().tables.next_sweep(|table| supervisor.is_backfilling(table))
+    }
+
     /// Tells whether there was anything to sweep.
     async fn sweep(&mut self) -> Result<bool> {
         let LiveSubset { context, store, members, is_swept, .. } = self.subset;
-        let (has_doubts, has_former) = store.update(|store| {
-            Ok((Members::has_doubts(store)?, members.borrow().next_sweep(store)?.is_some()))
-        })?;
-        if !has_doubts && !has_former {
+        let has_doubts = store.update(|store| Members::has_doubts(store))?;
+        if !has_doubts && self.next_sweep().is_none() {
             if members.borrow().tables.unscanned().is_none() {
                 is_swept.set(true);
                 self.subset.wake();
@@ -355,9 +361,10 @@ impl<'a> Rounds<'a> {
         };
         let Some(turn) = self.turn_after(lsn).await? else { return Ok(false) };
         let sends_deletes = context.config.sinks[self.subset.sink].capabilities().old_rows.need_deletes();
+        let former = self.next_sweep();
         store.update(|store| match has_doubts {
             true => members.borrow_mut().remove_doubted(store),
-            false => members.borrow_mut().sweep(store, sends_deletes),
+            false => former.map_or(Ok(()), |it| members.borrow_mut().sweep(store, it, sends_deletes)),
         })?;
         self.subset.send_between(&self.lane.stages, !has_doubts).await;
         drop(turn);

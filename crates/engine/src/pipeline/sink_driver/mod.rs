@@ -67,6 +67,8 @@ pub struct SinkDriver {
     unsettled: Vec<(TableName, u64)>,
     /// Whether it has such work from an earlier run, or tables to reshape.
     is_settling: bool,
+    /// Whether it has a part of the next stretch of the stream already.
+    is_inside_stretch: bool,
     reports: Vec<Report>,
 }
 
@@ -106,6 +108,7 @@ impl SinkDriver {
             with_rows_out: BTreeSet::new(),
             unsettled: Vec::new(),
             is_settling,
+            is_inside_stretch: false,
             reports: Vec::new(),
         })
     }
@@ -138,8 +141,11 @@ impl SinkDriver {
     fn take_all(&mut self, inlet: &mut Inlet, busy: &Busy, reporter: &UnboundedSender<Report>) -> Result<()> {
         loop {
             self.reports.drain(..).for_each(|report| drop(reporter.send(report)));
-            let may_commit =
-                || self.commits.is_some() && self.writer.sink.may_commit(&self.tables.checkpoint);
+            let may_commit = || {
+                self.commits.is_some()
+                    && !self.is_inside_stretch
+                    && self.writer.sink.may_commit(&self.tables.checkpoint)
+            };
             let due_since = self.uncommitted_since.filter(|_| may_commit());
             let item = match due_since.map(|since| self.commit_interval().saturating_sub(since.elapsed())) {
                 Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
@@ -221,6 +227,9 @@ impl SinkDriver {
                 self.note_subset(progress, batches)?;
                 self.take_between(batches, are_former).map(|()| true)?
             }
+            Step::OldOrphans { successors } => {
+                self.remove_old_orphans(batches, &successors).map(|()| true)?
+            }
             Step::Snapshot { job, table, step } => {
                 self.snapshot(batches, job, &table, step).map(|()| true)?
             }
@@ -264,7 +273,7 @@ impl SinkDriver {
         }
         self.writer.count(&shown);
         self.writer.write(&shown, |sink, slices| sink.write(slices))?;
-        self.is_latest = progress.is_latest;
+        (self.is_latest, self.is_inside_stretch) = (progress.is_latest, false);
         let is_further = self.tables.advance(progress.position);
         if is_further {
             self.last_commit = Some(progress.last_commit);

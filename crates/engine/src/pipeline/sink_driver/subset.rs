@@ -1,7 +1,9 @@
 //! What a sink does for its subset: it keeps the store's version, and takes snapshots in step with the stream.
 
+use std::collections::HashMap;
+
 use walmask_core::diagnostic::{Diagnostic, Result};
-use walmask_core::event::Op;
+use walmask_core::event::{Oid, Op};
 use walmask_mask::Masked;
 use walmask_sink::OldRows;
 
@@ -41,6 +43,23 @@ impl SinkDriver {
         }
         self.writer.count(&shown);
         self.writer.write(&shown, |sink, slices| sink.write(slices))
+    }
+
+    /// They commit together with the stretch of the stream that follows, which takes their parents away.
+    pub(super) fn remove_old_orphans(
+        &mut self,
+        batches: &[Masked],
+        successors: &HashMap<Oid, u64>,
+    ) -> Result<()> {
+        self.is_inside_stretch = true;
+        let has_old_rows = |batch: &&Masked| {
+            let sync = self.tables.checkpoint.tables.get(&batch.relation.name.to_string());
+            sync.is_some_and(|it| {
+                it.snapshot_lsn.is_none() || successors.get(&batch.relation.oid) != Some(&it.snapshot_number)
+            })
+        };
+        let slices: Vec<_> = batches.iter().filter(has_old_rows).filter_map(|it| after(it, None)).collect();
+        self.writer.write(&slices, |sink, slices| slices.iter().try_for_each(|it| sink.remove_old_rows(*it)))
     }
 
     /// Tells whether the table has a snapshot that takes its changes in step with the stream.

@@ -1,5 +1,6 @@
 //! What travels through the queues, from the readers to the masking threads and on to the sinks.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
@@ -7,7 +8,7 @@ use std::time::Duration;
 
 use tokio::sync::OwnedSemaphorePermit;
 use walmask_core::diagnostic::Diagnostic;
-use walmask_core::event::{Batch, Lsn, Origin, Position, Relation, TableName};
+use walmask_core::event::{Batch, Lsn, Oid, Origin, Position, Relation, TableName};
 use walmask_mask::Masker;
 use walmask_sink::BackfillCursor;
 use walmask_sink::postgres::{ReplicaPlan, Reshaping};
@@ -33,6 +34,11 @@ pub enum Step {
         progress: SubsetProgress,
         /// Whether they delete rows from before their tables' snapshots.
         are_former: bool,
+    },
+    /// They delete those old rows of awaited tables that the next stretch of the stream would orphan.
+    OldOrphans {
+        /// For a table whose new snapshot has begun, its number. Once that shows, the old rows are gone.
+        successors: HashMap<Oid, u64>,
     },
     Snapshot {
         job: JobId,

@@ -76,7 +76,8 @@ impl Evidence<'_> {
             !recorded.prints_like(column) || is_input && *recorded != TypeEvidence::of(column)
         });
         let (what, scope) = match () {
-            () if !leaves && !is_input => return None,
+            // In a subset, an omitted column may be a reference.
+            () if !leaves && !is_input && self.before.subset.is_none() => return None,
             () if is_rewritten && earlier.altered_by != column.altered_by => {
                 ("was rewritten", StaleScope::All)
             }

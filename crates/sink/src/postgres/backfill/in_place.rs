@@ -158,6 +158,12 @@ impl Comparison {
         )
     }
 
+    /// The statement that adds the keys in a table of text columns to the list.
+    pub fn adding(&self, table: &str) -> String {
+        let values = list(self.key().map(|it| format!("{}::{}", it.name, it.cast_type)), ", ");
+        format!("INSERT INTO {} SELECT {values} FROM {table}", self.differing)
+    }
+
     /// Adds the keys that these changes touch to the list.
     pub async fn add_keys(&self, session: &mut Session, batch: &Batch) -> Result<()> {
         let value = |column: &Column, image: u32| batch.columns[column.field].get(image as usize).text();
@@ -191,7 +197,7 @@ impl Replacement {
     /// `own_rows` is the condition on the rows of `t` that stay although the load lacks them.
     pub fn new(comparison: Comparison, lists_keys: bool, own_rows: Option<String>) -> Self {
         let spared = own_rows.map_or(String::new(), |own| format!(" AND ({own}) IS NOT TRUE"));
-        Self { lists_keys: lists_keys && comparison.has_load_key, comparison, updates: false, spared }
+        Self { lists_keys, comparison, updates: false, spared }
     }
 
     /// The condition under which the row of `t` stays as the one of `l`.

@@ -61,6 +61,11 @@ impl LoadName {
         format!("walmask.{}_differing", self.0)
     }
 
+    /// The table of the keys that were [removed](super::removed) from the old rows.
+    pub fn removed(&self) -> String {
+        format!("walmask.{}_removed", self.0)
+    }
+
     /// What the table of the rows is called between a switch in place and its drop.
     pub fn spent(&self) -> TableName {
         TableName::new("walmask", format!("{}_spent", self.0))
@@ -88,11 +93,12 @@ impl LoadName {
 
     pub fn drop_statement(&self) -> String {
         format!(
-            "DROP TABLE IF EXISTS {}, {}, {}, {}",
+            "DROP TABLE IF EXISTS {}, {}, {}, {}, {}",
             self.rows().sql(),
             self.spent().sql(),
             self.parked(),
-            self.differing()
+            self.differing(),
+            self.removed()
         )
     }
 
@@ -100,9 +106,10 @@ impl LoadName {
     pub fn retire_statement(&self) -> String {
         let (rows, spent) = (self.rows().sql(), self.spent().name);
         format!(
-            "DROP TABLE IF EXISTS {}, {}; ALTER TABLE {rows} RENAME TO {spent}",
+            "DROP TABLE IF EXISTS {}, {}, {}; ALTER TABLE {rows} RENAME TO {spent}",
             self.parked(),
-            self.differing()
+            self.differing(),
+            self.removed()
         )
     }
 }

@@ -12,6 +12,7 @@ mod old_rows;
 mod own_rows;
 mod parked;
 mod preparation;
+mod removed;
 mod spent;
 mod strategy;
 mod swap;
@@ -194,6 +195,11 @@ impl Backfills {
             }
         }
         self.old_rows.apply(writer, slices).await
+    }
+
+    pub async fn remove_old_rows(&mut self, writer: &mut ReplicaWriter, slice: BatchSlice<'_>) -> Result<()> {
+        let load = self.loads.get(&slice.batch.relation.name).map(|load| &*load.table);
+        removed::remove(writer, slice, load).await
     }
 
     pub fn end_rows(&mut self, table: &TableName) -> Result<()> {

@@ -9,7 +9,7 @@ use super::lock_retry::{LockRetry, is_lock_failure};
 use super::preparation::Preparation;
 use super::strategy::Strategy;
 use super::swap::{Legacy, move_into_place, swap};
-use super::{foreign_keys, own_rows};
+use super::{foreign_keys, own_rows, removed};
 use crate::postgres::checkpoint_table::Created;
 use crate::postgres::design::TableDesign;
 use crate::postgres::follow::free_names;
@@ -67,11 +67,11 @@ pub async fn switch_together(writer: &mut ReplicaWriter, loads: &mut [Load]) -> 
                 let has_all_rows = make_room(writer, load, &old).await?;
                 let comparison = Comparison::new(table, &table.writer(&writer.session.sql).await?, &old);
                 let own_rows = own_rows::condition(writer, load, &old).await?;
-                replacements.push(Replacement::new(
-                    comparison,
-                    preparation.lists_keys && has_all_rows,
-                    own_rows,
-                ));
+                let lists_keys = preparation.lists_keys && has_all_rows && comparison.can_list_keys();
+                if lists_keys && removed::exists(&writer.session, table).await? {
+                    writer.session.execute(&comparison.adding(&table.name.removed())).await?;
+                }
+                replacements.push(Replacement::new(comparison, lists_keys, own_rows));
                 let created = writer.checkpoint_table.created(source).cloned();
                 writer.checkpoint_table.place(source, table.target.clone(), created);
                 writer.checkpoint_table.note_filled(&table.relation);
