@@ -54,7 +54,7 @@ fn old_rows_leave_with_their_parents_through_restarts_and_a_backfill_that_starts
         running.stop().succeeded().never_says("copying public.customers");
         lab.sql("alter table orders rename number to id");
         lab.catch_up().never_says("copying public.customers");
-        assert_replica_has(&lab, &replica, &subset());
+        subset().iter().for_each(|it| replica.assert_rows(&format!("table {}", it.name), &it.rows));
     }
 }
 
@@ -73,8 +73,8 @@ fn the_ancestors_of_a_table_whose_key_has_changed_stand_still_with_it() {
 #[ignore = "long: `make test-long` runs it"]
 fn an_old_row_that_leaves_after_the_comparison_returns_at_the_switch_if_it_has_a_new_parent() {
     let lab = shop_alone(
-        "alter table orders alter note set storage external; alter table items alter note set storage external;
-         insert into orders select n, 2, repeat('wide', 25000) from generate_series(1000, 1059) n;
+        "insert into orders select n, 2, (select string_agg(md5(n || ' ' || m), '') from generate_series(1, 3200) m)
+         from generate_series(1000, 1059) n;
          insert into items select id, id, note from orders where id >= 1000",
     );
     let replica = lab.replica("");
