@@ -156,6 +156,20 @@ impl RandomSchema {
         }
     }
 
+    /// A migration that streams nothing. It rewrites a table, and may move its rows into and out of subsets.
+    pub fn random_migration(&self, rng: &mut Rng) -> String {
+        match rng.below(self.tables.len()) {
+            0 => format!("alter table t0 alter tenant type int using (tenant + id % 2) % {TENANTS}"),
+            number => format!("alter table t{number} alter grade type int using (grade + id % 7 / 6) % 3"),
+        }
+    }
+
+    /// Gives a row for each that refers to one which its database lacks.
+    pub fn orphans(&self) -> String {
+        let orphans = self.references().flat_map(|(number, it)| it.orphans(number, "t"));
+        orphans.map(|it| format!("select {it}")).collect::<Vec<_>>().join(" union all ")
+    }
+
     /// What a sink should have now, if `t0` keeps the rows that meet this SQL. The queries are on temporary tables
     /// `kept_tN` of the lab's session, and hold until the next call.
     #[track_caller]
@@ -173,8 +187,8 @@ impl RandomSchema {
                  create temp table kept_t{number} as select * from t{number} where {own}"
             ));
         }
-        let deletes = self.references().flat_map(|(number, it)| it.orphan_deletes(number));
-        let deletes = deletes.collect::<Vec<_>>().join(";");
+        let deletes = self.references().flat_map(|(number, it)| it.orphans(number, "kept_t"));
+        let deletes = deletes.map(|it| format!("delete {it} returning id")).collect::<Vec<_>>().join(";");
         while !lab.sql(&deletes).is_empty() {}
 
         let kept = self.tables.iter().enumerate().map(|(number, table)| {
@@ -300,21 +314,21 @@ impl Reference {
         values.iter().map(|value| format!(", {value}")).collect()
     }
 
-    /// Each gives a row for each that it deletes.
-    fn orphan_deletes(&self, table: usize) -> Vec<String> {
+    /// For each parent, the `from` and `where` of the rows that lack it. The tables' names begin with `prefix`.
+    fn orphans(&self, table: usize, prefix: &str) -> Vec<String> {
         let own = format!("(child.{})", self.own_columns().join(", child."));
-        let delete = |parent| {
+        let of = |parent| {
             let applies = match self.is_polymorphic() {
                 true => format!("({}_type = 't{parent}') is not false", self.name),
                 false => "true".to_owned(),
             };
             format!(
-                "delete from kept_t{table} child where {own} is not null and {applies}
-                 and not exists (select from kept_t{parent} where ({}) = {own}) returning id",
+                "from {prefix}{table} child where {own} is not null and {applies}
+                 and not exists (select from {prefix}{parent} where ({}) = {own})",
                 self.columns.join(", ")
             )
         };
-        self.parents.iter().map(delete).collect()
+        self.parents.iter().map(of).collect()
     }
 }
 

@@ -356,3 +356,43 @@ fn no_change_is_judged_by_parents_that_a_migration_has_moved() {
         lab.assert_nowhere("secret");
     }
 }
+
+#[test]
+fn a_parent_s_truncated_partition_or_a_swapped_type_column_lets_nothing_out() {
+    for migration in [
+        "truncate people_1; insert into people values (1, 2)",
+        "alter table notes drop kind; alter table notes rename next to kind",
+    ] {
+        let lab = shop(
+            "create table people (id int primary key, tenant int) partition by range (id);
+             create table people_1 partition of people default;
+             create table notes (id int primary key, owner int, kind text, next text);
+             create table replies (id int primary key, note int references notes, body text);
+             insert into people values (1, 1), (3, 1); update customers set tenant = 2 where id = 1;
+             insert into notes values (1, 1, 'people', 'customers'), (3, 3, 'people', 'people');
+             insert into replies values (1, 1, 'reply')",
+        );
+        let reference = |table| {
+            format!(
+                "[[references]]\nfrom = 'public.notes(owner)'\nto = 'public.{table}(id)'\nwhen = \"kind == '{table}'\"\n"
+            )
+        };
+        lab.rules(&format!(
+            "{RULES}[[rules]]\ntables = ['public.people']\nwhere = 'tenant == 1'\ncascade = true
+             [[rules]]\ntables = ['public.notes']\nomit = ['kind', 'next']\noptional = true\n{}{}",
+            reference("people"),
+            reference("customers")
+        ));
+        lab.set("source.rescan_seconds", 3600);
+        let running = lab.stream();
+        lab.sql("update replies set body = 'first'; update people set tenant = 1");
+        running.wait_until("the first change", || ops(&lab.events_of("replies")).ends_with('u'));
+
+        lab.sql(migration);
+        lab.sql("update replies set body = 'secret'");
+
+        running.wait_until("the reply to leave", || lab.replay("replies", "id").is_empty());
+        running.stop().succeeded();
+        lab.assert_nowhere("secret");
+    }
+}

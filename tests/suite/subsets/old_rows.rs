@@ -59,14 +59,20 @@ fn old_rows_leave_with_their_parents_through_restarts_and_a_backfill_that_starts
 }
 
 #[test]
-fn the_ancestors_of_a_table_whose_key_has_changed_stand_still_with_it() {
+fn the_ancestors_of_a_table_whose_old_rows_no_delete_finds_stand_still_with_it() {
     let lab = shop("");
     let replica = lab.replica("");
     lab.catch_up();
-    lab.sql("alter table items drop constraint items_pkey, add primary key (order_id, id)");
-    lab.sql("update customers set tenant = 2 where id = 1");
-    lab.catch_up().says("copying public.customers").never_says("copying public.countries");
-    assert_replica_has(&lab, &replica, &subset());
+    for migration in [
+        "alter table items drop constraint items_pkey, add primary key (order_id, id)",
+        "create table next (like items including all, foreign key (order_id) references orders);
+         insert into next table items; drop table items; alter table next rename to items",
+    ] {
+        lab.sql(migration);
+        lab.sql("update customers set tenant = 3 - tenant where id = 1");
+        lab.catch_up().says("copying public.customers").never_says("copying public.countries");
+        subset().iter().for_each(|it| replica.assert_rows(&format!("table {}", it.name), &it.rows));
+    }
 }
 
 #[test]
@@ -91,6 +97,7 @@ fn an_old_row_that_leaves_after_the_comparison_returns_at_the_switch_if_it_has_a
     let lists = "select count(*) from pg_tables where tablename like 'load%differing'";
     running.wait_until("the items to be compared", || replica.value(lists) == "1");
 
+    lab.sql("alter table items alter note set not null");
     change(&lab, (&replica, &running), "update customers set tenant = 2 where id = 1", "2");
     assert_eq!(replica.value("select count(*) from items where order_id = 10"), "0");
 

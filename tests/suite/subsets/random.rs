@@ -34,17 +34,19 @@ fn torture(seed: u64, steps: usize) {
     let sinks = lab.all_sinks(&names.iter().map(String::as_str).collect::<Vec<_>>());
     lab.rules(&schema.rules(&SINKS.map(|(sink, condition, _)| (sink, condition))));
     let narrowed = &names[..names.len() - 1];
-    let mut running = lab.spawn();
+    let unmark =
+        |table| format!("update {table} set canary = split_part(canary, '!', 1) where canary like '%!%';");
+    let (unmark, mut running) = (String::from_iter(narrowed.iter().map(unmark)), lab.spawn());
     running.wait_for_log("copying");
     for step in 0..steps {
         // A row outside a sink's subset gets a mark for that sink, which goes before the row can enter.
         let change = schema.random_change(rng, step);
-        lab.sql("begin");
-        for table in narrowed {
-            lab.sql(&format!(
-                "update {table} set canary = split_part(canary, '!', 1) where canary like '%!%'"
-            ));
+        if rng.one_in(15) {
+            // A row that it lets in must have no mark, and the next transaction marks those that it takes out.
+            lab.sql(&unmark);
+            lab.sql(&schema.random_migration(rng));
         }
+        lab.sql(&format!("begin; {unmark}"));
         lab.sql(&change);
         // The rows that refer to a deleted one stay until its transaction ends.
         if change.starts_with("delete") || rng.one_in(2) {
@@ -68,16 +70,18 @@ fn torture(seed: u64, steps: usize) {
         }
         let leaks =
             narrowed.iter().map(|table| format!("select from {table} where canary like '%not-for-staging%'"));
-        let leaks = sinks.replica.connect().query(&leaks.collect::<Vec<_>>().join(" union all "));
-        assert!(
-            leaks.is_err() || leaks.is_ok_and(|rows| rows.is_empty()),
-            "the replica shows a row from outside"
-        );
+        let leaks = leaks.collect::<Vec<_>>().join(" union all ");
+        for (what, query) in [("a row from outside", leaks), ("an orphan", schema.orphans())] {
+            // It has no tables at first.
+            let rows = sinks.replica.connect().query(&query);
+            assert!(rows.is_err() || rows.is_ok_and(|it| it.is_empty()), "the replica shows {what}");
+        }
     }
     running.stop().never_says("suspended");
     lab.catch_up();
     assert_files_have(&lab, &schema.oracle(&lab, SINKS[0].2));
     assert_replica_has(&lab, &sinks.replica, &schema.oracle(&lab, SINKS[1].2));
+    assert_eq!(sinks.replica.sql(&schema.orphans()).len(), 0);
     assert_topics_have(&lab, &sinks, &schema.oracle(&lab, SINKS[2].2));
     lab.assert_not_under("out", "not-for-lake");
 }

@@ -26,6 +26,8 @@ pub struct Wanted {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TableState {
     pub oid: Oid,
+    /// Under which the sink has its rows.
+    name: String,
     pub generation: Generation,
     pub made_for: Wanted,
     pub scan: Scan,
@@ -55,6 +57,8 @@ pub struct Tables {
     held: HashMap<Oid, u64>,
     current: HashSet<Oid>,
     by_generation: HashMap<Generation, Oid>,
+    /// By table, the generations that the sink may show in place of the current one, if a delete can find their rows.
+    shown_instead: HashMap<Oid, Vec<Generation>>,
     /// For each key of a table, the tables that refer to it, each with the place of its link.
     children: HashMap<(Oid, usize), Vec<(Oid, usize)>>,
 }
@@ -80,6 +84,10 @@ impl Tables {
         subset: Arc<Subset>,
         wanted: HashMap<Oid, Wanted>,
     ) -> Stored<()> {
+        (self.subset, self.wanted) = (subset.clone(), wanted);
+        if self.shows_old_rows {
+            self.hold_ancestors_of_lost_rows(store)?;
+        }
         for (oid, state) in Vec::from_iter(self.states.extract_if(|&oid, _| subset.table(oid).is_none())) {
             store.remove(&by_number(TABLE, oid))?;
             self.retire(store, state)?;
@@ -92,30 +100,29 @@ impl Tables {
                     .for_each(|key| self.children.entry(key).or_default().push((table.oid, place)));
             }
         }
-        (self.subset, self.wanted) = (subset, wanted);
-        self.hold_ancestors_of_rekeyed(store)?;
         self.find_current();
         Ok(())
     }
 
-    /// No delete finds the old rows of a table whose key has changed, so the rows that they refer to must stay too.
-    fn hold_ancestors_of_rekeyed(&mut self, store: &mut Transaction<'_>) -> Stored<()> {
-        let is_rekeyed = |it: &&TableState| {
-            let key = &it.made_for.key;
-            self.shows_old_rows
-                && !key.is_empty()
-                && self.wanted.get(&it.oid).is_some_and(|now| now.key != *key)
-        };
-        let rekeyed: Vec<_> = self.states.values().filter(is_rekeyed).map(|it| it.oid).collect();
-        for ancestor in self.subset.with_ancestors(rekeyed.iter().copied()) {
-            if rekeyed.contains(&ancestor) {
-                // So that the ancestors' next generation is not given up again.
-                self.amend(store, ancestor, |state| state.made_for.key.clear())?;
-            } else {
-                self.give_up(store, ancestor, "the key of a table that refers to it has changed")?;
-            }
-        }
-        Ok(())
+    /// No delete finds the old rows of a table that has another key now, or has taken another table's name. So the rows
+    /// that they refer to must stay too.
+    fn hold_ancestors_of_lost_rows(&mut self, store: &mut Transaction<'_>) -> Stored<()> {
+        let by_name: HashMap<_, _> =
+            self.subset.tables.iter().map(|it| (it.name.to_string(), it.oid)).collect();
+        let lost = self.states.values().filter(|it| !it.made_for.key.is_empty()).filter_map(|state| {
+            let table = *by_name.get(&state.name)?;
+            (table != state.oid || self.wanted.get(&table)?.key != state.made_for.key)
+                .then_some((state.oid, table))
+        });
+        let (lost, tables): (Vec<_>, Vec<_>) = lost.unzip();
+        // The mark keeps the ancestors' next generation from being given up too.
+        lost.into_iter()
+            .try_for_each(|table| self.amend(store, table, |state| state.made_for.key.clear()))?;
+        let mut ancestors =
+            self.subset.with_ancestors(tables.clone()).into_iter().filter(|it| !tables.contains(it));
+        ancestors.try_for_each(|it| {
+            self.give_up(store, it, "a table that refers to it was replaced, or has another key")
+        })
     }
 
     fn retire(&mut self, store: &mut Transaction<'_>, state: TableState) -> Stored<()> {
@@ -130,6 +137,7 @@ impl Tables {
 
     pub(super) fn forget(&mut self, store: &mut Transaction<'_>, generation: Generation) -> Stored<()> {
         self.formers.remove(&generation);
+        self.find_current();
         store.remove(&by_number(FORMER, generation)).map(drop)
     }
 
@@ -144,20 +152,25 @@ impl Tables {
         self.formers.values().find(is_due).map(|it| it.generation).filter(|_| self.unscanned().is_none())
     }
 
-    /// For a generation that is not current: its table, and each generation that the sink may show in place of the
-    /// current one. Gives `None` unless a delete can find such rows.
+    /// The table of a generation that the sink may show in place of the current one, and all such generations of it.
     pub(super) fn shown_instead(&self, generation: Generation) -> Option<(Oid, Vec<Generation>)> {
-        let table = self
-            .formers
-            .get(&generation)
-            .map(|it| it.oid)
-            .or(self.by_generation.get(&generation).copied())?;
-        let key = &self.wanted.get(&table).filter(|_| self.shows_old_rows)?.key;
-        let waiting = self.states.get(&table).filter(|_| self.current(table).is_none());
-        let all =
-            self.formers.values().chain(waiting).filter(|it| it.oid == table && it.made_for.key == *key);
-        let all: Vec<_> = all.map(|it| it.generation).collect();
-        all.contains(&generation).then_some((table, all))
+        let table =
+            self.formers.get(&generation).map(|it| &it.oid).or(self.by_generation.get(&generation))?;
+        Some((*table, self.shown_instead.get(table)?.clone()))
+    }
+
+    fn find_shown_instead(&self) -> HashMap<Oid, Vec<Generation>> {
+        let waiting = self.states.values().filter(|it| !self.current.contains(&it.oid));
+        let all: Vec<_> = self.formers.values().chain(waiting).filter(|_| self.shows_old_rows).collect();
+        let has_other_key =
+            |it: &&&TableState| self.wanted.get(&it.oid).is_some_and(|now| now.key != it.made_for.key);
+        // A later generation of these was never shown, so its rows say nothing of those that are.
+        let held = self.subset.with_ancestors(all.iter().filter(has_other_key).map(|it| it.oid));
+        let mut shown = HashMap::<_, Vec<_>>::new();
+        for state in all.iter().filter(|it| self.wanted.contains_key(&it.oid) && !held.contains(&it.oid)) {
+            shown.entry(state.oid).or_default().push(state.generation);
+        }
+        shown
     }
 
     fn has_begun(&self, table: Oid) -> bool {
@@ -170,6 +183,7 @@ impl Tables {
         let waiting = self.subset.with_descendants(all().filter(|&table| !self.has_begun(table)));
         self.current = all().filter(|table| !waiting.contains(table)).collect();
         self.by_generation = self.states.values().map(|state| (state.generation, state.oid)).collect();
+        self.shown_instead = self.find_shown_instead();
     }
 
     #[inline]
@@ -216,7 +230,9 @@ impl Tables {
         }
         let generation = store.get(&[TABLE])?.map_or(Ok(0), |last| decode::<Generation>(&last))? + 1;
         store.put(&[TABLE], &encode(&generation)?)?;
-        let state = TableState { oid: table, generation, made_for, scan: Scan::Unstarted, broken: None };
+        let name = self.subset.table(table).map(|it| it.name.to_string()).unwrap_or_default();
+        let state =
+            TableState { oid: table, name, generation, made_for, scan: Scan::Unstarted, broken: None };
         store.put(&by_number(TABLE, table), &encode(&state)?)?;
         if let Some(former) = self.states.insert(table, state) {
             self.retire(store, former)?;

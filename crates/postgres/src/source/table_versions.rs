@@ -9,13 +9,14 @@ use crate::Sql;
 
 const DOING: &str = "read the catalog";
 
-/// Names, columns, partitions and enum labels. It waits for no lock.
+/// Names, files, columns, partitions and enum labels. It waits for no lock.
 const CHECKSUM: &str = "
     with recursive partitions(id, version) as (
-        select inhrelid, xmin::text from pg_inherits where inhparent = any ($1)
+        select inhrelid, xmin::text from pg_inherits where inhparent = any ($1::oid[])
         union select inhrelid, i.xmin::text from pg_inherits i join partitions on inhparent = id)
     select coalesce(bit_xor(hashtextextended(version, 0)), 0) from (
-        select concat_ws(' ', oid, relnamespace, relname) from pg_class where oid = any ($1)
+        select concat_ws(' ', oid, relnamespace, relname, relfilenode) from pg_class
+        where oid = any ($1 || array(select id from partitions))
         union all select concat_ws(' ', attrelid, attnum, xmin) from pg_attribute where attrelid = any ($1) and attnum > 0
         union all select concat_ws(' ', id, version) from partitions
         union all select concat_ws(' ', oid, xmin) from pg_enum where oid = any ($2)) parts(version)";

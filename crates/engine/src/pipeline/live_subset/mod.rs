@@ -29,7 +29,7 @@ use super::stages::item::{Raw, Step, StreamProgress, SubsetProgress};
 use super::stages::{Priority, Stages};
 use super::supervisor::SinkId;
 use crate::state::LastCommit;
-use crate::subset::{Members, Pass, Shape, Store, Wanted};
+use crate::subset::{Generation, Members, Pass, Shape, Store, Wanted};
 
 pub struct LiveSubset<'a> {
     pub context: &'a Context<'a>,
@@ -346,6 +346,12 @@ impl<'a> LiveSubset<'a> {
             && members.position.lsn >= goal
             && members.oldest_work.is_none_or(|oldest| oldest > goal)
             && members.tables.outdated().is_none()
+            && self.next_sweep().is_none()
+    }
+
+    fn next_sweep(&self) -> Option<Generation> {
+        let supervisor = self.context.control.read();
+        self.members.borrow().tables.next_sweep(|table| supervisor.is_backfilling(table))
     }
 
     fn in_table(&self, table: Oid, error: Diagnostic) -> Diagnostic {

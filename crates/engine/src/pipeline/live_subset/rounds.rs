@@ -22,7 +22,7 @@ use super::reader::{READ_BYTES, Selection, SubsetReader, WALKED_PER_ROW, changed
 use crate::pipeline::junction::Turn;
 use crate::pipeline::lane::Lane;
 use crate::pipeline::retry::Backoff;
-use crate::subset::{Candidates, Entry, Generation, Members, Task};
+use crate::subset::{Candidates, Entry, Members, Task};
 
 /// The stream waits while a round is judged.
 const MOST_ROWS: u64 = 16_384;
@@ -96,6 +96,8 @@ impl<'a> LiveSubset<'a> {
         };
         let (mut changes, mut schemas, mut backoff) =
             (self.changed.subscribe(), self.context.tracker.subscribe(), Backoff::default());
+        // A switch lets a generation be swept.
+        let mut events = self.context.control.subscribe();
         while self.is_open(&lane.stages) {
             changes.mark_unchanged();
             let result = rounds.step().await;
@@ -104,7 +106,7 @@ impl<'a> LiveSubset<'a> {
                 Ok(true) => backoff = Backoff::default(),
                 Ok(false) => {
                     let woken = async {
-                        tokio::select! { _ = changes.changed() => {}, _ = schemas.changed() => {} }
+                        tokio::select! { _ = changes.changed() => {}, _ = schemas.changed() => {}, _ = events.changed() => {} }
                     };
                     if timeout(IDLE_CONNECTION, woken).await.is_err() {
                         rounds.reader.disconnect();
@@ -149,7 +151,8 @@ impl<'a> Rounds<'a> {
                 return Ok(true);
             }
         }
-        let has_swept = (!self.subset.is_swept.get() || self.next_sweep().is_some()) && self.sweep().await?;
+        let has_swept =
+            (!self.subset.is_swept.get() || self.subset.next_sweep().is_some()) && self.sweep().await?;
         if self.tasks.is_empty() && self.next_scan().is_none() {
             return Ok(has_swept);
         }
@@ -337,16 +340,11 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
-    fn next_sweep(&self) -> Option<Generation> {
-        let supervisor = self.subset.context.control.read();
-        self.subset.members.borrow().tables.next_sweep(|table| supervisor.is_backfilling(table))
-    }
-
     /// Tells whether there was anything to sweep.
     async fn sweep(&mut self) -> Result<bool> {
         let LiveSubset { context, store, members, is_swept, .. } = self.subset;
         let has_doubts = store.update(|store| Members::has_doubts(store))?;
-        if !has_doubts && self.next_sweep().is_none() {
+        if !has_doubts && self.subset.next_sweep().is_none() {
             if members.borrow().tables.unscanned().is_none() {
                 is_swept.set(true);
                 self.subset.wake();
@@ -361,7 +359,7 @@ impl<'a> Rounds<'a> {
         };
         let Some(turn) = self.turn_after(lsn).await? else { return Ok(false) };
         let sends_deletes = context.config.sinks[self.subset.sink].capabilities().old_rows.need_deletes();
-        let former = self.next_sweep();
+        let former = self.subset.next_sweep();
         store.update(|store| match has_doubts {
             true => members.borrow_mut().remove_doubted(store),
             false => former.map_or(Ok(()), |it| members.borrow_mut().sweep(store, it, sends_deletes)),

@@ -215,6 +215,7 @@ fn record(inputs: Inputs<'_>, reach: &Reach, candidate: &mut Candidate<'_>, subs
         return;
     }
     let (table, record) = (candidate.table, &mut candidate.record);
+    let plan = candidate.masker.as_ref().map(|masker| &masker.plan);
     record.links =
         reach.edges(table.oid).iter().filter_map(|it| it.to_record(inputs, table, record)).collect();
     let fingerprint = subset.table(table.oid).map(|narrowed| {
@@ -222,7 +223,14 @@ fn record(inputs: Inputs<'_>, reach: &Reach, candidate: &mut Candidate<'_>, subs
             key.iter().map(|it| json!([it.number, it.folding])).collect()
         };
         let describe_link = |link: &Link| {
-            let when = link.when.as_ref().map(|when| when.condition.source().trim());
+            // Another column may come to have the name of one that it reads.
+            let when = link.when.as_ref().zip(plan).map(|(when, plan)| {
+                let reads = plan.condition(when).into_iter().flat_map(|it| it.reads).flatten();
+                (
+                    when.condition.source().trim(),
+                    Vec::from_iter(reads.map(|it| plan.columns[it].field.source.number)),
+                )
+            });
             json!([describe(&link.columns), link.parent, describe(&link.parent_columns), when]).to_string()
         };
         let links: BTreeSet<_> = narrowed.links.iter().map(describe_link).collect();

@@ -38,10 +38,16 @@ pub async fn remove(
     }
     let (keys, equal) = (format!("SELECT {}", arrays.join(", ")), equal.join(" AND "));
     let mut statements = vec![format!("DELETE FROM {} t USING ({keys}) u WHERE {equal}", old.only())];
-    if let Some(load) = load.filter(|load| load.relation.shape() == relation.shape()) {
+    // A migration may have changed the other columns, or the key's names, since the load began.
+    let in_load = |load: &LoadTable, field: usize| {
+        let number = relation.fields[field].source.number;
+        let own = load.relation.fields.iter().position(|it| it.source.number == number)?;
+        Some(format!("{} text", load.columns([own])))
+    };
+    let columns = load.and_then(|load| key.iter().map(|&it| in_load(load, it)).collect::<Option<Vec<_>>>());
+    if let Some((load, columns)) = load.zip(columns) {
         if !exists(session, load).await? {
-            let columns = key.iter().map(|&field| format!("{} text", load.columns([field])));
-            let (removed, columns) = (load.name.removed(), columns.collect::<Vec<_>>().join(", "));
+            let (removed, columns) = (load.name.removed(), columns.join(", "));
             session
                 .execute(&format!("CREATE TABLE {removed} ({columns}) WITH (autovacuum_enabled = false)"))
                 .await?;
