@@ -106,3 +106,18 @@ fn an_old_row_that_leaves_after_the_comparison_returns_at_the_switch_if_it_has_a
     assert_replica_has(&lab, &replica, &subset());
     running.stop().succeeded();
 }
+
+#[test]
+fn a_key_s_wider_type_or_new_label_costs_no_backfill() {
+    let lab = shop(
+        "create type kind as enum ('a');
+         create table tags (name varchar(5), kind kind, customer int references customers, primary key (name, kind));
+         insert into tags values ('one', 'a', 1), ('two', 'a', 2)",
+    );
+    let replica = lab.replica("");
+    lab.catch_up();
+    lab.sql("alter table tags alter name type text; alter type kind add value 'b'");
+    lab.sql("update customers set tenant = 2 where id = 1");
+    lab.catch_up().never_says("copying");
+    assert_eq!(replica.values("select name from tags"), ["two"]);
+}

@@ -71,9 +71,12 @@ impl TypeEvidence {
         }
     }
 
-    /// Whether every stored value has the text that it had. A new label changes none.
-    pub fn prints_like(&self, column: &TableColumn) -> bool {
-        self.printed_as == printed_as(&column.data_type) && self.parts == checksum(column, self.last_label)
+    /// Whether a stored value may have another text now. A new label changes none. But if a mask or a condition
+    /// `reads` it, the result may depend on all of its type.
+    pub fn is_retyped(&self, column: &TableColumn, reads: bool) -> bool {
+        self.printed_as != printed_as(&column.data_type)
+            || self.parts != checksum(column, self.last_label)
+            || reads && *self != Self::of(column)
     }
 }
 

@@ -158,6 +158,9 @@ pub struct ColumnRecord {
     pub repeats_hidden: bool,
     #[serde(default)]
     pub data_type: Option<TypeEvidence>,
+    /// How often a change of its type may have changed the text of its values, or what its mask makes of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retypings: Option<u32>,
     pub altered_by: u32,
     /// These three shape a message, and a table's last changes may come after it has left the catalog.
     pub not_null: bool,

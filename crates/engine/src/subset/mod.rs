@@ -19,7 +19,6 @@ mod watch;
 mod work;
 
 pub use admission::Candidates;
-pub use entries::Generation;
 pub use members::Members;
 pub use output::Entry;
 pub use pass::Pass;

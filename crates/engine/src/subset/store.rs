@@ -3,11 +3,13 @@
 //! Each update is a version, and logs how to undo it. The sink commits a version with its rows, after it has had that
 //! version synced. When the sink opens, the store goes back to the version in its checkpoint.
 
+use std::collections::HashMap;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, PoisonError};
 
 use redb::backends::FileBackend;
 use redb::{Builder, Database, Durability, Error, ReadableTable, Table, TableDefinition, WriteTransaction};
@@ -35,6 +37,8 @@ pub struct Store {
     synced: AtomicU64,
     /// The sink will not go back beyond this version.
     committed: AtomicU64,
+    /// By table, the snapshots that the sink has come to show since the members last asked.
+    shown: Mutex<HashMap<String, u64>>,
     has_failed: AtomicBool,
 }
 
@@ -75,8 +79,8 @@ impl Store {
             open()
         });
         let database = database.map_err(|error| failed(&path, &error))?;
-        let (version, synced, committed, has_failed) = <_>::default();
-        Ok(Self { path, database, version, synced, committed, has_failed })
+        let (version, synced, committed, shown, has_failed) = <_>::default();
+        Ok(Self { path, database, version, synced, committed, shown, has_failed })
     }
 
     /// After an error it must be opened again.
@@ -179,6 +183,14 @@ impl Store {
 
     pub fn note_committed(&self, version: u64) {
         self.committed.store(version, Relaxed);
+    }
+
+    pub fn note_shown(&self, snapshots: impl Iterator<Item = (String, u64)>) {
+        self.shown.lock().unwrap_or_else(PoisonError::into_inner).extend(snapshots);
+    }
+
+    pub fn take_shown(&self) -> HashMap<String, u64> {
+        std::mem::take(&mut self.shown.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 

@@ -2,9 +2,7 @@
 
 use walmask_core::event::Lsn;
 
-use super::entries::{
-    EDGE, Generation, IN_DOUBT, KEY, MEMBER, Member, ORPHANED, RowId, by_digest, by_number, decode,
-};
+use super::entries::{EDGE, IN_DOUBT, KEY, MEMBER, Member, ORPHANED, RowId, by_digest, by_number, decode};
 use super::members::{Members, STEP};
 use super::store::{Stored, Transaction};
 
@@ -35,14 +33,9 @@ impl Members {
         Ok(())
     }
 
-    /// Forgets some rows of a former generation. Under `sends_deletes`, those that are no members now are deleted.
-    pub fn sweep(
-        &mut self,
-        store: &mut Transaction<'_>,
-        generation: Generation,
-        sends_deletes: bool,
-    ) -> Stored<()> {
-        let Some(former) = self.tables.former(generation).cloned() else { return Ok(()) };
+    /// Forgets some rows of the next former generation. Under `sends_deletes`, those that are no members now are deleted.
+    pub fn sweep(&mut self, store: &mut Transaction<'_>, sends_deletes: bool) -> Stored<()> {
+        let Some(former) = self.tables.next_sweep().cloned() else { return Ok(()) };
         let successor = self
             .tables
             .current(former.oid)
@@ -52,7 +45,7 @@ impl Members {
             store.drain(&by_number(MEMBER, former.generation), 4 * STEP)?,
         );
         if rows.len() < 4 * STEP {
-            self.tables.forget(store, generation)?;
+            self.tables.forget(store, former.generation)?;
         }
         for (key, member) in rows {
             let (id, member) = (RowId::of(&key)?, decode::<Member>(&member)?);

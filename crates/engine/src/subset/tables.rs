@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use walmask_core::event::{Oid, TableName};
+use walmask_core::event::Oid;
 use walmask_core::policy::subset::{NarrowedTable, Subset};
 
 use super::entries::{FORMER, Generation, TABLE, by_number, decode, encode};
@@ -33,6 +33,8 @@ pub struct TableState {
     pub scan: Scan,
     /// Whether it has met something that only a new backfill mends, and what.
     pub broken: Option<String>,
+    /// Whether the sink has switched to a later generation.
+    is_superseded: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -115,14 +117,14 @@ impl Tables {
                 .then_some((state.oid, table))
         });
         let (lost, tables): (Vec<_>, Vec<_>) = lost.unzip();
-        // The mark keeps the ancestors' next generation from being given up too.
-        lost.into_iter()
-            .try_for_each(|table| self.amend(store, table, |state| state.made_for.key.clear()))?;
-        let mut ancestors =
-            self.subset.with_ancestors(tables.clone()).into_iter().filter(|it| !tables.contains(it));
-        ancestors.try_for_each(|it| {
-            self.give_up(store, it, "a table that refers to it was replaced, or has another key")
-        })
+        for table in self.subset.with_ancestors(tables.clone()).into_iter().chain(lost.clone()) {
+            // No delete goes to rows without a key. Nor do they have the next generation of their ancestors given up.
+            self.amend(store, table, |state| state.made_for.key.clear())?;
+            if !tables.contains(&table) && !lost.contains(&table) {
+                self.give_up(store, table, "a table that refers to it was replaced, or has another key")?;
+            }
+        }
+        Ok(())
     }
 
     fn retire(&mut self, store: &mut Transaction<'_>, state: TableState) -> Stored<()> {
@@ -131,8 +133,16 @@ impl Tables {
         Ok(())
     }
 
-    pub(super) fn former(&self, generation: Generation) -> Option<&TableState> {
-        self.formers.get(&generation)
+    /// `shown` has the number of the snapshot that the sink shows under each of some names.
+    pub fn supersede(&mut self, store: &mut Transaction<'_>, shown: &HashMap<String, u64>) -> Stored<()> {
+        let is_older =
+            |it: &&mut TableState| shown.get(&it.name).is_some_and(|&number| number > it.made_for.number);
+        for former in self.formers.values_mut().filter(|it| !it.is_superseded).filter(is_older) {
+            former.is_superseded = true;
+            store.put(&by_number(FORMER, former.generation), &encode(former)?)?;
+        }
+        self.find_current();
+        Ok(())
     }
 
     pub(super) fn forget(&mut self, store: &mut Transaction<'_>, generation: Generation) -> Stored<()> {
@@ -141,27 +151,30 @@ impl Tables {
         store.remove(&by_number(FORMER, generation)).map(drop)
     }
 
-    /// A former generation whose table has been read again, or is narrowed no more. One that the sink may still show
-    /// is kept while its table `is_awaited`.
-    pub fn next_sweep(&self, is_awaited: impl Fn(&TableName) -> bool) -> Option<Generation> {
-        let is_due = |former: &&TableState| {
-            self.subset.table(former.oid).is_none_or(|table| {
-                self.current(former.oid).is_some() && !(self.shows_old_rows && is_awaited(&table.name))
-            })
+    /// A former generation whose table has been read again and whose rows no longer show, or that is narrowed no more.
+    pub fn next_sweep(&self) -> Option<&TableState> {
+        let is_due = |it: &&TableState| {
+            self.subset.table(it.oid).is_none()
+                || self.current(it.oid).is_some() && (it.is_superseded || !self.shows_old_rows)
         };
-        self.formers.values().find(is_due).map(|it| it.generation).filter(|_| self.unscanned().is_none())
+        self.formers.values().find(is_due).filter(|_| self.unscanned().is_none())
     }
 
     /// The table of a generation that the sink may show in place of the current one, and all such generations of it.
     pub(super) fn shown_instead(&self, generation: Generation) -> Option<(Oid, Vec<Generation>)> {
         let table =
             self.formers.get(&generation).map(|it| &it.oid).or(self.by_generation.get(&generation))?;
-        Some((*table, self.shown_instead.get(table)?.clone()))
+        Some((*table, self.shown_instead.get(table).filter(|all| all.contains(&generation))?.clone()))
     }
 
     fn find_shown_instead(&self) -> HashMap<Oid, Vec<Generation>> {
         let waiting = self.states.values().filter(|it| !self.current.contains(&it.oid));
-        let all: Vec<_> = self.formers.values().chain(waiting).filter(|_| self.shows_old_rows).collect();
+        let all: Vec<_> = self
+            .formers
+            .values()
+            .chain(waiting)
+            .filter(|it| self.shows_old_rows && !it.is_superseded)
+            .collect();
         let has_other_key =
             |it: &&&TableState| self.wanted.get(&it.oid).is_some_and(|now| now.key != it.made_for.key);
         // A later generation of these was never shown, so its rows say nothing of those that are.
@@ -231,8 +244,15 @@ impl Tables {
         let generation = store.get(&[TABLE])?.map_or(Ok(0), |last| decode::<Generation>(&last))? + 1;
         store.put(&[TABLE], &encode(&generation)?)?;
         let name = self.subset.table(table).map(|it| it.name.to_string()).unwrap_or_default();
-        let state =
-            TableState { oid: table, name, generation, made_for, scan: Scan::Unstarted, broken: None };
+        let state = TableState {
+            oid: table,
+            name,
+            generation,
+            made_for,
+            scan: Scan::Unstarted,
+            broken: None,
+            is_superseded: false,
+        };
         store.put(&by_number(TABLE, table), &encode(&state)?)?;
         if let Some(former) = self.states.insert(table, state) {
             self.retire(store, former)?;

@@ -29,7 +29,7 @@ use super::stages::item::{Raw, Step, StreamProgress, SubsetProgress};
 use super::stages::{Priority, Stages};
 use super::supervisor::SinkId;
 use crate::state::LastCommit;
-use crate::subset::{Generation, Members, Pass, Shape, Store, Wanted};
+use crate::subset::{Members, Pass, Shape, Store, Wanted};
 
 pub struct LiveSubset<'a> {
     pub context: &'a Context<'a>,
@@ -89,6 +89,8 @@ impl<'a> LiveSubset<'a> {
             let goes_on = sync.backfill.as_ref().is_some_and(|cursor| cursor.read.is_some());
             (sync.snapshot_lsn.is_some() || goes_on).then_some((table.oid, sync.snapshot_number))
         });
+        let whole = checkpoint.tables.iter().filter(|(_, sync)| sync.snapshot_lsn.is_some());
+        store.note_shown(whole.map(|(table, sync)| (table.clone(), sync.snapshot_number)));
         let secrets = (&context.mask_registry.keyring, &*version.store);
         let members = store.update(|store| {
             let mut members = Members::load(store, secrets, checkpoint.position, held.collect())?;
@@ -121,6 +123,10 @@ impl<'a> LiveSubset<'a> {
     fn follow(&self) -> Result<Rc<Schema>> {
         let schema = self.context.tracker.current();
         let (subset, members) = (&schema.review.subset, &mut *self.members.borrow_mut());
+        let shown = self.store.take_shown();
+        if !shown.is_empty() {
+            self.store.update(|store| members.tables.supersede(store, &shown))?;
+        }
         let maskers = || subset.tables.iter().filter_map(|table| schema.masker(table.oid));
         if self.followed.replace(Rc::downgrade(&schema)).as_ptr() != Rc::as_ptr(&schema) {
             let wanted =
@@ -145,7 +151,7 @@ impl<'a> LiveSubset<'a> {
     fn wanted(&self, record: &TableRecord) -> Option<Wanted> {
         let key = record.live_columns().filter(|column| column.key_place.is_some());
         let key: Vec<_> =
-            key.map(|it| json!([it.number, it.key_place, it.fate, it.fingerprint, it.data_type])).collect();
+            key.map(|it| json!([it.number, it.key_place, it.fate, it.fingerprint, it.retypings])).collect();
         Some(Wanted {
             number: record.snapshot_for(&self.context.config.sinks[self.sink].name),
             basis: record.subset.clone()?,
@@ -346,12 +352,7 @@ impl<'a> LiveSubset<'a> {
             && members.position.lsn >= goal
             && members.oldest_work.is_none_or(|oldest| oldest > goal)
             && members.tables.outdated().is_none()
-            && self.next_sweep().is_none()
-    }
-
-    fn next_sweep(&self) -> Option<Generation> {
-        let supervisor = self.context.control.read();
-        self.members.borrow().tables.next_sweep(|table| supervisor.is_backfilling(table))
+            && members.tables.next_sweep().is_none()
     }
 
     fn in_table(&self, table: Oid, error: Diagnostic) -> Diagnostic {

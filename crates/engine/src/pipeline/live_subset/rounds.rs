@@ -151,8 +151,8 @@ impl<'a> Rounds<'a> {
                 return Ok(true);
             }
         }
-        let has_swept =
-            (!self.subset.is_swept.get() || self.subset.next_sweep().is_some()) && self.sweep().await?;
+        let may_sweep = !self.subset.is_swept.get() || members.borrow().tables.next_sweep().is_some();
+        let has_swept = may_sweep && self.sweep().await?;
         if self.tasks.is_empty() && self.next_scan().is_none() {
             return Ok(has_swept);
         }
@@ -344,7 +344,7 @@ impl<'a> Rounds<'a> {
     async fn sweep(&mut self) -> Result<bool> {
         let LiveSubset { context, store, members, is_swept, .. } = self.subset;
         let has_doubts = store.update(|store| Members::has_doubts(store))?;
-        if !has_doubts && self.subset.next_sweep().is_none() {
+        if !has_doubts && members.borrow().tables.next_sweep().is_none() {
             if members.borrow().tables.unscanned().is_none() {
                 is_swept.set(true);
                 self.subset.wake();
@@ -359,10 +359,9 @@ impl<'a> Rounds<'a> {
         };
         let Some(turn) = self.turn_after(lsn).await? else { return Ok(false) };
         let sends_deletes = context.config.sinks[self.subset.sink].capabilities().old_rows.need_deletes();
-        let former = self.subset.next_sweep();
         store.update(|store| match has_doubts {
             true => members.borrow_mut().remove_doubted(store),
-            false => former.map_or(Ok(()), |it| members.borrow_mut().sweep(store, it, sends_deletes)),
+            false => members.borrow_mut().sweep(store, sends_deletes),
         })?;
         self.subset.send_between(&self.lane.stages, !has_doubts).await;
         drop(turn);

@@ -481,7 +481,10 @@ impl SinkDriver {
         let receipt =
             SinkReceipt { position: checkpoint.position, rows: std::mem::take(&mut self.writer.rows) };
         if let Some(Commits { progress, journal, subset, .. }) = &self.commits {
-            subset.iter().zip(&checkpoint.subset).for_each(|(store, it)| store.note_committed(it.version));
+            if let Some((store, committed)) = subset.as_ref().zip(checkpoint.subset.as_ref()) {
+                store.note_committed(committed.version);
+                store.note_shown(self.unsettled.iter().map(|(table, number)| (table.to_string(), *number)));
+            }
             let held = checkpoint.held_position();
             progress.note_commit(receipt, held.lsn, self.last_commit.filter(|_| held == checkpoint.position));
             if self.in_doubt.take().is_some() {

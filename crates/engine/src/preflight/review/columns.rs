@@ -30,6 +30,10 @@ pub fn follow_catalog(record: &mut TableRecord, table: &Table, now: Lsn) {
             column.dropped_by.get_or_insert(now);
             continue;
         };
+        let is_masked = column.fate == Some(Fate::Mask);
+        if column.data_type.as_ref().is_some_and(|it| it.is_retyped(current, is_masked)) {
+            *column.retypings.get_or_insert(0) += 1;
+        }
         (column.altered_by, column.data_type) = (current.altered_by, Some(TypeEvidence::of(current)));
         (column.not_null, column.key_place, column.is_serial) =
             (current.not_null, current.key_place, current.is_serial);

@@ -5,7 +5,7 @@
 
 use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_core::event::{Leaf, Lsn, TableColumn, display_identifier};
-use walmask_core::policy::{ColumnRecord, Fate, StaleRows, StaleScope, TableRecord, TypeEvidence};
+use walmask_core::policy::{ColumnRecord, Fate, StaleRows, StaleScope, TableRecord};
 use walmask_mask::Masker;
 
 use super::candidate::Candidate;
@@ -71,10 +71,7 @@ impl Evidence<'_> {
             let (what, scope) = self.added(column, place, is_rewritten).filter(|_| leaves)?;
             return Some((format!("column {name} {what}"), scope));
         };
-        // What a mask or a condition makes of a value may depend on all of its type.
-        let is_retyped = earlier.data_type.as_ref().is_some_and(|recorded| {
-            !recorded.prints_like(column) || is_input && *recorded != TypeEvidence::of(column)
-        });
+        let is_retyped = earlier.data_type.as_ref().is_some_and(|it| it.is_retyped(column, is_input));
         let (what, scope) = match () {
             // In a subset, an omitted column may be a reference.
             () if !leaves && !is_input && self.before.subset.is_none() => return None,
