@@ -298,3 +298,16 @@ fn a_circle_that_is_too_large_holds_its_table_until_it_is_broken() {
     lab.catch_up();
     assert_eq!(lab.replay("revisions", "id").len(), 70);
 }
+
+#[test]
+fn a_key_that_a_rewrite_spells_otherwise_takes_no_row_from_a_sink_that_keeps_its_old_rows() {
+    let lab = shop(
+        "create table rates (rate numeric(10, 2) primary key, customer int references customers);
+         insert into rates values (1.5, 1)",
+    );
+    lab.set("sinks.0.format", "debezium");
+    lab.catch_up();
+    lab.sql("alter table rates alter rate type numeric(12, 4)");
+    lab.catch_up();
+    assert_eq!(ops(&lab.events_in("public.rates")), "rr");
+}

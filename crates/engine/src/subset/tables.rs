@@ -135,8 +135,11 @@ impl Tables {
 
     /// `shown` has the number of the snapshot that the sink shows under each of some names.
     pub fn supersede(&mut self, store: &mut Transaction<'_>, shown: &HashMap<String, u64>) -> Stored<()> {
-        let is_older =
-            |it: &&mut TableState| shown.get(&it.name).is_some_and(|&number| number > it.made_for.number);
+        // A renamed table's later snapshot has its new name.
+        let is_older = |it: &&mut TableState| {
+            let names = self.subset.table(it.oid).map(|table| table.name.to_string()).into_iter();
+            names.chain([it.name.clone()]).any(|name| shown.get(&name) > Some(&it.made_for.number))
+        };
         for former in self.formers.values_mut().filter(|it| !it.is_superseded).filter(is_older) {
             former.is_superseded = true;
             store.put(&by_number(FORMER, former.generation), &encode(former)?)?;

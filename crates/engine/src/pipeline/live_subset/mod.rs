@@ -123,10 +123,6 @@ impl<'a> LiveSubset<'a> {
     fn follow(&self) -> Result<Rc<Schema>> {
         let schema = self.context.tracker.current();
         let (subset, members) = (&schema.review.subset, &mut *self.members.borrow_mut());
-        let shown = self.store.take_shown();
-        if !shown.is_empty() {
-            self.store.update(|store| members.tables.supersede(store, &shown))?;
-        }
         let maskers = || subset.tables.iter().filter_map(|table| schema.masker(table.oid));
         if self.followed.replace(Rc::downgrade(&schema)).as_ptr() != Rc::as_ptr(&schema) {
             let wanted =
@@ -136,6 +132,10 @@ impl<'a> LiveSubset<'a> {
             unseen.into_iter().for_each(|it| members.output.note_shape(it));
             self.has_its_shapes.set(false);
             self.is_swept.set(false);
+        }
+        let shown = self.store.take_shown();
+        if !shown.is_empty() {
+            self.store.update(|store| members.tables.supersede(store, &shown))?;
         }
         // A migrated table may get no change that brings its new shape.
         if !self.has_its_shapes.get()

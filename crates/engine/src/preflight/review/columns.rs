@@ -25,13 +25,16 @@ pub fn follow_catalog(record: &mut TableRecord, table: &Table, now: Lsn) {
     }));
     record.columns.sort_by_key(|column| column.number);
 
+    let is_rewritten = has_new_file(record, table);
     for column in &mut record.columns {
         let Some(current) = table.column_numbered(column.number) else {
             column.dropped_by.get_or_insert(now);
             continue;
         };
-        let is_masked = column.fate == Some(Fate::Mask);
-        if column.data_type.as_ref().is_some_and(|it| it.is_retyped(current, is_masked)) {
+        // A rewrite applies the new modifiers, such as a number's scale, to each value.
+        let is_read =
+            column.fate == Some(Fate::Mask) || is_rewritten && column.altered_by != current.altered_by;
+        if column.data_type.as_ref().is_some_and(|it| it.is_retyped(current, is_read)) {
             *column.retypings.get_or_insert(0) += 1;
         }
         (column.altered_by, column.data_type) = (current.altered_by, Some(TypeEvidence::of(current)));
