@@ -104,10 +104,10 @@ def try_masks(page: Page, token: str) -> None:
     enter(page, page.get_by_label("Token"), token)
     go_to(page, "Plugins")
     for mask, cells in {
-        "own.note": ["any type", "wordsdigitsmarker"],
-        "date_shift": ["date, timestamp, timestamptz", "days = 30"],
+        "own.note": ["any type", "text", "wordsdigitsmarker"],
+        "date_shift": ["date, timestamp, timestamptz", "^the same type$", "days = 30"],
         "bucket": ["integers, numeric, floats, money", "width = 10"],
-        "regex": ["it needs the option pattern", "patternreplace"],
+        "regex": ["text", "text", r"pattern \(required\)replace"],
     }.items():
         row = page.get_by_role("row").filter(has=page.get_by_text(mask, exact=True))
         expect(row.get_by_role("cell")).to_contain_text([re.compile(cell) for cell in cells])

@@ -3,7 +3,7 @@
 import { maskColumn } from "./column-rules.js";
 import { h } from "./dom.js";
 import { chooseTable, draft } from "./draft.js";
-import { followSignatures, optionsOf, suits, typesOf } from "./signatures.js";
+import { followSignatures, optionsOf, resultsOf, suits, typesOf } from "./signatures.js";
 import { button } from "./widgets.js";
 
 let [mask, chosen] = [null, null];
@@ -40,5 +40,6 @@ export function maskTrial(app) {
       h("select.name", picker, fitting.map(option), others.length > 0 && h("optgroup", { label: "Other types" }, others.map(option))),
       h("button.primary", { onclick: apply, disabled: draft.isBusy || !draft.outcome?.outline }, "Apply"),
       button("Cancel", () => set(null))),
-    h("dl.facts", h("div", h("dt", "Takes"), h("dd", typesOf(mask))), h("div", h("dt", "Options"), h("dd", optionsOf(mask)))));
+    h("dl.facts", Object.entries({ Takes: typesOf, Gives: resultsOf, Options: optionsOf })
+      .map(([term, of]) => h("div", h("dt", term), h("dd", of(mask))))));
 }

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { seconds } from "./format.js";
 import { tryMask } from "./mask-trial.js";
-import { followSignatures, optionsOf, typesOf } from "./signatures.js";
+import { followSignatures, optionsOf, resultsOf, typesOf } from "./signatures.js";
 import { badge, card, empty, table } from "./widgets.js";
 
 export function pluginsPage(app) {
@@ -34,8 +34,9 @@ function masks(list, review) {
     h("tr",
       h("th", { scope: "row" }, h("strong.name", name), h("small.muted", summary)),
       h("td", { "data-heading": "Takes" }, typesOf(name)),
+      h("td", { "data-heading": "Gives" }, resultsOf(name)),
       h("td", { "data-heading": "Options" }, optionsOf(name)),
       h("td", { "data-heading": "Version" }, versions.length ? h("span.name", versions.join(", ")) : h("span.muted", "not in use")),
       h("td", h("a", { href: "#playground", "aria-label": `Try ${name}`, onclick: () => tryMask(name, review) }, "Try")));
-  return table("masks", ["Mask", "Takes", "Options", "Version", h("span.unseen", "Playground")], list.map(row));
+  return table("masks", ["Mask", "Takes", "Gives", "Options", "Version", h("span.unseen", "Playground")], list.map(row));
 }

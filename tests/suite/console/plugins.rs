@@ -16,19 +16,25 @@ fn each_mask_has_its_options_and_types() {
 
     let (signatures, text) = (&masks["signatures"], json!(["text", "varchar", "char", "citext"]));
     for (mask, part, expected) in [
-        ("date_shift", "types", json!(["date", "timestamp", "timestamptz"])),
-        ("partial", "options", json!(["keep_first", "keep_last", "fill"])),
-        ("hash", "takes_any_type", json!(true)),
-        ("null", "options", json!([])),
-        ("own.note", "options", json!(["words", "digits", "marker"])),
-        ("faulty.spin", "types", text),
-        ("faulty.spin", "options", json!(["cured"])),
-        ("faulty.measure", "outputs", json!(2)),
+        ("date_shift", "/takes/0/types", json!(["date", "timestamp", "timestamptz"])),
+        ("date_shift", "/gives/0/makes_text", json!(false)),
+        ("partial", "/options", json!(["keep_first", "keep_last", "fill"])),
+        ("hash", "/takes/0/is_any", json!(true)),
+        ("hash", "/gives", json!([{ "keeps": [], "makes_text": true, "nullable": false }])),
+        ("constant", "/takes/0/is_any", json!(true)),
+        ("null", "/options", json!([])),
+        ("null", "/gives/0/nullable", json!(true)),
+        ("regex", "/takes/0/types/0", json!("text")),
+        ("regex", "/required_options/0", json!("pattern")),
+        ("own.note", "/options", json!(["words", "digits", "marker"])),
+        ("faulty.spin", "/takes/0/types", text),
+        ("faulty.spin", "/options", json!(["cured"])),
+        ("faulty.measure", "/outputs", json!(2)),
     ] {
-        assert_eq!(signatures[mask][part], expected, "{mask}");
+        assert_eq!(signatures[mask].pointer(part), Some(&expected), "{mask}: {}", signatures[mask]);
     }
-    assert!(signatures["regex"]["refusal"].as_str().unwrap().contains("`pattern`"));
     for (mask, signature) in signatures.as_object().unwrap().iter().filter(|(it, _)| !it.contains('.')) {
+        assert!(signature["refusal"].is_null(), "{mask}: {signature}");
         for option in signature["options"].as_array().expect(mask) {
             assert!(masks["standard_options"][option.as_str().unwrap()].is_object(), "{mask}: {option}");
         }
