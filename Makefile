@@ -1,4 +1,4 @@
-# Each target finds or installs what it needs. Rust must be there; `lint` and `bench` also need Python 3.11.
+# Each target finds or installs what it needs. Rust must be there; `lint`, `bench` and the tests also need Python 3.11, Node.js and Go.
 WITH_POSTGRES := scripts/with-postgres
 # These are ignored like the long tests, but are no tests.
 NO_TOOLS := --skip harness::mock_cluster::serve --skip upgrades::record
@@ -57,6 +57,7 @@ test-programs: c-libraries
 	scripts/test-venv
 	scripts/test-prometheus
 	scripts/test-s3
+	scripts/need-node-and-go
 	scripts/need bsdutils "script --version"
 
 long-test-programs:

@@ -1,4 +1,4 @@
-"""Times the sandbox: the crossing, the standard masks as wasm beside built in, and a mask in Python."""
+"""Times the sandbox: the crossing, the standard masks as wasm beside built in, and a mask in each SDK."""
 
 import json
 import random
@@ -22,12 +22,26 @@ VARIABLES = {
     "XDG_CACHE_HOME": str(BUILD / "bench-cache"),
     "WALMASK_COMPONENTIZE_PY": str(BUILD / "test-venv" / "bin" / "componentize-py"),
 }
-PYTHON_MASKS = """
-
-@mask
-def echo(a: str, b: str, c: str) -> tuple[str, str, str]:
-    return a, b, c
-"""
+# For each SDK but Rust's: its `--lang`, its new plugin's file, and what to add to that.
+LANGUAGES = {
+    "Python": (
+        "python",
+        "plugin.py",
+        "@mask\ndef echo(a: str, b: str, c: str) -> tuple[str, str, str]:\n    return a, b, c",
+    ),
+    "JavaScript": (
+        "js",
+        "plugin.js",
+        'const three = ["text", "text", "text"];\n'
+        'mask("echo", { inputs: three, outputs: three }, (a, b, c) => [a, b, c]);',
+    ),
+    "Go": (
+        "go",
+        "plugin.go",
+        "func echo(a, b, c string) (string, string, string) { return a, b, c }\n"
+        'func init() { walmask.Register(walmask.Mask{Name: "echo", Func: echo}) }',
+    ),
+}
 
 dice = random.Random(1)
 Figures = dict[str, Any]
@@ -139,31 +153,43 @@ def bench(options: Options, plugin: Path, uses: Sequence[Use], folder: Path, *mo
     ]
 
 
+def build(options: Options, folder: Path, language: str, file: str, echo: str) -> Path:
+    plugin = folder / language
+    walmask(options, "new", plugin, "--lang", language)
+    with (plugin / file).open("a") as source:
+        source.write(f"\n{echo}\n")
+    if language == "js":
+        subprocess.run(["npm", "install", "--silent"], cwd=plugin, check=True)
+    walmask(options, "build", plugin)
+    return plugin
+
+
 def main(options: Options) -> None:
     subprocess.run([HERE.parent / "scripts" / "build-plugins", "walmask-std", "probe"], check=True)
     subprocess.run([HERE.parent / "scripts" / "test-venv"], check=True)
+    subprocess.run([HERE.parent / "scripts" / "need-node-and-go"], check=True)
     with tempfile.TemporaryDirectory() as temporary:
         folder, built = Path(temporary), BUILD / "plugins"
-        python = folder / "python"
-        walmask(options, "new", python, "--lang", "python")
-        with (python / "plugin.py").open("a") as source:
-            source.write(PYTHON_MASKS)
-        walmask(options, "build", python)
-        first, later = (
-            measure([options.binary, "plugin", "inspect", python], VARIABLES)[0] for _ in range(2)
-        )
+        plugins = {name: build(options, folder, *source) for name, source in LANGUAGES.items()}
+        # With a cache of its own, since Go builds the same component each time.
+        variables = VARIABLES | {"XDG_CACHE_HOME": str(folder / "cache")}
+        loads = [
+            (f"{language}, {when}", measure([options.binary, "plugin", "inspect", plugin], variables)[0])
+            for language, plugin in plugins.items()
+            for when in ("first", "from the cache")
+        ]
 
         print(f"Batches of {BATCH} rows, the best of {options.runs} runs\n\n| Work | ns a row |\n|---|---|")
         for work, plugin, use in (
             ("Three short columns in and out, Rust", built / "probe.wasm", ECHO),
-            ("The same, Python", python, ECHO),
-            ("A keyed pseudonym, Python", python, EXAMPLE),
+            *((f"The same, {language}", plugin, ECHO) for language, plugin in plugins.items()),
+            *((f"A keyed pseudonym, {language}", plugin, EXAMPLE) for language, plugin in plugins.items()),
         ):
             [figures] = bench(options, plugin, [use], folder, "--mask", use.mask)
             print(f"| {work} | {figures['ns_per_row']:,.0f} |", flush=True)
-        print("\n| Loading the Python plugin | CPU s | Peak MB |\n|---|---|---|")
-        for when, cost in (("First", first), ("From the cache", later)):
-            print(f"| {when} | {cost.cpu_seconds:.2f} | {cost.peak_mb:.0f} |")
+        print("\n| Loading a plugin | CPU s | Peak MB |\n|---|---|---|")
+        for load, cost in loads:
+            print(f"| {load} | {cost.cpu_seconds:.2f} | {cost.peak_mb:.0f} |")
 
         standard = bench(options, built / "walmask_std.wasm", STANDARD, folder, "--built-in")
         rows = [(it["mask"], it["built_in_ns_per_value"], it["ns_per_value"]) for it in standard]

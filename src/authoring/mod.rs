@@ -14,36 +14,58 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use clap::ValueEnum;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 
 const COMPONENT_FILE: &str = "plugin.wasm";
 const CASES_FILE: &str = "cases.toml";
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Language {
     Rust,
     Python,
+    #[value(name = "js", alias = "javascript")]
+    JavaScript,
+    Go,
 }
 
 impl Language {
-    /// The file that marks a plugin's folder.
-    fn main_file(self) -> &'static str {
+    /// The files that mark a plugin's folder.
+    fn main_files(self) -> &'static [&'static str] {
         match self {
-            Self::Rust => "Cargo.toml",
+            Self::Rust => &["Cargo.toml"],
+            Self::Python => &["plugin.py"],
+            Self::JavaScript => &["plugin.js", "plugin.ts"],
+            Self::Go => &["go.mod"],
+        }
+    }
+
+    fn all_main_files() -> impl Iterator<Item = (Self, &'static str)> {
+        let files = |&language: &Self| language.main_files().iter().map(move |&file| (language, file));
+        Self::value_variants().iter().flat_map(files)
+    }
+
+    /// The file that has a new plugin's mask.
+    pub fn source_file(self) -> &'static str {
+        match self {
+            Self::Rust => "src/lib.rs",
             Self::Python => "plugin.py",
+            Self::JavaScript => "plugin.js",
+            Self::Go => "plugin.go",
         }
     }
 
     /// # Errors
-    /// If the folder holds no plugin's source, or that of both languages.
+    /// If the folder holds no plugin's source, or that of several.
     pub fn of(folder: &Path) -> Result<Self> {
-        let holds = |language: Self| folder.join(language.main_file()).is_file();
-        let (what, remedy) = match (holds(Self::Rust), holds(Self::Python)) {
-            (true, false) => return Ok(Self::Rust),
-            (false, true) => return Ok(Self::Python),
-            (true, true) => ("has both Cargo.toml and plugin.py", "give each plugin a folder of its own"),
-            (false, false) => (
-                "is not a folder with a Cargo.toml or a plugin.py",
+        let held: Vec<_> = Self::all_main_files().filter(|(_, file)| folder.join(file).is_file()).collect();
+        let (what, remedy) = match held[..] {
+            [(language, _)] => return Ok(language),
+            [(_, first), (_, second), ..] => {
+                (format!("has both {first} and {second}"), "give each plugin a folder of its own")
+            }
+            [] => (
+                "is not a folder with a Cargo.toml, plugin.py, plugin.js, plugin.ts or go.mod".to_owned(),
                 "correct the path, or start a plugin with `walmask plugin new`",
             ),
         };
@@ -107,13 +129,22 @@ fn modified(path: &Path) -> Option<SystemTime> {
     fs::metadata(path).and_then(|metadata| metadata.modified()).ok()
 }
 
-/// The author's own code, where the two languages keep it.
+/// The author's own code, where the plugin's language keeps it.
 fn sources(folder: &Path) -> Vec<PathBuf> {
+    let patterns: &[_] = match Language::of(folder) {
+        Ok(Language::Rust) => &["Cargo.toml", "src/**/*.rs"],
+        Ok(Language::Python) => &["*.py"],
+        Ok(Language::JavaScript) => &["package.json", "*.[jt]s", "src/**/*.[jt]s"],
+        Ok(Language::Go) => &["go.mod", "**/*.go"],
+        Err(_) => &[],
+    };
     let folder = glob::Pattern::escape(&folder.to_string_lossy());
-    let found = ["Cargo.toml", "src/**/*.rs", "*.py"].map(|files| glob::glob(&format!("{folder}/{files}")));
-    let is_test =
-        |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"test_"));
-    found.into_iter().flatten().flatten().flatten().filter(|file| !is_test(file)).collect()
+    let found = patterns.iter().flat_map(|files| glob::glob(&format!("{folder}/{files}")));
+    let is_test = |file: &Path| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("test_") || name.ends_with("_test.go") || name.contains(".test.")
+    };
+    found.flatten().flatten().filter(|file| !is_test(file)).collect()
 }
 
 /// A file's or folder's name, as Cargo and a config both accept it.

@@ -25,11 +25,37 @@ const PYTHON: &Files = &[
     CASES,
 ];
 
-macro_rules! python_sdk {
-    ($($file:literal),*) => { &[$(($file, include_str!(concat!("../../plugins/python/walmask_sdk/", $file)))),*] };
+const JAVASCRIPT: &Files = &[
+    ("package.json", include_str!("templates/js/package.json")),
+    ("plugin.js", include_str!("templates/js/plugin.js")),
+    ("plugin.test.js", include_str!("templates/js/plugin.test.js")),
+    (".gitignore", "/node_modules\n/plugin.wasm\n"),
+    CASES,
+];
+const GO: &Files = &[
+    ("go.mod", include_str!("templates/go/go.mod")),
+    ("plugin.go", include_str!("templates/go/plugin.go")),
+    ("plugin_test.go", include_str!("templates/go/plugin_test.go")),
+    (".gitignore", "/plugin.wasm\n"),
+    CASES,
+];
+/// These two SDKs name the interface's version in their code, so each copy has the WIT that it was written for.
+pub(super) const WIT_FILE: &str = "plugin.wit";
+
+macro_rules! embedded {
+    ($folder:literal: $($file:literal),*) => {
+        &[$(($file, include_str!(concat!("../../plugins/", $folder, "/", $file)))),*]
+    };
 }
 
-const PYTHON_SDK: &Files = python_sdk![
+const JAVASCRIPT_SDK: &Files = embedded!["js":
+    "build.js", "guest.js", "index.d.ts", "index.js", "key.js", "mask.js", "options.js", "package.json",
+    "sandbox-host.js", "sandbox.js", "stand-in-host.js", "values.js"
+];
+const GO_SDK: &Files = embedded!["go":
+    "binding.go", "go.mod", "guest_wasip1.go", "key.go", "mask.go", "memory_wasip1.go", "options.go", "trap_wasip1_wasm.s", "values.go"
+];
+const PYTHON_SDK: &Files = embedded!["python/walmask_sdk":
     "__init__.py",
     "_bundle.py",
     "_guest.py",
@@ -45,10 +71,15 @@ const PYTHON_SDK: &Files = python_sdk![
 /// # Errors
 /// If the folder already has one of the files, in which case nothing is written.
 pub fn create(folder: &Path, language: Language) -> Result<()> {
-    let files = if language == Language::Rust { RUST } else { PYTHON };
+    let files = match language {
+        Language::Rust => RUST,
+        Language::Python => PYTHON,
+        Language::JavaScript => JAVASCRIPT,
+        Language::Go => GO,
+    };
     let paths = files.iter().map(|(path, _)| *path);
     let mut ours =
-        paths.chain([sdk_folder(language), Language::Rust.main_file(), Language::Python.main_file()]);
+        paths.chain([sdk_folder(language)]).chain(Language::all_main_files().map(|(_, file)| file));
     if let Some(taken) = ours.find(|path| folder.join(path).symlink_metadata().is_ok()) {
         let message = format!("{} already has {taken}", folder.display());
         return Err(Diagnostic::error(Code::Usage, message, "name a new or empty folder"));
@@ -62,7 +93,7 @@ pub fn create(folder: &Path, language: Language) -> Result<()> {
 pub(super) fn sdk_folder(language: Language) -> &'static str {
     match language {
         Language::Rust => "vendor/walmask-sdk",
-        Language::Python => "walmask_sdk",
+        Language::Python | Language::JavaScript | Language::Go => "walmask_sdk",
     }
 }
 
@@ -76,7 +107,12 @@ pub(super) fn write_sdk(plugin: &Path, language: Language) -> Result<()> {
             walmask_sdk::sources::FILES
         }
         Language::Python => PYTHON_SDK,
+        Language::JavaScript => JAVASCRIPT_SDK,
+        Language::Go => GO_SDK,
     };
+    if matches!(language, Language::JavaScript | Language::Go) {
+        write(&folder.join(WIT_FILE), walmask_sdk::sources::WIT)?;
+    }
     files.iter().try_for_each(|(path, text)| write(&folder.join(path), text))
 }
 
@@ -98,10 +134,12 @@ mod tests {
     }
 
     #[test]
-    fn every_file_of_both_sdks_is_embedded() {
+    fn every_file_of_each_sdk_is_embedded() {
         let embedded =
             |files: &Files| files.iter().map(|(path, _)| (*path).to_owned()).collect::<BTreeSet<_>>();
         assert_eq!(embedded(walmask_sdk::sources::FILES), on_disk("plugins/sdk", &["src/**/*.rs", "wit/*"]));
         assert_eq!(embedded(PYTHON_SDK), on_disk("plugins/python/walmask_sdk", &["*.*"]));
+        assert_eq!(embedded(JAVASCRIPT_SDK), on_disk("plugins/js", &["*.*"]));
+        assert_eq!(embedded(GO_SDK), on_disk("plugins/go", &["*.*"]));
     }
 }

@@ -90,6 +90,35 @@ def keep_edits_through_a_reload_and_a_change_on_disk(page: Page, source: Path) -
     assert source.read_bytes() == b"// theirs\r\n// ours\r\n"
 
 
+def keep_mixed_line_ends(page: Page, source: Path) -> None:
+    source.write_bytes(b"// a\r\n// b\n// c\r\n// d\n")
+    expect(code(page)).to_have_value("// a\n// b\n// c\n// d\n")
+    code(page).fill("// a\n// b\n// c\n// new\n// d\n")
+    page.keyboard.press("Control+s")
+    expect(page.get_by_title("Not written yet")).to_have_count(0)
+    assert source.read_bytes() == b"// a\r\n// b\n// c\r\n// new\r\n// d\n"
+
+
+def remove_one_file_with_a_double_click(page: Page, folder: Path) -> None:
+    before = sorted(folder.rglob("*.rs"))
+    page.get_by_label("Path of a new file").fill("src/extra.rs")
+    press(page, "Add")
+    tab = page.get_by_role("button", name="src/extra.rs", exact=True)
+    expect(tab).to_have_attribute("aria-pressed", "true")
+    # The second click comes once the first has been carried out, and another file is open.
+    remove = page.get_by_role("button", name="Remove this file")
+    remove.click()
+    expect(tab).to_have_count(0)
+    remove.hover()
+    expect(remove).to_be_enabled()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    page.get_by_label("Path of a new file").fill("after.txt")
+    press(page, "Add")
+    expect(page.get_by_role("button", name="after.txt", exact=True)).to_have_attribute("aria-pressed", "true")
+    assert sorted(folder.rglob("*.rs")) == before
+
+
 def restore_the_first_version(page: Page, source: Path, original: str) -> None:
     code(page).fill("// never written\n")
     page.get_by_role("link", name="Versions").click()
@@ -122,6 +151,8 @@ def main(url: str, token: str, folder: str) -> None:
         save_a_version(page, Path(folder))
         keep_edits_through_a_reload_and_a_change_on_disk(page, source)
         restore_the_first_version(page, source, original)
+        keep_mixed_line_ends(page, source)
+        remove_one_file_with_a_double_click(page, Path(folder))
 
         assert complaints == [], complaints
         assert all(address.startswith(url) for address in requested), requested

@@ -49,6 +49,7 @@ mod plugin_faults;
 mod plugin_guide;
 mod plugin_host;
 mod plugin_libraries;
+mod plugin_sdks;
 mod plugin_wasi;
 mod postgres_18;
 mod preflight;

@@ -196,4 +196,10 @@ fn build_names_a_missing_toolchain_and_how_to_get_it() {
     build("rust", &[("CARGO", env!("CARGO"))]).says("lacks").says("rustup target add wasm32-unknown-unknown");
     build("python", &[]).says("was not found").says("pip install componentize-py==0.25.1");
     build("python", &[("WALMASK_COMPONENTIZE_PY", env!("CARGO_BIN_EXE_walmask"))]).says("` is walmask 0.");
+
+    folder.plugin(&["new", "go", "--lang", "go"]).succeeded();
+    folder.plugin(&["new", "js", "--lang", "js"]).succeeded().says("npm install");
+    build("go", &[]).says("needs `go`").says("go.dev");
+    build("js", &[]).says("needs Node.js 20");
+    build("js", &[("PATH", &std::env::var("PATH").unwrap())]).says("run `npm install");
 }

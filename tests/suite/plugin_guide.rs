@@ -34,6 +34,16 @@ pub fn shell(lab: &Lab, commands: &str) -> Outcome {
     let mut shell = Command::new("/bin/sh");
     shell.args(["-ec", commands]).current_dir(lab.path("")).envs(environment_of(&lab.command(&[])));
     shell.env("PATH", path.unwrap());
+    // npm and Go keep the developer's registries and downloads, which the harness's HOME lacks.
+    let home = env::home_dir().unwrap();
+    for (name, usual) in [
+        ("NPM_CONFIG_USERCONFIG", ".npmrc"),
+        ("NPM_CONFIG_CACHE", ".npm"),
+        ("GOENV", ".config/go/env"),
+        ("GOPATH", "go"),
+    ] {
+        shell.env(name, env::var_os(name).unwrap_or_else(|| home.join(usual).into()));
+    }
     // The dependencies are those that the workspace's own plugins were built with.
     shell.env("CARGO_TARGET_DIR", Path::new(ROOT).join("target/wasm")).env("CARGO_NET_OFFLINE", "true");
     let output = shell.env("CARGO_PROFILE_DEV_DEBUG", "false").output().unwrap();
@@ -45,7 +55,7 @@ fn edit(lab: &Lab, file: &str, change: impl FnOnce(String) -> String) {
     lab.write(file, change(fs::read_to_string(lab.path(file)).unwrap()));
 }
 
-/// The sections that both languages share.
+/// The sections that all languages share.
 fn build_test_and_run(lab: &Lab) {
     let [cases, commands] = blocks("Build and test");
     edit(lab, "acme/cases.toml", |file| file + "\n" + cases);
@@ -92,6 +102,35 @@ fn the_rust_guide_leads_to_masked_rows() {
     edit(&lab, "acme/src/lib.rs", |source| source.replace("name: &str", "name: Vec<u8>"));
     shell(&lab, "walmask plugin build acme").failed("plugin-build").says("this function cannot be a mask");
     assert!(fs::read(lab.path("acme/plugin.wasm")).unwrap() == built);
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn the_javascript_guide_leads_to_masked_rows() {
+    let lab = Lab::start(USERS);
+    let [new, function, unit_tests] = blocks("Start in JavaScript");
+    shell(&lab, new).succeeded();
+    edit(&lab, "acme/plugin.js", |source| source + "\n" + function);
+    shell(&lab, unit_tests).succeeded().says("pass 2");
+    build_test_and_run(&lab);
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn the_go_guide_leads_to_masked_rows() {
+    let lab = Lab::start(USERS);
+    let [new, file, unit_tests] = blocks("Start in Go");
+    shell(&lab, new).succeeded();
+    lab.write("acme/initials.go", file);
+    shell(&lab, unit_tests).succeeded().says("ok  \tmasks");
+    build_test_and_run(&lab);
+
+    let built = fs::read(lab.path("acme/plugin.wasm")).unwrap();
+    // A toolchain that Go has fetched lies in its module cache.
+    shell(&lab, "GOMODCACHE=$(go env GOROOT)/src walmask plugin build acme").succeeded();
+    assert!(fs::read(lab.path("acme/plugin.wasm")).unwrap() == built);
+    lab.write("acme/early.go", "package main\nfunc init() { panic(`no names`) }");
+    shell(&lab, "walmask plugin build acme\nwalmask plugin test acme").says("it said \"panic: no names\"");
 }
 
 static PYTHON: LazyLock<Vec<u8>> = LazyLock::new(|| {

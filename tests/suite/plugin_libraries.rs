@@ -38,11 +38,45 @@ fn fake_chrono_and_uuid_work_as_installed_and_what_cannot_work_names_its_remedy(
         shell(&lab, "CARGO_NET_OFFLINE=false walmask plugin build acme\nwalmask plugin test acme")
     };
     lab.write("acme/cases.toml", include_str!("../../plugins/recipes/rust/cases.toml"));
-    build_and_test(recipe).succeeded().says("3 passed, 0 failed").never_says("warning[plugin-build]");
+    build_and_test(recipe)
+        .succeeded()
+        .says("3 passed, 0 failed")
+        .never_says("warning[plugin-build]")
+        .never_says("repeats its results");
 
     let careless = (recipe.replace("StdRng::from_seed(row.digest(0))", "rand::rng()"))
         .replace("day.parse().ok()?", "chrono::Utc::now().date_naive()");
-    build_and_test(&careless).failed("plugin-test").says("seed your own").says("`Utc::now()`");
+    build_and_test(&careless)
+        .failed("plugin-test")
+        .says("`name` failed on \"Ada Lovelace\": it asked for randomness")
+        .says("`Utc::now()`");
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn faker_and_libphonenumber_from_npm_work_as_installed_and_node_s_modules_are_refused_at_their_line() {
+    let recipe = include_str!("../../plugins/recipes/js/plugin.js");
+    let lab = install("JavaScript", recipe);
+    lab.write("acme/plugin.js", recipe);
+    lab.write("acme/cases.toml", include_str!("../../plugins/recipes/js/cases.toml"));
+    shell(&lab, "walmask plugin build acme\nwalmask plugin test acme").succeeded().says("2 passed, 0 failed");
+
+    lab.write("acme/plugin.js", "\nimport { createHash } from 'node:crypto';");
+    (shell(&lab, "walmask plugin build acme").failed("plugin-build"))
+        .says("plugin.js:2:28: Could not resolve \"node:crypto\": a mask has none of Node's modules");
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn gofakeit_and_google_s_uuid_work_as_installed() {
+    let recipe = include_str!("../../plugins/recipes/go/plugin.go");
+    let lab = install("Go", recipe);
+    lab.write("acme/plugin.go", recipe);
+    lab.write("acme/cases.toml", include_str!("../../plugins/recipes/go/cases.toml"));
+    (shell(&lab, "go -C acme vet plugin.go\nwalmask plugin build acme\nwalmask plugin test acme")
+        .succeeded())
+    .says("2 passed, 0 failed")
+    .never_says("repeats its results");
 }
 
 #[test]
@@ -61,7 +95,7 @@ fn a_crate_keeps_its_own_rustflags_whether_or_not_getrandom_needs_one_more() {
     };
     // Only a crate that has compiled is searched for masks.
     build("build", "").says("exports no masks").never_says("Building again");
-    let needy = "#[cfg(not(getrandom_backend = \"unsupported\"))] compile_error!(\"no backend\");";
+    let needy = "#[cfg(not(getrandom_backend = \"custom\"))] compile_error!(\"no backend\");";
     build("build", needy).says("Building again").says("exports no masks");
     build("target.wasm32-unknown-unknown", needy).says("no backend").says("add '--cfg=getrandom_backend");
 }

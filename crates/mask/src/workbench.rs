@@ -39,7 +39,13 @@ impl Workbench {
     pub fn open(name: &str, settings: &PluginSettings) -> Result<Self> {
         let transcript = Transcript::default();
         let runtime = Runtime::start("".as_ref())?.recording(transcript.clone());
-        let plugin = Arc::new(Plugin::load(&runtime, name, settings)?);
+        let plugin = Arc::new(Plugin::load(&runtime, name, settings).map_err(|problem| {
+            // Such as a panic in a Go package's `init`.
+            let printed = transcript.take().printed;
+            let Some(said) = printed.lines().find(|line| !line.trim().is_empty()) else { return problem };
+            let message = format!("{}; it said {said:?}", problem.message);
+            problem.with_message(message)
+        })?);
         let registry =
             MaskRegistry::of(Keyring::new(TEST_KEY.to_owned())?, [(name.to_owned(), plugin.clone())].into());
         Ok(Self { plugin, name: name.to_owned(), registry, transcript })

@@ -80,11 +80,7 @@ impl<P: Plugin> wit::Guest for P {
 /// A library's panic says what the target lacks, but not what a mask can do instead.
 fn explain(panic: &str) {
     crate::console::println!("{panic}");
-    if panic.contains("ThreadRng") || panic.contains("getrandom") {
-        crate::console::println!(
-            "the system's generator is not in the sandbox: seed your own, as in `StdRng::from_seed(row.digest(0))`"
-        );
-    } else if panic.contains("time not implemented") {
+    if panic.contains("time not implemented") {
         crate::console::println!("a mask has no clock: pass the date as an option");
     }
 }

@@ -1,5 +1,9 @@
 //! Turns a plugin's folder into its component, with the language's own tools.
 
+mod getrandom;
+mod go;
+mod go_overlay;
+mod javascript;
 mod javascript_stubs;
 mod python;
 mod rust;
@@ -11,6 +15,9 @@ use std::path::{Path, PathBuf};
 
 pub(super) use tool::program_in;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME as ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER as ADAPTER,
+};
 
 use super::{COMPONENT_FILE, Language, scaffold};
 
@@ -18,7 +25,7 @@ use super::{COMPONENT_FILE, Language, scaffold};
 pub struct Builder {
     folder: PathBuf,
     language: Language,
-    /// `rustc` or `componentize-py`.
+    /// `rustc`, `componentize-py`, `node` or `go`.
     compiler: OsString,
 }
 
@@ -30,6 +37,8 @@ impl Builder {
         let compiler = match language {
             Language::Rust => rust::find_compiler(folder)?,
             Language::Python => python::find_compiler(folder)?,
+            Language::JavaScript => javascript::find_compiler(folder)?,
+            Language::Go => go::find_compiler()?,
         };
         Ok(Self { folder: folder.to_owned(), language, compiler })
     }
@@ -44,6 +53,8 @@ impl Builder {
         let component = match self.language {
             Language::Rust => rust::build(&self.folder, &self.compiler)?,
             Language::Python => python::build(&self.folder, &self.compiler)?,
+            Language::JavaScript => javascript::build(&self.folder, &self.compiler)?,
+            Language::Go => go::build(&self.folder, &self.compiler)?,
         };
         // A running walmask may reload the file at any moment, so it is replaced in one step.
         let (path, partial) = (self.folder.join(COMPONENT_FILE), self.folder.join(".plugin.wasm.part"));

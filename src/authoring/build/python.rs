@@ -4,7 +4,7 @@ use std::process::Command;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 
-use super::tool::{output_of, program_in, read, run};
+use super::tool::{output_of, program_in, read, run, scratch_folder};
 use crate::authoring::{Language, scaffold};
 
 const TOOL: &str = "componentize-py";
@@ -34,9 +34,7 @@ pub fn find_compiler(folder: &Path) -> Result<OsString> {
 }
 
 pub fn build(folder: &Path, tool: &OsStr) -> Result<Vec<u8>> {
-    let scratch = tempfile::tempdir().map_err(|error| {
-        Diagnostic::io(Code::PluginBuild, "make a folder in", &std::env::temp_dir(), &error)
-    })?;
+    let scratch = scratch_folder()?;
     let [wit, modules, component] =
         ["plugin.wit", "modules", "plugin.wasm"].map(|it| scratch.path().join(it));
     scaffold::write(&wit, walmask_sdk::sources::WIT)?;

@@ -1,8 +1,8 @@
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs, mem};
 
 use serde::Deserialize;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
@@ -11,10 +11,11 @@ use wit_component::ComponentEncoder;
 
 use super::javascript_stubs::JavaScriptImports;
 use super::tool::{failure, output_of, program_in, read};
+use super::{ADAPTER, ADAPTER_NAME, getrandom};
 
 const TARGET: &str = "wasm32-unknown-unknown";
-/// Lets `getrandom`, and so `rand`, build for that target. A plugin's own custom backend takes precedence.
-const NO_SYSTEM_RANDOMNESS: &str = "--cfg=getrandom_backend=\"unsupported\"";
+/// Without it, `uuid` refuses to make random UUIDs for that target.
+const UUID_FEATURE: &str = "uuid/rng-getrandom";
 
 /// A line of Cargo's JSON output.
 #[derive(Deserialize)]
@@ -43,8 +44,11 @@ struct Message {
 
 enum Compiled {
     Artifacts(Vec<Artifact>),
-    /// With the compiler's errors, which have not been shown.
-    FailedInGetrandom(String),
+    /// In a crate that lacks a source of randomness. The compiler's errors have not been shown.
+    Failed {
+        in_uuid: bool,
+        errors: String,
+    },
 }
 
 fn cargo(folder: &Path) -> Command {
@@ -81,26 +85,7 @@ pub fn build(folder: &Path, rustc: &OsStr) -> Result<Vec<u8>> {
     command.args(["build", "--lib", "--target", TARGET, "--message-format", format]).env("RUSTC", rustc);
     // A crate that does not define this profile gets its release settings.
     command.args(["--profile", "plugin", "--config", "profile.plugin.inherits = 'release'"]);
-    let mut compiled = compile(&mut command)?;
-    if matches!(compiled, Compiled::FailedInGetrandom(_)) {
-        show(&format!("Building again with {NO_SYSTEM_RANDOMNESS}, which `getrandom` needs\n"));
-        add_flag(&mut command, NO_SYSTEM_RANDOMNESS);
-        compiled = compile(&mut command)?;
-    }
-    let artifacts = match compiled {
-        Compiled::Artifacts(artifacts) => artifacts,
-        Compiled::FailedInGetrandom(errors) => {
-            show(&errors);
-            return Err(Diagnostic::error(
-                Code::PluginBuild,
-                format!("`getrandom` does not build for {TARGET}"),
-                format!(
-                    "if .cargo/config.toml has `rustflags` for this target, add '{NO_SYSTEM_RANDOMNESS}' to \
-                     them; in place of `getrandom` 0.2 or `rand` 0.8, use a later version"
-                ),
-            ));
-        }
-    };
+    let artifacts = compile_with_randomness(&mut command, folder)?;
 
     let manifest = folder.join("Cargo.toml").canonicalize().ok();
     let module = (artifacts.into_iter())
@@ -123,17 +108,58 @@ pub fn build(folder: &Path, rustc: &OsStr) -> Result<Vec<u8>> {
     })
 }
 
+/// Gives `getrandom` and `uuid` what they need only if they fail, since a plugin may have made its own choice.
+fn compile_with_randomness(cargo: &mut Command, folder: &Path) -> Result<Vec<Artifact>> {
+    let manifest =
+        fs::read_to_string(folder.join("Cargo.toml")).ok().and_then(|it| it.parse::<toml::Table>().ok());
+    // Cargo sets only a direct dependency's features.
+    let mut may_add_feature =
+        manifest.is_some_and(|it| it.get("dependencies").is_some_and(|it| it.get("uuid").is_some()));
+    let mut may_add_flags = true;
+    loop {
+        let (in_uuid, errors) = match compile(cargo)? {
+            Compiled::Artifacts(artifacts) => return Ok(artifacts),
+            Compiled::Failed { in_uuid, errors } => (in_uuid, errors),
+        };
+        if in_uuid && mem::take(&mut may_add_feature) {
+            show(&format!("Building again with the feature {UUID_FEATURE}\n"));
+            cargo.args(["--features", UUID_FEATURE]);
+        } else if !in_uuid && mem::take(&mut may_add_flags) {
+            show(&format!("Building again with {}, which `getrandom` needs\n", getrandom::FLAGS.join(" ")));
+            add_flags(cargo, &getrandom::FLAGS);
+        } else {
+            show(&errors);
+            let for_getrandom = format!(
+                "if .cargo/config.toml has `rustflags` for this target, add '{}' to them; in place of \
+                 `getrandom` 0.2 or `rand` 0.8, use a later version",
+                getrandom::FLAGS.join("' and '")
+            );
+            let (name, remedy) = if in_uuid {
+                ("uuid", "run `cargo add uuid -F rng-getrandom`")
+            } else {
+                ("getrandom", &*for_getrandom)
+            };
+            return Err(Diagnostic::error(
+                Code::PluginBuild,
+                format!("`{name}` does not build for {TARGET}"),
+                remedy,
+            ));
+        }
+    }
+}
+
 /// Runs Cargo, and shows the compiler's messages as they come.
 fn compile(cargo: &mut Command) -> Result<Compiled> {
     let broken = |error: io::Error| failure("cargo", error);
     let mut child = cargo.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().map_err(broken)?;
-    let (mut artifacts, mut in_getrandom) = (Vec::new(), String::new());
+    let (mut artifacts, mut errors, mut in_uuid) = (Vec::new(), String::new(), false);
     let lines = child.stdout.take().into_iter().flat_map(|output| BufReader::new(output).split(b'\n'));
     for line in lines.map_while(Result::ok) {
         if let Ok(CompilerMessage { target, message }) = serde_json::from_slice(&line) {
             let text = message.rendered.unwrap_or_default();
-            if target.name == "getrandom" && message.level == "error" {
-                in_getrandom.push_str(&text);
+            if matches!(&*target.name, "getrandom" | "uuid") && message.level == "error" {
+                errors.push_str(&text);
+                in_uuid |= target.name == "uuid";
             } else {
                 show(&text);
             }
@@ -143,8 +169,8 @@ fn compile(cargo: &mut Command) -> Result<Compiled> {
     }
     match child.wait().map_err(broken)? {
         status if status.success() => Ok(Compiled::Artifacts(artifacts)),
-        status if in_getrandom.is_empty() => Err(failure("cargo", status)),
-        _ => Ok(Compiled::FailedInGetrandom(in_getrandom)),
+        status if errors.is_empty() => Err(failure("cargo", status)),
+        _ => Ok(Compiled::Failed { in_uuid, errors }),
     }
 }
 
@@ -154,16 +180,14 @@ fn show(text: &str) {
 }
 
 /// Keeps the flags that are in force. Cargo reads only the first of these variables that is set, and joins the last
-/// to `build.rustflags`. A crate's `target.TRIPLE.rustflags` override that one, so the flag is then ignored.
-fn add_flag(cargo: &mut Command, flag: &str) {
+/// to `build.rustflags`. A crate's `target.TRIPLE.rustflags` override that one, so these are then ignored.
+fn add_flags(cargo: &mut Command, added: &[&str]) {
     let (variable, separator) = [("CARGO_ENCODED_RUSTFLAGS", "\x1f"), ("RUSTFLAGS", " ")]
         .into_iter()
         .find(|(variable, _)| env::var_os(variable).is_some())
         .unwrap_or(("CARGO_BUILD_RUSTFLAGS", " "));
-    match env::var(variable) {
-        Ok(flags) if !flags.is_empty() => cargo.env(variable, [&flags, flag].join(separator)),
-        _ => cargo.env(variable, flag),
-    };
+    let own = env::var(variable).ok().filter(|flags| !flags.is_empty());
+    cargo.env(variable, [own.as_deref().as_slice(), added].concat().join(separator));
 }
 
 fn encode(module: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
@@ -176,7 +200,14 @@ fn encode(module: &[u8]) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
         ));
     }
     let mut encoder = ComponentEncoder::default();
-    encoder.validate(true).module(module).map_err(|error| format!("{error:#}"))?;
+    let redirected = getrandom::redirect(module)?;
+    encoder
+        .validate(true)
+        .module(redirected.as_deref().unwrap_or(module))
+        .map_err(|error| format!("{error:#}"))?;
+    if redirected.is_some() {
+        encoder.adapter(ADAPTER_NAME, ADAPTER).map_err(|error| format!("{error:#}"))?;
+    }
     for (name, stub) in javascript.stubs() {
         encoder.adapter(name, &stub).map_err(|error| format!("{error:#}"))?;
     }

@@ -50,7 +50,7 @@ pub fn readable(output: &str) -> String {
 
 /// Errors come first. `own` gives the author's file that a tool's path means, if it means one.
 pub fn find(output: &str, own: impl Fn(&str) -> Option<String>) -> Vec<Problem> {
-    let mut problems = [of_rust(output, &own), of_python(output, &own)].concat();
+    let mut problems = [of_rust(output, &own), of_python(output, &own), of_one_line(output, &own)].concat();
     let is_explained = problems.iter().any(|problem| problem.severity == Severity::Error);
     // After a compiler's errors, walmask only says that the compiler failed.
     if !is_explained {
@@ -107,6 +107,24 @@ fn of_python(output: &str, own: &impl Fn(&str) -> Option<String>) -> Vec<Problem
     problems
 }
 
+/// Go's tools and the JavaScript SDK's print `file:line:column: message`. For go.mod there is no column.
+fn of_one_line(output: &str, own: &impl Fn(&str) -> Option<String>) -> Vec<Problem> {
+    let problem = |line: &str| {
+        let (place, message) = line.split_once(": ")?;
+        let mut parts = place.trim_start_matches("./").split(':');
+        let (file, line) = (own(parts.next()?)?, parts.next()?.parse().ok()?);
+        // A place with more after it, such as `plugin.py:3 in mask`, is no compiler's.
+        if !parts.all(|column| column.parse::<usize>().is_ok()) {
+            return None;
+        }
+        Some(match message.strip_prefix("warning: ") {
+            Some(message) => Problem { severity: Severity::Warning, ..Problem::at(&file, line, message) },
+            None => Problem::at(&file, line, message),
+        })
+    };
+    output.lines().filter_map(problem).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -126,6 +144,20 @@ mod tests {
         assert_eq!(
             found(output),
             [Problem::at("lib.rs", 12, "mismatched types: expected `String`"), warning]
+        );
+    }
+
+    #[test]
+    fn go_s_and_the_bundler_s_problems_are_read_from_one_line_each() {
+        let output = "# masks\nown/a.js:2:1: warning: Duplicate key\n./own/plugin.go:7:9: undefined: nmae\n\
+            own/go.mod:3: unknown directive: og\nsdk/key.go:1:1: no\n";
+        assert_eq!(
+            found(output),
+            [
+                Problem::at("plugin.go", 7, "undefined: nmae"),
+                Problem::at("go.mod", 3, "unknown directive: og"),
+                Problem { severity: Severity::Warning, ..Problem::at("a.js", 2, "Duplicate key") },
+            ]
         );
     }
 

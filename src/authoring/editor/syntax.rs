@@ -22,6 +22,16 @@ except SyntaxError as error:
     print(f'  File "<anon>", line {error.lineno or 1}\n{type(error).__name__}: {error.msg}')
 "#;
 
+/// Only `--check` tells the line of a module's syntax error. Its report is `[stdin]:LINE`, the source, and the error.
+const PARSE_JAVASCRIPT: &str = r#"
+const { stderr } = require("child_process").spawnSync(process.execPath, ["--input-type=module", "--check"], {
+  stdio: ["inherit", "ignore", "pipe"],
+  maxBuffer: Infinity,
+});
+const found = /^\[stdin\]:(\d+)\n[^]*^(SyntaxError: .*)/m.exec(stderr);
+if (found) console.log(`<anon>:${found[1]}: ${found[2]}`);
+"#;
+
 #[derive(Default)]
 pub struct SyntaxChecker {
     runner: Runner,
@@ -48,6 +58,8 @@ fn parse(runner: &Runner, folder: &Folder, path: &str, text: &str) -> Vec<Proble
     let (mut parser, input) = match path.rsplit('.').next() {
         Some("rs") => (rustc(folder), format!("{PARSE_ONLY}{text}")),
         Some("py") => (python(), text.to_owned()),
+        Some("js" | "mjs") => (node(), text.to_owned()),
+        Some("go") => (gofmt(), text.to_owned()),
         Some("toml") => return toml_problem(path, text).into_iter().collect(),
         Some("json") => {
             let error = serde_json::from_str::<IgnoredAny>(text).err();
@@ -61,7 +73,9 @@ fn parse(runner: &Runner, folder: &Folder, path: &str, text: &str) -> Vec<Proble
     // In the folder, a rust-toolchain.toml could name a program to run before the author has asked for a build.
     parser.current_dir("/");
     let _ = runner.run(parser, input, TIME_LIMIT);
-    problems::find(&runner.output(), |named| (named == "<anon>").then(|| path.to_owned()))
+    problems::find(&runner.output(), |named| {
+        matches!(named, "<anon>" | "<standard input>").then(|| path.to_owned())
+    })
 }
 
 fn rustc(folder: &Folder) -> Command {
@@ -78,6 +92,19 @@ fn python() -> Command {
     // Isolated, it imports nothing from the plugin's folder.
     python.args(["-I", "-S", "-X", "utf8", "-c", PARSE_PYTHON]);
     python
+}
+
+fn node() -> Command {
+    let mut node = Command::new("node");
+    node.args(["--eval", PARSE_JAVASCRIPT]);
+    node
+}
+
+fn gofmt() -> Command {
+    let mut gofmt = Command::new("gofmt");
+    // It lists the input's name instead of printing it formatted.
+    gofmt.arg("-l");
+    gofmt
 }
 
 fn toml_problem(path: &str, text: &str) -> Option<Problem> {

@@ -23,7 +23,9 @@ Examples:
 const NEW_EXAMPLES: &str = "\
 Examples:
   walmask plugin new acme                 In Rust
-  walmask plugin new acme --lang python   In Python";
+  walmask plugin new acme --lang python   In Python
+  walmask plugin new acme --lang js       In JavaScript or TypeScript
+  walmask plugin new acme --lang go       In Go";
 
 const BUILD_EXAMPLES: &str = "\
 Examples:
@@ -82,10 +84,15 @@ pub fn main(command: Command) -> Result<(), Exit> {
 
 fn new(folder: &Path, language: Language) -> Result<(), Exit> {
     scaffold::create(folder, language)?;
-    let source = folder.join(if language == Language::Rust { "src/lib.rs" } else { "plugin.py" });
+    let source = folder.join(language.source_file());
     let (source, folder) = (source.display(), folder.display());
+    let install = if language == Language::JavaScript {
+        format!("  (cd {folder} && npm install)\n")
+    } else {
+        String::new()
+    };
     print(format_args!(
-        "The mask `example` is in {source}. Next:\n\n  walmask plugin build {folder}\n  walmask plugin test {folder}\n"
+        "The mask `example` is in {source}. Next:\n\n{install}  walmask plugin build {folder}\n  walmask plugin test {folder}\n"
     ))
 }
 

@@ -5,7 +5,7 @@ use fake::Fake;
 use fake::faker::name::en::Name;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use walmask_sdk::{Error, Result, Row};
+use walmask_sdk::Row;
 
 fn name(_: &str, row: &Row) -> String {
     Name().fake_with_rng(&mut StdRng::from_seed(row.digest(0)))
@@ -16,9 +16,8 @@ fn week_later(day: &str) -> Option<String> {
     Some(day.checked_add_days(Days::new(7))?.to_string())
 }
 
-fn fresh_id(row: &Row) -> Result<String> {
-    let bytes = row.key().random(16)?.try_into().map_err(|_| Error::new("too few random bytes"))?;
-    Ok(uuid::Builder::from_random_bytes(bytes).into_uuid().to_string())
+fn fresh_id() -> String {
+    uuid::Uuid::new_v4().to_string()
 }
 
 walmask_sdk::masks! {

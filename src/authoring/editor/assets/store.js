@@ -5,6 +5,7 @@ import { explain, request } from "../assets/api.js";
 const POLL_MS = 2000;
 const BUSY_POLL_MS = 300;
 const TYPING_PAUSE_MS = 400;
+const FIRST_FILES = ["src/lib.rs", "plugin.py", "plugin.js", "plugin.ts", "plugin.go"];
 
 export const app = {
   /** The last answer to `state`. */
@@ -32,7 +33,7 @@ let nextCheck;
 
 export const ask = (action, fields) => request("editor", { action, ...fields });
 /** A lock file is long, and is not the author's own writing, so it comes last. */
-export const isLockFile = (path) => path.endsWith(".lock");
+export const isLockFile = (path) => /(\.lock|package-lock\.json|go\.sum)$/.test(path);
 export const paths = () =>
   [...new Set([...app.disk.keys(), ...app.drafts.keys()])].sort().sort((a, b) => isLockFile(a) - isLockFile(b));
 export const textOf = (path) => (app.drafts.get(path) ?? app.disk.get(path))?.text;
@@ -108,7 +109,7 @@ async function refresh() {
     if (isNewFolder) app.drafts = new Map(JSON.parse(sessionStorage.getItem(storageKey())));
     if (files) app.disk = new Map(Object.entries(files));
     dropWrittenDrafts();
-    if (!paths().includes(app.path)) app.path = ["src/lib.rs", "plugin.py"].find((it) => app.disk.has(it)) ?? paths()[0];
+    if (!paths().includes(app.path)) app.path = FIRST_FILES.find((it) => app.disk.has(it)) ?? paths()[0];
     remember();
     if (files) checkSoon();
   } catch (error) {

@@ -1,0 +1,3 @@
+module walmask
+
+go 1.25

@@ -1,0 +1,92 @@
+package walmask
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// isOptions tells a struct of options from one such as time.Time, which an author may have meant as an input.
+func isOptions(parameter reflect.Type) bool {
+	return parameter.Kind() == reflect.Struct && (parameter.NumField() == 0 || len(optionFields(parameter)) > 0)
+}
+
+func optionFields(options reflect.Type) []reflect.StructField {
+	return slices.DeleteFunc(reflect.VisibleFields(options), func(field reflect.StructField) bool {
+		return field.Anonymous || !field.IsExported() || field.Tag.Get("json") == "-"
+	})
+}
+
+// optionName is the one in the field's json tag, or else the field's own in snake case.
+func optionName(field reflect.StructField) string {
+	if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
+		return name
+	}
+	var name []rune
+	var previous rune
+	for _, letter := range field.Name {
+		if unicode.IsUpper(letter) && unicode.IsLower(previous) {
+			name = append(name, '_')
+		}
+		name, previous = append(name, unicode.ToLower(letter)), letter
+	}
+	return string(name)
+}
+
+// readOptions fills a struct from a rule's options. A field is required unless it is a pointer or has a default tag.
+func readOptions(text string, declared reflect.Type) (reflect.Value, error) {
+	options, fields := reflect.New(declared).Elem(), optionFields(declared)
+	var given map[string]json.RawMessage
+	if json.Unmarshal([]byte(text), &given) != nil {
+		return options, errors.New("its options are not a JSON object")
+	}
+	var known []string
+	for _, field := range fields {
+		known = append(known, optionName(field))
+	}
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		if !slices.Contains(known, name) {
+			return options, unknownOption(name, known)
+		}
+	}
+	for index, field := range fields {
+		if err := readOption(known[index], given[known[index]], field, options.FieldByIndex(field.Index)); err != nil {
+			return options, err
+		}
+	}
+	return options, nil
+}
+
+func readOption(name string, value json.RawMessage, field reflect.StructField, into reflect.Value) error {
+	isOptional := field.Type.Kind() == reflect.Pointer
+	if usual, hasDefault := field.Tag.Lookup("default"); value == nil && hasDefault {
+		value = json.RawMessage(usual)
+		if base := field.Type; base.Kind() == reflect.String || isOptional && base.Elem().Kind() == reflect.String {
+			value, _ = json.Marshal(usual)
+		}
+	} else if value == nil && isOptional {
+		return nil
+	} else if value == nil {
+		return fmt.Errorf("it needs the option `%s`", name)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(value))
+	decoder.DisallowUnknownFields()
+	// The decoder would take null for any type, and its errors may quote the value.
+	if string(value) == "null" && !isOptional || decoder.Decode(into.Addr().Interface()) != nil {
+		return fmt.Errorf("option `%s` must be %s", name, strings.TrimPrefix(field.Type.String(), "*"))
+	}
+	return nil
+}
+
+func unknownOption(name string, known []string) error {
+	if len(known) == 0 {
+		return fmt.Errorf("it takes no options, but was given `%s`", name)
+	}
+	return fmt.Errorf("it has no option `%s`; its options are `%s`", name, strings.Join(known, "`, `"))
+}

@@ -1,0 +1,4 @@
+#include "textflag.h"
+
+TEXT ·trap(SB), NOSPLIT, $0
+	UNDEF

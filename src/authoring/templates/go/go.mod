@@ -1,0 +1,7 @@
+module masks
+
+go 1.25
+
+require walmask v0.0.0
+
+replace walmask => ./walmask_sdk
