@@ -108,7 +108,7 @@ tests:
               description: "Look for a sink that is behind, a slow mask, a very large transaction, or the backfill of a table without a key."
               runbook_url: docs/operations.md#walmasklagging
 
-  - name: a slow tenth, but not a quick or an idle sink
+  - name: a slow tenth, but not a quick or an idle sink, or one that rolls slowly
     interval: 1m
     input_series:
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="slow", le="15"}', values: 0+90x40 }
@@ -119,6 +119,10 @@ tests:
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="quick", le="60"}', values: 0+100x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="quick", le="300"}', values: 0+100x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="quick", le="+Inf"}', values: 0+100x40 }
+      - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="lake", le="60"}', values: 0+20x40 }
+      - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="lake", le="300"}', values: 0+100x40 }
+      - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="lake", le="+Inf"}', values: 0+100x40 }
+      - { series: 'walmask_sink_roll_seconds{instance="a", sink="lake"}', values: 300x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="idle", le="15"}', values: 0+0x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="idle", le="60"}', values: 0+0x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="idle", le="300"}', values: 0+0x40 }

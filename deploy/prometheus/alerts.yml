@@ -61,7 +61,9 @@ groups:
           runbook_url: docs/operations.md#walmasklagging
 
       - alert: WalmaskSlowSink
-        expr: histogram_quantile(0.99, rate(walmask_commit_to_sink_seconds_bucket[5m])) > 60
+        expr: >-
+          histogram_quantile(0.99, rate(walmask_commit_to_sink_seconds_bucket[5m])) > 60
+          unless histogram_quantile(0.99, rate(walmask_commit_to_sink_seconds_bucket[5m])) <= 2 * walmask_sink_roll_seconds
         for: 15m
         labels: { severity: warning }
         annotations:

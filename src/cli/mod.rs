@@ -22,6 +22,7 @@ mod tests;
 mod trace;
 mod try_mask;
 mod verify;
+mod views;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
@@ -84,6 +85,8 @@ enum Command {
     Try(try_mask::Arguments),
     /// Compare each Postgres sink with the masked source
     Verify(verify::Arguments),
+    /// Print SQL that makes views of the current rows in a file sink
+    Views(views::Arguments),
     /// Report what each sink gets, and look for personal data in a sample of it
     Audit(audit::Arguments),
     /// Name the recipient whose watermark a leaked file carries
@@ -138,6 +141,7 @@ fn dispatch(given_config: Option<&Path>, command: Command) -> Result<(), Exit> {
             try_mask::main(given_config.or(config.exists().then_some(config)), arguments)
         }
         Command::Verify(arguments) => block_on(verify::main(config, arguments)),
+        Command::Views(arguments) => views::main(config, arguments),
         Command::Audit(arguments) => block_on(audit::main(config, arguments)),
         Command::Trace(arguments) => trace::main(config, arguments),
         Command::Status(arguments) => block_on(status::main(config, arguments)),

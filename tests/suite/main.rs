@@ -85,5 +85,6 @@ mod torture;
 mod types;
 mod upgrades;
 mod verify;
+mod views;
 mod wagtail;
 mod watermarks;

@@ -9,7 +9,9 @@ use crate::format::options::{DecimalMode, Encoding, Format, KeyFormat};
 use crate::settings::{FileSettings, TableFormat};
 
 /// These are recorded only where they are set, so one that is missing is known to be unset.
+const OPTIONAL_SETTINGS: [&str; 3] = [KEY_SETTINGS[0], KEY_SETTINGS[1], DATE_FOLDERS];
 const KEY_SETTINGS: [&str; 2] = ["key_column", "key_format"];
+const DATE_FOLDERS: &str = "date_folders";
 
 /// Each value as a config spells it, by its key. One that is missing is unknown or does not apply.
 ///
@@ -29,6 +31,10 @@ impl FormatSettings {
 
     pub fn with_text(self, key: &str, value: &str) -> Self {
         self.with(key, serde_json::Value::from(value))
+    }
+
+    pub fn with_date_folders(self, is_on: bool) -> Self {
+        if is_on { self.with(DATE_FOLDERS, true) } else { self }
     }
 
     pub fn of_messages(format: &Format) -> Self {
@@ -54,7 +60,7 @@ impl FormatSettings {
     }
 
     pub fn of_files(settings: &FileSettings) -> Self {
-        match &settings.table_format {
+        let format = match &settings.table_format {
             None => Self::of_messages(&settings.messages.format),
             Some(TableFormat::Parquet(_)) => Self::named("parquet"),
             Some(TableFormat::Csv(csv)) => Self::named("csv")
@@ -62,7 +68,8 @@ impl FormatSettings {
                 .with_text("null", &csv.null)
                 .with("header", csv.header)
                 .with("spreadsheet", csv.spreadsheet),
-        }
+        };
+        format.with_date_folders(settings.has_date_folders)
     }
 
     /// The first of its settings, as `key = value`, that `wanted` contradicts.
@@ -73,8 +80,8 @@ impl FormatSettings {
             let is_remedy = |new: &str| *key == "decimal" && new == "\"string\"";
             wanted.0.get(*key).is_some_and(|new| new != *value && !is_remedy(new))
         });
-        let key_setting = || KEY_SETTINGS.into_iter().find(|key| self.0.get(*key) != wanted.0.get(*key));
-        let key = contradicted.map(|(key, _)| key.as_str()).or_else(key_setting)?;
+        let optional = || OPTIONAL_SETTINGS.into_iter().find(|key| self.0.get(*key) != wanted.0.get(*key));
+        let key = contradicted.map(|(key, _)| key.as_str()).or_else(optional)?;
         Some(self.0.get(key).map_or_else(|| format!("no `{key}`"), |value| format!("{key} = {value}")))
     }
 }

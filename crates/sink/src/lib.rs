@@ -35,6 +35,7 @@ pub use capabilities::{Capabilities, OldRows, Storage};
 pub use checkpoint::{
     BackfillCursor, CursorBasis, IncrementalCursor, SinkCheckpoint, SubsetVersion, TableSync,
 };
+pub use file::views;
 pub use open::{
     InspectedSink, existing_data, finish_commit, inspect, open, open_bulk_load, read_checkpoint,
     read_left_out,

@@ -21,7 +21,7 @@ fn rows(lab: &Lab, table: &str, columns: &[&str]) -> Vec<String> {
     let mut in_csv = Vec::new();
     for text in texts_of(lab, "out", table) {
         let lines: Vec<Vec<_>> = text.lines().map(|line| line.split(',').collect()).collect();
-        assert!(lines[0].ends_with(&["__op", "__id", "__unchanged"]));
+        assert!(lines[0].ends_with(&["__op", "__id", "__unchanged", "__seq"]));
         let cells = |line: &Vec<&str>| {
             lines[0].iter().map(|it| it.to_string()).zip(line.iter().map(|it| Value::from(*it))).collect()
         };
@@ -38,6 +38,10 @@ fn rows(lab: &Lab, table: &str, columns: &[&str]) -> Vec<String> {
     let in_parquet = read["duckdb"]["rows"].as_array().unwrap();
     assert_eq!(shown(&in_csv, &["__id"]), shown(in_parquet, &["__id"]));
     assert_eq!(HashSet::<String>::from_iter(shown(&in_csv, &["__id"])).len(), in_csv.len());
+    for rows in [&in_csv, in_parquet] {
+        let numbers: Vec<u64> = shown(rows, &["__seq"]).iter().map(|it| it.parse().unwrap()).collect();
+        assert!(numbers.is_sorted_by(|one, next| one < next), "{numbers:?}");
+    }
     assert_eq!(shown(&in_csv, columns), shown(in_parquet, columns));
     shown(&in_csv, columns)
 }
@@ -57,6 +61,21 @@ fn each_kind_of_change_is_a_row_and_a_new_column_starts_a_new_file() {
         rows(&lab, "items", &["__op", "id", "body", "size"]),
         ["r,1,a,", "c,2,b,", "u,2,c,", "d,2,,", "c,3,c,", "d,1,,", "t,,,", "c,4,d,9", "t,,,", "r,4,d,9"]
     );
+}
+
+#[test]
+fn rows_sort_by_their_numbers_even_after_the_manifest_is_lost() {
+    let lab = lab_with_both(ITEMS);
+    lab.catch_up();
+    add_items(&lab, 1, 12);
+    lab.catch_up();
+    for sink in ["out", "columns"] {
+        std::fs::remove_dir_all(lab.path(sink).join(".walmask")).unwrap();
+    }
+
+    lab.catch_up();
+
+    assert_eq!(rows(&lab, "items", &["__op"]).concat(), format!("{}t{}", "c".repeat(12), "r".repeat(12)));
 }
 
 #[test]

@@ -41,8 +41,11 @@ fn lab_with_every_dialect() -> Lab {
 
 #[track_caller]
 fn assert_loads_back(lab: &Lab, has_added_columns: bool) {
-    let added =
-        if has_added_columns { ", __op text not null, __id text unique, __unchanged text[]" } else { "" };
+    let added = if has_added_columns {
+        ", __op text not null, __id text unique, __unchanged text[], __seq bigint unique"
+    } else {
+        ""
+    };
     for (name, _, options) in DIALECTS {
         for table in ["texts", "lone", "typed"] {
             lab.sql(&format!("create temporary table back (like {table}{added})"));
@@ -50,7 +53,7 @@ fn assert_loads_back(lab: &Lab, has_added_columns: bool) {
                 let file = lab.cluster.write(&format!("{}.csv", lab.name), &text).unwrap();
                 lab.sql(&format!("copy back from '{}' (format csv, {options})", file.display()));
             }
-            lab.sql("alter table back drop if exists __op, drop if exists __id, drop if exists __unchanged");
+            lab.sql("alter table back drop if exists __op, drop if exists __id, drop if exists __unchanged, drop if exists __seq");
             let rows = |table| lab.values(&format!("select it::text from {table} it order by 1"));
             assert_eq!(rows("back"), rows(table), "{table} in {name}");
             lab.sql("drop table back");

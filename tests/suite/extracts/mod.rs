@@ -5,6 +5,7 @@ mod csv;
 mod faults;
 mod mixing;
 mod parquet;
+mod rolling;
 mod s3;
 mod s3_faults;
 mod schedulers;
@@ -35,7 +36,7 @@ fn add_items(lab: &Lab, first: u32, last: u32) {
 }
 
 /// A file sink that writes to the folder of its name.
-fn sink(name: &str, settings: &str) -> Table {
+pub fn sink(name: &str, settings: &str) -> Table {
     format!("name = {name:?}\ntype = 'file'\npath = {name:?}\nroll_seconds = 0.1\n{settings}")
         .parse()
         .unwrap()

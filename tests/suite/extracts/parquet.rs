@@ -30,15 +30,15 @@ const CASES: &[[&str; 6]] = &[
     ["bytea", r"'\x00ff'", "binary", r"b'\x00\xff'", "BLOB", r"\x00\xFF"],
     ["date", "'2024-02-29'", "date32[day]", "2024-02-29", "DATE", "2024-02-29"],
     ["date", "'0044-03-15 BC'", "date32[day]", "-735160", "DATE", "0044-03-15 (BC)"],
-    ["time", "'23:59:59.999999'", "time64[us]", "23:59:59.999999", "TIME", "23:59:59.999999"],
+    ["time", "'23:59:59.999999'", "string", "23:59:59.999999", "VARCHAR", "23:59:59.999999"],
     ["timestamp", "'1969-12-31 23:59:59.5'", "timestamp[us]", "1969-12-31 23:59:59.500000", "TIMESTAMP", "1969-12-31 23:59:59.5"],
     ["timestamp", "'0001-12-31 12:00 BC'", "timestamp[us]", "-62135640000000000", "TIMESTAMP", "0001-12-31 (BC) 12:00:00"],
     ["timestamptz", "'2024-02-29 23:59:59.5+05:30'", "timestamp[us, tz=UTC]", "2024-02-29 18:29:59.500000+00:00",
      "TIMESTAMP WITH TIME ZONE", "2024-02-29 18:29:59.5+00"],
     ["timetz", "'12:00+05:30'", "string", "12:00:00+05:30", "VARCHAR", "12:00:00+05:30"],
     ["interval", "'1 year 3 seconds'", "string", "1 year 00:00:03", "VARCHAR", "1 year 00:00:03"],
-    ["uuid", "'f0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'", "extension<arrow.uuid>", "f0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
-     "UUID", "f0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"],
+    ["uuid", "'f0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'", "string", "f0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11",
+     "VARCHAR", "f0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"],
     ["jsonb", r#"'{"a": [1, null]}'"#, "extension<arrow.json>", r#"{"a": [1, null]}"#, "JSON", r#"{"a": [1, null]}"#],
     ["inet", "'192.0.2.1/24'", "string", "192.0.2.1/24", "VARCHAR", "192.0.2.1/24"],
     ["int4range", "'[1,5)'", "string", "[1,5)", "VARCHAR", "[1,5)"],
@@ -117,13 +117,12 @@ fn a_masked_column_has_the_type_of_its_result() {
 }
 
 #[test]
-fn a_value_that_parquet_cannot_hold_stops_a_copy_until_its_column_is_text() {
+fn a_value_that_parquet_cannot_hold_is_kept_beside_a_null_until_its_column_is_text() {
     let unfit = [
         ("price", "numeric(6,2)", "NaN"),
         ("day", "date", "infinity"),
         ("at", "timestamptz", "-infinity"),
         ("far", "timestamp", "294276-12-31 23:59:59"),
-        ("clock", "time", "24:00:00"),
         ("grid", "int[]", "{{1,2},{3,4}}"),
         ("\"odd \"\"*\"\" days\"", "date[]", "{infinity}"),
     ];
@@ -131,38 +130,58 @@ fn a_value_that_parquet_cannot_hold_stops_a_copy_until_its_column_is_text() {
     let values = unfit.map(|(.., value)| format!("'{value}'")).join(", ");
     let lab = Lab::start(&format!("create table t ({columns}); insert into t values ({values})"));
     lab.set("sinks.0.format", "parquet");
+    lab.set("copy.mode", "replace");
+    let plain = |name: &str| name.trim_matches('"').replace("\"\"", "\"");
 
-    let mut text_columns = Vec::new();
-    for (name, ..) in unfit {
-        let remedy = format!("text_columns = [{}]", toml::Value::from(name));
-        lab.walmask(&["copy"]).failed("value-unsupported").says(&remedy).never_says("294276");
-        assert!(lab.files().is_empty());
-        text_columns.push(name);
-        lab.set("sinks.0.text_columns", text_columns.clone());
-    }
-    copy(&lab);
+    let mut copied = copy(&lab).never_says("294276");
 
     let read = read_parquet(&lab.files());
     for (name, _, value) in unfit {
-        let name = name.trim_matches('"').replace("\"\"", "\"");
-        assert_eq!([&read["pyarrow"]["rows"][0][&name], &read["duckdb"]["rows"][0][&name]], [value; 2]);
+        copied = copied.says(&format!("text_columns = [{}]", toml::Value::from(name)));
+        for row in [&read["pyarrow"]["rows"][0], &read["duckdb"]["rows"][0]] {
+            let texts: Value = serde_json::from_str(row["__unfit"].as_str().unwrap()).unwrap();
+            assert_eq!([&row[plain(name)], &texts[plain(name)]], [&Value::Null, &value.into()]);
+        }
+    }
+
+    lab.set("sinks.0.text_columns", unfit.map(|(name, ..)| name).to_vec());
+    copy(&lab).never_says("__unfit");
+
+    let read = read_parquet(&lab.files());
+    assert_eq!(read["duckdb"]["types"].get("__unfit"), None);
+    for (name, _, value) in unfit {
+        assert_eq!(
+            [&read["pyarrow"]["rows"][0][plain(name)], &read["duckdb"]["rows"][0][plain(name)]],
+            [value; 2]
+        );
     }
 }
 
 #[test]
-fn a_stream_that_such_a_value_stopped_goes_on_without_a_loss() {
+fn such_a_value_does_not_stop_a_stream_or_change_its_files_columns() {
     let lab =
         Lab::start("create table t (id int primary key, day date); insert into t values (1, '2024-02-29')");
     lab.set("sinks.0.format", "parquet");
-    lab.set("masking.on_error", "stop");
     lab.catch_up();
     lab.sql("insert into t values (2, '2024-03-01'), (3, 'infinity')");
-    lab.try_catch_up().failed("value-unsupported").says("public.t.day");
 
-    lab.set("sinks.0.text_columns", vec!["day"]);
-    lab.catch_up();
+    lab.catch_up().says("public.t.day");
 
-    assert_eq!(parquet_ids(&lab.files()), [1, 2, 3]);
+    let read = read_parquet(&lab.files());
+    let rows = read["pyarrow"]["rows"].as_array().unwrap().iter();
+    let found: Vec<_> =
+        rows.map(|row| ["day", "__unfit"].map(|name| row.get(name).unwrap().as_str())).collect();
+    assert_eq!(
+        found,
+        [[Some("2024-02-29"), None], [Some("2024-03-01"), None], [None, Some(r#"{"day":"infinity"}"#)]]
+    );
+}
+
+#[test]
+fn such_a_value_ends_a_copy_whose_table_has_taken_the_name_of_its_place() {
+    let lab = Lab::start("create table t (day date, __unfit int); insert into t values ('infinity', 1)");
+    lab.set("sinks.0.format", "parquet");
+    lab.walmask(&["copy"]).failed("value-unsupported").says("text_columns = [\"day\"]");
 }
 
 #[test]

@@ -20,7 +20,12 @@ impl Event {
     pub fn parse_lines(text: &str) -> Vec<Self> {
         assert!(text.is_empty() || text.ends_with('\n'), "the last line is cut short");
         let parse = |line: &str| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"));
-        text.lines().map(|line| Self { line: line.to_owned(), json: parse(line) }).collect()
+        // Only a file's events have `seq`, and without it they equal those of other sinks.
+        let without_seq = |line: &str| match line.rsplit_once("},\"seq\":") {
+            Some((event, seq)) if seq[..seq.len() - 1].parse::<u64>().is_ok() => format!("{event}}}}}"),
+            _ => line.to_owned(),
+        };
+        text.lines().map(without_seq).map(|line| Self { json: parse(&line), line }).collect()
     }
 
     pub fn id(&self) -> &str {

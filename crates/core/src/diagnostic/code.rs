@@ -115,6 +115,10 @@ codes! {
     SinkBehind = "sink-behind",
     SinkSlow = "sink-slow",
 
+    // `views`
+    NoView = "no-view",
+    ViewDiffers = "view-differs",
+
     // What `audit` finds
     PersonalData = "personal-data",
 

@@ -18,6 +18,10 @@ use super::value_type::{Choice, Flag, List, Number, TEXT, TEXTS, Table, Text};
 /// S3 copies no object of more than 5 GB in one step.
 const LARGEST_OBJECT_MB: f64 = 4096.0;
 
+/// Small files are slow to query as Parquet, and slow and costly to keep in a remote store.
+const LAKE_ROLL_SECONDS: f64 = 300.0;
+const LOCAL_ROLL_SECONDS: f64 = 1.0;
+
 #[derive(Clone, Copy, PartialEq)]
 enum FileFormat {
     Json,
@@ -43,8 +47,13 @@ keys! { KEYS:
         key("truncates", "Whether to write `t` events. By default on for `json`, and off for `debezium`.", Flag);
     const TOMBSTONES: Key<Flag> =
         key("tombstones", "Must be off, since a file has no tombstones.", Flag).with_schema(|| json!({"const": false}));
-    const ROLL_SECONDS: Defaulted<Number> =
-        key("roll_seconds", "How long a change may wait before its file is closed.", Number(0.01, 86_400.0)).or(1.0);
+    const ROLL_SECONDS: Key<Number> = key(
+        "roll_seconds",
+        "How long a change may wait before its file is closed. By default 300 for Parquet or a URL, and otherwise 1.",
+        Number(0.01, 86_400.0),
+    );
+    const DATE_FOLDERS: Defaulted<Flag> =
+        key("date_folders", "Whether a table's folder has a folder for each day's files.", Flag).or(false);
     const ROLL_MB: Defaulted<Number> =
         key("roll_mb", "The size at which a file is closed.", Number(0.001, 65_536.0)).or(64.0);
     const S3: Key<Table> = key(
@@ -132,6 +141,7 @@ pub fn read(sink: &mut Section<'_>) -> Option<SinkKind> {
     format::switched_on(sink, TOMBSTONES, false, "type = \"kafka\"");
     let messages = MessageOptions { format, tombstones: false, truncates, route_columns: Vec::new() };
     let (roll_seconds, roll_mb) = (ROLL_SECONDS.read(sink), ROLL_MB.read(sink));
+    let has_date_folders = DATE_FOLDERS.read(sink);
     let (s3, path) = (S3.get(sink), PATH.get(sink)?);
     let is_place = |path: &str| !path.contains("://") || split_url(path).is_some();
     let text = path
@@ -154,16 +164,19 @@ pub fn read(sink: &mut Section<'_>) -> Option<SinkKind> {
         }
         return Some(SinkKind::StandardOutput(messages));
     }
+    let is_lake = choice == FileFormat::Parquet || text.contains("://");
+    let roll_seconds = roll_seconds.unwrap_or(if is_lake { LAKE_ROLL_SECONDS } else { LOCAL_ROLL_SECONDS });
     let roll_mb = if bucket.is_some() { roll_mb.min(LARGEST_OBJECT_MB) } else { roll_mb };
-    Some(SinkKind::File(FileSettings {
+    Some(SinkKind::File(Box::new(FileSettings {
         path: if bucket.is_some() { text.into() } else { path.path()? },
         bucket,
         hidden_folder: ".walmask".to_owned(),
         roll_age: Duration::from_secs_f64(roll_seconds),
         roll_bytes: (roll_mb * f64::from(1 << 20)) as u64,
+        has_date_folders,
         table_format,
         messages,
-    }))
+    })))
 }
 
 fn table_format(sink: &mut Section<'_>, choice: FileFormat) -> Option<TableFormat> {

@@ -3,7 +3,8 @@ use std::time::{Duration, Instant};
 
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
 };
 use std::collections::HashSet;
 use walmask_core::diagnostic::{Code, Diagnostic};
@@ -15,13 +16,14 @@ use super::activity_metrics;
 use super::table_metrics::TableMetrics;
 
 pub(super) const PREFIX: &str = "walmask";
-const LATENCY_BUCKETS: [f64; 14] =
-    [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 3600.0];
+const LATENCY_BUCKETS: [f64; 15] =
+    [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0, 600.0, 3600.0];
 
 pub struct Metrics {
     registry: Registry,
     pub by_table: Arc<TableMetrics>,
     pub commit_to_sink: HistogramVec,
+    pub roll_seconds: GaugeVec,
     pub slot_lag: IntGauge,
     pub retained_wal: IntGauge,
     pub(crate) ready: IntGauge,
@@ -45,6 +47,7 @@ impl Metrics {
             "commit_to_sink_seconds",
             "Time from an event's commit until the sink holds it durably.",
         );
+        let roll = Opts::new("sink_roll_seconds", "How long a file sink may let a change wait.");
         let errors = Opts::new("errors_total", "Errors, by diagnostic code.");
         let tables = Opts::new("tables", "Selected tables that are active, left out, suspended or stale.");
         let metrics = Self {
@@ -53,6 +56,7 @@ impl Metrics {
                 &registry,
                 HistogramVec::new(latency.buckets(LATENCY_BUCKETS.to_vec()), &["sink"]),
             )?,
+            roll_seconds: register(&registry, GaugeVec::new(roll, &["sink"]))?,
             slot_lag: gauge("slot_lag_bytes", "WAL written since the slot's confirmed position.")?,
             retained_wal: gauge("retained_wal_bytes", "WAL that the source keeps for the slot.")?,
             ready: gauge(

@@ -73,6 +73,13 @@ impl<'a> Lane<'a> {
             resumes_at.push(checkpoint.resume_position().lsn);
             context.control.tell(Event::SinkOpened { sink, lane: id, checkpoint: &checkpoint });
 
+            if let Some(file) = settings.file() {
+                reporter
+                    .metrics
+                    .roll_seconds
+                    .with_label_values(&[&settings.name])
+                    .set(file.roll_age.as_secs_f64());
+            }
             let commits = Commits {
                 progress: run_state.progress.open(sink, checkpoint.position, checkpoint.held_position().lsn),
                 latency: reporter.metrics.commit_to_sink.with_label_values(&[&settings.name]),

@@ -2,20 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
 
 use walmask_core::checksum::unique_name;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::event::moment::now_micros;
 use walmask_core::stored;
 use walmask_core::stored::Stored;
 use walmask_io::failpoint::{self, Point};
 
+use super::index::{self, Entries, IndexPart, Start};
 use super::layout::{self, MANIFEST};
 use super::manifest::{CommittedFile, Manifest};
 use super::spool::{Spool, Spooled};
 use super::store::{self, Store};
 use crate::format_settings::FormatSettings;
-use crate::settings::FileSettings;
+use crate::settings::{FileSettings, TableFormat};
 use crate::table_list::SavedList;
 use crate::{SinkCheckpoint, SinkContext};
 
@@ -23,10 +24,19 @@ pub struct Archive {
     /// With the whole checkpoint.
     pub manifest: Manifest,
     tables: SavedList,
+    /// `None` until it is needed.
+    index: Option<Entries>,
     store: Box<dyn Store>,
-    path: PathBuf,
+    settings: FileSettings,
     /// That of the files which it is to commit.
     format: FormatSettings,
+}
+
+pub struct FinishedFile {
+    pub number: u64,
+    /// The folder that it is directly in.
+    pub place: String,
+    pub name: String,
 }
 
 impl Archive {
@@ -74,8 +84,9 @@ impl Archive {
         Ok(Self {
             manifest: Manifest::default(),
             tables: SavedList::default(),
+            index: None,
             store: store::open(settings)?,
-            path: settings.path.clone(),
+            settings: settings.clone(),
             format: FormatSettings::of_files(settings),
         })
     }
@@ -106,7 +117,7 @@ impl Archive {
         }
         Err(Diagnostic::error(
             Code::SinkInUse,
-            format!("{} is written from slot {slot} of database {database}", self.path.display()),
+            format!("{} is written from slot {slot} of database {database}", self.settings.path.display()),
             "give this sink a folder of its own, or delete the .walmask folder there to take it over",
         ))
     }
@@ -115,7 +126,7 @@ impl Archive {
         work(&mut *self.store).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => Diagnostic::error(
                 Code::SinkInUse,
-                format!("another sink is writing to {}", self.path.display()),
+                format!("another sink is writing to {}", self.settings.path.display()),
                 "stop the other walmask, or give this sink another path",
             ),
             _ => self.store.diagnose(&error),
@@ -129,7 +140,7 @@ impl Archive {
     }
 
     fn unreadable(&self, name: &str, error: &io::Error) -> Diagnostic {
-        Diagnostic::io(Code::SinkFailed, &format!("read {name} in"), &self.path, error)
+        Diagnostic::io(Code::SinkFailed, &format!("read {name} in"), &self.settings.path, error)
             .with_remedy(format!("restore it, or delete {MANIFEST} to have every table copied afresh"))
     }
 
@@ -152,6 +163,63 @@ impl Archive {
         replaced.iter().try_for_each(|name| self.discard(&[layout::table_list(name)]))
     }
 
+    pub fn index(&mut self) -> Result<&mut Entries> {
+        if self.index.is_none() {
+            let mut entries = Entries::new();
+            for name in self.hidden_files()?.iter().filter(|name| layout::is_index(name)) {
+                let Some(bytes) = self.with_store(|store| store.read_hidden(name))? else { continue };
+                let part: IndexPart = stored::decode(&bytes).map_err(|error| {
+                    self.unreadable(name, &error).with_remedy("restore it, or delete it, after which `walmask views` names the tables to copy afresh")
+                })?;
+                entries.extend(part.tables);
+            }
+            self.index = Some(entries);
+        }
+        Ok(self.index.get_or_insert_default())
+    }
+
+    /// Comes before the commit's files are in place, so that no view reads a file that it does not expect.
+    fn save_index(&mut self) -> Result<()> {
+        let mut parts = BTreeSet::new();
+        for (key, entry) in self.manifest.index_changes.clone() {
+            if self.index()?.insert(key.clone(), entry.clone()) != Some(entry) {
+                parts.insert(index::part_of(&key));
+            }
+        }
+        for name in parts {
+            let own = self.index()?.iter().filter(|(key, _)| index::part_of(key) == name);
+            let part = IndexPart { tables: own.map(|(key, entry)| (key.clone(), entry.clone())).collect() };
+            // On one line, which is what Spark reads as a row.
+            self.with_store(|store| store.save_hidden(&name, &stored::encode_line(&part)?))?;
+        }
+        Ok(())
+    }
+
+    fn index_changes(
+        &mut self,
+        files: &[Spooled],
+        starts: Vec<Start>,
+        checkpoint: &SinkCheckpoint,
+    ) -> Result<Entries> {
+        if self.settings.obstacle_to_views().is_some() {
+            // Views from before the settings changed must not go on.
+            let parts: BTreeSet<_> =
+                std::mem::take(self.index()?).keys().map(|key| index::part_of(key)).collect();
+            parts.into_iter().try_for_each(|name| self.discard(&[name]))?;
+            return Ok(Entries::new());
+        }
+        let commit = index::Commit {
+            starts,
+            files: files.iter().map(|file| (&*file.folder, file.label.as_ref())).collect(),
+            first_file: self.manifest.next_file,
+            checkpoint,
+            stamp: unique_name()?,
+            is_csv: matches!(self.settings.table_format, Some(TableFormat::Csv(_))),
+            is_new_format: self.manifest.format.as_ref() != Some(&self.format),
+        };
+        Ok(commit.changes(self.index()?))
+    }
+
     pub fn spool(&mut self, settings: &FileSettings) -> Result<Spool> {
         Spool::new(self.with_store(|store| Ok(store.temp_folder()?.to_owned()))?, settings)
     }
@@ -164,28 +232,55 @@ impl Archive {
         self.with_store(|store| store.check_folder(folder))
     }
 
-    /// The highest number among the finished files in a folder.
-    pub fn last_number(&mut self, folder: &str) -> Result<Option<u64>> {
-        self.with_store(|store| {
-            Ok(store.list(folder)?.iter().filter_map(|name| layout::number_of(name)).max())
-        })
+    /// A table's folder, and then its dates' folders, the newest first.
+    fn with_dates(&mut self, folder: &str) -> Result<Vec<String>> {
+        let mut dates = self.folders_in(folder)?;
+        dates.retain(|name| name.starts_with(layout::DATE));
+        dates.sort_unstable();
+        Ok([folder.to_owned()]
+            .into_iter()
+            .chain(dates.iter().rev().map(|date| format!("{folder}/{date}")))
+            .collect())
+    }
+
+    /// The numbers and names of the finished files directly in a folder.
+    fn numbered(&mut self, folder: &str) -> Result<Vec<(u64, String)>> {
+        let names = self.with_store(|store| store.list(folder))?;
+        Ok(names.into_iter().filter_map(|name| Some((layout::number_of(&name)?, name))).collect())
+    }
+
+    /// The numbers of a table's finished files.
+    pub fn numbers(&mut self, folder: &str) -> Result<Vec<u64>> {
+        let mut numbers = Vec::new();
+        for place in self.with_dates(folder)? {
+            numbers.extend(self.numbered(&place)?.iter().map(|(number, _)| number));
+        }
+        Ok(numbers)
+    }
+
+    /// A table's last finished file.
+    pub fn last_file(&mut self, folder: &str) -> Result<Option<FinishedFile>> {
+        let last_in = |archive: &mut Self, place: &str| {
+            let last = archive.numbered(place)?.into_iter().max();
+            Ok(last.map(|(number, name)| FinishedFile { number, name, place: place.to_owned() }))
+        };
+        if let found @ Some(_) = last_in(self, folder)? {
+            return Ok(found);
+        }
+        self.with_dates(folder)?[1..].iter().find_map(|place| last_in(self, place).transpose()).transpose()
     }
 
     pub fn folders_in(&mut self, parent: &str) -> Result<Vec<String>> {
         self.with_store(|store| store.folders(parent))
     }
 
-    /// Each table's folder that has finished files, with the name of the last.
-    pub fn last_files(&mut self) -> Result<Vec<(String, String)>> {
-        self.with_store(|store| {
-            let mut found = Vec::new();
-            for folder in store.folders("")?.into_iter().filter(|it| it.contains('.')) {
-                let names = store.list(&folder)?.into_iter();
-                let last = names.filter_map(|name| Some((layout::number_of(&name)?, name))).max();
-                found.extend(last.map(|(_, name)| (folder, name)));
-            }
-            Ok(found)
-        })
+    /// Each table's folder that has finished files, with the last.
+    pub fn last_files(&mut self) -> Result<Vec<(String, FinishedFile)>> {
+        let mut found = Vec::new();
+        for folder in self.folders_in("")?.into_iter().filter(|it| it.contains('.')) {
+            found.extend(self.last_file(&folder)?.map(|file| (folder, file)));
+        }
+        Ok(found)
     }
 
     pub fn read_start(&mut self, folder: &str, name: &str, bytes: u64) -> Result<Vec<u8>> {
@@ -194,7 +289,7 @@ impl Archive {
 
     /// Has new files sort after those in a folder, whoever wrote them. Tells whether there are any.
     pub fn number_after(&mut self, folder: &str) -> Result<bool> {
-        let last = self.last_number(folder)?;
+        let last = self.last_file(folder)?.map(|file| file.number);
         self.manifest.next_file = self.manifest.next_file.max(last.unwrap_or(0).saturating_add(1));
         Ok(last.is_some())
     }
@@ -211,13 +306,21 @@ impl Archive {
     /// Numbers staged files and puts them in place. In the `replaced` folders, the earlier ones go.
     pub fn commit(
         &mut self,
-        files: Vec<Spooled>,
+        (files, starts): (Vec<Spooled>, Vec<Start>),
         replaced: Vec<String>,
         checkpoint: SinkCheckpoint,
     ) -> Result<()> {
+        self.manifest.index_changes = self.index_changes(&files, starts, &checkpoint)?;
         let manifest = &mut self.manifest;
+        let date = manifest.date_folder.take().max(Some(layout::date_folder(now_micros())));
+        manifest.date_folder = date.filter(|_| self.settings.has_date_folders);
+        let date = manifest.date_folder.as_ref().map(|date| format!("/{date}")).unwrap_or_default();
         manifest.files = (files.into_iter().zip(manifest.next_file..))
-            .map(|(file, number)| CommittedFile { number, folder: file.folder, hidden: Some(file.name) })
+            .map(|(file, number)| CommittedFile {
+                number,
+                folder: file.folder + &date,
+                hidden: Some(file.name),
+            })
             .collect();
         manifest.next_file += manifest.files.len() as u64;
         (manifest.replaced, manifest.checkpoint) = (replaced, checkpoint);
@@ -228,15 +331,18 @@ impl Archive {
 
     /// Carries out the last commit, unless that was done before.
     fn publish(&mut self) -> Result<()> {
+        self.save_index()?;
         let moves: Vec<_> = self.manifest.files.iter().map(CommittedFile::to_move).collect();
         self.with_store(|store| store.publish(&moves))?;
         let first = self.manifest.files.first().map_or(self.manifest.next_file, |file| file.number);
         let replaced = std::mem::take(&mut self.manifest.replaced);
         for folder in &replaced {
-            let mut names = self.with_store(|store| store.list(folder))?;
-            names.retain(|name| layout::number_of(name).is_some_and(|number| number < first));
-            if !names.is_empty() {
-                self.with_store(|store| store.remove(folder, &names))?;
+            for place in self.with_dates(folder)? {
+                let old = self.numbered(&place)?.into_iter().filter(|(number, _)| *number < first);
+                let names: Vec<_> = old.map(|(_, name)| name).collect();
+                if !names.is_empty() {
+                    self.with_store(|store| store.remove(&place, &names))?;
+                }
             }
         }
         // Old files that someone puts back later must not go too.

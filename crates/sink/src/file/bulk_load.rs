@@ -42,7 +42,10 @@ impl Stored for ShardList {
 fn awaited_folders(archive: &mut Archive) -> Result<BTreeSet<String>> {
     let hidden = archive.hidden_files()?;
     let moves = archive.manifest.files.iter().map(|file| file.to_move());
-    Ok(moves.filter(|it| hidden.contains(&it.hidden)).map(|it| it.folder).collect())
+    Ok(moves
+        .filter(|it| hidden.contains(&it.hidden))
+        .filter_map(|it| it.folder.split('/').next().map(str::to_owned))
+        .collect())
 }
 
 fn replaced_folders(request: &LoadRequest) -> BTreeSet<String> {
@@ -68,7 +71,7 @@ pub fn existing_data(
     for (table, folder) in tables.iter().map(|table| (table, table_folder(table))) {
         // Found only by the commit, it would leave some tables published and others not.
         archive.check_folder(&folder)?;
-        if awaited.contains(&folder) || archive.last_number(&folder)?.is_some() {
+        if awaited.contains(&folder) || archive.last_file(&folder)?.is_some() {
             filled.insert(table.clone());
         }
     }
@@ -90,7 +93,10 @@ impl FileBulkLoad {
                 archive
             }
         };
-        let mut writer = Writer::new(settings, context.database, archive.spool(settings)?)?;
+        let mut writer = Writer::new(settings, context.database, &mut archive, Command::Copy)?;
+        for (relation, write_mode) in &request.tables {
+            writer.start(relation, *write_mode == WriteMode::Continue)?;
+        }
         writer.composer.expect_snapshots(&request.relations());
         let checkpoint = archive.manifest.checkpoint.clone();
         Ok((Self { writer, archive, request, staged: Vec::new(), shard_rows: BTreeMap::new() }, checkpoint))
@@ -132,7 +138,7 @@ impl FileBulkLoad {
         if self.writer.spool.is_crowded_beside(&table_folder(&slice.batch.relation.name)) {
             self.writer.end_files()?;
         }
-        self.writer.write_rows(slice)?;
+        self.writer.write_slice(slice)?;
         if let CopyRole::Shard(_) = self.request.role {
             *self.shard_rows.entry(slice.batch.relation.name.to_string()).or_default() +=
                 slice.changes.len() as u64;
@@ -181,7 +187,11 @@ impl Sink for FileBulkLoad {
 
     fn commit(&mut self, checkpoint: &SinkCheckpoint) -> Result<()> {
         let replaced = replaced_folders(&self.request).into_iter().collect();
-        self.archive.commit(take(&mut self.staged), replaced, checkpoint.clone())?;
+        self.archive.commit(
+            (take(&mut self.staged), take(&mut self.writer.starts)),
+            replaced,
+            checkpoint.clone(),
+        )?;
         self.archive.sweep()
     }
 }

@@ -33,7 +33,7 @@ pub fn refuse_mixing(
         return Ok(());
     }
     let last_files = archive.last_files()?;
-    let Some((folder, name)) = last_files.iter().max_by_key(|(_, name)| layout::number_of(name)) else {
+    let Some((folder, last)) = last_files.iter().max_by_key(|(_, file)| file.number) else {
         return Ok(());
     };
     let (writer, recorded) = match writer {
@@ -42,7 +42,11 @@ pub fn refuse_mixing(
     };
     let found = match recorded {
         Some(format) => Contents { command: None, format },
-        None => recognize(name, &archive.read_start(folder, name, SAMPLE_BYTES)?, settings),
+        None => {
+            let found =
+                recognize(&last.name, &archive.read_start(&last.place, &last.name, SAMPLE_BYTES)?, settings);
+            Contents { format: found.format.with_date_folders(last.place != *folder), ..found }
+        }
     };
 
     let path = settings.path.display();
@@ -60,15 +64,22 @@ pub fn refuse_mixing(
     Err(Diagnostic::error(Code::TargetMismatch, message, remedy))
 }
 
-/// One with a commit. Each shard of `run` has its own, in a folder under that of an unsharded command.
-fn other_manifest(archive: &mut Archive, settings: &FileSettings) -> Result<Option<Manifest>> {
+/// The settings of each writer that the folder may have had. Each shard of `run` has its own hidden folder, under that
+/// of an unsharded command.
+pub fn all_writers(archive: &mut Archive, settings: &FileSettings) -> Result<Vec<FileSettings>> {
     let unsharded = settings.hidden_folder.split('/').next().unwrap_or_default();
     let shards = archive
         .folders_in(unsharded)?
         .into_iter()
         .filter(|name| name.starts_with("shard-") && !name.contains('.'));
-    for hidden_folder in shards.map(|name| format!("{unsharded}/{name}")).chain([unsharded.to_owned()]) {
-        let manifest = Archive::read(&FileSettings { hidden_folder, ..settings.clone() })?.manifest;
+    let folders = shards.map(|name| format!("{unsharded}/{name}")).chain([unsharded.to_owned()]);
+    Ok(folders.map(|hidden_folder| FileSettings { hidden_folder, ..settings.clone() }).collect())
+}
+
+/// One with a commit.
+fn other_manifest(archive: &mut Archive, settings: &FileSettings) -> Result<Option<Manifest>> {
+    for writer in all_writers(archive, settings)? {
+        let manifest = Archive::read(&writer)?.manifest;
         if manifest.command().is_some() {
             return Ok(Some(manifest));
         }
@@ -105,7 +116,8 @@ fn recognize_event(event: &Map<String, Value>) -> FormatSettings {
 fn recognize_header(line: &str) -> Contents {
     let format = FormatSettings::named("csv");
     let unquoted = line.replace('"', "");
-    if let Some(delimiter) = unquoted.strip_suffix("__unchanged").and_then(|rest| rest.chars().last()) {
+    let before_id = unquoted.rsplit_once("__unchanged").and_then(|(rest, _)| rest.rsplit_once("__id"));
+    if let Some(delimiter) = before_id.and_then(|(_, between)| between.parse::<char>().ok()) {
         let format = format.with_text("delimiter", &delimiter.to_string()).with("header", true);
         return Contents { command: Some(Command::Run), format };
     }

@@ -4,10 +4,17 @@ use std::fmt::Write;
 
 use walmask_core::checksum::sha256;
 use walmask_core::event::TableName;
+use walmask_std::Date;
+
+use crate::settings::TableFormat;
 
 pub const MANIFEST: &str = "manifest.json";
 /// Starts the name of a list of tables.
 pub const TABLE_LIST: &str = "tables-";
+/// Starts the name of a part of the index.
+pub const INDEX: &str = "index-";
+/// Starts the name of a date's folder. Readers take it for a column, and PyArrow skips names that start with `_`.
+pub const DATE: &str = "walmask_date=";
 /// Ends the name of every hidden file that is of no use once its writer has gone.
 pub const UNFINISHED: &str = ".part";
 pub const LINES: &str = "jsonl";
@@ -15,6 +22,14 @@ pub const CSV: &str = "csv";
 pub const PARQUET: &str = "parquet";
 /// In bytes, on the common file systems.
 const LONGEST_NAME: usize = 255;
+
+pub fn extension(format: Option<&TableFormat>) -> &'static str {
+    match format {
+        None => LINES,
+        Some(TableFormat::Csv(_)) => CSV,
+        Some(TableFormat::Parquet(_)) => PARQUET,
+    }
+}
 
 pub fn unfinished(writer: &str, serial: u64, extension: &str) -> String {
     format!("{writer}-{serial}-{extension}{UNFINISHED}")
@@ -29,9 +44,20 @@ pub fn table_list(name: &str) -> String {
     format!("{TABLE_LIST}{name}.json")
 }
 
+pub fn is_index(name: &str) -> bool {
+    name.starts_with(INDEX) && name.ends_with(".json")
+}
+
 pub fn finished(number: u64, unfinished: &str) -> String {
     let extension = unfinished.trim_end_matches(UNFINISHED).rsplit_once('-').map_or(LINES, |(_, it)| it);
     format!("{number:015}.{extension}")
+}
+
+/// The folder of the day in UTC, given microseconds since 1970.
+pub fn date_folder(micros: i64) -> String {
+    let mut name = DATE.to_owned();
+    let _ = Date::from_days(micros.div_euclid(86_400_000_000)).write("", &mut name);
+    name
 }
 
 /// Gives `None` for a file that walmask did not write.
@@ -70,6 +96,13 @@ mod tests {
         assert_eq!(folder("a", "b.c"), "a.b.c");
         assert_eq!(folder("a.b", "c"), "a%2Eb.c");
         assert_eq!(folder("a%2Eb", "c\n"), "a%252Eb.c%0A");
+    }
+
+    #[test]
+    fn a_date_ends_at_midnight_in_utc() {
+        let midnight = 1_709_251_200_000_000;
+        assert_eq!(date_folder(midnight - 1), "walmask_date=2024-02-29");
+        assert_eq!(date_folder(midnight), "walmask_date=2024-03-01");
     }
 
     #[test]

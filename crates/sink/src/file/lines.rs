@@ -13,11 +13,13 @@ pub struct Lines<'a> {
     /// The index and the folder of the table that the buffer is for.
     table: Option<(usize, String)>,
     room: usize,
+    /// Where events are numbered.
+    last_seq: Option<&'a mut u64>,
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(spool: &'a mut Spool, buffer: &'a mut Vec<u8>) -> Self {
-        Self { spool, buffer, table: None, room: 0 }
+    pub fn new(spool: &'a mut Spool, buffer: &'a mut Vec<u8>, last_seq: Option<&'a mut u64>) -> Self {
+        Self { spool, buffer, table: None, room: 0, last_seq }
     }
 
     pub fn finish(&mut self) -> Result<()> {
@@ -42,6 +44,14 @@ impl MessageOutput for Lines<'_> {
             self.table = Some((message.table.index, folder));
         }
         self.buffer.extend_from_slice(value);
+        if let Some(seq) = self.last_seq.as_deref_mut() {
+            *seq += 1;
+            // In place of the event's closing brace.
+            self.buffer.pop();
+            self.buffer.extend_from_slice(b",\"seq\":");
+            self.buffer.extend_from_slice(itoa::Buffer::new().format(*seq).as_bytes());
+            self.buffer.push(b'}');
+        }
         self.buffer.push(b'\n');
         Ok(())
     }

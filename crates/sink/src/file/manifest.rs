@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use walmask_core::stored::Stored;
 
+use super::index::Entries;
 use super::layout;
 use super::store::Move;
 use crate::format_settings::FormatSettings;
@@ -20,6 +21,15 @@ pub struct Manifest {
     pub table_list: Option<String>,
     /// The number of the next file. One series serves all tables.
     pub next_file: u64,
+    /// The sequence number of the last change.
+    #[serde(default)]
+    pub last_seq: u64,
+    /// The newest date's folder. A clock that is set back must not put later files before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub date_folder: Option<String>,
+    /// What the last commit changes in the index.
+    #[serde(default, skip_serializing_if = "Entries::is_empty")]
+    pub index_changes: Entries,
     /// The files of the last commit.
     pub files: Vec<CommittedFile>,
     /// The folders in which those take the place of all earlier files.
@@ -36,6 +46,7 @@ pub struct Manifest {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CommittedFile {
     pub number: u64,
+    /// Its table's, and any date's folder after a `/`.
     pub folder: String,
     /// Its name while it is hidden, if that is not its number's.
     #[serde(default, skip_serializing_if = "Option::is_none")]

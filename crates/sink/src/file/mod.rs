@@ -6,21 +6,26 @@
 mod archive;
 mod bulk_load;
 mod contents;
+mod index;
 mod layout;
 mod lines;
 mod manifest;
+mod roll;
+mod shape;
 mod spool;
 mod store;
 mod tables;
+pub mod views;
 mod writer;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use archive::Archive;
 pub use bulk_load::{FileBulkLoad, existing_data, finish_commit};
 use contents::refuse_mixing;
+use roll::Roll;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{Relation, TableName};
 use writer::Writer;
@@ -32,7 +37,7 @@ use crate::settings::FileSettings;
 pub struct FileSink {
     writer: Writer,
     archive: Archive,
-    roll_age: Duration,
+    roll: Roll,
     /// Only for S3, where a commit may rightly take long and each request has a time limit of its own.
     uploading: Option<Arc<AtomicBool>>,
 }
@@ -54,10 +59,10 @@ impl FileSink {
     pub fn open(settings: &FileSettings, context: SinkContext<'_>) -> Result<(Self, SinkCheckpoint)> {
         let mut archive = Archive::take_over(settings, context)?;
         refuse_mixing(&mut archive, settings, Command::Run, |_| false)?;
-        let writer = Writer::new(settings, context.database, archive.spool(settings)?)?;
+        let writer = Writer::new(settings, context.database, &mut archive, Command::Run)?;
         let checkpoint = archive.manifest.checkpoint.clone();
         let uploading = settings.bucket.as_ref().map(|_| Arc::default());
-        Ok((Self { writer, archive, roll_age: settings.roll_age, uploading }, checkpoint))
+        Ok((Self { writer, archive, roll: Roll::new(settings.roll_age), uploading }, checkpoint))
     }
 
     fn note_uploading(&self, is_uploading: bool) {
@@ -68,13 +73,25 @@ impl FileSink {
 impl Sink for FileSink {
     fn expect_snapshots(&mut self, relations: &[Arc<Relation>], _: Option<ReplicaPlan>) -> Result<()> {
         self.writer.composer.expect_snapshots(relations);
+        self.roll.expect(relations.iter().map(|relation| relation.name.clone()));
         Ok(())
     }
 
     fn begin_snapshot(&mut self, start: SnapshotStart<'_>) -> Result<()> {
         let has_files = self.archive.number_after(&layout::table_folder(&start.relation.name))?;
-        let has_old_rows = !start.is_resumed && (start.is_known || has_files);
-        if has_old_rows { self.writer.reset(start.relation, start.origin) } else { Ok(()) }
+        if start.is_resumed {
+            return Ok(());
+        }
+        if has_files && !start.is_known {
+            self.writer.skip_unknown_seqs();
+        }
+        self.writer.start(start.relation, false)?;
+        if start.is_known || has_files { self.writer.reset(start.relation, start.origin) } else { Ok(()) }
+    }
+
+    fn switch(&mut self, whole: &[TableName]) -> Result<Vec<TableName>> {
+        self.roll.note_ended(whole);
+        Ok(whole.to_vec())
     }
 
     fn end_rows(&mut self, table: &TableName) -> Result<()> {
@@ -82,23 +99,27 @@ impl Sink for FileSink {
     }
 
     fn write(&mut self, slices: &[BatchSlice<'_>]) -> Result<()> {
-        slices.iter().try_for_each(|slice| self.writer.write_changes(*slice))
+        slices.iter().try_for_each(|slice| self.writer.write_slice(*slice))
     }
 
     fn commit(&mut self, checkpoint: &SinkCheckpoint) -> Result<()> {
         self.writer.release_held()?;
         self.writer.end_files()?;
         let files = self.writer.spool.take_ended();
-        let checkpoint = checkpoint.clone();
+        let (starts, checkpoint) = (std::mem::take(&mut self.writer.starts), checkpoint.clone());
+        self.archive.manifest.last_seq = self.writer.last_seq.unwrap_or_default();
+        self.roll.note_commit(Instant::now());
         self.note_uploading(true);
-        let done =
-            self.archive.stage(&files).and_then(|()| self.archive.commit(files, Vec::new(), checkpoint));
+        let done = self
+            .archive
+            .stage(&files)
+            .and_then(|()| self.archive.commit((files, starts), Vec::new(), checkpoint));
         self.note_uploading(false);
         done
     }
 
     fn commit_interval(&self) -> Duration {
-        if self.writer.spool.has_full_file() { Duration::ZERO } else { self.roll_age }
+        if self.writer.spool.is_full() { Duration::ZERO } else { self.roll.interval(Instant::now()) }
     }
 
     fn at_work(&self) -> Option<Arc<AtomicBool>> {

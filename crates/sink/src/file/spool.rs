@@ -12,13 +12,18 @@ use walmask_io::durable;
 use walmask_io::failpoint::{self, Point};
 
 use super::layout;
-use crate::settings::{FileSettings, TableFormat};
+use super::shape::Shape;
+use crate::settings::FileSettings;
 
 /// Well under the usual limit of 1,024, however many tables are written.
 const MAX_OPEN_FILES: usize = 128;
 
 /// The disk is set to work on a file each time it has grown by this much.
 const WRITE_BACK_BYTES: u64 = 4 << 20;
+
+/// A commit is due at this many full files' bytes, however many tables share them. That bounds the room that the spool
+/// takes, and what a stop has left to upload.
+const MOST_FILES_OF_BYTES: u64 = 4;
 
 pub struct Spool {
     temp_folder: PathBuf,
@@ -29,8 +34,12 @@ pub struct Spool {
     begun: u64,
     /// By folder.
     growing: HashMap<String, Growing>,
+    /// By folder, for its next file to end.
+    labels: HashMap<String, Label>,
     ended: Vec<Spooled>,
     has_full_file: bool,
+    /// Since files were last handed over.
+    bytes: u64,
     open_files: usize,
 }
 
@@ -39,6 +48,16 @@ pub struct Spool {
 pub struct Spooled {
     pub name: String,
     pub folder: String,
+    /// `None` for a file with no bytes.
+    pub label: Option<Label>,
+}
+
+/// What the index needs to know of a file.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Label {
+    pub shape: Shape,
+    /// The sequence number of its last truncate.
+    pub truncated_at: Option<u64>,
 }
 
 struct Growing {
@@ -49,13 +68,9 @@ struct Growing {
 
 impl Spool {
     pub fn new(temp_folder: PathBuf, settings: &FileSettings) -> Result<Self> {
-        let extension = match settings.table_format {
-            None => layout::LINES,
-            Some(TableFormat::Csv(_)) => layout::CSV,
-            Some(TableFormat::Parquet(_)) => layout::PARQUET,
-        };
+        let extension = layout::extension(settings.table_format.as_ref());
         let (roll_bytes, writer) = (settings.roll_bytes, unique_name()?);
-        let (begun, growing, ended, has_full_file, open_files) = <_>::default();
+        let (begun, growing, labels, ended, has_full_file, bytes, open_files) = <_>::default();
         Ok(Self {
             temp_folder,
             roll_bytes,
@@ -63,14 +78,30 @@ impl Spool {
             writer,
             begun,
             growing,
+            labels,
             ended,
             has_full_file,
+            bytes,
             open_files,
         })
     }
 
-    pub fn has_full_file(&self) -> bool {
-        self.has_full_file
+    pub fn is_full(&self) -> bool {
+        self.has_full_file || self.bytes >= self.roll_bytes * MOST_FILES_OF_BYTES
+    }
+
+    pub fn ended_files(&self) -> usize {
+        self.ended.len()
+    }
+
+    /// That of the file which the folder's next rows go to. A file of another shape must have ended.
+    pub fn label(&mut self, folder: &str, shape: &Shape) -> &mut Label {
+        let new = || Label { shape: shape.clone(), truncated_at: None };
+        let label = self.labels.entry(folder.to_owned()).or_insert_with(new);
+        if label.shape != *shape {
+            *label = new();
+        }
+        label
     }
 
     pub fn is_growing(&self, folder: &str) -> bool {
@@ -128,6 +159,7 @@ impl Spool {
             durable::start_writing_back(handle);
         }
         file.bytes = after;
+        self.bytes += bytes.len() as u64;
         Ok(())
     }
 
@@ -135,8 +167,10 @@ impl Spool {
         let Some((folder, file)) = self.growing.remove_entry(folder) else { return };
         self.has_full_file |= file.bytes >= self.roll_bytes;
         self.open_files -= usize::from(file.handle.is_some());
-        self.ended
-            .push(Spooled { name: layout::unfinished(&self.writer, file.serial, self.extension), folder });
+        let label = self.labels.get_mut(&folder).filter(|_| file.bytes > 0);
+        let label = label.map(|it| Label { shape: it.shape.clone(), truncated_at: it.truncated_at.take() });
+        let name = layout::unfinished(&self.writer, file.serial, self.extension);
+        self.ended.push(Spooled { name, folder, label });
     }
 
     pub fn end_all(&mut self) {
@@ -148,7 +182,7 @@ impl Spool {
 
     /// Hands over the files that have ended, each folder's in order.
     pub fn take_ended(&mut self) -> Vec<Spooled> {
-        self.has_full_file = false;
+        (self.has_full_file, self.bytes) = (false, 0);
         std::mem::take(&mut self.ended)
     }
 }

@@ -38,6 +38,7 @@ impl CsvOptions {
 
     #[inline]
     fn write_line<'a>(&self, cells: impl Iterator<Item = (Option<&'a str>, bool)>, out: &mut Vec<u8>) {
+        let start = out.len();
         for (value, defuses) in cells {
             match value {
                 Some(text) if defuses => write_defused(text, out),
@@ -47,6 +48,10 @@ impl CsvOptions {
             out.push(self.delimiter);
         }
         out.pop();
+        // A reader may skip a blank line, unless that is how NULL is written.
+        if out.len() == start && !self.null.is_empty() {
+            out.extend_from_slice(b"\"\"");
+        }
         out.push(b'\n');
     }
 

@@ -1,15 +1,20 @@
 //! Changes as the rows of a plain table, for the formats that have no envelope.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_core::event::array::{self, Token};
-use walmask_core::event::{Batch, Cell, Change, Column, DataType, Field, Image, Op, Relation};
+use walmask_core::event::{Cell, Change, Column, DataType, Field, Image, Op, Relation};
 
 use super::json::write_id;
+use super::value_type::ValueType;
 
-const ADDED: [&str; 3] = ["__op", "__id", "__unchanged"];
+/// The columns that describe a change.
+pub(crate) const ADDED: [&str; 4] = ["__op", "__id", "__unchanged", "__seq"];
+/// Follows them in Parquet.
+pub(crate) const UNFIT: &str = "__unfit";
 
 /// Masked rows, with a cell for each in every column.
 pub(crate) struct Rows<'a> {
@@ -18,32 +23,16 @@ pub(crate) struct Rows<'a> {
     pub count: usize,
 }
 
-impl<'a> Rows<'a> {
-    /// A batch of a copy as it is.
-    pub fn copied(batch: &'a Batch) -> Self {
-        Self {
-            relation: batch.relation.clone(),
-            columns: (&batch.columns).into(),
-            count: batch.changes.len(),
-        }
-    }
-
-    pub fn none(relation: &Arc<Relation>) -> Self {
-        let columns = vec![Column::default(); relation.fields.len()];
-        Self { relation: relation.clone(), columns: columns.into(), count: 0 }
-    }
-
-    /// With `__op`, `__id` and `__unchanged`. A row has no room for its old key, so an update that the key does not
-    /// find becomes a delete and an insert.
-    pub fn of_changes(relation: &Relation, columns: &[Column], changes: &[Change]) -> Self {
+impl Rows<'_> {
+    /// With the [`ADDED`] columns, numbered on from `last_seq`. A row has no room for its old key, so an update that
+    /// the key does not find becomes a delete and an insert.
+    pub fn of_changes(
+        relation: &Relation,
+        columns: &[Column],
+        changes: &[Change],
+        last_seq: &mut u64,
+    ) -> Self {
         let key = relation.key();
-        let moves = |old: Image, new: Image| {
-            let differs = |&field: &usize| {
-                let [old, new] = [old, new].map(|image| columns[field].get(image as usize));
-                old != new && !old.is_absent() && !new.is_absent()
-            };
-            key.is_empty() || key.iter().any(differs)
-        };
         let mut flat = vec![Column::default(); relation.fields.len() + ADDED.len()];
         let (mut id, mut unchanged) = (Vec::new(), String::new());
         let mut push = |change: &Change, op: Op, image: Option<Image>, id_suffix: &str| {
@@ -60,15 +49,21 @@ impl<'a> Rows<'a> {
             id.clear();
             write_id(change.origin, relation.oid, &mut id);
             id.extend_from_slice(id_suffix.as_bytes());
-            let added =
-                [Some(op.letter()), str::from_utf8(&id).ok(), Some(&*unchanged).filter(|it| !it.is_empty())];
+            *last_seq += 1;
+            let mut seq = itoa::Buffer::new();
+            let added = [
+                Some(op.letter()),
+                str::from_utf8(&id).ok(),
+                Some(&*unchanged).filter(|it| !it.is_empty()),
+                Some(seq.format(*last_seq)),
+            ];
             flat[relation.fields.len()..]
                 .iter_mut()
                 .zip(added)
                 .for_each(|(column, it)| column.push(it.into()));
         };
         for change in changes {
-            if change.old.zip(change.new).is_some_and(|(old, new)| moves(old, new)) {
+            if change.old.zip(change.new).is_some_and(|(old, new)| moves(&key, columns, old, new)) {
                 push(change, Op::Delete, change.old, "-delete");
                 push(change, Op::Insert, change.new, "");
             } else {
@@ -76,17 +71,45 @@ impl<'a> Rows<'a> {
             }
         }
         let count = flat.last().map_or(0, Column::len);
-        Self { relation: Arc::new(with_added(relation)), columns: flat.into(), count }
+        let text = DataType::named("text");
+        let list = DataType { array_delimiter: Some(b','), ..text.clone() };
+        let added = ADDED.into_iter().zip([text.clone(), text, list, DataType::named("int8")]);
+        Self { relation: with_added(relation, added), columns: flat.into(), count }
+    }
+
+    /// With [`UNFIT`], a JSON object of the values in these columns that their types lack. Those become NULL.
+    pub fn with_unfit(self, unfit: impl Iterator<Item = (usize, ValueType)>) -> Self {
+        let mut columns = self.columns.into_owned();
+        let mut objects = BTreeMap::<usize, BTreeMap<&str, String>>::new();
+        for (index, value_type) in unfit {
+            let cells = columns[index].view().iter().enumerate().map(|(row, cell)| {
+                let Some(text) = cell.filter(|text| value_type.is_unfit(text)) else { return cell.into() };
+                objects.entry(row).or_default().insert(&self.relation.fields[index].name, text.to_owned());
+                Cell::Null
+            });
+            columns[index] = cells.collect();
+        }
+        let mut added = Column::default();
+        for row in 0..self.count {
+            added.push(objects.get(&row).map(|it| serde_json::json!(it).to_string()).as_deref().into());
+        }
+        columns.push(added);
+        let relation = with_added(&self.relation, [(UNFIT, DataType::named("text"))].into_iter());
+        Self { relation, columns: columns.into(), count: self.count }
     }
 }
 
-/// Only names and types shape a file, so the rest is left out and a change of it starts no new one.
-fn with_added(relation: &Relation) -> Relation {
-    let text = DataType::named("text");
-    let added =
-        ADDED.into_iter().zip([text.clone(), text.clone(), DataType { array_delimiter: Some(b','), ..text }]);
-    let own = relation.fields.iter().map(|field| (&*field.name, field.data_type.clone()));
-    let fields = own.chain(added).map(|(name, data_type)| Field {
+/// Whether an update takes a row to another key. Without a key, each does.
+pub(crate) fn moves(key: &[usize], columns: &[Column], old: Image, new: Image) -> bool {
+    let differs = |&field: &usize| {
+        let [old, new] = [old, new].map(|image| columns[field].get(image as usize));
+        old != new && !old.is_absent() && !new.is_absent()
+    };
+    key.is_empty() || key.iter().any(differs)
+}
+
+fn with_added<'a>(relation: &Relation, added: impl Iterator<Item = (&'a str, DataType)>) -> Arc<Relation> {
+    let added = added.map(|(name, data_type)| Field {
         name: name.to_owned(),
         data_type,
         identity: false,
@@ -94,13 +117,21 @@ fn with_added(relation: &Relation) -> Relation {
         constant: None,
         missing: None,
     });
-    Relation { oid: relation.oid, name: relation.name.clone(), fields: fields.collect() }
+    let fields = relation.fields.iter().cloned().chain(added).collect();
+    Arc::new(Relation { oid: relation.oid, name: relation.name.clone(), fields })
+}
+
+fn has_added_name(field: &Field) -> bool {
+    ADDED.iter().chain([&UNFIT]).any(|name| name.eq_ignore_ascii_case(&field.name))
+}
+
+pub(crate) fn is_added(field: &Field) -> bool {
+    field.source.number.is_none() && has_added_name(field)
 }
 
 /// Refuses a column that has the name of an added one.
 pub fn name_clash(relation: &Relation) -> Option<Diagnostic> {
-    let field =
-        relation.fields.iter().find(|it| ADDED.iter().any(|name| name.eq_ignore_ascii_case(&it.name)))?;
+    let field = relation.fields.iter().find(|field| has_added_name(field))?;
     let message =
         format!("{} has the name of a column that `run` adds to files", relation.name.column(&field.name));
     let problem = Diagnostic::error(Code::ValueUnsupported, message, "omit it, or use format = \"json\"");

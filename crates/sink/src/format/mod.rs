@@ -15,3 +15,4 @@ pub mod options;
 pub(crate) mod parquet;
 mod scan;
 pub(crate) mod subject;
+pub(crate) mod value_type;

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use walmask_core::event::Field;
 use walmask_core::policy::ColumnPattern;
+
+use super::value_type::ValueType;
 
 /// Separates the values of a message's `route_columns`. Postgres's text never has one.
 pub(crate) const ROUTE_SEPARATOR: char = '\0';
@@ -164,4 +167,17 @@ pub struct CsvOptions {
 pub struct ParquetOptions {
     /// The columns that are written as Postgres's text, whatever their type.
     pub text_columns: Arc<[ColumnPattern]>,
+}
+
+impl ParquetOptions {
+    pub(crate) fn type_of(&self, field: &Field) -> ValueType {
+        let is_text = self.text_columns.iter().any(|pattern| pattern.matches(&field.name));
+        if is_text { ValueType::TEXT } else { ValueType::of(&field.data_type) }
+    }
+}
+
+pub(crate) fn text_columns_remedy(column: &str) -> String {
+    let is_plain = column.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let pattern = if is_plain { column.to_owned() } else { format!("\"{}\"", column.replace('"', "\"\"")) };
+    format!("add text_columns = [{}] to the sink, to have it written as text", toml::Value::from(pattern))
 }

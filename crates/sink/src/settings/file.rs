@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::AwsSettings;
-use crate::format::options::{CsvOptions, MessageOptions, ParquetOptions};
+use crate::format::options::{CsvOptions, Format, MessageOptions, ParquetOptions};
 
 #[derive(Clone)]
 pub struct FileSettings {
@@ -15,9 +15,27 @@ pub struct FileSettings {
     pub hidden_folder: String,
     pub roll_age: Duration,
     pub roll_bytes: u64,
+    pub has_date_folders: bool,
     /// `None` for a message a line.
     pub table_format: Option<TableFormat>,
     pub messages: MessageOptions,
+}
+
+impl FileSettings {
+    /// The setting under which its files do not tell a table's current rows, and why.
+    pub(crate) fn obstacle_to_views(&self) -> Option<&'static str> {
+        match (&self.table_format, &self.messages.format) {
+            (Some(TableFormat::Csv(csv)), _) if csv.spreadsheet => {
+                Some("spreadsheet = true, which changes values")
+            }
+            (_, Format::Debezium(_)) => {
+                Some("format = \"debezium\", whose events have a placeholder for each unchanged TOAST value")
+            }
+            _ => {
+                (!self.messages.truncates).then_some("truncates = false, so nothing says when rows are void")
+            }
+        }
+    }
 }
 
 #[derive(Clone)]

@@ -33,7 +33,7 @@ pub struct SinkSettings {
 
 #[derive(Clone)]
 pub enum SinkKind {
-    File(FileSettings),
+    File(Box<FileSettings>),
     StandardOutput(MessageOptions),
     Kafka(Box<KafkaSettings>),
     Postgres(Box<PostgresSettings>),
@@ -72,7 +72,7 @@ impl SinkSettings {
         if let SinkKind::Postgres(settings) = &self.kind { Some(settings) } else { None }
     }
 
-    pub(crate) fn file(&self) -> Option<&FileSettings> {
+    pub fn file(&self) -> Option<&FileSettings> {
         if let SinkKind::File(settings) = &self.kind { Some(settings) } else { None }
     }
 
@@ -82,9 +82,8 @@ impl SinkSettings {
 
     pub fn messages(&self) -> Option<&MessageOptions> {
         match &self.kind {
-            SinkKind::File(FileSettings { messages, .. }) | SinkKind::StandardOutput(messages) => {
-                Some(messages)
-            }
+            SinkKind::File(file) => Some(&file.messages),
+            SinkKind::StandardOutput(messages) => Some(messages),
             SinkKind::Kafka(kafka) => Some(&kafka.messages),
             SinkKind::Postgres(_) => None,
         }
@@ -143,15 +142,16 @@ mod tests {
     }
 
     fn file(bucket: Option<BucketSettings>, table_format: Option<TableFormat>) -> SinkKind {
-        SinkKind::File(FileSettings {
+        SinkKind::File(Box::new(FileSettings {
             path: "out".into(),
             bucket,
             hidden_folder: ".walmask".to_owned(),
             roll_age: Duration::ZERO,
             roll_bytes: 1,
+            has_date_folders: false,
             table_format,
             messages: messages(),
-        })
+        }))
     }
 
     fn parquet_in_s3() -> SinkKind {

@@ -20,7 +20,7 @@ use tables::SinkTables;
 use tokio::sync::mpsc::UnboundedSender;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::moment::now_micros;
-use walmask_core::event::{Audience, Change, Op, TableName};
+use walmask_core::event::{Audience, Change, Lsn, Op, TableName};
 use walmask_io::failpoint::{self, Point, Timer};
 use walmask_mask::Masked;
 use walmask_sink::{
@@ -39,6 +39,8 @@ use crate::subset::Store;
 
 /// Progress without rows is committed at this pace, whatever a sink's own, so that an idle slot holds no WAL.
 const IDLE_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// A sink commits once the stream is this far ahead of it, so that a long interval holds little WAL on a busy server.
+const MOST_UNCOMMITTED_WAL: u64 = 256 << 20;
 const COMMIT_POLL: Duration = Duration::from_millis(100);
 const REFUSALS_OF_A_ROW: [Code; 4] =
     [Code::BadTopic, Code::MessageTooLarge, Code::TargetRefused, Code::ValueUnsupported];
@@ -57,6 +59,7 @@ pub struct SinkDriver {
     /// Whether the source had nothing more after the last stretch of the stream.
     is_latest: bool,
     uncommitted_since: Option<Instant>,
+    committed_lsn: Lsn,
     /// The commit times of the uncommitted changes, in milliseconds, and how many have each.
     commit_times: Vec<(i64, usize)>,
     /// The table of which the saved checkpoint has a chunk in doubt.
@@ -96,6 +99,7 @@ impl SinkDriver {
             capabilities,
             writer: Writer { sink, watermark: config.watermark(&name)?, rows: BTreeMap::new() },
             name,
+            committed_lsn: checkpoint.position.lsn,
             tables: SinkTables::new(checkpoint, capabilities.old_rows),
             commits,
             last_commit: None,
@@ -187,6 +191,11 @@ impl SinkDriver {
     }
 
     fn commit_interval(&self) -> Duration {
+        // A new sink has no position to measure from.
+        let wal = self.tables.checkpoint.position.lsn.0.saturating_sub(self.committed_lsn.0);
+        if wal >= MOST_UNCOMMITTED_WAL && self.committed_lsn != Lsn::default() {
+            return Duration::ZERO;
+        }
         let is_idle = self.writer.rows.is_empty() && !self.has_snapshots_to_show();
         failpoint::shorten(
             Timer::Pace,
@@ -465,6 +474,7 @@ impl SinkDriver {
         self.writer.sink.commit(&self.tables.checkpoint)?;
         self.writer.reach(Point::Committed);
         self.with_rows_out.clear();
+        self.committed_lsn = self.tables.checkpoint.position.lsn;
         if self.unsettled.is_empty() && self.writer.sink.has_begun_settling() {
             self.note_settling();
         }

@@ -75,8 +75,10 @@ impl Store for Disk {
         }
         let new: BTreeSet<_> =
             waiting.iter().map(|file| self.root.join(&file.folder)).filter(|it| !it.is_dir()).collect();
-        new.iter().try_for_each(fs::create_dir)?;
-        new.first().map_or(Ok(()), |folder| durable::sync_parent(folder))?;
+        new.iter().try_for_each(fs::create_dir_all)?;
+        let parents = new.iter().flat_map(|folder| folder.ancestors().skip(1));
+        let parents: BTreeSet<_> = parents.filter(|it| it.starts_with(&self.root)).collect();
+        durable::sync_each(&Vec::from_iter(parents), |folder| File::open(folder)?.sync_all())?;
         for file in waiting {
             fs::rename(self.hidden.join(&file.hidden), self.root.join(&file.folder).join(&file.name))?;
             failpoint::reach(Point::FilePublished);
@@ -105,7 +107,12 @@ impl Store for Disk {
     fn remove(&self, folder: &str, names: &[String]) -> io::Result<()> {
         let folder = self.root.join(folder);
         names.iter().try_for_each(|name| durable::remove_if_present(&folder.join(name)))?;
-        File::open(folder)?.sync_all()
+        File::open(&folder)?.sync_all()?;
+        // A date's folder goes with its last file.
+        if folder.parent() != Some(&self.root) {
+            let _ = fs::remove_dir(folder);
+        }
+        Ok(())
     }
 
     fn diagnose(&self, error: &io::Error) -> Diagnostic {

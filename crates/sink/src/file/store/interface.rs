@@ -8,6 +8,7 @@ use walmask_core::diagnostic::Diagnostic;
 /// A hidden file, and the place that it takes.
 pub struct Move {
     pub hidden: String,
+    /// It may have two levels, with `/` between them, and neither need exist yet.
     pub folder: String,
     pub name: String,
 }

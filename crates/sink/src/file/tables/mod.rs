@@ -4,28 +4,31 @@ mod csv;
 mod encoder;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod unfit;
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use encoder::TableEncoder;
+use unfit::UnfitValues;
 use walmask_core::diagnostic::Result;
-use walmask_core::event::Relation;
 
-use super::layout;
+use super::shape::Observed;
 use super::spool::Spool;
+use crate::Command;
 use crate::format::flat::Rows;
 use crate::settings::{FileSettings, TableFormat};
 
 pub struct Tables {
     encoder: Box<dyn TableEncoder>,
-    /// By folder, the columns of the file that is being written.
-    relations: HashMap<String, Arc<Relation>>,
+    /// Only for Parquet.
+    unfit: Option<UnfitValues>,
+    /// The folders that may have a file begun.
+    folders: BTreeSet<String>,
 }
 
 impl Tables {
     /// Gives `None` for a sink that writes a message a line.
-    pub fn new(settings: &FileSettings) -> Result<Option<Self>> {
+    pub fn new(settings: &FileSettings, command: Command) -> Result<Option<Self>> {
         let encoder: Box<dyn TableEncoder> = match &settings.table_format {
             None => return Ok(None),
             Some(TableFormat::Csv(options)) => Box::new(csv::CsvFiles::new(options)),
@@ -36,20 +39,32 @@ impl Tables {
             #[cfg(not(feature = "parquet"))]
             Some(TableFormat::Parquet(_)) => return Err(crate::feature::Feature::Parquet.missing()),
         };
-        Ok(Some(Self { encoder, relations: HashMap::new() }))
+        let is_parquet = matches!(settings.table_format, Some(TableFormat::Parquet(_)));
+        let unfit = is_parquet.then(|| UnfitValues::new(command));
+        Ok(Some(Self { encoder, unfit, folders: BTreeSet::new() }))
     }
 
     /// Without rows, it begins a file that has only the columns.
-    pub fn write(&mut self, rows: Rows<'_>, spool: &mut Spool) -> Result<()> {
-        let folder = layout::table_folder(&rows.relation.name);
-        let earlier = self.relations.insert(folder.clone(), rows.relation.clone());
-        if earlier.is_some_and(|earlier| earlier != rows.relation) {
-            self.encoder.end_file(&folder, spool)?;
-        }
+    pub fn write(
+        &mut self,
+        folder: String,
+        rows: Rows<'_>,
+        observed: &Observed<'_>,
+        spool: &mut Spool,
+    ) -> Result<()> {
+        let rows = match &mut self.unfit {
+            Some(unfit) => unfit.set_aside(rows, observed),
+            None => rows,
+        };
+        self.folders.insert(folder.clone());
         self.encoder.write(folder, rows, spool)
     }
 
+    pub fn end_file(&mut self, folder: &str, spool: &mut Spool) -> Result<()> {
+        self.encoder.end_file(folder, spool)
+    }
+
     pub fn end_files(&mut self, spool: &mut Spool) -> Result<()> {
-        std::mem::take(&mut self.relations).keys().try_for_each(|folder| self.encoder.end_file(folder, spool))
+        std::mem::take(&mut self.folders).iter().try_for_each(|folder| self.encoder.end_file(folder, spool))
     }
 }

@@ -7,9 +7,10 @@ use parquet::data_type::{ByteArray, DataType as Physical};
 use parquet::errors::ParquetError;
 use parquet::schema::types::{Type, TypePtr};
 use walmask_core::event::array::{self, Token};
-use walmask_core::event::{Cell, Column, DataType};
+use walmask_core::event::{Cell, Column};
 
-use super::scalar::{self, Scalar};
+use super::scalar;
+use crate::format::value_type::{Scalar, ValueType};
 
 /// Why a column was not written.
 pub enum WriteError {
@@ -41,11 +42,8 @@ struct Levels {
 }
 
 impl ColumnLayout {
-    pub fn of(data_type: &DataType, as_text: bool) -> Self {
-        if as_text {
-            return Self { scalar: Scalar::Text, array_delimiter: None };
-        }
-        Self { scalar: Scalar::of(&data_type.scalar), array_delimiter: data_type.array_delimiter }
+    pub fn of(ValueType { scalar, array_delimiter }: ValueType) -> Self {
+        Self { scalar, array_delimiter }
     }
 
     pub fn schema(&self, name: &str) -> Result<TypePtr, ParquetError> {

@@ -14,8 +14,9 @@ use parquet::schema::types::Type;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Column, Relation};
 
-use super::flat::Rows;
-use super::options::ParquetOptions;
+use super::flat::{Rows, is_added};
+use super::options::{ParquetOptions, text_columns_remedy};
+use super::value_type::ValueType;
 
 /// What a cell takes beside its text.
 const CELL_BYTES: usize = 5;
@@ -30,12 +31,11 @@ pub struct ParquetFile {
 
 impl ParquetFile {
     pub fn new(relation: &Arc<Relation>, options: &ParquetOptions) -> Result<Self> {
-        let is_text = |name: &str| options.text_columns.iter().any(|pattern| pattern.matches(name));
-        let layouts: Vec<_> = relation
-            .fields
-            .iter()
-            .map(|field| ColumnLayout::of(&field.data_type, is_text(&field.name)))
-            .collect();
+        let types = relation.fields.iter().map(|field| {
+            // A pattern such as `*` is not meant for the columns that walmask adds.
+            if is_added(field) { ValueType::of(&field.data_type) } else { options.type_of(field) }
+        });
+        let layouts: Vec<_> = types.map(ColumnLayout::of).collect();
         let fields = relation.fields.iter().zip(&layouts).map(|(field, layout)| layout.schema(&field.name));
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
         let writer = (fields.collect::<Result<_, _>>())
@@ -88,13 +88,8 @@ impl ParquetFile {
 
 fn unfit(relation: &Relation, column: &str, what: &str) -> Diagnostic {
     let message = format!("{} holds {what}, which its Parquet type cannot", relation.name.column(column));
-    let is_plain = column.chars().all(|c| c.is_alphanumeric() || c == '_');
-    let pattern = if is_plain { column.to_owned() } else { format!("\"{}\"", column.replace('"', "\"\"")) };
-    let remedy = format!(
-        "add text_columns = [{}] to the sink, to have it written as text",
-        toml::Value::from(pattern)
-    );
-    Diagnostic::error(Code::ValueUnsupported, message, remedy).in_column(&relation.name, column)
+    Diagnostic::error(Code::ValueUnsupported, message, text_columns_remedy(column))
+        .in_column(&relation.name, column)
 }
 
 /// The writer's errors are about schemas and sizes, and quote no value.

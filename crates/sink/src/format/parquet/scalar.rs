@@ -3,54 +3,16 @@
 use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::errors::Result;
 use parquet::schema::types::Type;
-use walmask_sdk::{ColumnType, Kind};
 use walmask_std::Date;
 
 use crate::format::debezium::time::clock_micros;
+use crate::format::value_type::Scalar;
 
 const DAY_MICROS: i64 = 86_400_000_000;
-/// The most digits that 8 and 16 bytes hold. Few readers take more.
+/// The most digits that 8 bytes hold.
 const INT64_DIGITS: u32 = 18;
-const MOST_DIGITS: u32 = 38;
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub enum Scalar {
-    Boolean,
-    Integer { bits: i8 },
-    Float,
-    Double,
-    Decimal { precision: u32, scale: u32 },
-    Date,
-    Time,
-    Timestamp { utc: bool },
-    Uuid,
-    Bytes,
-    Json,
-    Text,
-}
 
 impl Scalar {
-    pub fn of(column: &ColumnType) -> Self {
-        match column.kind() {
-            Kind::Boolean => Self::Boolean,
-            Kind::SmallInt => Self::Integer { bits: 16 },
-            Kind::Integer => Self::Integer { bits: 32 },
-            Kind::BigInt => Self::Integer { bits: 64 },
-            Kind::Real => Self::Float,
-            Kind::Double => Self::Double,
-            Kind::Money => Self::Decimal { precision: 19, scale: 2 },
-            Kind::Numeric => column.precision.zip(column.scale).and_then(decimal).unwrap_or(Self::Text),
-            Kind::Date => Self::Date,
-            Kind::Time => Self::Time,
-            Kind::Timestamp => Self::Timestamp { utc: false },
-            Kind::TimestampTz => Self::Timestamp { utc: true },
-            Kind::Uuid => Self::Uuid,
-            Kind::Bytea => Self::Bytes,
-            Kind::Json => Self::Json,
-            _ => Self::Text,
-        }
-    }
-
     pub fn schema(self, name: &str) -> Result<Type> {
         let (physical, logical) = match self {
             Self::Boolean => (Physical::BOOLEAN, None),
@@ -63,9 +25,7 @@ impl Scalar {
                 Some(LogicalType::decimal(scale as i32, precision as i32)),
             ),
             Self::Date => (Physical::INT32, Some(LogicalType::Date)),
-            Self::Time => (Physical::INT64, Some(LogicalType::time(false, TimeUnit::MICROS))),
             Self::Timestamp { utc } => (Physical::INT64, Some(LogicalType::timestamp(utc, TimeUnit::MICROS))),
-            Self::Uuid => (Physical::FIXED_LEN_BYTE_ARRAY, Some(LogicalType::Uuid)),
             Self::Bytes => (Physical::BYTE_ARRAY, None),
             Self::Json => (Physical::BYTE_ARRAY, Some(LogicalType::Json)),
             Self::Text => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
@@ -87,9 +47,7 @@ impl Scalar {
                 unscaled(text, scale as usize).filter(|number| number.unsigned_abs() < 10u128.pow(precision))
             }
             Self::Date => Some(Date::read(text)?.0.days().into()),
-            Self::Time => clock_micros(text).filter(|micros| *micros < DAY_MICROS).map(Into::into),
             Self::Timestamp { .. } => utc_micros(text),
-            Self::Uuid => u128::from_str_radix(&text.replace('-', ""), 16).ok().map(u128::cast_signed),
             _ => text.parse().ok(),
         }
     }
@@ -99,16 +57,9 @@ impl Scalar {
         match self {
             Self::Decimal { .. } => "NaN or a number with too many digits",
             Self::Date | Self::Timestamp { .. } => "infinity or a year past 294246",
-            Self::Time => "the end of the day",
             _ => "a value of another type",
         }
     }
-}
-
-/// Parquet has no scale that is negative or beyond the precision.
-fn decimal((precision, scale): (u32, i32)) -> Option<Scalar> {
-    let precision = if scale < 0 { precision + scale.unsigned_abs() } else { precision.max(scale as u32) };
-    (precision <= MOST_DIGITS).then_some(Scalar::Decimal { precision, scale: scale.max(0) as u32 })
 }
 
 /// Postgres prints UTC here, but a mask may give any offset.
@@ -152,7 +103,6 @@ mod tests {
             (price, "100.00"),
             (Scalar::Date, "infinity"),
             (Scalar::Timestamp { utc: true }, "-infinity"),
-            (Scalar::Time, "24:00:00"),
         ];
         for (scalar, text) in unfit {
             assert_eq!(scalar.number(text), None, "{text}");

@@ -1,0 +1,210 @@
+//! Which files hold each table's current rows, and in what shapes. No I/O.
+//!
+//! A view reads its table's entry at every query, so the names of the stored fields are part of each view's SQL.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
+
+use serde::{Deserialize, Serialize};
+use walmask_core::checksum::sha256;
+use walmask_core::event::{Oid, TableName};
+use walmask_core::stored::Stored;
+
+use super::layout;
+use super::shape::Shape;
+use super::spool::Label;
+use crate::SinkCheckpoint;
+
+/// By [`key_of`].
+pub type Entries = BTreeMap<String, Entry>;
+
+/// One of up to 16 files, so that a change to one of thousands of tables rewrites little.
+#[derive(Serialize, Deserialize)]
+pub struct IndexPart {
+    pub tables: Entries,
+}
+
+impl Stored for IndexPart {
+    const FORMAT_VERSION: u32 = 1;
+}
+
+#[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub table: TableName,
+    pub oid: Oid,
+    /// Changes whenever the views that were made before could be wrong from then on.
+    pub stamp: String,
+    /// The last whole copy, and the changes since.
+    pub current: Option<Span>,
+    /// The backfill that is to take its place.
+    pub loading: Option<Span>,
+    /// The files from this number on are those of backfills that have not ended.
+    pub until: Option<u64>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_renamed: bool,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_incremental: bool,
+}
+
+/// A table's files from one number on.
+#[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Span {
+    pub first: u64,
+    /// The `__seq` of the truncate that it begins with, or 0.
+    pub after: u64,
+    /// It has `files` files up to this number. Later changes are not counted, since each would rewrite the index.
+    pub last: u64,
+    pub files: u64,
+    /// Never empty. While there is no file, it has the shape that one would have.
+    pub segments: Vec<Segment>,
+}
+
+/// The files of one shape, up to the next segment's.
+#[derive(Clone, PartialEq, Debug, Serialize, Deserialize)]
+pub struct Segment {
+    pub first: u64,
+    pub shape: Shape,
+}
+
+/// A table's backfill or copy begins.
+pub struct Start {
+    pub table: TableName,
+    pub oid: Oid,
+    pub shape: Shape,
+    /// How many files of the commit come before it.
+    pub files_before: usize,
+    /// Whether it adds to the copy before it.
+    pub is_increment: bool,
+}
+
+/// What a commit adds to the index.
+pub struct Commit<'a> {
+    pub starts: Vec<Start>,
+    /// Each file's folder and label. They are numbered from `first_file` on.
+    pub files: Vec<(&'a str, Option<&'a Label>)>,
+    pub first_file: u64,
+    pub checkpoint: &'a SinkCheckpoint,
+    /// One that no entry has had.
+    pub stamp: String,
+    pub is_csv: bool,
+    /// Whether the files before it had other settings.
+    pub is_new_format: bool,
+}
+
+/// Needs no escaping in a JSON path.
+pub fn key_of(folder: &str) -> String {
+    format!("t{}", &sha256(folder.as_bytes())[..32])
+}
+
+/// The hidden file that has the entry with this key.
+pub fn part_of(key: &str) -> String {
+    format!("{}{}.json", layout::INDEX, key.get(1..2).unwrap_or_default())
+}
+
+impl Span {
+    fn new(first: u64, after: u64, shape: Shape) -> Self {
+        Self { first, after, last: first, files: 0, segments: vec![Segment { first, shape }] }
+    }
+
+    pub fn shapes(&self) -> impl DoubleEndedIterator<Item = &Shape> {
+        self.segments.iter().map(|segment| &segment.shape)
+    }
+
+    fn add(&mut self, number: u64, label: &Label, is_counted: bool) {
+        if let Some(after) = label.truncated_at {
+            *self = Self::new(number, after, label.shape.clone());
+        }
+        if self.files == 0 {
+            self.segments.clear();
+        }
+        if self.shapes().next_back() != Some(&label.shape) {
+            let first = if self.files == 0 { self.first } else { number };
+            self.segments.push(Segment { first, shape: label.shape.clone() });
+        }
+        if is_counted || self.files == 0 {
+            (self.last, self.files) = (number, self.files + 1);
+        }
+    }
+}
+
+impl Entry {
+    pub fn last_shape(&self) -> Option<&Shape> {
+        self.loading.as_ref().or(self.current.as_ref())?.shapes().next_back()
+    }
+
+    fn begin(&mut self, start: Start, next_file: u64) {
+        (self.table, self.oid, self.is_renamed) = (start.table, start.oid, false);
+        if !start.is_increment {
+            self.until.get_or_insert(next_file);
+            self.loading = Some(Span::new(next_file, 0, start.shape));
+        }
+    }
+
+    /// Whether the views of `before` are still right. The files from `first_file` on are new to them.
+    fn keeps_views_of(&self, before: &Self, commit: &Commit<'_>) -> bool {
+        let (Some(old), Some(new)) = (&before.current, &self.current) else {
+            return before.current.is_none() && self.current.is_none();
+        };
+        let unseen = before.until.filter(|_| self.until.is_none()).unwrap_or(commit.first_file);
+        let added = new.segments.iter().filter(|it| it.first >= unseen || old.files == 0).map(|it| &it.shape);
+        let shapes: Vec<_> = old.shapes().next_back().into_iter().chain(added).collect();
+        before.is_incremental == self.is_incremental
+            && !commit.is_new_format
+            && shapes.windows(2).all(|pair| pair[1].extends(pair[0], commit.is_csv))
+    }
+}
+
+impl Commit<'_> {
+    /// The entries that it changes.
+    pub fn changes(mut self, index: &Entries) -> Entries {
+        let (mut changed, mut started) = (Entries::new(), BTreeSet::new());
+        let mut starts = std::mem::take(&mut self.starts).into_iter().peekable();
+        let known = |key: &String| index.get(key).cloned().unwrap_or_default();
+        for (place, number) in (self.first_file..).enumerate().take(self.files.len() + 1) {
+            while let Some(start) = starts.next_if(|start| start.files_before <= place) {
+                let key = key_of(&layout::table_folder(&start.table));
+                started.insert(key.clone());
+                changed.entry(key).or_insert_with_key(known).begin(start, number);
+            }
+            let Some((folder, Some(label))) = self.files.get(place) else { continue };
+            let key = key_of(folder);
+            let is_started = started.contains(&key);
+            let entry = changed.entry(key).or_insert_with_key(known);
+            let is_counted = is_started || entry.loading.is_some();
+            entry
+                .loading
+                .as_mut()
+                .or(entry.current.as_mut())
+                .into_iter()
+                .for_each(|span| span.add(number, label, is_counted));
+        }
+
+        let oids: BTreeSet<_> = started.iter().map(|key| changed[key].oid).collect();
+        for (key, entry) in index.iter().filter(|(key, _)| !started.contains(*key)) {
+            if oids.contains(&entry.oid) {
+                let renamed = Entry { table: entry.table.clone(), is_renamed: true, ..Entry::default() };
+                changed.insert(key.clone(), renamed);
+            } else if entry.loading.is_some() {
+                changed.entry(key.clone()).or_insert_with_key(known);
+            }
+        }
+
+        changed.retain(|key, entry| {
+            let (before, name) = (known(key), entry.table.to_string());
+            let is_whole = self.checkpoint.is_of_a_copy()
+                || self.checkpoint.tables.get(&name).is_some_and(|sync| sync.snapshot_lsn.is_some());
+            if let Some(span) = entry.loading.take_if(|_| is_whole) {
+                (entry.current, entry.until) = (Some(span), None);
+            }
+            entry.is_incremental = self.checkpoint.cursors.contains_key(&name);
+            if !entry.keeps_views_of(&before, &self) {
+                entry.stamp.clone_from(&self.stamp);
+            }
+            *entry != before
+        });
+        changed
+    }
+}
+
+#[cfg(test)]
+mod tests;

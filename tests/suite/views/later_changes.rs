@@ -1,0 +1,106 @@
+//! What becomes of a view once it exists.
+
+use std::fs;
+
+use walmask_io::failpoint::Point;
+
+use super::{FORMATS, Reader, lab_with_formats};
+use crate::harness::Lab;
+
+const AGAIN: &str = "create the view again";
+
+fn deliver(lab: &Lab, statements: &str) {
+    lab.sql(statements);
+    lab.catch_up();
+}
+
+pub fn a_view_stays_right_or_fails_as_its_table_changes(reader: &mut Reader) {
+    let lab = lab_with_formats(
+        "create table t (id int primary key, a text, b text); insert into t values (1, 'a', 'b');
+         create table empty (id int primary key)",
+    );
+    lab.rules("[[rules]]\ntables = ['public.*']\nkeep = ['id', 'a', 'b', 'c', 'd']\noptional = true");
+    lab.catch_up();
+    reader.create_all_views(&lab);
+    reader.assert_all_rows("empty", &lab, "select * from empty");
+
+    deliver(
+        &lab,
+        "insert into empty values (1); truncate t; insert into t values (2, 'c', 'd'), (3, 'e', 'f')",
+    );
+    reader.assert_all_rows("t", &lab, "select * from t");
+    match reader.is_spark() {
+        true => reader.assert_all_fail("empty", AGAIN),
+        false => reader.assert_all_rows("empty", &lab, "select * from empty"),
+    }
+
+    deliver(&lab, "alter table t add c int; insert into t values (4, 'g', 'h', 1)");
+    reader.assert_rows("json.t", &lab, "select id, a, b from t");
+    reader.assert_rows("parquet.t", &lab, "select id, a, b from t");
+    reader.assert_fails("csv.t", AGAIN);
+
+    reader.create_all_views(&lab);
+    reader.assert_all_rows("t", &lab, "select * from t");
+    deliver(&lab, "alter table t rename a to d; alter table t rename b to a; alter table t rename d to b");
+    reader.assert_all_fail("t", AGAIN);
+
+    reader.create_all_views(&lab);
+    deliver(&lab, "alter table t rename to u");
+    reader.assert_all_fail("t", AGAIN);
+    assert!(!reader.create_views(&lab, "csv").stdout.contains("public.t/"));
+    reader.assert_rows("csv.u", &lab, "select * from u");
+
+    fs::remove_file(&lab.all_files("csv/public.u")[0]).unwrap();
+    reader.assert_fails("csv.u", "lacks files");
+    reader.print_views(&lab, "csv").failed("no-view").says("are missing").says("walmask resync 'public.u'");
+}
+
+pub fn a_view_keeps_the_old_rows_until_a_backfill_ends(reader: &mut Reader) {
+    let lab =
+        lab_with_formats("create table t (id int primary key); insert into t select generate_series(1, 300)");
+    lab.catch_up();
+    reader.create_all_views(&lab);
+    let files = |format: &str| lab.all_files(&format!("{format}/public.t")).len();
+
+    lab.set("source.backfill_rows_per_second", 5);
+    for _ in 0..2 {
+        lab.walmask(&["resync", "t"]).succeeded();
+        let (before, running) = (FORMATS.map(files), lab.spawn());
+        running.wait_until("a part of the rows", || {
+            FORMATS.iter().zip(before).all(|(it, before)| files(it) > before)
+        });
+        running.stop();
+    }
+    reader.assert_all_rows("t", &lab, "select * from t");
+
+    lab.unset("source.backfill_rows_per_second");
+    lab.sql("delete from t where id % 3 = 0");
+    lab.failpoints().arm(Point::FilePublished, None, "crash").wait_for_crash(lab.spawn());
+    lab.wait_for_idle_slots();
+    lab.catch_up();
+    reader.assert_all_rows("t", &lab, "select * from t");
+}
+
+/// As walmask 0.1.0 leaves a folder. Its files have other columns and types, for which unreadable ones stand in.
+pub fn files_without_an_index_need_a_resync_and_are_then_ignored(reader: &mut Reader) {
+    let lab = lab_with_formats("create table t (id int primary key); insert into t values (1)");
+    lab.catch_up();
+    deliver(&lab, "insert into t values (2)");
+    for format in FORMATS {
+        let hidden = lab.all_files(&format!("{format}/.walmask"));
+        let index =
+            hidden.iter().filter(|it| it.file_name().unwrap().to_str().unwrap().starts_with("index-"));
+        index.for_each(|file| fs::remove_file(file).unwrap());
+        lab.all_files(&format!("{format}/public.t"))
+            .iter()
+            .for_each(|file| fs::write(file, "\"old\n").unwrap());
+    }
+    deliver(&lab, "delete from t where id = 1");
+    reader.print_views(&lab, "parquet").refused("no-view").says("0.1.0").says("walmask resync 'public.t'");
+
+    lab.walmask(&["resync", "public.t"]).succeeded();
+    deliver(&lab, "insert into t values (3)");
+
+    reader.create_all_views(&lab);
+    reader.assert_all_rows("t", &lab, "select * from t");
+}
