@@ -22,6 +22,8 @@ pub struct Capabilities {
     pub may_have_foreign_rows: bool,
     /// Whether it may be given rows whose masked keys are equal.
     pub allows_key_collisions: bool,
+    /// Whether it tells its readers which tables and columns it gets, also after a migration that no row follows.
+    pub describes_tables: bool,
     /// Whether it writes to standard output, where nothing else may then go.
     pub takes_standard_output: bool,
 }
@@ -79,6 +81,7 @@ impl SinkSettings {
             finds_rows: false,
             may_have_foreign_rows: false,
             allows_key_collisions: false,
+            describes_tables: false,
             takes_standard_output: false,
         };
         match &self.kind {
@@ -88,6 +91,7 @@ impl SinkSettings {
                 // Each request to S3 has a time limit of its own.
                 detects_stalls: file.bucket.is_some(),
                 storage: Storage::Replaceable,
+                describes_tables: true,
                 ..passing
             },
             SinkKind::Kafka(kafka) => Capabilities {

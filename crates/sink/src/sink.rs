@@ -1,6 +1,6 @@
 //! The trait that every sink implements, and the types that it takes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -78,6 +78,12 @@ pub trait Sink: Send {
     /// snapshot of another table will not go on. The plan is preflight's latest, if it has made a new one.
     fn expect_snapshots(&mut self, _: &[Arc<Relation>], _replica: Option<ReplicaPlan>) -> Result<()> {
         Ok(())
+    }
+
+    /// Under [`crate::Capabilities::describes_tables`], says that the stream has reached a catalog: `all` the tables
+    /// that it gets, and the shapes of those whose changes come with the stream. Tells whether that calls for a commit.
+    fn note_tables(&mut self, _live: &[Arc<Relation>], _all: BTreeSet<TableName>) -> Result<bool> {
+        Ok(false)
     }
 
     /// For a sink that follows the source's schema. It does no I/O.

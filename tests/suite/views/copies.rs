@@ -31,6 +31,9 @@ pub fn a_view_has_the_last_copy(reader: &mut Reader) {
     lab.set("sinks.1.null", "-");
     lab.walmask(&["copy"]).succeeded();
     reader.assert_fails("csv.t", "create the view again");
+    lab.sql("drop table log");
+    lab.walmask(&["copy"]).succeeded();
+    reader.assert_fails("json.log", "dropped");
 }
 
 pub fn a_view_of_increments_has_each_key_s_last_row(reader: &mut Reader) {

@@ -5,7 +5,7 @@ use std::fs;
 use walmask_io::failpoint::Point;
 
 use super::{FORMATS, Reader, lab_with_formats};
-use crate::harness::Lab;
+use crate::harness::{Lab, Outcome};
 
 const AGAIN: &str = "create the view again";
 
@@ -46,13 +46,43 @@ pub fn a_view_stays_right_or_fails_as_its_table_changes(reader: &mut Reader) {
 
     reader.create_all_views(&lab);
     deliver(&lab, "alter table t rename to u");
-    reader.assert_all_fail("t", AGAIN);
-    assert!(!reader.create_views(&lab, "csv").stdout.contains("public.t/"));
+    reader.assert_all_fail("t", "dropped, renamed");
+    assert!(!reader.create_views(&lab, "csv").says("public.t gets no view").stdout.contains("public.t"));
     reader.assert_rows("csv.u", &lab, "select * from u");
 
     fs::remove_file(&lab.all_files("csv/public.u")[0]).unwrap();
     reader.assert_fails("csv.u", "lacks files");
     reader.print_views(&lab, "csv").failed("no-view").says("are missing").says("walmask resync 'public.u'");
+}
+
+pub fn a_migration_that_no_row_follows_shows_in_the_views(reader: &mut Reader) {
+    let lab = lab_with_formats(
+        "create table t (id int primary key, a text, b text); insert into t values (1, 'a', 'b');
+         create table u (id int primary key); insert into u values (1)",
+    );
+    lab.rules("[[rules]]\ntables = ['public.*']\nkeep = ['id', 'a', 'b', 'c']\noptional = true");
+    lab.set("source.rescan_seconds", 0.2);
+    lab.catch_up();
+    reader.create_all_views(&lab);
+
+    deliver(&lab, "alter table t drop a");
+    reader.assert_all_fail("t", AGAIN);
+
+    let running = lab.stream();
+    lab.sql("alter table t add c date, add unlisted text; drop table u");
+    for format in FORMATS {
+        let has_followed =
+            |it: Outcome| it.stdout.contains("c2") && it.stderr.contains("public.u gets no view");
+        running.wait_until("the migration", || has_followed(reader.print_views(&lab, format)));
+    }
+    running.stop();
+    reader.assert_all_fail("u", "dropped");
+    reader.create_all_views(&lab);
+    reader.assert_all_rows("t", &lab, "select id, b, c from t");
+
+    lab.sql("insert into t values (2, 'b', '2024-02-29')");
+    lab.try_catch_up().exited(1).says("unlisted");
+    reader.assert_all_rows("t", &lab, "select id, b, c from t");
 }
 
 pub fn a_view_keeps_the_old_rows_until_a_backfill_ends(reader: &mut Reader) {

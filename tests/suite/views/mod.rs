@@ -68,9 +68,11 @@ scenarios! {
     values::null_and_text_stay_apart_under_any_csv_settings,
     values::odd_names_stay_names,
     later_changes::a_view_stays_right_or_fails_as_its_table_changes,
+    later_changes::a_migration_that_no_row_follows_shows_in_the_views,
     later_changes::a_view_keeps_the_old_rows_until_a_backfill_ends,
     later_changes::files_without_an_index_need_a_resync_and_are_then_ignored,
     copies::a_view_has_the_last_copy,
     copies::a_view_of_increments_has_each_key_s_last_row,
+    workload::every_kind_of_table_has_its_rows,
     workload::after_migrations_a_resync_and_kills_the_views_equal_the_masked_source,
 }

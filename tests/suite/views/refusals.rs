@@ -14,7 +14,7 @@ fn a_sink_that_cannot_have_views_is_refused_with_the_reason() {
     let views = |more: &[&str]| lab.walmask(&[&["views", "--dialect", "DuckDB"], more].concat());
     views(&[]).refused("usage").says("json, csv, parquet");
     views(&["--sink", "parqet"]).refused("usage").says("did you mean `parquet`?");
-    views(&["--sink", "csv"]).refused("no-view").says("no tables yet");
+    views(&["--sink", "csv"]).refused("no-view").says("no current tables");
     lab.walmask(&["copy"]).succeeded();
 
     for (settings, code, reason) in [

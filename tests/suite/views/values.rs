@@ -171,7 +171,7 @@ pub fn odd_names_stay_names(reader: &mut Reader) {
     lab.sql(&format!("update {ODD} set seq = 'c'"));
     lab.catch_up();
 
-    let view = if reader.is_spark() { "a_b.it_s______x______" } else { ODD };
+    let view = if reader.is_spark() { "a_b.it_s______x_______" } else { ODD };
     let source = format!(r#"select "k.'""`\;", "select"::text, seq, "$.a,{{b}} c" from {ODD}"#);
     for format in FORMATS {
         let printed = reader.print_views(&lab, format);

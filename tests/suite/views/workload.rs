@@ -60,6 +60,46 @@ fn write(lab: &Lab, rng: &mut Rng) {
     statements.chunks(8).for_each(|transaction| drop(lab.sql(&transaction.join(";"))));
 }
 
+pub fn every_kind_of_table_has_its_rows(reader: &mut Reader) {
+    let lab = lab_with_formats(
+        "create table whole (id int primary key, n int); alter table whole replica identity full;
+         create table coded (id int not null unique, n int); alter table coded replica identity using index coded_id_key;
+         create table bare (id int, n int);
+         create table deferring (id int primary key deferrable, n int);
+         create table parted (id int primary key, n int) partition by range (id);
+         create table low partition of parted for values from (0) to (10);
+         create table high partition of parted for values from (10) to (99); alter table high replica identity full;
+         create table parent (id int primary key, n int); create table child (id int primary key, n int references parent)",
+    );
+    lab.rules(
+        "[[rules]]\ntables = ['public.*']\nkeep = ['*']\n[[rules]]\ntables = ['public.parent']\nwhere = 'n == 1'\ncascade = true",
+    );
+    let tables = ["whole", "coded", "bare", "deferring", "parted"];
+    let on_each = |statements: &str| tables.map(|table| lab.sql(&statements.replace("{}", table)));
+    on_each("insert into {} values (1, 1), (2, 2), (3, 3)");
+    lab.sql("insert into parent values (1, 1), (2, 2); insert into child values (1, 1), (2, 2), (3, 2)");
+    lab.reconnect();
+    lab.catch_up();
+    reader.create_views(&lab, "json");
+    on_each(
+        "update {} set id = 11 where id = 1; update {} set n = 0 where id > 2; delete from {} where id = 2",
+    );
+    lab.sql("update parent set n = 3 - n");
+    // A session that ends reports its counts, which show the changes to tables without a replica identity.
+    lab.reconnect();
+    lab.catch_up();
+    on_each("insert into {} values (4, 4), (14, 4)");
+    lab.reconnect();
+    lab.catch_up();
+
+    reader.create_views(&lab, "csv");
+    reader.create_views(&lab, "parquet");
+    for table in tables {
+        reader.assert_all_rows(table, &lab, &format!("select * from {table}"));
+    }
+    reader.assert_all_rows("child", &lab, "select * from child where n = 2");
+}
+
 pub fn after_migrations_a_resync_and_kills_the_views_equal_the_masked_source(reader: &mut Reader) {
     let (lab, mut rng) = (lab_with_formats(SCHEMA), Rng(23));
     lab.rules(RULES);

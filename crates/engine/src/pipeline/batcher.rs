@@ -1,5 +1,6 @@
 //! Turns the slot's messages into batches, and never holds a whole transaction.
 
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
@@ -15,6 +16,7 @@ use super::lane::Lane;
 use super::live_subset::LiveSubset;
 use super::outcome::Ending;
 use super::routes::Routes;
+use super::schema_tracker::Schema;
 use super::stages::Priority;
 use super::stages::item::{Step, StreamProgress};
 use crate::state::LastCommit;
@@ -41,6 +43,8 @@ pub struct Batcher<'a> {
     lane: &'a Lane<'a>,
     /// For each of the lane's audiences.
     routes: Vec<Routes<'a>>,
+    /// For each audience, the schema that its sinks were last told of.
+    described: Vec<Weak<Schema>>,
     ending: EndingAt<'a>,
     stopped: Option<Stopped>,
     /// What the walsender says of the WAL beyond this place is not to be trusted.
@@ -72,6 +76,7 @@ impl<'a> Batcher<'a> {
         Self {
             lane,
             routes: lane.contexts.iter().map(|context| Routes::new(context, lane.id)).collect(),
+            described: lane.contexts.iter().map(|_| Weak::new()).collect(),
             ending,
             limit: limit.map(Position::between_transactions),
             stopped: None,
@@ -332,7 +337,28 @@ impl<'a> Batcher<'a> {
                 stages.send(batches, steps, Priority::Stream).await;
             }
         }
+        self.describe_tables().await;
         junction.note_flushed(self.position);
         Ok(())
+    }
+
+    /// Tells sinks of a new schema once no older change is to come. The end of a run cannot wait for that.
+    async fn describe_tables(&mut self) {
+        let is_last = self.stopped == Some(Stopped::Ended(Ending::CaughtUp));
+        for (context, described) in self.lane.contexts.iter().zip(&mut self.described) {
+            let schema = context.tracker.current();
+            if described.as_ptr() == Rc::as_ptr(&schema) || self.position.lsn < schema.catalog.lsn && !is_last
+            {
+                continue;
+            }
+            *described = Rc::downgrade(&schema);
+            let sinks = context.masking.sinks().iter().map(|&sink| (sink, &context.config.sinks[sink]));
+            let steps: Vec<_> = (sinks.filter(|(_, settings)| settings.capabilities().describes_tables))
+                .map(|(sink, settings)| (sink, Step::Tables(schema.delivered_to(&settings.name))))
+                .collect();
+            if !steps.is_empty() {
+                self.lane.stages.send(Vec::new(), steps, Priority::Stream).await;
+            }
+        }
     }
 }

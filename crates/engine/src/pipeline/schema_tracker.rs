@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 use walmask_core::diagnostic::{Printable, Result};
-use walmask_core::event::{Lsn, Oid, TableName};
+use walmask_core::event::{Lsn, Oid, Relation, TableName};
 use walmask_core::policy::{Healing, StaleRows, StaleScope, TableRecord, TableStatus};
 use walmask_mask::Masker;
 use walmask_postgres::source::CatalogSnapshot;
@@ -50,6 +50,14 @@ impl Schema {
     /// For rows of an active table's present shape.
     pub fn masker(&self, table: Oid) -> Option<&Arc<Masker>> {
         Some(&self.active.get(&table)?.1)
+    }
+
+    /// The present shapes of the tables that a sink gets.
+    pub fn delivered_to(&self, sink: &str) -> Vec<Arc<Relation>> {
+        let records = &self.review.accepted_schema.tables;
+        let active =
+            self.active.values().filter(|(place, _)| !records[*place].suspended_in.contains_key(sink));
+        active.map(|(_, masker)| masker.output.clone()).collect()
     }
 
     pub fn has_stale_tables(&self) -> bool {

@@ -10,7 +10,7 @@ use walmask_core::stored;
 use walmask_core::stored::Stored;
 use walmask_io::failpoint::{self, Point};
 
-use super::index::{self, Entries, IndexPart, Start};
+use super::index::{self, Entries, IndexPart, Notes};
 use super::layout::{self, MANIFEST};
 use super::manifest::{CommittedFile, Manifest};
 use super::spool::{Spool, Spooled};
@@ -198,7 +198,7 @@ impl Archive {
     fn index_changes(
         &mut self,
         files: &[Spooled],
-        starts: Vec<Start>,
+        notes: Notes,
         checkpoint: &SinkCheckpoint,
     ) -> Result<Entries> {
         if self.settings.obstacle_to_views().is_some() {
@@ -209,7 +209,7 @@ impl Archive {
             return Ok(Entries::new());
         }
         let commit = index::Commit {
-            starts,
+            notes,
             files: files.iter().map(|file| (&*file.folder, file.label.as_ref())).collect(),
             first_file: self.manifest.next_file,
             checkpoint,
@@ -306,11 +306,11 @@ impl Archive {
     /// Numbers staged files and puts them in place. In the `replaced` folders, the earlier ones go.
     pub fn commit(
         &mut self,
-        (files, starts): (Vec<Spooled>, Vec<Start>),
+        (files, notes): (Vec<Spooled>, Notes),
         replaced: Vec<String>,
         checkpoint: SinkCheckpoint,
     ) -> Result<()> {
-        self.manifest.index_changes = self.index_changes(&files, starts, &checkpoint)?;
+        self.manifest.index_changes = self.index_changes(&files, notes, &checkpoint)?;
         let manifest = &mut self.manifest;
         let date = manifest.date_folder.take().max(Some(layout::date_folder(now_micros())));
         manifest.date_folder = date.filter(|_| self.settings.has_date_folders);

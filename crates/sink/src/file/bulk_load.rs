@@ -10,6 +10,7 @@ use walmask_core::stored::Stored;
 
 use super::archive::Archive;
 use super::contents::refuse_mixing;
+use super::index::Beginning;
 use super::layout::{self, table_folder};
 use super::spool::Spooled;
 use super::writer::Writer;
@@ -95,8 +96,12 @@ impl FileBulkLoad {
         };
         let mut writer = Writer::new(settings, context.database, &mut archive, Command::Copy)?;
         for (relation, write_mode) in &request.tables {
-            writer.start(relation, *write_mode == WriteMode::Continue)?;
+            let is_increment = *write_mode == WriteMode::Continue;
+            writer.start(relation, if is_increment { Beginning::Increment } else { Beginning::Whole })?;
         }
+        // A sink that an earlier attempt has finished is given no tables.
+        let tables = request.tables.iter().map(|(relation, _)| relation.name.clone());
+        writer.notes.delivered = (!request.tables.is_empty()).then(|| tables.collect());
         writer.composer.expect_snapshots(&request.relations());
         let checkpoint = archive.manifest.checkpoint.clone();
         Ok((Self { writer, archive, request, staged: Vec::new(), shard_rows: BTreeMap::new() }, checkpoint))
@@ -188,7 +193,7 @@ impl Sink for FileBulkLoad {
     fn commit(&mut self, checkpoint: &SinkCheckpoint) -> Result<()> {
         let replaced = replaced_folders(&self.request).into_iter().collect();
         self.archive.commit(
-            (take(&mut self.staged), take(&mut self.writer.starts)),
+            (take(&mut self.staged), take(&mut self.writer.notes)),
             replaced,
             checkpoint.clone(),
         )?;

@@ -7,7 +7,7 @@ use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 use walmask_core::checksum::sha256;
-use walmask_core::event::{Oid, TableName};
+use walmask_core::event::TableName;
 use walmask_core::stored::Stored;
 
 use super::layout;
@@ -31,7 +31,6 @@ impl Stored for IndexPart {
 #[derive(Clone, Default, PartialEq, Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub table: TableName,
-    pub oid: Oid,
     /// Changes whenever the views that were made before could be wrong from then on.
     pub stamp: String,
     /// The last whole copy, and the changes since.
@@ -40,8 +39,9 @@ pub struct Entry {
     pub loading: Option<Span>,
     /// The files from this number on are those of backfills that have not ended.
     pub until: Option<u64>,
+    /// Whether it is dropped, renamed, suspended or no longer selected, so that its rows are not kept current.
     #[serde(default, skip_serializing_if = "Not::not")]
-    pub is_renamed: bool,
+    pub is_left_out: bool,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub is_incremental: bool,
 }
@@ -66,20 +66,35 @@ pub struct Segment {
     pub shape: Shape,
 }
 
-/// A table's backfill or copy begins.
+/// What the index needs to know of a commit beside its files.
+#[derive(Default)]
+pub struct Notes {
+    pub starts: Vec<Start>,
+    /// All the tables that the sink gets, if that may have changed.
+    pub delivered: Option<BTreeSet<TableName>>,
+}
+
+/// Something begins with a table's next file.
 pub struct Start {
+    pub of: Beginning,
     pub table: TableName,
-    pub oid: Oid,
     pub shape: Shape,
     /// How many files of the commit come before it.
     pub files_before: usize,
-    /// Whether it adds to the copy before it.
-    pub is_increment: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Beginning {
+    /// A backfill, or a copy of every row.
+    Whole,
+    Increment,
+    /// A shape that no row has had yet.
+    Shape,
 }
 
 /// What a commit adds to the index.
 pub struct Commit<'a> {
-    pub starts: Vec<Start>,
+    pub notes: Notes,
     /// Each file's folder and label. They are numbered from `first_file` on.
     pub files: Vec<(&'a str, Option<&'a Label>)>,
     pub first_file: u64,
@@ -110,17 +125,20 @@ impl Span {
         self.segments.iter().map(|segment| &segment.shape)
     }
 
+    fn reshape(&mut self, number: u64, shape: &Shape) {
+        if self.files == 0 {
+            self.segments = vec![Segment { first: self.first, shape: shape.clone() }];
+        } else if self.shapes().next_back() != Some(shape) {
+            self.segments.pop_if(|last| last.first == number);
+            self.segments.push(Segment { first: number, shape: shape.clone() });
+        }
+    }
+
     fn add(&mut self, number: u64, label: &Label, is_counted: bool) {
         if let Some(after) = label.truncated_at {
             *self = Self::new(number, after, label.shape.clone());
         }
-        if self.files == 0 {
-            self.segments.clear();
-        }
-        if self.shapes().next_back() != Some(&label.shape) {
-            let first = if self.files == 0 { self.first } else { number };
-            self.segments.push(Segment { first, shape: label.shape.clone() });
-        }
+        self.reshape(number, &label.shape);
         if is_counted || self.files == 0 {
             (self.last, self.files) = (number, self.files + 1);
         }
@@ -132,11 +150,22 @@ impl Entry {
         self.loading.as_ref().or(self.current.as_ref())?.shapes().next_back()
     }
 
+    /// The span that its next file belongs to.
+    fn growing(&mut self) -> Option<&mut Span> {
+        self.loading.as_mut().or(self.current.as_mut())
+    }
+
     fn begin(&mut self, start: Start, next_file: u64) {
-        (self.table, self.oid, self.is_renamed) = (start.table, start.oid, false);
-        if !start.is_increment {
-            self.until.get_or_insert(next_file);
-            self.loading = Some(Span::new(next_file, 0, start.shape));
+        self.table = start.table;
+        match start.of {
+            Beginning::Whole => {
+                self.until.get_or_insert(next_file);
+                self.loading = Some(Span::new(next_file, 0, start.shape));
+            }
+            Beginning::Increment => {}
+            Beginning::Shape => {
+                self.growing().into_iter().for_each(|span| span.reshape(next_file, &start.shape));
+            }
         }
     }
 
@@ -158,12 +187,12 @@ impl Commit<'_> {
     /// The entries that it changes.
     pub fn changes(mut self, index: &Entries) -> Entries {
         let (mut changed, mut started) = (Entries::new(), BTreeSet::new());
-        let mut starts = std::mem::take(&mut self.starts).into_iter().peekable();
+        let mut starts = std::mem::take(&mut self.notes.starts).into_iter().peekable();
         let known = |key: &String| index.get(key).cloned().unwrap_or_default();
         for (place, number) in (self.first_file..).enumerate().take(self.files.len() + 1) {
             while let Some(start) = starts.next_if(|start| start.files_before <= place) {
                 let key = key_of(&layout::table_folder(&start.table));
-                started.insert(key.clone());
+                started.extend((start.of != Beginning::Shape).then(|| key.clone()));
                 changed.entry(key).or_insert_with_key(known).begin(start, number);
             }
             let Some((folder, Some(label))) = self.files.get(place) else { continue };
@@ -171,22 +200,23 @@ impl Commit<'_> {
             let is_started = started.contains(&key);
             let entry = changed.entry(key).or_insert_with_key(known);
             let is_counted = is_started || entry.loading.is_some();
-            entry
-                .loading
-                .as_mut()
-                .or(entry.current.as_mut())
-                .into_iter()
-                .for_each(|span| span.add(number, label, is_counted));
+            entry.growing().into_iter().for_each(|span| span.add(number, label, is_counted));
         }
 
-        let oids: BTreeSet<_> = started.iter().map(|key| changed[key].oid).collect();
-        for (key, entry) in index.iter().filter(|(key, _)| !started.contains(*key)) {
-            if oids.contains(&entry.oid) {
-                let renamed = Entry { table: entry.table.clone(), is_renamed: true, ..Entry::default() };
-                changed.insert(key.clone(), renamed);
-            } else if entry.loading.is_some() {
+        let delivered = self.notes.delivered.as_ref();
+        let is_left_out = |table: &TableName| delivered.map(|it| !it.contains(table));
+        for (key, entry) in index {
+            if entry.loading.is_some() || is_left_out(&entry.table) == Some(!entry.is_left_out) {
                 changed.entry(key.clone()).or_insert_with_key(known);
             }
+        }
+        // Without an entry, a table that the checkpoint lists would pass for one that needs a resync.
+        let listed = delivered.iter().flat_map(|_| self.checkpoint.tables.keys());
+        for table in
+            listed.filter_map(|name| TableName::from_shown(name)).filter(|it| is_left_out(it) == Some(true))
+        {
+            let entry = changed.entry(key_of(&layout::table_folder(&table))).or_insert_with_key(known);
+            entry.table = table;
         }
 
         changed.retain(|key, entry| {
@@ -194,9 +224,16 @@ impl Commit<'_> {
             let is_whole = self.checkpoint.is_of_a_copy()
                 || self.checkpoint.tables.get(&name).is_some_and(|sync| sync.snapshot_lsn.is_some());
             if let Some(span) = entry.loading.take_if(|_| is_whole) {
-                (entry.current, entry.until) = (Some(span), None);
+                (entry.current, entry.until, entry.is_left_out) = (Some(span), None, false);
             }
-            entry.is_incremental = self.checkpoint.cursors.contains_key(&name);
+            match is_left_out(&entry.table).filter(|_| entry.table != TableName::default()) {
+                Some(true) => entry.is_left_out = true,
+                Some(false) if is_whole => entry.is_left_out = false,
+                _ => {}
+            }
+            if started.contains(key) {
+                entry.is_incremental = self.checkpoint.cursors.contains_key(&name);
+            }
             if !entry.keeps_views_of(&before, &self) {
                 entry.stamp.clone_from(&self.stamp);
             }

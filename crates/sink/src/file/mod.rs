@@ -18,6 +18,7 @@ mod tables;
 pub mod views;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -25,6 +26,7 @@ use std::time::{Duration, Instant};
 pub use archive::Archive;
 pub use bulk_load::{FileBulkLoad, existing_data, finish_commit};
 use contents::refuse_mixing;
+use index::Beginning;
 use roll::Roll;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{Relation, TableName};
@@ -38,6 +40,8 @@ pub struct FileSink {
     writer: Writer,
     archive: Archive,
     roll: Roll,
+    /// The tables that it gets, as it was last told.
+    delivered: Option<BTreeSet<TableName>>,
     /// Only for S3, where a commit may rightly take long and each request has a time limit of its own.
     uploading: Option<Arc<AtomicBool>>,
 }
@@ -62,7 +66,10 @@ impl FileSink {
         let writer = Writer::new(settings, context.database, &mut archive, Command::Run)?;
         let checkpoint = archive.manifest.checkpoint.clone();
         let uploading = settings.bucket.as_ref().map(|_| Arc::default());
-        Ok((Self { writer, archive, roll: Roll::new(settings.roll_age), uploading }, checkpoint))
+        Ok((
+            Self { writer, archive, roll: Roll::new(settings.roll_age), delivered: None, uploading },
+            checkpoint,
+        ))
     }
 
     fn note_uploading(&self, is_uploading: bool) {
@@ -77,6 +84,17 @@ impl Sink for FileSink {
         Ok(())
     }
 
+    fn note_tables(&mut self, live: &[Arc<Relation>], all: BTreeSet<TableName>) -> Result<bool> {
+        let mut has_news = self.delivered.as_ref() != Some(&all);
+        if has_news {
+            (self.writer.notes.delivered, self.delivered) = (Some(all.clone()), Some(all));
+        }
+        for relation in live {
+            has_news |= self.writer.reshape(relation)?;
+        }
+        Ok(has_news)
+    }
+
     fn begin_snapshot(&mut self, start: SnapshotStart<'_>) -> Result<()> {
         let has_files = self.archive.number_after(&layout::table_folder(&start.relation.name))?;
         if start.is_resumed {
@@ -85,7 +103,8 @@ impl Sink for FileSink {
         if has_files && !start.is_known {
             self.writer.skip_unknown_seqs();
         }
-        self.writer.start(start.relation, false)?;
+        self.delivered.iter_mut().for_each(|all| all.extend([start.relation.name.clone()]));
+        self.writer.start(start.relation, Beginning::Whole)?;
         if start.is_known || has_files { self.writer.reset(start.relation, start.origin) } else { Ok(()) }
     }
 
@@ -106,14 +125,14 @@ impl Sink for FileSink {
         self.writer.release_held()?;
         self.writer.end_files()?;
         let files = self.writer.spool.take_ended();
-        let (starts, checkpoint) = (std::mem::take(&mut self.writer.starts), checkpoint.clone());
+        let (notes, checkpoint) = (std::mem::take(&mut self.writer.notes), checkpoint.clone());
         self.archive.manifest.last_seq = self.writer.last_seq.unwrap_or_default();
         self.roll.note_commit(Instant::now());
         self.note_uploading(true);
         let done = self
             .archive
             .stage(&files)
-            .and_then(|()| self.archive.commit((files, starts), Vec::new(), checkpoint));
+            .and_then(|()| self.archive.commit((files, notes), Vec::new(), checkpoint));
         self.note_uploading(false);
         done
     }

@@ -94,6 +94,13 @@ impl Shapes {
         Self { table_format, known: last.map(|(folder, shape)| (folder, (shape, None))).collect() }
     }
 
+    /// Whether the table's last shape is known, and is not this relation's.
+    pub fn differs(&self, folder: &str, relation: &Arc<Relation>) -> bool {
+        self.known.get(folder).is_some_and(|(shape, of)| {
+            of.as_ref() != Some(relation) && renew(shape, relation, self.table_format.as_ref()) != *shape
+        })
+    }
+
     pub fn observe(
         &mut self,
         folder: &str,

@@ -7,7 +7,7 @@ use walmask_core::event::moment::now_micros;
 use walmask_core::event::{Change, Column, Op, Origin, Relation, TableName};
 
 use super::archive::Archive;
-use super::index::Start;
+use super::index::{Beginning, Notes, Start};
 use super::layout::table_folder;
 use super::lines::Lines;
 use super::shape::Shapes;
@@ -28,7 +28,7 @@ pub struct Writer {
     /// The sequence number of the last change. A copy's rows and Debezium's events have none.
     pub last_seq: Option<u64>,
     /// Since the last commit.
-    pub starts: Vec<Start>,
+    pub notes: Notes,
     buffer: Vec<u8>,
 }
 
@@ -50,7 +50,7 @@ impl Writer {
             composer: Composer::new(database, &settings.messages),
             tables: Tables::new(settings, command)?,
             last_seq: is_numbered.then_some(archive.manifest.last_seq),
-            starts: Vec::new(),
+            notes: Notes::default(),
             buffer: Vec::new(),
         })
     }
@@ -66,15 +66,28 @@ impl Writer {
         self.last_seq.iter_mut().for_each(|seq| *seq = (*seq).max(now_micros().unsigned_abs()));
     }
 
-    /// Notes for the index that a table's backfill or copy begins with its next file.
-    pub fn start(&mut self, relation: &Arc<Relation>, is_increment: bool) -> Result<()> {
+    pub fn start(&mut self, relation: &Arc<Relation>, of: Beginning) -> Result<()> {
         let (table, folder) = (relation.name.clone(), table_folder(&relation.name));
         self.release_held()?;
         end_file(&mut self.tables, &mut self.spool, &folder)?;
         let shape = self.shapes.observe(&folder, relation, &[], &[]).shape.clone();
         let files_before = self.spool.ended_files();
-        self.starts.push(Start { table, oid: relation.oid, shape, files_before, is_increment });
+        self.notes.delivered.iter_mut().for_each(|all| all.extend([table.clone()]));
+        self.notes.starts.push(Start { of, table, shape, files_before });
         Ok(())
+    }
+
+    /// Has a table's views follow a migration that no row has shown. Tells whether there was one.
+    pub fn reshape(&mut self, relation: &Arc<Relation>) -> Result<bool> {
+        let is_new = self.shapes.differs(&table_folder(&relation.name), relation);
+        if is_new {
+            self.start(relation, Beginning::Shape)?;
+            // Spark needs a Parquet file to find the columns in.
+            if self.tables.as_ref().is_some_and(Tables::is_parquet) {
+                self.write_empty(relation)?;
+            }
+        }
+        Ok(is_new)
     }
 
     /// Writes the truncate that tells readers to discard a table's rows before a new snapshot.

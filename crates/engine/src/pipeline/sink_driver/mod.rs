@@ -220,6 +220,11 @@ impl SinkDriver {
                 self.writer.sink.freeze_old_rows(&frozen.cloned().collect::<Vec<_>>())?;
                 self.send_again().map(|()| true)?
             }
+            Step::Tables(tables) => {
+                let live = tables.iter().filter(|it| self.tables.is_live(&it.name.to_string()));
+                let live: Vec<_> = live.map(|it| self.writer.marked(it)).collect();
+                self.writer.sink.note_tables(&live, tables.iter().map(|it| it.name.clone()).collect())?
+            }
             Step::Replan(replica) => self.writer.sink.replan(*replica).map(|()| true)?,
             Step::Reshape(reshaping, _hold) => {
                 self.writer.sink.reshape(reshaping);

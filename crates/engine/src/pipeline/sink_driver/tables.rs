@@ -132,6 +132,11 @@ impl SinkTables {
         !self.expected.is_empty() || !self.loads.is_empty()
     }
 
+    /// Whether the sink has the table's snapshot, and awaits no other.
+    pub fn is_live(&self, table: &str) -> bool {
+        !self.expected.contains_key(table) && self.floor(table).is_some()
+    }
+
     pub fn number(&self, table: &str) -> u64 {
         self.checkpoint.tables.get(table).map_or(0, |sync| sync.snapshot_number)
     }

@@ -24,6 +24,8 @@ pub enum Step {
     Stream(StreamProgress),
     /// All the tables whose snapshots it lacks, and preflight's latest plan for it.
     Expect(Vec<(Arc<Relation>, ExpectedTable)>, Option<Box<ReplicaPlan>>),
+    /// The stream has reached a catalog in which it gets these tables.
+    Tables(Vec<Arc<Relation>>),
     /// A plan for the tables that have changed in the source.
     Replan(Box<ReplicaPlan>),
     /// The stream has reached the last plan. See [`crate::pipeline::progress::Progress::hold_unsettled`] for the rest.

@@ -31,10 +31,10 @@ impl Sink {
         let sync = if is_whole { TableSync::whole(1, Lsn(1)) } else { TableSync::default() };
         let checkpoint = SinkCheckpoint { tables: [(table.to_string(), sync)].into(), ..<_>::default() };
         let labels: Vec<_> = files.iter().map(|it| Label { shape: shape(it), truncated_at: None }).collect();
-        let start = Start { table, oid: 1, shape: shape("a"), files_before: 0, is_increment: false };
+        let start = Start { of: Beginning::Whole, table, shape: shape("a"), files_before: 0 };
         self.commits += 1;
         let commit = Commit {
-            starts: begins.then_some(start).into_iter().collect(),
+            notes: Notes { starts: begins.then_some(start).into_iter().collect(), delivered: None },
             files: labels.iter().map(|label| ("public.t", Some(label))).collect(),
             first_file: self.files + 1,
             checkpoint: &checkpoint,

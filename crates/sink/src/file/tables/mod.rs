@@ -44,6 +44,10 @@ impl Tables {
         Ok(Some(Self { encoder, unfit, folders: BTreeSet::new() }))
     }
 
+    pub fn is_parquet(&self) -> bool {
+        self.unfit.is_some()
+    }
+
     /// Without rows, it begins a file that has only the columns.
     pub fn write(
         &mut self,

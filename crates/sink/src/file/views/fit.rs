@@ -98,6 +98,12 @@ fn stale_rows(span: &Span, last: &Shape) -> Option<String> {
         .map(|it| format!("its older rows lack the present values of `{}`", it.name))
 }
 
+pub fn left_out(table: &TableName) -> Diagnostic {
+    let message = format!("{table} gets no view: it is dropped, renamed, suspended or no longer selected");
+    Diagnostic::warning(Code::NoView, message, "if it should be delivered, see `walmask check`")
+        .in_table(table)
+}
+
 pub fn warnings(entry: &Entry, view: &TableName, columns: &[ViewColumn<'_>]) -> Vec<Diagnostic> {
     let table = &entry.table;
     let mut found = Vec::new();

@@ -50,16 +50,20 @@ pub fn create(settings: &FileSettings, dialect: Dialect, root: Option<&str>) -> 
         ));
     }
     let mut archive = Archive::read(settings)?;
-    let tables = known_tables(&mut archive, settings)?;
+    let mut tables = known_tables(&mut archive, settings)?;
+    let left_out: Vec<_> = tables
+        .extract_if(.., |_, known| known.entry.is_left_out)
+        .map(|(table, _)| fit::left_out(&table))
+        .collect();
     if tables.is_empty() {
-        let message = format!("{} has no tables yet", settings.path.display());
+        let message = format!("{} has no current tables", settings.path.display());
         let remedy = "run `walmask run --until-caught-up` or `walmask copy` first";
         return Err(Diagnostic::error(Code::NoView, message, remedy));
     }
     let root = root.map_or_else(|| own_root(settings), |root| Ok(root.trim_end_matches('/').to_owned()))?;
     let root = dialect.root(&root);
 
-    let (mut views, mut schemas) = (Views { sql: String::new(), problems: Vec::new() }, BTreeSet::new());
+    let (mut views, mut schemas) = (Views { sql: String::new(), problems: left_out }, BTreeSet::new());
     let view_names = names::of_views(dialect, &tables.keys().collect::<Vec<_>>());
     for ((table, Known { entry, hidden_folder, command }), name) in tables.iter().zip(view_names) {
         let folder = table_folder(table);
@@ -112,7 +116,6 @@ fn known_tables(archive: &mut Archive, settings: &FileSettings) -> Result<BTreeM
             }
         }
     }
-    tables.retain(|_, known| !known.entry.is_renamed);
     Ok(tables)
 }
 

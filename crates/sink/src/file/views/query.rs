@@ -133,11 +133,13 @@ impl<'a> Query<'a> {
             )
         };
         format!(
-            "  SELECT CASE\n    WHEN {extract}(entry, '$.stamp') IS DISTINCT FROM {}\n      THEN {}\n    WHEN {check}\n    \
+            "  SELECT CASE\n    WHEN {extract}(entry, '$.stamp') IS DISTINCT FROM {}\n      THEN {}\n    \
+             WHEN {extract}(entry, '$.is_left_out') IS NOT NULL\n      THEN {}\n    WHEN {check}\n    \
              ELSE {first} END AS first_file,\n    coalesce({}, {END}) AS until_file,\n    {} AS after_seq\n  \
              FROM (SELECT max({extract}(value, '$.tables.{key}')) AS entry FROM {index}){found}",
             dialect.text(&self.entry.stamp),
             self.error(&format!("has changed, {AGAIN}")),
+            self.error("is dropped, renamed, suspended or no longer selected"),
             number("until"),
             self.files.seq_of(&number("current.after")),
         )
