@@ -1,4 +1,4 @@
-"""Runs each line of standard input, a JSON string of SQL, in DuckDB or Spark, and answers with a line of JSON."""
+"""Runs each line of input, a JSON string of SQL, in DuckDB or Spark, and answers with a line of JSON."""
 
 import datetime
 import json

@@ -118,6 +118,7 @@ impl Sink for FileSink {
     }
 
     fn write(&mut self, slices: &[BatchSlice<'_>]) -> Result<()> {
+        self.roll.note_rows();
         slices.iter().try_for_each(|slice| self.writer.write_slice(*slice))
     }
 

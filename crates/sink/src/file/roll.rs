@@ -12,21 +12,27 @@ const EARLY_COMMIT_PAUSE: Duration = Duration::from_secs(60);
 pub struct Roll {
     age: Duration,
     lacking: HashSet<TableName>,
+    /// Both since the last commit.
+    has_rows: bool,
     has_ended_backfill: bool,
     last_early: Option<Instant>,
 }
 
 impl Roll {
     pub fn new(age: Duration) -> Self {
-        Self { age, lacking: HashSet::new(), has_ended_backfill: false, last_early: None }
+        Self { age, lacking: HashSet::new(), has_rows: false, has_ended_backfill: false, last_early: None }
     }
 
     pub fn expect(&mut self, tables: impl Iterator<Item = TableName>) {
         self.lacking = tables.collect();
     }
 
+    pub fn note_rows(&mut self) {
+        self.has_rows = true;
+    }
+
     pub fn note_ended(&mut self, tables: &[TableName]) {
-        self.has_ended_backfill = true;
+        self.has_ended_backfill = self.has_rows;
         for table in tables {
             self.lacking.remove(table);
         }
@@ -36,7 +42,7 @@ impl Roll {
         if self.is_early(now) {
             self.last_early = Some(now);
         }
-        self.has_ended_backfill = false;
+        (self.has_rows, self.has_ended_backfill) = (false, false);
     }
 
     pub fn interval(&self, now: Instant) -> Duration {
@@ -61,6 +67,7 @@ mod tests {
         let tables = ["a", "b"].map(|name| TableName::new("public", name));
         let mut roll = Roll::new(age);
         roll.expect(tables.iter().cloned());
+        roll.note_rows();
         roll.note_ended(&tables[..1]);
         assert_eq!(roll.interval(now), age);
         roll.note_ended(&tables[1..]);
@@ -68,6 +75,7 @@ mod tests {
 
         roll.note_commit(now);
         assert_eq!(roll.interval(now + age), age);
+        roll.note_rows();
         roll.note_ended(&tables);
         assert_eq!([now, now + EARLY_COMMIT_PAUSE].map(|at| roll.interval(at)), [age, Duration::ZERO]);
     }
