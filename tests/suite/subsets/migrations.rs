@@ -1,6 +1,6 @@
 use super::{RULES, TABLES, shop, subset};
 use crate::harness::subsets::{assert_files_have, assert_replica_has};
-use crate::harness::table;
+use crate::harness::{ops, table};
 
 #[test]
 fn a_subset_follows_migrations_by_itself_and_none_widens_it() {
@@ -326,4 +326,73 @@ fn a_table_that_cannot_be_narrowed_is_refused_and_each_remedy_works() {
     lab.set("source.snapshot", "never");
     lab.catch_up();
     assert_eq!([lab.events_of("visits").len(), lab.events_of("items").len()], [1, 0]);
+}
+
+#[test]
+fn no_change_is_judged_by_parents_that_a_migration_has_moved() {
+    for (setup, migration) in [
+        ("", "alter table customers alter tenant type bigint using 3 - tenant"),
+        ("", "alter table orders alter customer type int using 7 - customer"),
+        (
+            "alter table customers add next int; update customers set next = 3 - tenant",
+            "alter table customers drop tenant; alter table customers rename next to tenant",
+        ),
+    ] {
+        let lab = shop(setup);
+        lab.rules(&format!("{RULES}[[rules]]\ntables = ['public.orders']\nomit = ['customer']"));
+        lab.set("source.rescan_seconds", 3600);
+        let running = lab.stream();
+        lab.sql("update items set note = 'first' where id = 100");
+        running.wait_until("the first change", || ops(&lab.events_of("items")).ends_with('u'));
+
+        lab.sql(migration);
+        lab.sql("update items set note = 'secret' where id = 100");
+
+        running.wait_until("the other tenant's items", || {
+            let items = lab.replay("items", "id");
+            items.len() == 12 && !items.contains_key("100")
+        });
+        running.stop().succeeded();
+        lab.assert_nowhere("secret");
+    }
+}
+
+#[test]
+fn a_parent_s_truncated_partition_or_a_swapped_type_column_lets_nothing_out() {
+    for migration in [
+        "truncate people_1; insert into people values (1, 2)",
+        "alter table notes drop kind; alter table notes rename next to kind",
+    ] {
+        let lab = shop(
+            "create table people (id int primary key, tenant int) partition by range (id);
+             create table people_1 partition of people default;
+             create table notes (id int primary key, owner int, kind text, next text);
+             create table replies (id int primary key, note int references notes, body text);
+             insert into people values (1, 1), (3, 1); update customers set tenant = 2 where id = 1;
+             insert into notes values (1, 1, 'people', 'customers'), (3, 3, 'people', 'people');
+             insert into replies values (1, 1, 'reply')",
+        );
+        let reference = |table| {
+            format!(
+                "[[references]]\nfrom = 'public.notes(owner)'\nto = 'public.{table}(id)'\nwhen = \"kind == '{table}'\"\n"
+            )
+        };
+        lab.rules(&format!(
+            "{RULES}[[rules]]\ntables = ['public.people']\nwhere = 'tenant == 1'\ncascade = true
+             [[rules]]\ntables = ['public.notes']\nomit = ['kind', 'next']\noptional = true\n{}{}",
+            reference("people"),
+            reference("customers")
+        ));
+        lab.set("source.rescan_seconds", 3600);
+        let running = lab.stream();
+        lab.sql("update replies set body = 'first'; update people set tenant = 1");
+        running.wait_until("the first change", || ops(&lab.events_of("replies")).ends_with('u'));
+
+        lab.sql(migration);
+        lab.sql("update replies set body = 'secret'");
+
+        running.wait_until("the reply to leave", || lab.replay("replies", "id").is_empty());
+        running.stop().succeeded();
+        lab.assert_nowhere("secret");
+    }
 }

@@ -3,11 +3,11 @@
 //! A table's members hold for one snapshot number. It is *current* once it has begun that snapshot, and so have all its
 //! ancestors. Until then its changes are dropped, which is safe since its scan is still to come.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use walmask_core::event::Oid;
+use walmask_core::event::{Oid, TableName};
 use walmask_core::policy::subset::{NarrowedTable, Subset};
 
 use super::entries::{FORMER, Generation, TABLE, by_number, decode, encode};
@@ -23,9 +23,11 @@ pub struct Wanted {
     pub key: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct TableState {
     pub oid: Oid,
+    /// Under which the sink has its rows.
+    name: String,
     pub generation: Generation,
     pub made_for: Wanted,
     pub scan: Scan,
@@ -33,7 +35,7 @@ pub struct TableState {
     pub broken: Option<String>,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum Scan {
     Unstarted,
     /// The last key that was read, encrypted.
@@ -44,13 +46,19 @@ pub enum Scan {
 #[derive(Default)]
 pub struct Tables {
     pub subset: Arc<Subset>,
+    /// Whether the sink's readers see a table's old rows until its new ones are whole, as in a replica.
+    pub shows_old_rows: bool,
     /// Of the active tables.
     wanted: HashMap<Oid, Wanted>,
     states: HashMap<Oid, TableState>,
+    /// Those that are yet to be swept.
+    formers: BTreeMap<Generation, TableState>,
     /// The number of the snapshot that the sink had, or was loading, when it opened.
     held: HashMap<Oid, u64>,
     current: HashSet<Oid>,
     by_generation: HashMap<Generation, Oid>,
+    /// By table, the generations that the sink may show in place of the current one, if a delete can find their rows.
+    shown_instead: HashMap<Oid, Vec<Generation>>,
     /// For each key of a table, the tables that refer to it, each with the place of its link.
     children: HashMap<(Oid, usize), Vec<(Oid, usize)>>,
 }
@@ -59,7 +67,10 @@ impl Tables {
     pub fn load(store: &mut Transaction<'_>, held: HashMap<Oid, u64>) -> Stored<Self> {
         let states = store.list(&[TABLE], usize::MAX)?.into_iter().filter(|(key, _)| key.len() > 1);
         let states = states.map(|(_, state)| decode::<TableState>(&state).map(|state| (state.oid, state)));
-        let mut tables = Self { states: states.collect::<Stored<_>>()?, held, ..Self::default() };
+        let formers = store.list(&[FORMER], usize::MAX)?.into_iter();
+        let formers = formers.map(|(_, state)| decode::<TableState>(&state).map(|it| (it.generation, it)));
+        let (states, formers) = (states.collect::<Stored<_>>()?, formers.collect::<Stored<_>>()?);
+        let mut tables = Self { states, formers, held, ..Self::default() };
         let lost = tables.states.values().filter(|it| tables.held.get(&it.oid) != Some(&it.made_for.number));
         for table in lost.map(|state| state.oid).collect::<Vec<_>>() {
             tables.give_up(store, table, "the sink has lost rows of its subset")?;
@@ -73,9 +84,13 @@ impl Tables {
         subset: Arc<Subset>,
         wanted: HashMap<Oid, Wanted>,
     ) -> Stored<()> {
-        for (oid, state) in self.states.extract_if(|&oid, _| subset.table(oid).is_none()) {
+        (self.subset, self.wanted) = (subset.clone(), wanted);
+        if self.shows_old_rows {
+            self.hold_ancestors_of_lost_rows(store)?;
+        }
+        for (oid, state) in Vec::from_iter(self.states.extract_if(|&oid, _| subset.table(oid).is_none())) {
             store.remove(&by_number(TABLE, oid))?;
-            store.put(&by_number(FORMER, state.generation), &encode(&state)?)?;
+            self.retire(store, state)?;
         }
         self.children.clear();
         for table in &subset.tables {
@@ -85,9 +100,77 @@ impl Tables {
                     .for_each(|key| self.children.entry(key).or_default().push((table.oid, place)));
             }
         }
-        (self.subset, self.wanted) = (subset, wanted);
         self.find_current();
         Ok(())
+    }
+
+    /// No delete finds the old rows of a table that has another key now, or has taken another table's name. So the rows
+    /// that they refer to must stay too.
+    fn hold_ancestors_of_lost_rows(&mut self, store: &mut Transaction<'_>) -> Stored<()> {
+        let by_name: HashMap<_, _> =
+            self.subset.tables.iter().map(|it| (it.name.to_string(), it.oid)).collect();
+        let lost = self.states.values().filter(|it| !it.made_for.key.is_empty()).filter_map(|state| {
+            let table = *by_name.get(&state.name)?;
+            (table != state.oid || self.wanted.get(&table)?.key != state.made_for.key)
+                .then_some((state.oid, table))
+        });
+        let (lost, tables): (Vec<_>, Vec<_>) = lost.unzip();
+        // The mark keeps the ancestors' next generation from being given up too.
+        lost.into_iter()
+            .try_for_each(|table| self.amend(store, table, |state| state.made_for.key.clear()))?;
+        let mut ancestors =
+            self.subset.with_ancestors(tables.clone()).into_iter().filter(|it| !tables.contains(it));
+        ancestors.try_for_each(|it| {
+            self.give_up(store, it, "a table that refers to it was replaced, or has another key")
+        })
+    }
+
+    fn retire(&mut self, store: &mut Transaction<'_>, state: TableState) -> Stored<()> {
+        store.put(&by_number(FORMER, state.generation), &encode(&state)?)?;
+        self.formers.insert(state.generation, state);
+        Ok(())
+    }
+
+    pub(super) fn former(&self, generation: Generation) -> Option<&TableState> {
+        self.formers.get(&generation)
+    }
+
+    pub(super) fn forget(&mut self, store: &mut Transaction<'_>, generation: Generation) -> Stored<()> {
+        self.formers.remove(&generation);
+        self.find_current();
+        store.remove(&by_number(FORMER, generation)).map(drop)
+    }
+
+    /// A former generation whose table has been read again, or is narrowed no more. One that the sink may still show
+    /// is kept while its table `is_awaited`.
+    pub fn next_sweep(&self, is_awaited: impl Fn(&TableName) -> bool) -> Option<Generation> {
+        let is_due = |former: &&TableState| {
+            self.subset.table(former.oid).is_none_or(|table| {
+                self.current(former.oid).is_some() && !(self.shows_old_rows && is_awaited(&table.name))
+            })
+        };
+        self.formers.values().find(is_due).map(|it| it.generation).filter(|_| self.unscanned().is_none())
+    }
+
+    /// The table of a generation that the sink may show in place of the current one, and all such generations of it.
+    pub(super) fn shown_instead(&self, generation: Generation) -> Option<(Oid, Vec<Generation>)> {
+        let table =
+            self.formers.get(&generation).map(|it| &it.oid).or(self.by_generation.get(&generation))?;
+        Some((*table, self.shown_instead.get(table)?.clone()))
+    }
+
+    fn find_shown_instead(&self) -> HashMap<Oid, Vec<Generation>> {
+        let waiting = self.states.values().filter(|it| !self.current.contains(&it.oid));
+        let all: Vec<_> = self.formers.values().chain(waiting).filter(|_| self.shows_old_rows).collect();
+        let has_other_key =
+            |it: &&&TableState| self.wanted.get(&it.oid).is_some_and(|now| now.key != it.made_for.key);
+        // A later generation of these was never shown, so its rows say nothing of those that are.
+        let held = self.subset.with_ancestors(all.iter().filter(has_other_key).map(|it| it.oid));
+        let mut shown = HashMap::<_, Vec<_>>::new();
+        for state in all.iter().filter(|it| self.wanted.contains_key(&it.oid) && !held.contains(&it.oid)) {
+            shown.entry(state.oid).or_default().push(state.generation);
+        }
+        shown
     }
 
     fn has_begun(&self, table: Oid) -> bool {
@@ -100,6 +183,7 @@ impl Tables {
         let waiting = self.subset.with_descendants(all().filter(|&table| !self.has_begun(table)));
         self.current = all().filter(|table| !waiting.contains(table)).collect();
         self.by_generation = self.states.values().map(|state| (state.generation, state.oid)).collect();
+        self.shown_instead = self.find_shown_instead();
     }
 
     #[inline]
@@ -146,10 +230,12 @@ impl Tables {
         }
         let generation = store.get(&[TABLE])?.map_or(Ok(0), |last| decode::<Generation>(&last))? + 1;
         store.put(&[TABLE], &encode(&generation)?)?;
-        let state = TableState { oid: table, generation, made_for, scan: Scan::Unstarted, broken: None };
+        let name = self.subset.table(table).map(|it| it.name.to_string()).unwrap_or_default();
+        let state =
+            TableState { oid: table, name, generation, made_for, scan: Scan::Unstarted, broken: None };
         store.put(&by_number(TABLE, table), &encode(&state)?)?;
         if let Some(former) = self.states.insert(table, state) {
-            store.put(&by_number(FORMER, former.generation), &encode(&former)?)?;
+            self.retire(store, former)?;
         }
         self.find_current();
         Ok(true)
