@@ -86,5 +86,6 @@ mod torture;
 mod types;
 mod upgrades;
 mod verify;
+mod views;
 mod wagtail;
 mod watermarks;
