@@ -85,8 +85,8 @@ impl SinkSettings {
             SinkKind::StandardOutput(_) => Capabilities { takes_standard_output: true, ..passing },
             SinkKind::File(file) => Capabilities {
                 is_atomic: true,
-                // Each request to S3 has a time limit of its own.
-                detects_stalls: file.bucket.is_some(),
+                // Each request to S3 or HDFS has a time limit of its own.
+                detects_stalls: file.is_remote(),
                 storage: Storage::Replaceable,
                 ..passing
             },

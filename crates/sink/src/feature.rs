@@ -6,6 +6,7 @@ use walmask_core::diagnostic::{Code, Diagnostic};
 pub(crate) enum Feature {
     Kafka,
     S3,
+    Hdfs,
     Parquet,
 }
 
@@ -14,6 +15,7 @@ impl Feature {
         match self {
             Self::Kafka => cfg!(feature = "kafka"),
             Self::S3 => cfg!(feature = "s3"),
+            Self::Hdfs => cfg!(feature = "hdfs"),
             Self::Parquet => cfg!(feature = "parquet"),
         }
     }
@@ -23,6 +25,7 @@ impl Feature {
         let (name, setting) = match self {
             Self::Kafka => ("kafka", "type = \"kafka\""),
             Self::S3 => ("s3", "a `path` in S3"),
+            Self::Hdfs => ("hdfs", "a `path` in HDFS"),
             Self::Parquet => ("parquet", "format = \"parquet\""),
         };
         Diagnostic::error(

@@ -2,11 +2,14 @@
 //! for `run` and `copy` alike. It commits a [`SinkCheckpoint`] with its rows, and takes nothing but
 //! [`walmask_mask::Masked`].
 //!
-//! The Cargo features `kafka`, `s3` and `parquet` each add that destination or format, with its dependencies.
+//! The Cargo features `kafka`, `s3`, `hdfs` and `parquet` each add that destination or format, with its dependencies.
 //! [`settings`] is the same in every build, so that a config can be read and told which feature it needs.
 
 // Some shared code serves only one feature. A build with all of them still finds what is really dead.
-#![cfg_attr(not(all(feature = "kafka", feature = "s3", feature = "parquet")), allow(dead_code))]
+#![cfg_attr(
+    not(all(feature = "kafka", feature = "s3", feature = "hdfs", feature = "parquet")),
+    allow(dead_code)
+)]
 
 #[cfg(any(feature = "kafka", feature = "s3"))]
 mod aws;
@@ -21,6 +24,8 @@ mod format_settings;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod open;
+#[cfg(any(feature = "kafka", feature = "s3", feature = "hdfs"))]
+mod own_runtime;
 pub mod postgres;
 mod readable;
 pub mod settings;

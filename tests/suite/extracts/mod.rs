@@ -1,8 +1,9 @@
-//! CSV and Parquet from `copy` and `run`, on a disk and in S3, and the jobs that schedule a copy.
+//! CSV and Parquet from `copy` and `run`, on a disk, in S3 and in HDFS, and the jobs that schedule a copy.
 
 mod changes;
 mod csv;
 mod faults;
+mod hdfs;
 mod mixing;
 mod parquet;
 mod s3;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_core::policy::ColumnPattern;
 use walmask_sink::format::options::{CsvOptions, Deletes, Encoding, MessageOptions, ParquetOptions};
-use walmask_sink::settings::{BucketSettings, FileSettings, SinkKind, TableFormat};
+use walmask_sink::settings::{BucketSettings, FileSettings, HdfsSettings, SinkKind, TableFormat};
 
 use super::aws;
 use super::format::{self, SinkFormat};
@@ -53,7 +53,7 @@ keys! { KEYS:
         Table(&[S3_KEYS, aws::ACCESS_KEYS, aws::KEYS]),
     );
     const PATH: Required<Text> =
-        key("path", "A folder that only this sink uses, s3://bucket/prefix, or `-` for standard output.", TEXT)
+        key("path", "A folder that only this sink uses, s3://bucket/prefix, hdfs://host:port/folder, or `-` for standard output.", TEXT)
             .with_schema(not_empty_text)
             .required("\"out\"");
 }
@@ -104,7 +104,7 @@ pub fn schema(common: Keys) -> Value {
         json!({S3.name: {"properties": {PATH.name(): {"pattern": or_variable("^[Ss]3://")}}}}),
     ];
     let more = json!({
-        "description": "Files on disk or in S3, in a folder for each table.",
+        "description": "Files on disk, in S3 or in HDFS, in a folder for each table.",
         "dependencies": dependencies.into_iter().reduce(merge),
     });
     merge(
@@ -133,10 +133,11 @@ pub fn read(sink: &mut Section<'_>) -> Option<SinkKind> {
     let messages = MessageOptions { format, tombstones: false, truncates, route_columns: Vec::new() };
     let (roll_seconds, roll_mb) = (ROLL_SECONDS.read(sink), ROLL_MB.read(sink));
     let (s3, path) = (S3.get(sink), PATH.get(sink)?);
-    let is_place = |path: &str| !path.contains("://") || split_url(path).is_some();
-    let text = path
-        .text_where("a folder, \"s3://bucket/prefix\" or \"-\"; HDFS needs a mount or a gateway", is_place)?;
-    let bucket = match (split_url(&text), s3) {
+    let is_place =
+        |path: &str| !path.contains("://") || s3_place(path).is_some() || hdfs_place(path).is_some();
+    let text =
+        path.text_where("a folder, \"s3://bucket/prefix\", \"hdfs://host:port/folder\" or \"-\"", is_place)?;
+    let bucket = match (s3_place(&text), s3) {
         (Some((name, prefix)), s3) => {
             let aws = aws::read(S3.name, s3.map(Setting::section).as_mut(), S3_KEYS);
             Some(BucketSettings { name: name.to_owned(), prefix: prefix.to_owned(), aws })
@@ -155,9 +156,11 @@ pub fn read(sink: &mut Section<'_>) -> Option<SinkKind> {
         return Some(SinkKind::StandardOutput(messages));
     }
     let roll_mb = if bucket.is_some() { roll_mb.min(LARGEST_OBJECT_MB) } else { roll_mb };
+    let hdfs = hdfs_place(&text);
     Some(SinkKind::File(FileSettings {
-        path: if bucket.is_some() { text.into() } else { path.path()? },
+        path: if bucket.is_some() || hdfs.is_some() { text.into() } else { path.path()? },
         bucket,
+        hdfs,
         hidden_folder: ".walmask".to_owned(),
         roll_age: Duration::from_secs_f64(roll_seconds),
         roll_bytes: (roll_mb * f64::from(1 << 20)) as u64,
@@ -208,13 +211,25 @@ fn is_delimiter(text: &str) -> bool {
     text.len() == 1 && is_plain(text) && !text.contains(['\\', '.']) || text == "\\t"
 }
 
-/// The bucket and the prefix. A URL with credentials in it is refused, since messages show the URL.
-fn split_url(url: &str) -> Option<(&str, &str)> {
-    let (_, rest) = url.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("s3"))?;
+/// The bucket and the prefix.
+fn s3_place(url: &str) -> Option<(&str, &str)> {
+    split_url(url, "s3", b".-_").filter(|(bucket, _)| !bucket.is_empty())
+}
+
+/// HDFS allows no colon in a name.
+fn hdfs_place(url: &str) -> Option<HdfsSettings> {
+    let (authority, folder) =
+        split_url(url, "hdfs", b".-_:[]").filter(|(_, folder)| !folder.contains(':'))?;
+    Some(HdfsSettings { authority: authority.to_owned(), folder: folder.to_owned() })
+}
+
+/// The authority, which may have these `marks`, and the path. A URL with credentials in it is refused, since messages
+/// show the URL.
+fn split_url<'a>(url: &'a str, scheme: &str, marks: &[u8]) -> Option<(&'a str, &'a str)> {
+    let (_, rest) = url.split_once("://").filter(|(own, _)| own.eq_ignore_ascii_case(scheme))?;
     let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
     let prefix = prefix.trim_end_matches('/');
-    let is_name =
-        !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || b".-_".contains(&it));
+    let is_name = name.bytes().all(|it| it.is_ascii_alphanumeric() || marks.contains(&it));
     let is_part = |part: &str| !["", ".", ".."].contains(&part) && !part.contains(char::is_control);
     (is_name && (prefix.is_empty() || prefix.split('/').all(is_part))).then_some((name, prefix))
 }

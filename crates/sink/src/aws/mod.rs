@@ -4,17 +4,18 @@ mod transport;
 
 use std::error::Error;
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{env, io};
 
 use object_store::RetryConfig;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
-use tokio::runtime::Runtime;
+use tokio::runtime::Builder;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_io::failpoint::{self, Timer};
 use zeroize::Zeroizing;
 
 pub use self::transport::Cause;
 use self::transport::{Connector, Refusal};
+use crate::own_runtime::OwnRuntime;
 use crate::settings::AwsSettings;
 
 /// Longer outages are for the pipeline's own retries, which say what is wrong.
@@ -24,7 +25,7 @@ const RETRIES: usize = 4;
 pub struct Client {
     pub s3: AmazonS3,
     url: String,
-    runtime: Option<Runtime>,
+    runtime: OwnRuntime,
 }
 
 impl Client {
@@ -94,17 +95,12 @@ impl Client {
             )
         };
         let s3 = s3.map_err(|error| refused(error.to_string()))?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        Ok(Self { s3, url: url.to_owned(), runtime: Some(runtime.map_err(|it| refused(it.to_string()))?) })
+        let runtime = OwnRuntime::new(Builder::new_current_thread());
+        Ok(Self { s3, url: url.to_owned(), runtime: runtime.map_err(|it| refused(it.to_string()))? })
     }
 
-    /// On a thread of its own, since the caller's may belong to another runtime.
     pub fn run<T: Send>(&self, work: impl Future<Output = io::Result<T>> + Send) -> io::Result<T> {
-        let runtime = self.runtime.as_ref().ok_or(io::ErrorKind::NotConnected)?;
-        thread::scope(|scope| {
-            let request = thread::Builder::new().spawn_scoped(scope, || runtime.block_on(work))?;
-            request.join().unwrap_or_else(|_| Err(io::Error::other("a request could not be made")))
-        })
+        self.runtime.run(work)
     }
 
     /// Gives `None` for an error of this machine.
@@ -157,11 +153,4 @@ fn has_credentials(builder: &AmazonS3Builder) -> bool {
 fn is_endpoint(text: &str) -> bool {
     let is_web = |url: reqwest::Url| ["http", "https"].contains(&url.scheme()) && url.password().is_none();
     reqwest::Url::parse(text).is_ok_and(is_web) && !text.contains(char::is_whitespace)
-}
-
-impl Drop for Client {
-    /// A runtime cannot simply be dropped inside another.
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
-    }
 }

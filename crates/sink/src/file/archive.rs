@@ -61,7 +61,7 @@ impl Archive {
         let mut lists = archive.hidden_files()?;
         let own = archive.tables.name.as_deref().map(layout::table_list);
         lists.retain(|name| name.starts_with(layout::TABLE_LIST) && Some(name) != own.as_ref());
-        if settings.bucket.is_some() {
+        if settings.is_remote() {
             archive.manifest.writer = Some(unique_name()?);
             archive.save_manifest()?;
         }

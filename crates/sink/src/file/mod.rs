@@ -1,4 +1,4 @@
-//! Files on a disk or in S3, each change exactly once.
+//! Files on a disk, in S3 or in HDFS, each change exactly once.
 //!
 //! Rows go to hidden files. A commit makes them durable, saves the manifest that lists them, and moves them into their
 //! tables' folders. After a crash, the files in the manifest are moved and the other hidden files are deleted.
@@ -33,7 +33,7 @@ pub struct FileSink {
     writer: Writer,
     archive: Archive,
     roll_age: Duration,
-    /// Only for S3, where a commit may rightly take long and each request has a time limit of its own.
+    /// Only for S3 and HDFS, where a commit may rightly take long and each request has a time limit of its own.
     uploading: Option<Arc<AtomicBool>>,
 }
 
@@ -56,7 +56,7 @@ impl FileSink {
         refuse_mixing(&mut archive, settings, Command::Run, |_| false)?;
         let writer = Writer::new(settings, context.database, archive.spool(settings)?)?;
         let checkpoint = archive.manifest.checkpoint.clone();
-        let uploading = settings.bucket.as_ref().map(|_| Arc::default());
+        let uploading = settings.is_remote().then(Arc::default);
         Ok((Self { writer, archive, roll_age: settings.roll_age, uploading }, checkpoint))
     }
 

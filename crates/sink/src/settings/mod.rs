@@ -10,7 +10,7 @@ mod topic;
 use std::sync::Arc;
 
 pub use aws::AwsSettings;
-pub use file::{BucketSettings, FileSettings, TableFormat};
+pub use file::{BucketSettings, FileSettings, HdfsSettings, TableFormat};
 pub use kafka::{ExactlyOnce, FIXED_PROPERTIES, KafkaSettings, NewTopics, RegistrySettings};
 pub use kafka_login::{MskSettings, OidcSettings, TokenLogin};
 pub use postgres::{PostgresSettings, Remap};
@@ -111,6 +111,7 @@ impl SinkSettings {
         let needed = [
             self.kafka().is_some().then_some(Feature::Kafka),
             self.file().is_some_and(|file| file.bucket.is_some()).then_some(Feature::S3),
+            self.file().is_some_and(|file| file.hdfs.is_some()).then_some(Feature::Hdfs),
             self.file().is_some_and(is_parquet).then_some(Feature::Parquet),
         ];
         needed.into_iter().flatten().filter(move |feature| !is_built(*feature)).map(|feature| {
@@ -146,6 +147,7 @@ mod tests {
         SinkKind::File(FileSettings {
             path: "out".into(),
             bucket,
+            hdfs: None,
             hidden_folder: ".walmask".to_owned(),
             roll_age: Duration::ZERO,
             roll_bytes: 1,

@@ -1,0 +1,43 @@
+//! What differs between the services that keep a file sink's files.
+
+use std::io;
+
+use object_store::ObjectStore;
+use object_store::path::Path as Key;
+use walmask_core::diagnostic::Diagnostic;
+
+pub trait Service: Send + Sync {
+    /// Whether a name may have a colon.
+    const ALLOWS_COLONS: bool;
+
+    fn objects(&self) -> &impl ObjectStore;
+
+    /// Blocks until the work is done.
+    fn run<T: Send>(&self, work: impl Future<Output = io::Result<T>> + Send) -> io::Result<T>;
+
+    /// Awaits one request, which must not take for ever.
+    fn request<T>(
+        &self,
+        request: impl Future<Output = object_store::Result<T>> + Send,
+    ) -> impl Future<Output = object_store::Result<T>> + Send;
+
+    /// Finds what would keep a folder from taking files, as far as the service tells without a change.
+    fn check_writable(&self, folder: &Key) -> io::Result<()>;
+
+    /// Has an earlier writer fail at its next commit, at the latest once this one has saved the manifest.
+    fn take_over(&mut self, hidden_folder: &Key) -> io::Result<()>;
+
+    /// Fails with [`io::ErrorKind::WouldBlock`] if it is known that a later writer has taken over.
+    fn check_still_writer(&self) -> io::Result<()>;
+
+    fn read_hidden(&mut self, key: &Key) -> io::Result<Option<Vec<u8>>>;
+
+    /// Replaces a file in one step. Fails with [`io::ErrorKind::WouldBlock`] if a later writer has taken over.
+    fn save_hidden(&mut self, key: &Key, bytes: &[u8]) -> io::Result<()>;
+
+    /// Gives `false` if there is no such file, as it was moved before.
+    fn move_file(&self, from: &Key, to: &Key) -> impl Future<Output = io::Result<bool>> + Send;
+
+    /// Gives `None` for an error of this machine.
+    fn diagnose(&self, error: &io::Error) -> Option<Diagnostic>;
+}
