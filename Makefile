@@ -12,7 +12,7 @@ export RUST_TEST_THREADS ?= $(shell echo $$((3 * $$(getconf _NPROCESSORS_ONLN)))
 c-libraries:
 	@scripts/need "build-essential pkg-config libssl-dev" "command -v c++ && pkg-config --exists openssl"
 
-# The whole job on a throwaway Postgres. It writes JSON files, so it builds without Kafka, S3 and Parquet.
+# The whole job on a throwaway Postgres. It writes JSON files, so it builds without Kafka, S3, HDFS and Parquet.
 demo: c-libraries
 	$(WITH_POSTGRES) cargo run --profile demo --no-default-features --locked -- demo
 
@@ -42,7 +42,7 @@ test-long: test-tools long-test-programs
 # The suite on each supported Postgres. `make test-versions VERSIONS=16 ARGS=standbys` runs a part.
 VERSIONS := 14 15 16 17 18
 test-versions: test-tools long-test-programs
-	scripts/test-versions $(VERSIONS) -- --include-ignored --skip postgis $(NO_TOOLS) $(ARGS)
+	scripts/test-versions $(VERSIONS) -- --include-ignored --skip postgis --skip mariadb $(NO_TOOLS) $(ARGS)
 
 test-tools: test-programs
 	scripts/build-plugins walmask-std pseudonym faulty unsound national-id scrubber
@@ -62,6 +62,8 @@ test-programs: c-libraries
 long-test-programs:
 	scripts/test-wagtail
 	$(WITH_POSTGRES) scripts/test-postgis
+	$(WITH_POSTGRES) scripts/test-mariadb
+	scripts/test-hdfs
 
 # The standard masks as a component: target/plugins/walmask_std.wasm.
 plugins:

@@ -69,16 +69,15 @@ async fn preview(config: &Config, arguments: &Arguments) -> Result<String, Exit>
     let mask_registry = &masks::load(config, Access::Rehearse)?;
     let source = Source::connect(config).await?;
     let accepted = preflight::latest_accepted_schema(&source).await?;
-    let catalog =
-        &CatalogSnapshot::take(&source.sql, &source.server, &config.source, &Vec::from_iter(&accepted))
-            .await?;
+    let is_only_for_copy = source.is_only_for_copy().await?;
+    let catalog = &source.catalog(is_only_for_copy, &Vec::from_iter(&accepted)).await?;
     let table = find_table(&arguments.table, catalog)?;
 
     let inputs = Inputs::new(config, &source.server, mask_registry, catalog, accepted.as_ref());
     // Those of a copy are what either command has accepted.
     let precedents = &preflight::load_precedents(&source, config, accepted.as_ref(), true).await?;
     let review_for = |is_copy| Review::of(Inputs { starting: true, is_copy, precedents, ..inputs });
-    let mut review = review_for(false);
+    let mut review = review_for(is_only_for_copy);
     // Only `run` needs a key on each table of a subset.
     if obstacles(&review, table).iter().any(|problem| problem.code == Code::SubsetBroken) {
         review = review_for(true);
@@ -129,7 +128,7 @@ fn find_table<'a>(argument: &str, catalog: &'a CatalogSnapshot) -> Result<&'a Ta
     let names: Vec<_> = catalog.listed.iter().map(|table| &table.name).collect();
     let found = find_tables(argument, &names, "table").map_err(|unknown| {
         let is_meant = |it: &&NonTable| find_tables(argument, &[&it.name], "table").is_ok();
-        catalog.non_tables.iter().find(is_meant).map_or(unknown, NonTable::problem)
+        catalog.non_tables.iter().find(is_meant).map_or(unknown, |it| it.problem(true))
     })?;
     let [name] = found[..] else {
         return Err(Diagnostic::error(

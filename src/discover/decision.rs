@@ -81,7 +81,40 @@ impl<'a> Scan<'a> {
                 };
             }
         }
+        for (table, view) in self.tables.iter().enumerate() {
+            for (place, column) in view.columns.iter().enumerate() {
+                if let Some(inherited) = self.inherited(&decisions, (table, place), view, column) {
+                    decisions[table][place] = inherited;
+                }
+            }
+        }
         decisions
+    }
+
+    /// A view's column that shows a hidden one is hidden alike, and one that is computed from it is not kept.
+    fn inherited(
+        &self,
+        decisions: &[Vec<Vec<Decision>>],
+        (table, place): ColumnId,
+        view: &Table,
+        column: &TableColumn,
+    ) -> Option<Vec<Decision>> {
+        let is_kept = |lines: &[Decision]| matches!(lines, [Decision { action: ProposedAction::Keep, .. }]);
+        let (origin, base, hidden, lines) = view.derivation.origins_of(column.number).find_map(|origin| {
+            let (base, lines) = self.tables.iter().zip(decisions).find(|(it, _)| it.oid == origin.base)?;
+            let (hidden, lines) =
+                base.columns.iter().zip(lines).find(|(it, _)| it.name == origin.base_column)?;
+            (!is_kept(lines)).then_some((origin, base, hidden, lines))
+        })?;
+        let name = base.name.column(&hidden.name);
+        if origin.is_direct && hidden.data_type == column.data_type && !lines.is_empty() {
+            let alike =
+                |it: &Decision| Decision { reason: format!("shows {name}: {}", it.reason), ..it.clone() };
+            return Some(lines.iter().map(alike).collect());
+        }
+        let omitted =
+            Decision { action: ProposedAction::Omit, reason: format!("made of {name}"), review: true };
+        is_kept(&decisions[table][place]).then(|| vec![omitted])
     }
 
     fn member(&self, id @ (table, column): ColumnId) -> Member<'a> {

@@ -40,7 +40,7 @@ pub use names::category_by_name;
 use obstacles::LeftOut;
 pub use update::{Update, UpdateRequest, update};
 use walmask_core::diagnostic::{Code, Diagnostic, Failure, Result, counted, suggest};
-use walmask_core::event::Table;
+use walmask_core::event::{RelationKind, Table};
 use walmask_core::policy::Selection;
 use walmask_postgres::Sql;
 use walmask_postgres::catalog::{self, Listed};
@@ -103,7 +103,7 @@ pub async fn propose(
 ) -> Result<Proposal, Failure> {
     let doing = "read the catalog";
     sql.execute(doing, "begin isolation level repeatable read read only").await?;
-    let listed = catalog::list(sql).await?;
+    let listed = catalog::list_with_views(sql, selection).await?;
     let described = catalog::describe(sql, &select(&listed, selection)?).await?;
     let role: String = sql.query_one(doing, "select current_user::text", &[]).await?.get(0);
     sql.execute(doing, "commit").await?;
@@ -128,7 +128,16 @@ pub async fn propose(
         Scan { tables: &tables, samples: &samples, classifications: &classifications, purpose }.decide();
     let references = references::suggest(sql, &tables, &samples, &decisions).await?;
     let emptied = purpose.emptied(&tables);
-    let tables = tables.into_iter().zip(samples.iter().map(sample_note)).zip(decisions).zip(emptied);
+    let notes = tables.iter().zip(&samples).map(|(table, seen)| match table.kind {
+        RelationKind::Table => sample_note(seen),
+        kind => format!(
+            "{}. It is {}, which only `walmask copy` reads: run `walmask check --copy`",
+            sample_note(seen),
+            kind.name()
+        ),
+    });
+    let notes: Vec<_> = notes.collect();
+    let tables = tables.into_iter().zip(notes).zip(decisions).zip(emptied);
     Ok(Proposal {
         purpose,
         selected: selection.tables.iter().map(|pattern| pattern.text.clone()).collect(),
@@ -192,7 +201,7 @@ fn not_sampled(table: &Table, evidence: &TableEvidence) -> Option<Diagnostic> {
 fn select<'a>(listed: &'a [Listed], selection: &Selection) -> Result<Vec<&'a Listed>, Failure> {
     let roots = || listed.iter().filter(|table| !table.is_partition);
     if listed.is_empty() {
-        let remedy = "check the database's name in the URL";
+        let remedy = "check the database's name in the URL; name any views and foreign tables with --tables";
         return Err(Diagnostic::error(Code::UnknownTable, "the database has no tables", remedy).into());
     }
     let unmatched =
@@ -201,6 +210,11 @@ fn select<'a>(listed: &'a [Listed], selection: &Selection) -> Result<Vec<&'a Lis
         let names: Vec<_> = roots().map(|table| table.name.to_string()).collect();
         let remedy =
             suggest(&pattern.text, names.iter().map(String::as_str), "correct it, or leave out --tables");
+        let remedy = if pattern.is_literal() {
+            remedy
+        } else {
+            format!("{remedy}; a view or a foreign table must be named")
+        };
         Diagnostic::error(Code::UnknownTable, format!("no table matches `{}`", pattern.text), remedy)
     });
     Failure::check(problems.collect())?;

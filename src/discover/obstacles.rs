@@ -1,6 +1,6 @@
 //! Why a table cannot be streamed as it is, and what would fix that.
 
-use walmask_core::event::{Identity, Table, TableName, quote_identifier};
+use walmask_core::event::{Identity, RelationKind, Table, TableName, quote_identifier};
 
 pub struct LeftOut {
     pub name: TableName,
@@ -12,7 +12,7 @@ pub struct LeftOut {
 pub fn left_out(table: &Table, role: &str) -> Option<LeftOut> {
     let (name, role) = (table.name.sql(), quote_identifier(role));
     let (mut reasons, mut fixes) = (Vec::new(), Vec::new());
-    if table.from_extension {
+    if table.from_extension && table.kind == RelationKind::Table {
         reasons.push("it belongs to an extension");
     }
     if !table.logged {

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use tokio_postgres::Row;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{
-    CatalogReference, Collation, ForeignKey, Identity, Leaf, MissingValue, Oid, Renumbering, Table,
-    TableColumn, TableName, UniqueKey,
+    CatalogReference, Collation, ForeignKey, Identity, Leaf, MissingValue, Oid, RelationKind, Renumbering,
+    Table, TableColumn, TableName, UniqueKey,
 };
+use walmask_core::policy::Selection;
 
-use super::{Sql, Types};
+use super::{Sql, Types, derivation};
 
 const DOING: &str = "read the catalog";
 /// The answers take several times as much memory as the tables that they describe.
@@ -35,15 +36,20 @@ impl Listed {
 
 /// Every user table and partition, by name.
 pub async fn list(sql: &Sql) -> Result<Vec<Listed>> {
+    list_kinds(sql, "rp", "").await
+}
+
+/// The relations with one of the `relkind`s in `kinds`. Their ancestors may also have one of those in `above`.
+async fn list_kinds(sql: &Sql, kinds: &str, above: &str) -> Result<Vec<Listed>> {
     let query = r"
         select c.oid, n.nspname::text, c.relname::text, c.relispartition,
-               array(select inhparent from pg_inherits where inhrelid = c.oid order by inhseqno)
+               array(select inhparent from pg_inherits where inhrelid = c.oid order by inhseqno), strpos($1, c.relkind::text) > 0
         from pg_class c join pg_namespace n on n.oid = c.relnamespace
-        where c.relkind in ('r', 'p') and n.nspname !~ '^pg_' and n.nspname <> 'information_schema'
+        where strpos($1::text || $2::text, c.relkind::text) > 0 and n.nspname !~ '^pg_' and n.nspname <> 'information_schema'
         order by n.nspname, c.relname";
-    let rows = sql.query(DOING, query, &[]).await?;
+    let rows = sql.query(DOING, query, &[&kinds, &above]).await?;
     let by_oid: HashMap<Oid, &Row> = rows.iter().map(|row| (row.get(0), row)).collect();
-    let listed = rows.iter().map(|row| {
+    let listed = rows.iter().filter(|row| row.get(5)).map(|row| {
         let mut lineage = vec![row];
         let mut next = 0;
         while let Some(child) = lineage.get(next) {
@@ -55,6 +61,36 @@ pub async fn list(sql: &Sql) -> Result<Vec<Listed>> {
         Listed { oid: row.get(0), name: name(row, 1), ancestors, is_partition: row.get(3) }
     });
     Ok(listed.collect())
+}
+
+/// Like [`list`], with the views, materialized views and foreign tables that `selection` names.
+pub async fn list_with_views(sql: &Sql, selection: &Selection) -> Result<Vec<Listed>> {
+    let (mut listed, mut views) = (list(sql).await?, named_views(sql, selection).await?);
+    if !views.is_empty() {
+        listed.append(&mut views);
+        listed.sort_by(|one, other| one.name.cmp(&other.name));
+    }
+    Ok(listed)
+}
+
+/// No glob or regular expression selects one. Nor does a table's name, which may match a view in another case.
+pub async fn named_views(sql: &Sql, selection: &Selection) -> Result<Vec<Listed>> {
+    let mut views = list_views(sql).await?;
+    let mut names: Vec<_> = selection.tables.iter().filter(|it| it.is_literal()).collect();
+    names.retain(|name| views.iter().any(|view| name.matches(&view.name)));
+    if !names.is_empty() {
+        let tables = list(sql).await?;
+        names.retain(|name| !tables.iter().any(|table| name.matches(&table.name)));
+    }
+    views.retain(|view| names.iter().any(|name| name.matches(&view.name)));
+    Ok(views)
+}
+
+/// Every view, materialized view and foreign table. A foreign partition is read with its root.
+pub(crate) async fn list_views(sql: &Sql) -> Result<Vec<Listed>> {
+    let mut views = list_kinds(sql, "vmf", "rp").await?;
+    views.retain(|view| !view.is_partition);
+    Ok(views)
 }
 
 /// Like [`describe`], for any number of tables. It gives `known` itself if that is what it finds.
@@ -109,11 +145,13 @@ pub async fn describe(sql: &Sql, listed: &[&Listed]) -> Result<Vec<Table>> {
         let root = rows(&members, oid).find(|row| row.get::<_, Oid>("member") == oid)?;
         let is_dropped = |row: &&Row| row.get::<_, bool>("dropped");
         let holders = || rows(&members, oid).filter(|row| !row.get::<_, bool>("partitioned"));
-        let is_foreign = |row: &Row| row.get::<_, bool>("is_foreign");
-        let lacks_wal = |row: &&Row| is_foreign(row) || !row.get::<_, bool>("logged");
+        let lacks_wal = |row: &&Row| !kind(row).is_stored() || !row.get::<_, bool>("logged");
         Some(Table {
             oid,
             name: listed.name.clone(),
+            kind: kind(root),
+            derivation: <_>::default(),
+            populated: root.get("populated"),
             ancestors: listed.ancestors.clone(),
             partitioned: root.get("partitioned"),
             logged: root.get("logged"),
@@ -126,7 +164,7 @@ pub async fn describe(sql: &Sql, listed: &[&Listed]) -> Result<Vec<Table>> {
             dropped_columns: rows(&columns, oid).filter(is_dropped).map(|row| row.get("number")).collect(),
             unique_keys: rows(&unique_keys, oid).map(unique_key).collect(),
             foreign_keys: rows(&foreign_keys, oid).map(foreign_key).collect(),
-            leaves: holders().filter(|row| !is_foreign(row)).map(|row| leaf(root, row)).collect(),
+            leaves: holders().filter(|row| kind(row).is_stored()).map(|row| leaf(root, row)).collect(),
             partitions_without_wal: holders()
                 .filter(|row| row.get::<_, Oid>("member") != oid)
                 .filter(lacks_wal)
@@ -135,7 +173,17 @@ pub async fn describe(sql: &Sql, listed: &[&Listed]) -> Result<Vec<Table>> {
             definition: rows(&definitions, oid).next().map_or(0, |row| row.get(1)),
         })
     };
-    Ok(listed.iter().filter_map(table).collect())
+    let mut tables: Vec<_> = listed.iter().filter_map(table).collect();
+    derivation::describe(sql, &mut tables).await.map(|()| tables)
+}
+
+fn kind(row: &Row) -> RelationKind {
+    match row.get("kind") {
+        "v" => RelationKind::View,
+        "m" => RelationKind::MaterializedView,
+        "f" => RelationKind::ForeignTable,
+        _ => RelationKind::Table,
+    }
 }
 
 fn rows(groups: &HashMap<Oid, Vec<Row>>, oid: Oid) -> impl Iterator<Item = &Row> {
@@ -159,7 +207,7 @@ const MEMBERS: &str = "
         from tree join pg_inherits i on inhparent = member join pg_class c on c.oid = inhrelid and c.relispartition)
     select root, n.nspname::text, c.relname::text, member, c.relfilenode as file, attached_by, is_born_attached,
            c.relkind = 'p' as partitioned, c.relpersistence = 'p' as logged, c.relreplident = 'f' as full,
-           c.relkind = 'f' as is_foreign,
+           c.relkind::text as kind, c.relispopulated as populated,
            exists (select from pg_depend where classid = 'pg_class'::regclass and objid = member and deptype = 'e')
                as from_extension,
            pg_has_role(c.relowner, 'usage') as owned,
@@ -174,7 +222,6 @@ const MEMBERS: &str = "
            array(select attnum from pg_attribute where attrelid = member and attnum > 0 and not attisdropped
                  order by attname) as numbers
     from tree join pg_class c on c.oid = member join pg_namespace n on n.oid = c.relnamespace
-    where c.relkind in ('r', 'p', 'f')
     order by member";
 
 fn identity(row: &Row) -> Identity {
@@ -199,7 +246,9 @@ fn leaf(root: &Row, row: &Row) -> Leaf {
 
 const COLUMNS: &str = "
     select attrelid, attnum as number, attname::text as name, atttypid as type, atttypmod as modifier,
-           attisdropped as dropped, attnotnull as not_null, attgenerated <> '' as generated,
+           attisdropped as dropped, attgenerated <> '' as generated,
+           -- Nothing holds a foreign table's rows to its constraints.
+           attnotnull and attrelid not in (select ftrelid from pg_foreign_table) as not_null,
            attgenerated = 'v' as is_virtual,
            -- The column that holds the locale has another name in each version.
            (select (to_jsonb(c) - 'collname')::text ~* 'level1|primary|shifted|-kn|colnumeric'

@@ -33,6 +33,11 @@ impl ServerError {
         self.sqlstate == "54000" || self.sqlstate == "XX000" && self.file == "mcxt.c"
     }
 
+    /// Whether postgres_fdw has passed it on from a foreign server.
+    pub(crate) fn is_forwarded(&self) -> bool {
+        self.routine.starts_with("pgfdw_report")
+    }
+
     /// `doing` completes "cannot …".
     pub(crate) fn diagnose(&self, doing: &str) -> Diagnostic {
         let Self { sqlstate, message, .. } = self;
@@ -45,6 +50,31 @@ impl ServerError {
                 .with_sqlstate(sqlstate)
         };
         match sqlstate.as_str() {
+            // A wrapper gives these for a refused login too. Its text may have the foreign server's credentials.
+            "08001" | "HV00N" => withheld(
+                Code::SourceUnreachable,
+                "a foreign server cannot be reached, or has refused the login",
+                "the server's log says which; check that foreign server, its options and the user mapping",
+            ),
+            // mysql_fdw has only this one for a query that fails, whatever the cause.
+            "HV00L" => withheld(
+                Code::SourceUnreachable,
+                "a foreign server was lost, or has refused the query",
+                "the server's log says which; check that foreign server, and the foreign table's options and columns",
+            ),
+            "42704" if self.routine == "GetUserMapping" => told(
+                Code::MissingPrivilege,
+                "have an administrator run CREATE USER MAPPING for that role and the foreign server",
+            ),
+            "2F003" if self.file == "connection.c" => told(
+                Code::AuthenticationFailed,
+                "give the user mapping a password that the foreign server asks for",
+            ),
+            state if self.is_forwarded() && state.starts_with("42") => withheld(
+                Code::SourceFailed,
+                "a foreign server lacks a table or a column, or does not let its user read it",
+                "the server's log says which; correct the foreign table, or grant SELECT on the foreign server",
+            ),
             "28P01" => told(Code::AuthenticationFailed, "correct the user or the password in the URL"),
             "28000" => told(Code::AuthenticationFailed, "correct the user, or allow it in pg_hba.conf"),
             "25006" => told(

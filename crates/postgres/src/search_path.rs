@@ -1,7 +1,7 @@
 //! The search path under which a query on a table can be planned.
 //!
 //! Planning loads the expressions of a table's indexes, statistics and partitions, and with them the bodies of the
-//! functions that they call. Those often name other functions without a schema, as `ll_to_earth` does.
+//! functions that they call, as a view does with its own. Those often name other functions without a schema, as `ll_to_earth` does.
 
 use std::collections::HashMap;
 
@@ -15,12 +15,18 @@ use super::{Sql, quote_literal};
 const PATHS: &str = "
     with recursive tree(root, member) as (
         select oid, oid from unnest($1::oid[]) oid
-        union all
-        select root, inhrelid from tree join pg_inherits on inhparent = member
-                                        join pg_class c on c.oid = inhrelid and c.relispartition),
+        union
+        select root, part from tree, lateral (
+            select inhrelid from pg_inherits join pg_class c on c.oid = inhrelid and c.relispartition where inhparent = member
+            union all
+            select refobjid from pg_rewrite r join pg_class v on v.oid = ev_class and relkind = 'v'
+            join pg_depend on (classid, objid, refclassid) = (r.tableoid, r.oid, v.tableoid)
+            where ev_class = member and rulename = '_RETURN') parts(part)),
     planned(root, class, id) as (
         select root, 'pg_class'::regclass, member from tree join pg_partitioned_table on partrelid = member
         union all select root, 'pg_class'::regclass, indexrelid from tree join pg_index on indrelid = member
+        union all select root, 'pg_rewrite'::regclass, r.oid from tree join pg_rewrite r on ev_class = member
+                  join pg_class v on v.oid = member and relkind = 'v' where rulename = '_RETURN'
         union all select root, 'pg_statistic_ext'::regclass, oid from tree join pg_statistic_ext on stxrelid = member
         union all select root, 'pg_constraint'::regclass, oid from tree join pg_constraint on conrelid = member
                   where contype = 'c' and member <> root),

@@ -98,7 +98,9 @@ impl Sql {
 
     pub fn diagnose(doing: &str, error: &tokio_postgres::Error) -> Diagnostic {
         let in_function = error.as_db_error().filter(|it| it.where_().is_some()).map(|it| it.code().code());
-        if let Some(state @ ("42883" | "42704" | "42P01")) = in_function {
+        if let Some(state @ ("42883" | "42704" | "42P01")) = in_function
+            && !ServerError::of(error).is_some_and(|it| it.is_forwarded())
+        {
             let message = format!(
                 "cannot {doing}: a function on the server names something that walmask's search path lacks (SQLSTATE {state})"
             );

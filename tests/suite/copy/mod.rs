@@ -1,5 +1,6 @@
 //! `walmask copy`, and shards.
 
+mod foreign_tables;
 mod incremental;
 mod late_rows;
 mod leaks;
@@ -8,6 +9,8 @@ mod removed_rows;
 mod shards;
 mod sources;
 mod streaming_shards;
+mod view_leaks;
+mod views;
 mod without_wal;
 
 use std::collections::BTreeMap;

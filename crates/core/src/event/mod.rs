@@ -11,6 +11,7 @@ mod packed;
 mod position;
 mod shard;
 mod table;
+mod view;
 
 pub use audience::Audience;
 pub use batch::{Batch, Change, Image, Op, Origin};
@@ -23,3 +24,4 @@ pub use table::{
     Attachment, CatalogReference, Collation, ColumnNumber, DataType, Field, ForeignKey, Identity, Leaf,
     MissingValue, Oid, Provenance, Relation, Renumbering, Table, TableColumn, UniqueKey,
 };
+pub use view::{BaseAccess, BaseRelation, ColumnOrigin, Derivation, RelationKind};

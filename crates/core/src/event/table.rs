@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use walmask_sdk::{ColumnType, Kind};
 
-use super::TableName;
+use super::{Derivation, RelationKind, TableName, quote_identifier};
 
 pub type Oid = u32;
 /// `pg_attribute.attnum`, which a column keeps when it is renamed and no other column ever gets.
@@ -110,11 +110,15 @@ impl Relation {
     }
 }
 
-/// A plain table or the root of a partitioned one, as the catalog has it.
+/// A plain table or the root of a partitioned one, as the catalog has it. For `copy`, also a view or a foreign table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Table {
     pub oid: Oid,
     pub name: TableName,
+    pub kind: RelationKind,
+    pub derivation: Derivation,
+    /// False for a materialized view that awaits its first refresh.
+    pub populated: bool,
     /// The tables that it inherits from, at any depth.
     pub ancestors: Vec<TableName>,
     pub partitioned: bool,
@@ -132,7 +136,7 @@ pub struct Table {
     pub identity: Identity,
     pub unique_keys: Vec<UniqueKey>,
     pub foreign_keys: Vec<ForeignKey>,
-    /// What holds its rows in this database: its partitions, or itself.
+    /// What holds its rows in this database: its partitions, or itself if it is stored.
     pub leaves: Vec<Leaf>,
     /// Its foreign partitions, which are not leaves, and its unlogged ones, which are.
     pub partitions_without_wal: Vec<TableName>,
@@ -255,6 +259,12 @@ impl Table {
 
     pub fn column_numbered(&self, number: ColumnNumber) -> Option<&TableColumn> {
         self.columns.binary_search_by_key(&number, |it| it.number).ok().map(|index| &self.columns[index])
+    }
+
+    /// A select list of the columns that the connected role may read.
+    pub fn readable_columns(&self) -> String {
+        let readable = self.columns.iter().filter(|column| column.readable);
+        readable.map(|column| quote_identifier(&column.name)).collect::<Vec<_>>().join(", ")
     }
 
     /// Its own name, then those of the tables that it inherits from.

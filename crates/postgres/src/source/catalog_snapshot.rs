@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use walmask_core::diagnostic::Result;
 use walmask_core::event::moment::now_micros;
-use walmask_core::event::{CatalogReference, Identity, Lsn, Oid, Table};
+use walmask_core::event::{CatalogReference, Identity, Lsn, Oid, RelationKind, Table};
 use walmask_core::policy::AcceptedSchema;
 
 use super::partition_rows::came_with_rows;
@@ -40,6 +40,8 @@ pub struct CatalogSnapshot {
     pub lsn: Lsn,
     /// In seconds since 1970.
     pub taken_at: i64,
+    /// Whether it has the views and foreign tables that `[source]` names.
+    lists_views: bool,
     by_oid: HashMap<Oid, usize>,
 }
 
@@ -53,6 +55,18 @@ impl CatalogSnapshot {
         Self::of(Vec::new(), Vec::new()).retake(sql, server, source, accepted).await
     }
 
+    /// A copy has every row whole, as if under `REPLICA IDENTITY FULL`. It needs no publication, but what someone
+    /// else's withholds from `run` it does not read either.
+    pub async fn take_for_copy(
+        sql: &Sql,
+        server: &Server,
+        source: &SourceSettings,
+        accepted: &[&AcceptedSchema],
+    ) -> Result<Self> {
+        let nothing = Self { lists_views: true, ..Self::of(Vec::new(), Vec::new()) };
+        Ok(nothing.retake(sql, server, source, accepted).await?.for_copy())
+    }
+
     /// Like [`Self::take`]. The two share their tables if those have not changed.
     pub async fn retake(
         &self,
@@ -64,7 +78,10 @@ impl CatalogSnapshot {
         let doing = "read the catalog";
         sql.execute(doing, "begin isolation level repeatable read read only").await?;
         let visibility = Visibility::now(sql).await?;
-        let listed = catalog::list(sql).await?;
+        let listed = match self.lists_views {
+            true => catalog::list_with_views(sql, &source.selection).await?,
+            false => catalog::list(sql).await?,
+        };
         let mut admitted = HashMap::<_, Vec<_>>::new();
         for record in accepted.iter().flat_map(|it| &it.tables).filter(|record| record.is_admitted()) {
             admitted.entry(record.oid).or_default().push(record);
@@ -88,7 +105,8 @@ impl CatalogSnapshot {
         sql.execute(doing, "commit").await?;
 
         let mut attached = BTreeSet::new();
-        for (table, records) in tables.iter().filter_map(|table| Some((table, admitted.get(&table.oid)?))) {
+        let streamed = tables.iter().filter(|table| table.kind == RelationKind::Table);
+        for (table, records) in streamed.filter_map(|table| Some((table, admitted.get(&table.oid)?))) {
             for leaf in
                 table.leaves.iter().filter(|leaf| records.iter().any(|it| !it.files.contains_key(&leaf.oid)))
             {
@@ -108,6 +126,7 @@ impl CatalogSnapshot {
             visibility,
             lsn,
             taken_at: now_micros() / 1_000_000,
+            lists_views: self.lists_views,
             ..Self::of(listed, tables)
         })
     }
@@ -131,11 +150,11 @@ impl CatalogSnapshot {
             visibility: Visibility::default(),
             lsn: Lsn::default(),
             taken_at: 0,
+            lists_views: false,
         }
     }
 
-    /// A copy has every row whole, as if under `REPLICA IDENTITY FULL`. It needs no publication, but what someone
-    /// else's withholds from `run` it does not read either.
+    /// See [`Self::take_for_copy`].
     pub fn for_copy(mut self) -> Self {
         self.publication.take_if(|publication| publication.managed);
         self.insert_publication = None;
@@ -145,6 +164,11 @@ impl CatalogSnapshot {
 
     pub fn table(&self, oid: Oid) -> Option<&Table> {
         self.by_oid.get(&oid).map(|&index| &self.tables[index])
+    }
+
+    /// The views and foreign tables that `copy` could read, named or not.
+    pub fn views(&self) -> impl Iterator<Item = &NonTable> {
+        self.non_tables.iter().filter(|it| it.is_copied)
     }
 
     /// Whether walmask made the publication, or is about to.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{Lsn, Origin, Relation, Shard, Table, quote_identifier};
+use walmask_core::event::{Lsn, Origin, Relation, RelationKind, Shard, Table, quote_identifier};
 
 use super::key_lookup::KeyLookup;
 use super::key_order::Key;
@@ -49,8 +49,8 @@ struct TableSize {
     total_pages: i64,
     /// A role that was granted only some columns may not read `ctid`.
     may_split: bool,
-    /// Such a one has no size, and its rows may have any `ctid`.
-    has_foreign_partition: bool,
+    /// A view, a foreign table or a foreign partition has no size, and its rows have any `ctid` or none.
+    has_unstored_rows: bool,
 }
 
 impl Snapshot {
@@ -64,6 +64,9 @@ impl Snapshot {
         statements.extend(tables.iter().map(|table| lock_statements(table)));
         sql.execute_on_tables("lock the tables to copy", &statements).await?;
         let paths = SearchPaths::read(&sql, tables).await?;
+        for table in tables {
+            lock_members(&sql, &paths, table).await?;
+        }
         // No snapshot can be exported after a savepoint.
         let name = export(&sql).await?;
         sql.execute("begin the copy", "savepoint locked").await?;
@@ -104,9 +107,9 @@ impl Snapshot {
     }
 
     pub async fn scan_of(&self, table: &Table) -> Result<Scan> {
-        let TableSize { total_pages, may_split, has_foreign_partition, .. } = self.size(table).await?;
+        let TableSize { total_pages, may_split, has_unstored_rows, .. } = self.size(table).await?;
         Ok(match may_split {
-            _ if has_foreign_partition => Scan::Unbounded,
+            _ if has_unstored_rows => Scan::Unbounded,
             // Each attempt of a shard must be sent the same rows, although the table may have grown.
             _ if total_pages <= RANGE_PAGES && !self.is_sharded() => Scan::Short,
             true => Scan::InRanges,
@@ -116,6 +119,9 @@ impl Snapshot {
 
     /// The partitions are looked up afresh, since one may have come since the table was planned.
     async fn size(&self, table: &Table) -> Result<TableSize> {
+        if !table.kind.is_stored() {
+            return Ok(TableSize { pages: 0, total_pages: 0, may_split: false, has_unstored_rows: true });
+        }
         let query = "
             select max(pages), sum(pages)::int8, has_column_privilege($1::oid, 'ctid', 'select'),
                    bool_or(member in (select ftrelid from pg_foreign_table))
@@ -126,7 +132,7 @@ impl Snapshot {
             pages: row.get(0),
             total_pages: row.get(1),
             may_split: row.get(2),
-            has_foreign_partition: row.get(3),
+            has_unstored_rows: row.get(3),
         })
     }
 
@@ -168,7 +174,10 @@ impl Snapshot {
     pub async fn confirm_unchanged(&self, latest: &Sql, tables: &[&Table]) -> Result<()> {
         let oids: HashSet<_> = tables.iter().map(|table| table.oid).collect();
         let describe = async |sql: &Sql| {
-            let listed = catalog::list(sql).await?;
+            let mut listed = catalog::list(sql).await?;
+            if tables.iter().any(|table| table.kind != RelationKind::Table) {
+                listed.extend(catalog::list_views(sql).await?);
+            }
             let listed: Vec<&Listed> = listed.iter().filter(|table| oids.contains(&table.oid)).collect();
             let found = catalog::describe(sql, &listed).await?;
             Result::<_>::Ok(found.into_iter().map(|table| (table.oid, table)).collect::<HashMap<_, _>>())
@@ -176,8 +185,11 @@ impl Snapshot {
         let (then, now) = (describe(&self.sql).await?, describe(latest).await?);
         let is_unchanged = |planned: &Table| {
             let Some((then, now)) = then.get(&planned.oid).zip(now.get(&planned.oid)) else { return false };
-            then.leaves == now.leaves
-                && [then, now].iter().all(|it| it.name == planned.name && it.columns == planned.columns)
+            let is_as_planned = |it: &Table| {
+                (&it.name, &it.columns, &it.derivation)
+                    == (&planned.name, &planned.columns, &planned.derivation)
+            };
+            then.leaves == now.leaves && is_as_planned(then) && is_as_planned(now)
         };
         let Some(table) = tables.iter().find(|table| !is_unchanged(table)) else { return Ok(()) };
         let message = format!("{} changed just as its copy began", table.name);
@@ -217,11 +229,12 @@ impl Snapshot {
         (row_filter, limit): (Option<&str>, Option<u64>),
         listed: Option<(&KeyLookup, &[Key])>,
     ) -> Result<TableReader<'_>> {
-        let TableSize { pages, total_pages, may_split, has_foreign_partition } = self.size(table).await?;
+        let TableSize { pages, total_pages, may_split, has_unstored_rows } = self.size(table).await?;
         let columns: Vec<_> = relation.fields.iter().map(|field| quote_identifier(&field.name)).collect();
         self.use_search_path(table).await?;
         // This form is not planned, and so needs no path. It reads only a whole, plain table.
         if self.paths.is_cut_short(table)
+            && table.kind == RelationKind::Table
             && row_filter.is_none()
             && listed.is_none()
             && let Some(leaves) = self.plain_leaves(table).await?
@@ -259,7 +272,7 @@ impl Snapshot {
             _ if let Some((lookup, keys)) = indexed => lookup.conditions(keys, helpers.len() + 1),
             (Some(rows), _) => vec![format!("limit {rows}")],
             (None, Some(shard)) => {
-                stripes(table, shard, Some(pages).filter(|_| may_split && !has_foreign_partition))
+                stripes(table, shard, Some(pages).filter(|_| may_split && !has_unstored_rows))
             }
             _ if pages <= step || !may_split => vec![String::new()],
             _ => (0..pages)
@@ -275,7 +288,7 @@ impl Snapshot {
             .iter()
             .map(|ending| format!("copy ({select} {scanned_for} {ending}) to stdout"))
             .collect();
-        Ok(TableReader::new(&self.sql, helpers, statements, relation, self.origin))
+        Ok(TableReader::new(&self.sql, helpers, statements, relation, self.origin).of_kind(table.kind))
     }
 
     /// The quoted names of the tables that hold a table's rows, if a plain `COPY` can read each of them.
@@ -299,6 +312,21 @@ impl Snapshot {
 pub(super) fn lock_statements(table: &Table) -> String {
     let own = format!("prepare locking as select from {}; deallocate locking;", from_clause(table));
     if table.partitioned { format!("{own} select from pg_partition_tree({}::oid);", table.oid) } else { own }
+}
+
+/// [`lock_statements`] lock the tables of a view too. Only planning it locks their partitions and heirs, which a
+/// truncate would otherwise empty under the snapshot.
+async fn lock_members(sql: &Sql, paths: &SearchPaths, view: &Table) -> Result<()> {
+    if view.derivation.bases.iter().flat_map(|base| &base.access).all(|access| access.files.len() < 2) {
+        return Ok(());
+    }
+    paths.apply(sql, view).await?;
+    let plan = format!(
+        "explain select {} from {}; set local search_path = pg_catalog",
+        view.readable_columns(),
+        view.name.sql()
+    );
+    sql.execute_on_tables("lock the tables to copy", &plan).await
 }
 
 /// The conditions for a shard's rows. Without `pages` the table cannot be split, and one shard has it all.
@@ -337,7 +365,7 @@ pub(super) async fn estimate_rows(sql: &Sql, table: &Table) -> Result<Option<u64
             select case when count(rows) = count(*) then coalesce(sum(rows), 0)::int8 end
             from pg_class c,
                  lateral (select pg_relation_size(c.oid) / current_setting('block_size')::int8) size(pages),
-                 lateral (select case when relkind = 'f' then nullif(reltuples::float8, -1)
+                 lateral (select case when relkind in ('f', 'v') then nullif(reltuples::float8, -1)
                                       when pages = 0 then 0
                                       when reltuples > 0 and relpages > 0 then reltuples::float8 / relpages * pages
                                       else nullif(pg_stat_get_live_tuples(c.oid), 0) end) estimate(rows)

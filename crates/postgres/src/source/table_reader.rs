@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio_postgres::CopyOutStream;
-use walmask_core::diagnostic::Result;
-use walmask_core::event::{Batch, Origin, Relation};
+use walmask_core::diagnostic::{Code, Diagnostic, Result};
+use walmask_core::event::{Batch, Origin, Relation, RelationKind};
 
 use super::wire::{MAX_ROW_BYTES, row_too_large};
 use super::{BATCH_BYTES, BATCH_ROWS, BatchBuilder};
@@ -33,6 +33,8 @@ pub struct TableReader<'a> {
     origin: Origin,
     /// The number of the last row to read.
     last: u64,
+    /// Whether it reads a view or a foreign table.
+    is_computed: bool,
 }
 
 /// The statements that are running, each with its connection.
@@ -70,12 +72,17 @@ impl<'a> TableReader<'a> {
             builder: BatchBuilder::new(relation.clone()),
             origin,
             last: u64::MAX,
+            is_computed: false,
         }
     }
 
     /// Has it stop after this many rows, for statements that cannot. The connection is then of no further use.
     pub(super) fn up_to(self, rows: Option<u64>) -> Self {
         Self { last: rows.map_or(u64::MAX, |rows| self.origin.position.ordinal.saturating_add(rows)), ..self }
+    }
+
+    pub(super) fn of_kind(self, kind: RelationKind) -> Self {
+        Self { is_computed: !kind.is_stored(), ..self }
     }
 
     /// Has it number its rows from after this one.
@@ -102,13 +109,13 @@ impl<'a> TableReader<'a> {
                 Poll::Ready(line) => line,
                 Poll::Pending if self.builder.rows() > 0 && began.elapsed() > LONGEST_BATCH => break,
                 Poll::Pending => {
-                    within_stall(&self.doing, poll_fn(|context| self.copies.poll(context))).await?
+                    wait(&self.doing, self.is_computed, poll_fn(|context| self.copies.poll(context))).await?
                 }
             };
             let table = &self.builder.relation().name;
             let diagnose = |error| match ServerError::of(&error) {
                 Some(error) if error.exceeds_allocation_limit() => row_too_large(table),
-                _ => Sql::diagnose(&self.doing, &error).in_table(table),
+                _ => self.diagnose(&error).in_table(table),
             };
             match line.transpose().map_err(diagnose)? {
                 None => {
@@ -126,14 +133,38 @@ impl<'a> TableReader<'a> {
         (self.builder.rows() > 0).then(|| self.builder.take()).transpose()
     }
 
+    fn diagnose(&self, error: &tokio_postgres::Error) -> Diagnostic {
+        let problem = Sql::diagnose(&self.doing, error);
+        match problem.sqlstate.as_deref() {
+            Some(state)
+                if self.is_computed && problem.code == Code::SourceFailed && state.starts_with("22") =>
+            {
+                let message = format!(
+                    "cannot {}: a value does not suit its type or a function (SQLSTATE {state})",
+                    self.doing
+                );
+                let remedy =
+                    "the server's log shows it; correct the view, or make the foreign table's column text";
+                problem.with_message(message).with_remedy(remedy)
+            }
+            _ => problem,
+        }
+    }
+
     async fn keep_busy(&mut self) -> Result<()> {
         while let Some(connection) = self.idle.pop()
             && let Some(statement) = self.statements.next()
         {
             let sql = connection.checked_sub(1).map_or(self.first, |helper| &self.helpers[helper]);
-            let copy = Sql::call(&self.doing, sql.client.copy_out(&statement)).await?;
+            let copy = wait(&self.doing, self.is_computed, sql.client.copy_out(&statement)).await?;
+            let copy = copy.map_err(|error| self.diagnose(&error))?;
             self.copies.0.push((connection, Box::pin(copy)));
         }
         Ok(())
     }
+}
+
+/// A view may rightly send nothing for long, as while it sorts, so the stall limit does not apply to it.
+async fn wait<T>(doing: &str, is_computed: bool, work: impl Future<Output = T>) -> Result<T> {
+    if is_computed { Ok(work.await) } else { within_stall(doing, work).await }
 }

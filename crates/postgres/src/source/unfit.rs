@@ -12,9 +12,12 @@ const DOING: &str = "read the catalog";
 /// A relation that a config may name, and that is no table of this database.
 #[derive(Clone)]
 pub struct NonTable {
+    pub oid: Oid,
     pub name: TableName,
     /// With its article.
     pub kind: String,
+    /// Whether `copy` reads it once `[source]` names it.
+    pub is_copied: bool,
 }
 
 /// Why a table or partition has no replica identity, other than for want of a key.
@@ -30,19 +33,39 @@ impl NonTable {
         let query = "
             select nspname::text, relname::text,
                    case relkind when 'm' then 'a materialized view' when 'v' then 'a view'
-                                when 'f' then 'a foreign table' else 'a sequence' end
+                                when 'f' then 'a foreign table' else 'a sequence' end,
+                   c.oid, relkind <> 'S' and not relispartition
             from pg_class c join pg_namespace n on n.oid = relnamespace
             where relkind in ('m', 'v', 'f', 'S') and nspname !~ '^pg_' and nspname <> 'information_schema'
             order by relkind = 'S', nspname, relname";
         let rows = sql.query(DOING, query, &[]).await?.into_iter();
         Ok(rows
-            .map(|row| Self { name: TableName { schema: row.get(0), name: row.get(1) }, kind: row.get(2) })
+            .map(|row| Self {
+                name: TableName { schema: row.get(0), name: row.get(1) },
+                kind: row.get(2),
+                oid: row.get(3),
+                is_copied: row.get(4),
+            })
             .collect())
     }
 
-    pub fn problem(&self) -> Diagnostic {
-        let message = format!("{} is {}, and Postgres publishes only tables", self.name, self.kind);
-        Diagnostic::error(Code::UnknownTable, message, "leave it out, and name the tables that hold its data")
+    /// For a config that mentions it. `is_copy` tells whether that is read for `copy`.
+    pub fn problem(&self, is_copy: bool) -> Diagnostic {
+        let (why, remedy) = match (self.is_copied, is_copy) {
+            (false, _) => {
+                ("holds no rows of its own", "leave it out, and name the tables that hold its data")
+            }
+            (true, true) => (
+                "is copied only if [source] names it",
+                "add its name to `tables` under [source], or leave it out",
+            ),
+            (true, false) => (
+                "Postgres publishes only tables",
+                "`walmask copy` reads it if `tables` under [source] names it, and `walmask check --copy` checks that; \
+                 for `run`, leave it out, and name the tables that hold its data",
+            ),
+        };
+        Diagnostic::error(Code::UnknownTable, format!("{} is {}, and {why}", self.name, self.kind), remedy)
     }
 }
 

@@ -154,13 +154,16 @@ const PARTS: &str = r"
         from pg_index join pg_class c on c.oid = indexrelid
         where indisvalid and not exists (select from pg_constraint where conindid = indexrelid and contype <> 'f')
     ) part(owner, class, id, index, kind, name, definition, tree, reads) NEEDS
-    where part.owner = any ($1) order by part.kind <> 'p', part.name";
+    where part.owner = any ($1)
+      -- A view's defaults are for inserts, and nothing holds a foreign table's rows to its constraints.
+      and part.owner not in (select oid from pg_class where oid = any ($1) and (relkind = 'v' or relkind = 'f' and part.kind = 'c'))
+    order by part.kind <> 'p', part.name";
 
 const COLUMNS: &str = "
     select attrelid, attnum, attname::text, atttypid, atttypmod, format_type(atttypid, atttypmod), base.*,
            case when attcollation not in (0, t.typcollation) then attcollation::regcollation::text end,
-           attnotnull and not exists (select from pg_constraint where conrelid = attrelid and contype = 'n'
-                                                                  and conkey = array[attnum] and not convalidated),
+           attnotnull and attrelid not in (select ftrelid from pg_foreign_table) and not exists (
+               select from pg_constraint where conrelid = attrelid and contype = 'n' and conkey = array[attnum] and not convalidated),
            attgenerated <> '', case attidentity when 'a' then 'ALWAYS' when 'd' then 'BY DEFAULT' end, sequence.*,
            exists (select from pg_type where oid = base.oid and typtype in ('e', 'c'))
                or exists (select from pg_range where base.oid in (rngtypid, rngmultitypid) and rngsubtype >= 16384),

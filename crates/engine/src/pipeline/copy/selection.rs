@@ -4,7 +4,7 @@
 //! stand in for the ids where there are none. A small table has a digest of each row, and a large one from its floor up.
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::Table;
+use walmask_core::event::{RelationKind, Table};
 use walmask_postgres::source::increment::Changes;
 use walmask_postgres::source::snapshot::Snapshot;
 use walmask_sink::CopyRole;
@@ -66,7 +66,9 @@ impl<'a> Selection<'a> {
         let (table, plan) = (&planned.table, &planned.masker.plan);
         let Some(increment) = &planned.increment else { return Ok(None) };
         let horizon = snapshot.horizon(table).await?;
-        let small = if horizon.is_some() { SMALL.min(ALL_SMALL / tables) } else { MOST_SEEN };
+        // A refresh gives every row of a materialized view a new id, so only digests keep them from being sent again.
+        let has_lasting_ids = horizon.is_some() && table.kind == RelationKind::Table;
+        let small = if has_lasting_ids { SMALL.min(ALL_SMALL / tables) } else { MOST_SEEN };
         let (is_whole, mut floor) = (!snapshot.has_more_rows(table, "true", small).await?, None);
         if !is_whole {
             horizon.as_ref().ok_or_else(|| no_transaction_ids(table))?;
@@ -220,9 +222,15 @@ fn no_transaction_ids(table: &Table) -> Diagnostic {
     let message = format!(
         "{name} has more than {MOST_SEEN} rows, and without their transaction ids a late one would be lost"
     );
-    let remedy = format!(
-        "run GRANT SELECT (xmin, ctid, tableoid) ON {} TO the source's role; if it has a foreign partition, take it out of `incremental`",
-        name.sql()
-    );
+    let remedy = match table.kind.is_stored() {
+        true => format!(
+            "run GRANT SELECT (xmin, ctid, tableoid) ON {} TO the source's role; if it has a foreign partition, take it out of `incremental`",
+            name.sql()
+        ),
+        false => format!(
+            "{} has none: take it out of `incremental`, or copy a view of its recent rows",
+            table.kind.name()
+        ),
+    };
     Diagnostic::error(Code::IncrementalUnfit, message, remedy).in_table(name)
 }

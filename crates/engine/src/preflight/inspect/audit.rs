@@ -22,14 +22,16 @@ pub struct AuditPlan {
     pub problems: Vec<Diagnostic>,
 }
 
-/// Reviews for the command that has used the state, or else for `run` if this role could.
+/// Reviews for the command that has used the state, or else for `run` if this role could and the config suits it.
 ///
 /// # Errors
 /// Only if the source or the state cannot be read.
 pub async fn for_audit(source: &Source<'_>, audiences: &[Masking], as_copy: bool) -> Result<AuditPlan> {
-    let (config, server, state) = (source.config, &source.server, source.config.state());
-    let is_copy =
-        as_copy || state.is_of_copies_only() || !state.has_accepted() && !server_problems(server).is_empty();
+    let (server, state) = (&source.server, source.config.state());
+    let is_copy = as_copy
+        || state.is_of_copies_only()
+        || !state.has_accepted() && !server_problems(server).is_empty()
+        || source.is_only_for_copy().await?;
     let (origin, mut accepted) = (identify_database(source).await?, Vec::new());
     // It is empty if the role may not ask.
     let system = origin.split('/').next().unwrap_or_default();
@@ -48,10 +50,10 @@ pub async fn for_audit(source: &Source<'_>, audiences: &[Masking], as_copy: bool
     }
 
     let known: Vec<_> = accepted.iter().flatten().collect();
-    let catalog = CatalogSnapshot::take(&source.sql, server, &config.source, &known).await?;
-    let (command, catalog, resyncs) = match is_copy {
-        true => (Command::Copy, catalog.for_copy(), Vec::new()),
-        false => (Command::Run, catalog, Resync::pending(&state)?),
+    let catalog = source.catalog(is_copy, &known).await?;
+    let (command, resyncs) = match is_copy {
+        true => (Command::Copy, Vec::new()),
+        false => (Command::Run, Resync::pending(&state)?),
     };
     let (mut reviews, mut problems) = (Vec::new(), Vec::new());
     for (audience, accepted) in audiences.iter().zip(&accepted) {

@@ -4,14 +4,14 @@ use walmask_core::diagnostic::{Diagnostic, Result, merge_by_audience};
 use walmask_postgres::source::CatalogSnapshot;
 use walmask_postgres::source::slot::Slot;
 
-use super::{json_paths, reference_indexes};
+use super::{json_paths, reference_indexes, views};
 use crate::config::Config;
 use crate::preflight::review::Review;
 use crate::preflight::review::stale::stale_warning;
 use crate::source::Source;
 use crate::state::StateDir;
 
-/// JSON paths that match nothing in a sample, references without an index, tables that need a resync, schemas that a
+/// JSON paths that match nothing in a sample, references without an index, views that cannot be read, tables that need a resync, schemas that a
 /// registry would refuse, and a slot that something else is reading.
 ///
 /// `reviews` has each audience's config and review, and `known` are the problems that preflight has found.
@@ -25,7 +25,9 @@ pub async fn check_only_problems(
     let mut of_audiences = Vec::new();
     for (config, review) in reviews {
         let mut own = json_paths::unmatched(&source.sql, catalog, review, &config.rule_config.rules).await?;
-        if !is_copy {
+        if is_copy {
+            own.extend(views::unreadable(&source.sql, catalog, review).await?);
+        } else {
             own.extend(reference_indexes::missing(&source.sql, catalog, &review.subset).await?);
         }
         own.extend(review.accepted_schema.tables.iter().filter_map(stale_warning));

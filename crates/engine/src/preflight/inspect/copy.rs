@@ -78,8 +78,7 @@ pub async fn for_copy(
     let accepted = audiences.iter().map(|it| load_for_copy(&it.config.state(), &origin));
     let accepted = accepted.collect::<Result<Vec<_>>>()?;
     let known: Vec<_> = accepted.iter().flatten().collect();
-    let catalog =
-        CatalogSnapshot::take(&source.sql, &source.server, &source.config.source, &known).await?.for_copy();
+    let catalog = source.catalog(true, &known).await?;
 
     let (mut reviews, mut plans, mut problems, mut inspected) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -193,7 +192,8 @@ async fn plan_audience(
 
 fn superseded(catalog: &CatalogSnapshot, review: &Review, copied: &[PlannedTable]) -> Vec<TableName> {
     let is_left_out = |oid| {
-        catalog.listed.iter().any(|it| it.oid == oid) && copied.iter().all(|planned| planned.table.oid != oid)
+        let exists = catalog.listed.iter().any(|it| it.oid == oid) || catalog.views().any(|it| it.oid == oid);
+        exists && copied.iter().all(|planned| planned.table.oid != oid)
     };
     let records = review.accepted_schema.tables.iter();
     records.filter(|it| !it.is_active() && !is_left_out(it.oid)).map(|it| it.name.clone()).collect()

@@ -13,3 +13,4 @@ pub mod rules_only;
 pub mod run;
 pub mod sinks;
 pub mod slot;
+mod views;

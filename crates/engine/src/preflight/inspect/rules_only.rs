@@ -21,6 +21,7 @@ pub struct RuleReviewer<'a> {
     pub mask_registry: MaskRegistry,
     pub catalog: CatalogSnapshot,
     pub audiences: Vec<AudienceState>,
+    is_copy: bool,
 }
 
 pub struct AudienceState {
@@ -43,8 +44,9 @@ impl<'a> RuleReviewer<'a> {
             audiences.extend(afresh.map(|config| AudienceState { config, accepted: None }));
         }
         let known: Vec<_> = audiences.iter().flat_map(|it| &it.accepted).collect();
-        let catalog = CatalogSnapshot::take(&source.sql, &source.server, &config.source, &known).await?;
-        Ok(Self { source, mask_registry, catalog, audiences })
+        let is_copy = source.is_only_for_copy().await?;
+        let catalog = source.catalog(is_copy, &known).await?;
+        Ok(Self { source, mask_registry, catalog, audiences, is_copy })
     }
 
     /// What the next start would find under these rules, which are the audience's own.
@@ -64,7 +66,7 @@ impl<'a> RuleReviewer<'a> {
         rule_config: &RuleConfig,
     ) -> Review {
         let inputs = Inputs::new(config, &self.source.server, &self.mask_registry, &self.catalog, accepted);
-        Review::of(Inputs { rule_config, starting: true, ..inputs })
+        Review::of(Inputs { rule_config, starting: true, is_copy: self.is_copy, ..inputs })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Whether a table can be published and read: its replica identity, its partitions, and the role's privileges.
 
 use walmask_core::diagnostic::{Code, Diagnostic};
-use walmask_core::event::{Identity, Table, TableColumn, quote_identifier};
+use walmask_core::event::{Identity, RelationKind, Table, TableColumn, TableName, quote_identifier};
 use walmask_core::policy::TableRecord;
 use walmask_postgres::source::publication::{self, Publication};
 
@@ -35,8 +35,9 @@ pub fn exclusion(inputs: Inputs<'_>, table: &Table) -> Option<Diagnostic> {
     let left_out = |why: &str, remedy: &str| {
         Diagnostic::error(Code::TableLeftOut, format!("{name} is left out: {why}"), remedy).in_table(name)
     };
-    let is_foreign_to =
-        |publication: &Publication| !publication.managed && !publication.members.contains_key(&table.oid);
+    let is_foreign_to = |it: &Publication| {
+        table.kind == RelationKind::Table && !it.managed && !it.members.contains_key(&table.oid)
+    };
     if !table.logged && (!inputs.is_copy || inputs.server.standby) {
         Some(left_out(
             "it is unlogged, so its changes are in no WAL",
@@ -104,7 +105,43 @@ fn reading_problems(inputs: Inputs<'_>, table: &Table, read: &[&str]) -> Vec<Dia
             format!("ALTER ROLE {role} BYPASSRLS;"),
         ));
     }
+    problems.extend((!table.populated).then(|| unpopulated(table, name)));
+    problems.extend(base_problems(table));
     problems
+}
+
+/// What a view needs of the relations that it reads.
+fn base_problems(view: &Table) -> Vec<Diagnostic> {
+    let mut problems = Vec::new();
+    for (base, access) in view.derivation.bases.iter().filter_map(|it| Some((&it.name, it.access.as_ref()?)))
+    {
+        let (start, role) =
+            (format!("{} reads {base} as role {}", view.name, access.role), quote_identifier(&access.role));
+        let needs = |code, which: &str, sql: String| {
+            let problem =
+                Diagnostic::error(code, format!("{start}, which {which}"), "have an administrator run this");
+            problem.with_sql(sql).in_table(&view.name)
+        };
+        if !access.readable {
+            let sql = format!("GRANT SELECT ON {} TO {role};", base.sql());
+            problems.push(needs(Code::MissingPrivilege, "lacks the SELECT privilege on it", sql));
+        }
+        if access.row_security {
+            // That role may be the application's, which must stay under the policies.
+            let message =
+                format!("{start}, which is subject to row-level security there, so a copy could miss rows");
+            let remedy = "copy a view that reads it as a role with BYPASSRLS: the view's owner, or under security_invoker walmask's role";
+            problems.push(Diagnostic::error(Code::RowSecurity, message, remedy).in_table(&view.name));
+        }
+        problems.extend((!access.populated).then(|| unpopulated(view, base)));
+    }
+    problems
+}
+
+fn unpopulated(table: &Table, view: &TableName) -> Diagnostic {
+    let message = format!("{} cannot be read, since materialized view {view} is not populated", table.name);
+    Diagnostic::error(Code::SourceFailed, message, format!("run REFRESH MATERIALIZED VIEW {}", view.sql()))
+        .in_table(&table.name)
 }
 
 /// `read` are the columns that a snapshot selects.

@@ -30,6 +30,7 @@ mod suspension;
 mod table;
 #[cfg(test)]
 mod tests;
+mod views;
 mod watermark_changes;
 mod watermark_names;
 mod watermarks;
@@ -97,6 +98,7 @@ impl Review {
             .map(|(table, record)| table::review(inputs, table, record, reach.narrows(table.oid)))
             .collect();
         problems.extend(masking_key::padding_problem(inputs, &candidates));
+        views::check(inputs, &reach, &mut candidates);
         null_comparisons::check(inputs, &mut candidates);
         constraints::check_foreign_keys(inputs, &references, &mut candidates);
         shared_guarantees::check(&mut candidates);

@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashSet};
 use walmask_core::diagnostic::{Code, Diagnostic, Severity, suggest};
 use walmask_core::event::{TableName, display_identifier};
 use walmask_core::policy::{ColumnPattern, Pattern, Rule, RuleMatch, Selection, TablePattern, TableRecord};
-use walmask_postgres::source::unfit::NonTable;
 
 use super::inputs::Inputs;
 
@@ -63,7 +62,9 @@ impl<'a> Names<'a> {
     fn unmatched_table(self, pattern: &TablePattern) -> Diagnostic {
         let partition = self.inputs.catalog.listed.iter().find(|table| pattern.matches(&table.name));
         let non_table = self.inputs.catalog.non_tables.iter().find(|it| pattern.matches(&it.name));
-        if let Some(problem) = non_table.filter(|_| partition.is_none()).map(NonTable::problem) {
+        if let Some(problem) =
+            non_table.filter(|_| partition.is_none()).map(|it| it.problem(self.inputs.is_copy))
+        {
             let unknown =
                 unmatched(pattern, pattern.is_literal(), problem.code, "table", problem.remedy.clone());
             let message = format!("{}: {}", unknown.message, problem.message);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use walmask_core::diagnostic::{Code, Diagnostic, Place};
-use walmask_core::event::{Table, TableName};
+use walmask_core::event::{RelationKind, Table, TableName};
 use walmask_core::policy::subset::LinkRecord;
 use walmask_core::policy::{
     AcceptedSchema, ColumnRecord, Fate, Selection, TablePattern, TableRecord, TableStatus,
@@ -88,13 +88,14 @@ pub fn take_records(
             inherited: covered.filter_map(|column| column.name.clone()).collect(),
             replaces,
             record,
-            newly_selected: !earlier.includes(table.lineage()),
+            newly_selected: !earlier.includes(table.lineage())
+                || table.kind != RelationKind::Table && !earlier.names(&table.name),
         }
     });
     let priors = priors.collect();
 
-    let names: HashMap<_, _> =
-        inputs.catalog.listed.iter().filter(|it| !it.is_partition).map(|it| (it.oid, &it.name)).collect();
+    let tables = inputs.catalog.listed.iter().filter(|it| !it.is_partition).map(|it| (it.oid, &it.name));
+    let names: HashMap<_, _> = tables.chain(inputs.catalog.views().map(|it| (it.oid, &it.name))).collect();
     for record in &mut accepted_schema.tables {
         problems.extend(retire(inputs, record, names.get(&record.oid).copied()));
     }

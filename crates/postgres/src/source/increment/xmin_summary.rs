@@ -154,6 +154,9 @@ impl XminSummary {
 impl Snapshot {
     /// Gives `None` if the table has a foreign partition, or the role may not read its system columns.
     pub async fn horizon(&self, table: &Table) -> Result<Option<Horizon>> {
+        if !table.kind.is_stored() {
+            return Ok(None);
+        }
         let query = "
             select pg_snapshot_xmin(s)::text::int8, pg_snapshot_xmax(s)::text::int8,
                    extract(epoch from pg_postmaster_start_time())::text, array(select pg_snapshot_xip(s)::text::int8)

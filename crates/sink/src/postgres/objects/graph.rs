@@ -6,7 +6,7 @@ use walmask_core::diagnostic::Result;
 use walmask_core::event::Oid;
 use walmask_postgres::Sql;
 
-use super::object::{Address, PG_ATTRDEF, PG_CLASS, PG_CONSTRAINT};
+use super::object::{Address, PG_ATTRDEF, PG_CLASS, PG_COLLATION, PG_CONSTRAINT, PG_TYPE};
 
 const DEPENDENCIES: &str = "
     select distinct classid, objid, refclassid, refobjid, deptype::text from pg_depend
@@ -47,6 +47,12 @@ impl Graph {
             }
         }
         graph
+    }
+
+    /// Has a view or a foreign table need no more than a table with its columns may.
+    pub fn forget_definition(&mut self, view: Oid) {
+        let needs = self.needs.entry((PG_CLASS, view)).or_default();
+        needs.retain(|need| [PG_TYPE, PG_COLLATION].contains(&need.0));
     }
 
     pub fn unit(&self, part: Address) -> Address {

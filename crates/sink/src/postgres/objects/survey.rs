@@ -18,8 +18,8 @@ const TABLES: &str = "
     from pg_class c join pg_namespace n on n.oid = relnamespace
     left join (select attrelid, array_agg(attname::text order by attnum), array_agg(atttypid order by attnum) from pg_attribute
                where attrelid >= 16384 and attnum > 0 and not attisdropped group by 1) a(oid, names, types) on a.oid = c.oid
-    where c.oid >= 16384 and (relkind in ('r', 'p') or relkind = 'f' and relispartition) and nspname !~ '^(pg_|walmask$)'
-      and not exists (select from pg_depend where (classid, objid, deptype) = ('pg_class'::regclass, c.oid, 'e'))";
+    where c.oid >= 16384 and (relkind in ('r', 'p') or relkind = 'f' and relispartition or c.oid = any ($1)) and nspname !~ '^(pg_|walmask$)'
+      and (c.oid = any ($1) or not exists (select from pg_depend where (classid, objid, deptype) = ('pg_class'::regclass, c.oid, 'e')))";
 
 /// Whether the role may read each sequence, and each column that draws from it or owns it.
 const SEQUENCE_USES: &str = "
@@ -46,18 +46,22 @@ pub struct SequenceUse {
 }
 
 impl SourceObjects {
-    pub async fn read(source: &Sql, presences: HashMap<Oid, Presence>) -> Result<Self> {
-        let (objects, mut graph, mut tables) =
+    /// `views` are the views and foreign tables whose rows are delivered. The target has them as tables, so it gets
+    /// neither their definitions nor what only those need.
+    pub async fn read(source: &Sql, presences: HashMap<Oid, Presence>, views: &[Oid]) -> Result<Self> {
+        let (mut objects, mut graph, mut tables) =
             (read_all(source, Side::Source).await?, Graph::default(), HashMap::new());
         if !objects.is_empty() {
             graph = Graph::read(source, None).await?;
-            for row in source.query(DOING, TABLES, &[]).await? {
+            for row in source.query(DOING, TABLES, &[&views]).await? {
                 let columns =
                     row.get::<_, Vec<String>>(4).into_iter().zip(row.get::<_, Vec<Oid>>(5)).collect();
                 let name = TableName { schema: row.get(1), name: row.get(2) };
                 tables.insert(row.get(0), SourceTable { name, root: row.get(3), columns });
             }
         }
+        objects.retain(|it| !views.iter().any(|&view| it.address == (PG_CLASS, view) || it.relation == view));
+        views.iter().for_each(|&view| graph.forget_definition(view));
         Ok(Self { objects, graph, tables, presences, quoting: HashSet::new() })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result, suggest};
-use walmask_core::event::TableName;
+use walmask_core::event::{RelationKind, TableName};
 use walmask_core::policy::parse_name;
 use walmask_postgres::Sql;
 
@@ -80,8 +80,9 @@ impl TargetChecker<'_> {
             "select nspname::text, relname::text from pg_class join pg_namespace n on n.oid = relnamespace
                       where relkind in ('r', 'p') and not relispartition";
         let rows = source.query("list the tables", select, &[]).await?;
-        let listed: BTreeSet<_> =
-            rows.iter().map(|it| TableName { schema: it.get(0), name: it.get(1) }).collect();
+        let listed = rows.iter().map(|it| TableName { schema: it.get(0), name: it.get(1) });
+        let views = self.tables.iter().map(|it| it.table).filter(|it| it.kind != RelationKind::Table);
+        let listed: BTreeSet<_> = listed.chain(views.map(|it| it.name.clone())).collect();
         let own = self.checkpoint_table.tables.values().filter(|it| it.created.is_some());
         Ok(own.map(|it| it.source.clone()).filter(|name| !listed.contains(name)).collect())
     }

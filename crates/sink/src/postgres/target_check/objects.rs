@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Result, counted};
+use walmask_core::event::RelationKind;
 use walmask_postgres::Sql;
 
 use super::checker::TargetChecker;
@@ -28,8 +29,10 @@ impl TargetChecker<'_> {
         inventory: &Inventory,
         is_source_database: bool,
     ) -> Result<(ObjectPlan, Option<Delegation>)> {
+        let views = self.tables.iter().map(|it| it.table).filter(|it| it.kind != RelationKind::Table);
+        let views: Vec<_> = views.map(|it| it.oid).collect();
         let (settings, objects) =
-            (self.settings, SourceObjects::read(source, inventory.presences.clone()).await?);
+            (self.settings, SourceObjects::read(source, inventory.presences.clone(), &views).await?);
         let mut criteria = Criteria {
             is_full: settings.has_full_schema && !is_source_database,
             may_run_code: !is_source_database,

@@ -99,6 +99,9 @@ impl Catalog {
         let mut table = Table {
             oid,
             name: name.clone(),
+            kind: <_>::default(),
+            derivation: <_>::default(),
+            populated: true,
             ancestors: Vec::new(),
             partitioned: false,
             logged: true,
