@@ -47,6 +47,14 @@ fn copy(lab: &Lab) -> Outcome {
     lab.walmask(&["copy"]).succeeded()
 }
 
+/// Adds the rows 11 to 20, and copies as a second writer with a state of its own.
+#[track_caller]
+fn overtake(lab: &Lab) {
+    add_items(lab, 11, 20);
+    lab.set("state.dir", "elsewhere");
+    lab.launch(lab.command(&["copy"]).env_remove("WALMASK_FAILPOINTS")).wait().succeeded();
+}
+
 /// The finished files of a table of schema `public`, in name order.
 fn files_of(lab: &Lab, sink: &str, table: &str) -> Vec<PathBuf> {
     let mut files = lab.all_files(&format!("{sink}/public.{table}"));

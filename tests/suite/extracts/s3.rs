@@ -7,7 +7,9 @@ use toml::Table;
 use walmask_io::failpoint::{Point, Timer};
 
 use super::faults::{create_odd_tables, folders};
-use super::{add_items, copy, csv_ids, finished, lab_with_items, parquet_ids, texts_of, unfinished, up_to};
+use super::{
+    add_items, copy, csv_ids, finished, lab_with_items, overtake, parquet_ids, texts_of, unfinished, up_to,
+};
 use crate::harness::s3::{READER, SECRET, WRITER};
 use crate::harness::{Lab, ops};
 
@@ -150,9 +152,7 @@ fn of_two_writers_the_earlier_one_commits_nothing() {
     let earlier = lab.launch(&mut lab.command(&["copy"]));
     earlier.wait_for_log(&hang.mark);
 
-    add_items(&lab, 11, 20);
-    lab.set("state.dir", "elsewhere");
-    lab.launch(lab.command(&["copy"]).env_remove("WALMASK_FAILPOINTS")).wait().succeeded();
+    overtake(&lab);
     drop(hang);
 
     earlier.wait().failed("sink-in-use");

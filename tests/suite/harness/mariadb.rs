@@ -31,6 +31,8 @@ impl MariaDb {
                      grant select on shop.* to reader@'127.0.0.1';\n";
         fs::write(folder.path().join("setup.sql"), setup).unwrap();
         let mut options = vec![format!("--datadir={root}/data"), "--innodb-log-file-size=8M".to_owned()];
+        // A server that starts deletes the temporary tables that it finds.
+        options.push(format!("--tmpdir={root}"));
         options.extend(rustix::process::geteuid().is_root().then(|| "--user=root".to_owned()));
         let mut install = program("mariadb-install-db");
         install.args(["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"]);
@@ -43,7 +45,7 @@ impl MariaDb {
             &format!("--port={port}"),
         ]);
         server.args([format!("--socket={root}/socket"), format!("--init-file={root}/setup.sql")]);
-        let process = Running::start(server.arg(format!("--tmpdir={root}")));
+        let process = Running::start(&mut server);
         process.wait_for_log("ready for connections");
         Self { port, _process: process, folder }
     }

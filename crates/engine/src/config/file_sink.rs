@@ -157,7 +157,7 @@ pub fn read(sink: &mut Section<'_>) -> Option<SinkKind> {
     }
     let roll_mb = if bucket.is_some() { roll_mb.min(LARGEST_OBJECT_MB) } else { roll_mb };
     let hdfs = hdfs_place(&text);
-    Some(SinkKind::File(FileSettings {
+    Some(SinkKind::File(Box::new(FileSettings {
         path: if bucket.is_some() || hdfs.is_some() { text.into() } else { path.path()? },
         bucket,
         hdfs,
@@ -166,7 +166,7 @@ pub fn read(sink: &mut Section<'_>) -> Option<SinkKind> {
         roll_bytes: (roll_mb * f64::from(1 << 20)) as u64,
         table_format,
         messages,
-    }))
+    })))
 }
 
 fn table_format(sink: &mut Section<'_>, choice: FileFormat) -> Option<TableFormat> {

@@ -33,7 +33,7 @@ pub struct SinkSettings {
 
 #[derive(Clone)]
 pub enum SinkKind {
-    File(FileSettings),
+    File(Box<FileSettings>),
     StandardOutput(MessageOptions),
     Kafka(Box<KafkaSettings>),
     Postgres(Box<PostgresSettings>),
@@ -82,9 +82,8 @@ impl SinkSettings {
 
     pub fn messages(&self) -> Option<&MessageOptions> {
         match &self.kind {
-            SinkKind::File(FileSettings { messages, .. }) | SinkKind::StandardOutput(messages) => {
-                Some(messages)
-            }
+            SinkKind::File(file) => Some(&file.messages),
+            SinkKind::StandardOutput(messages) => Some(messages),
             SinkKind::Kafka(kafka) => Some(&kafka.messages),
             SinkKind::Postgres(_) => None,
         }
@@ -144,7 +143,7 @@ mod tests {
     }
 
     fn file(bucket: Option<BucketSettings>, table_format: Option<TableFormat>) -> SinkKind {
-        SinkKind::File(FileSettings {
+        SinkKind::File(Box::new(FileSettings {
             path: "out".into(),
             bucket,
             hdfs: None,
@@ -153,7 +152,7 @@ mod tests {
             roll_bytes: 1,
             table_format,
             messages: messages(),
-        })
+        }))
     }
 
     fn parquet_in_s3() -> SinkKind {
