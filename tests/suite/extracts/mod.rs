@@ -1,8 +1,9 @@
-//! CSV and Parquet from `copy` and `run`, on a disk and in S3, and the jobs that schedule a copy.
+//! CSV and Parquet from `copy` and `run`, on a disk, in S3 and in HDFS, and the jobs that schedule a copy.
 
 mod changes;
 mod csv;
 mod faults;
+mod hdfs;
 mod mixing;
 mod parquet;
 mod rolling;
@@ -45,6 +46,14 @@ pub fn sink(name: &str, settings: &str) -> Table {
 #[track_caller]
 fn copy(lab: &Lab) -> Outcome {
     lab.walmask(&["copy"]).succeeded()
+}
+
+/// Adds the rows 11 to 20, and copies as a second writer with a state of its own.
+#[track_caller]
+fn overtake(lab: &Lab) {
+    add_items(lab, 11, 20);
+    lab.set("state.dir", "elsewhere");
+    lab.launch(lab.command(&["copy"]).env_remove("WALMASK_FAILPOINTS")).wait().succeeded();
 }
 
 /// The finished files of a table of schema `public`, in name order.

@@ -1,4 +1,4 @@
-//! Files on a disk or in S3, each change exactly once.
+//! Files on a disk, in S3 or in HDFS, each change exactly once.
 //!
 //! Rows go to hidden files. A commit makes them durable, saves the manifest that lists them, and moves them into their
 //! tables' folders. After a crash, the files in the manifest are moved and the other hidden files are deleted.
@@ -42,7 +42,7 @@ pub struct FileSink {
     roll: Roll,
     /// The tables that it gets, as it was last told.
     delivered: Option<BTreeSet<TableName>>,
-    /// Only for S3, where a commit may rightly take long and each request has a time limit of its own.
+    /// Only for S3 and HDFS, where a commit may rightly take long and each request has a time limit of its own.
     uploading: Option<Arc<AtomicBool>>,
 }
 
@@ -65,7 +65,7 @@ impl FileSink {
         refuse_mixing(&mut archive, settings, Command::Run, |_| false)?;
         let writer = Writer::new(settings, context.database, &mut archive, Command::Run)?;
         let checkpoint = archive.manifest.checkpoint.clone();
-        let uploading = settings.bucket.as_ref().map(|_| Arc::default());
+        let uploading = settings.is_remote().then(Arc::default);
         Ok((
             Self { writer, archive, roll: Roll::new(settings.roll_age), delivered: None, uploading },
             checkpoint,
