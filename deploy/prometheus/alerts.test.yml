@@ -122,7 +122,9 @@ tests:
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="lake", le="60"}', values: 0+20x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="lake", le="300"}', values: 0+100x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="lake", le="+Inf"}', values: 0+100x40 }
-      - { series: 'walmask_sink_roll_seconds{instance="a", sink="lake"}', values: 300x40 }
+      - { series: 'walmask_commit_to_sink_seconds_sum{instance="a", sink="lake"}', values: 0+8000x40 }
+      - { series: 'walmask_commit_to_sink_seconds_count{instance="a", sink="lake"}', values: 0+100x40 }
+      - { series: 'walmask_sink_roll_seconds{instance="a", sink="lake"}', values: 100x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="idle", le="15"}', values: 0+0x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="idle", le="60"}', values: 0+0x40 }
       - { series: 'walmask_commit_to_sink_seconds_bucket{instance="a", sink="idle", le="300"}', values: 0+0x40 }

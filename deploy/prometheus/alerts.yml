@@ -63,7 +63,7 @@ groups:
       - alert: WalmaskSlowSink
         expr: >-
           histogram_quantile(0.99, rate(walmask_commit_to_sink_seconds_bucket[5m])) > 60
-          unless histogram_quantile(0.99, rate(walmask_commit_to_sink_seconds_bucket[5m])) <= 2 * walmask_sink_roll_seconds
+          unless rate(walmask_commit_to_sink_seconds_sum[5m]) / rate(walmask_commit_to_sink_seconds_count[5m]) <= 2 * walmask_sink_roll_seconds
         for: 15m
         labels: { severity: warning }
         annotations:

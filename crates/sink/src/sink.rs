@@ -184,6 +184,12 @@ pub trait Sink: Send {
     /// Makes all that was written durable, together with the checkpoint.
     fn commit(&mut self, checkpoint: &SinkCheckpoint) -> Result<()>;
 
+    /// Under `run`, a sink may go on with a commit in the background, and take later rows meanwhile. This tells whether
+    /// that has ended, and `waits` until then if asked to. It comes before the next commit.
+    fn finish_commit(&mut self, _waits: bool) -> Result<bool> {
+        Ok(true)
+    }
+
     /// How long uncommitted work may wait from when it began.
     fn commit_interval(&self) -> Duration {
         Duration::MAX

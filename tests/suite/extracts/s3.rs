@@ -243,3 +243,29 @@ fn a_slow_upload_is_no_stall() {
 
     running.wait().succeeded().never_says("sink lake has made no progress");
 }
+
+#[test]
+fn an_upload_that_takes_long_holds_up_no_other_sink_and_a_kill_then_loses_nothing() {
+    let lab = lab_in_s3("json", 1);
+    let replica = lab.add_replica("staging", "");
+    let failpoints = lab.failpoints();
+    lab.catch_up();
+    lab.set("sinks.0.roll_seconds", 3600);
+    lab.set("sinks.0.roll_mb", 0.1);
+    let (running, hang) = (lab.stream(), failpoints.arm(Point::SpoolSynced, Some("lake"), "hang"));
+    lab.sql("insert into items values (2, repeat('long', 30000))");
+    running.wait_for_log(&hang.mark);
+
+    // More batches than a sink's queue has room for.
+    for id in 3..=40 {
+        lab.sql(&format!("insert into items values ({id}, 'short')"));
+        running.wait_until("the row", || replica.value("select max(id) from items") == id.to_string());
+    }
+    assert!(!running.log().contains("sink-slow"));
+    running.kill();
+    drop(hang);
+    lab.catch_up();
+
+    lab.download();
+    assert_eq!(ops(&lab.events()), format!("r{}", "c".repeat(39)));
+}

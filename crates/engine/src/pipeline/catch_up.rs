@@ -173,7 +173,7 @@ impl CatchUp<'_> {
     async fn let_others_reach(&self, wal_end: Lsn) {
         let (Context { config, control, run_state, .. }, began) = (self.context, Instant::now());
         let is_behind = |sink| {
-            control.all.lane_of(sink) == Some(MAIN_LANE) && run_state.progress.reached_by(sink) < wal_end
+            control.all.lane_of(sink) == Some(MAIN_LANE) && run_state.progress.taken_by(sink) < wal_end
         };
         while (0..config.sinks.len()).any(is_behind) {
             sleep(LEVEL_POLL).await;

@@ -26,6 +26,8 @@ struct Committed {
     /// It needs no transaction that committed before this.
     held: Lsn,
     last_commit: Option<LastCommit>,
+    /// How far it has taken the stream. It commits that as its attempt ends, at the latest.
+    taken: Lsn,
     /// A thread that was set aside may still commit, and its positions may be those of another slot.
     opening: u64,
     /// Whether it is following the schema, or finishing the work that followed a switch in an earlier run.
@@ -53,7 +55,7 @@ impl Progress {
 
     pub fn open(&self, sink: SinkId, position: Position, held: Lsn) -> SinkProgress {
         let committed = &mut self.lock()[sink];
-        committed.receipt.get_or_insert_default().position = position;
+        (committed.receipt.get_or_insert_default().position, committed.taken) = (position, position.lsn);
         (committed.held, committed.last_commit, committed.opening) = (held, None, committed.opening + 1);
         SinkProgress { progress: self.clone(), sink, opening: committed.opening }
     }
@@ -78,9 +80,8 @@ impl Progress {
         self.lock()[sink].held
     }
 
-    /// Beyond what it holds the slot at, while a table is suspended.
-    pub fn reached_by(&self, sink: SinkId) -> Lsn {
-        self.lock()[sink].receipt.as_ref().map(|receipt| receipt.position.lsn).unwrap_or_default()
+    pub fn taken_by(&self, sink: SinkId) -> Lsn {
+        self.lock()[sink].taken
     }
 
     /// Every sink holds all that committed before this place. That is true of a sink inside a transaction too,
@@ -103,6 +104,13 @@ impl Progress {
 impl SinkProgress {
     pub fn note_settling(&self, is_settling: bool) {
         self.progress.lock()[self.sink].is_settling = is_settling;
+    }
+
+    pub fn note_taken(&self, lsn: Lsn) {
+        let committed = &mut self.progress.lock()[self.sink];
+        if committed.opening == self.opening {
+            committed.taken = lsn;
+        }
     }
 
     pub fn note_commit(&self, receipt: SinkReceipt, held: Lsn, last_commit: Option<LastCommit>) {

@@ -5,6 +5,7 @@
 
 mod archive;
 mod bulk_load;
+mod committer;
 mod contents;
 mod index;
 mod layout;
@@ -20,11 +21,12 @@ mod writer;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 pub use archive::Archive;
 pub use bulk_load::{FileBulkLoad, existing_data, finish_commit};
+use committer::Committer;
 use contents::refuse_mixing;
 use index::Beginning;
 use roll::Roll;
@@ -38,12 +40,10 @@ use crate::settings::FileSettings;
 
 pub struct FileSink {
     writer: Writer,
-    archive: Archive,
+    committer: Committer,
     roll: Roll,
     /// The tables that it gets, as it was last told.
     delivered: Option<BTreeSet<TableName>>,
-    /// Only for S3 and HDFS, where a commit may rightly take long and each request has a time limit of its own.
-    uploading: Option<Arc<AtomicBool>>,
 }
 
 /// Finds what would keep the sink from opening, and gives what it holds. Which tables a copy that `may_replace` does
@@ -65,15 +65,8 @@ impl FileSink {
         refuse_mixing(&mut archive, settings, Command::Run, |_| false)?;
         let writer = Writer::new(settings, context.database, &mut archive, Command::Run)?;
         let checkpoint = archive.manifest.checkpoint.clone();
-        let uploading = settings.is_remote().then(Arc::default);
-        Ok((
-            Self { writer, archive, roll: Roll::new(settings.roll_age), delivered: None, uploading },
-            checkpoint,
-        ))
-    }
-
-    fn note_uploading(&self, is_uploading: bool) {
-        self.uploading.iter().for_each(|flag| flag.store(is_uploading, Ordering::Relaxed));
+        let committer = Committer::new(archive, settings.is_remote());
+        Ok((Self { writer, committer, roll: Roll::new(settings.roll_age), delivered: None }, checkpoint))
     }
 }
 
@@ -96,7 +89,8 @@ impl Sink for FileSink {
     }
 
     fn begin_snapshot(&mut self, start: SnapshotStart<'_>) -> Result<()> {
-        let has_files = self.archive.number_after(&layout::table_folder(&start.relation.name))?;
+        let has_files =
+            self.committer.archive()?.number_after(&layout::table_folder(&start.relation.name))?;
         if start.is_resumed {
             return Ok(());
         }
@@ -127,15 +121,17 @@ impl Sink for FileSink {
         self.writer.end_files()?;
         let files = self.writer.spool.take_ended();
         let (notes, checkpoint) = (std::mem::take(&mut self.writer.notes), checkpoint.clone());
-        self.archive.manifest.last_seq = self.writer.last_seq.unwrap_or_default();
+        let last_seq = self.writer.last_seq.unwrap_or_default();
         self.roll.note_commit(Instant::now());
-        self.note_uploading(true);
-        let done = self
-            .archive
-            .stage(&files)
-            .and_then(|()| self.archive.commit((files, notes), Vec::new(), checkpoint));
-        self.note_uploading(false);
-        done
+        self.committer.start(move |archive| {
+            archive.manifest.last_seq = last_seq;
+            archive.stage(&files)?;
+            archive.commit((files, notes), Vec::new(), checkpoint)
+        })
+    }
+
+    fn finish_commit(&mut self, waits: bool) -> Result<bool> {
+        self.committer.finish(waits)
     }
 
     fn commit_interval(&self) -> Duration {
@@ -143,6 +139,6 @@ impl Sink for FileSink {
     }
 
     fn at_work(&self) -> Option<Arc<AtomicBool>> {
-        self.uploading.clone()
+        self.committer.uploading.clone()
     }
 }

@@ -46,14 +46,19 @@ impl Roll {
     }
 
     pub fn interval(&self, now: Instant) -> Duration {
-        if self.is_early(now) { Duration::ZERO } else { self.age }
+        match () {
+            () if self.is_early(now) => Duration::ZERO,
+            () if self.is_awaited() => EARLY_COMMIT_PAUSE,
+            () => self.age,
+        }
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.has_ended_backfill && self.lacking.is_empty() && self.age > EARLY_COMMIT_PAUSE
     }
 
     fn is_early(&self, now: Instant) -> bool {
-        self.has_ended_backfill
-            && self.lacking.is_empty()
-            && self.age > EARLY_COMMIT_PAUSE
-            && self.last_early.is_none_or(|last| now >= last + EARLY_COMMIT_PAUSE)
+        self.is_awaited() && self.last_early.is_none_or(|last| now >= last + EARLY_COMMIT_PAUSE)
     }
 }
 
@@ -77,6 +82,9 @@ mod tests {
         assert_eq!(roll.interval(now + age), age);
         roll.note_rows();
         roll.note_ended(&tables);
-        assert_eq!([now, now + EARLY_COMMIT_PAUSE].map(|at| roll.interval(at)), [age, Duration::ZERO]);
+        assert_eq!(
+            [now, now + EARLY_COMMIT_PAUSE].map(|at| roll.interval(at)),
+            [EARLY_COMMIT_PAUSE, Duration::ZERO]
+        );
     }
 }

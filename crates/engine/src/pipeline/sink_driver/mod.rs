@@ -1,5 +1,6 @@
 //! Feeds one sink: skips what it holds, keeps its checkpoint, and commits when that is due.
 
+mod commit;
 mod inlet;
 mod journal;
 mod pace;
@@ -13,13 +14,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use commit::UnfinishedCommit;
 use inlet::Inlet;
 pub use journal::Journal;
 use prometheus::Histogram;
 use tables::SinkTables;
 use tokio::sync::mpsc::UnboundedSender;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::moment::now_micros;
 use walmask_core::event::{Audience, Change, Lsn, Op, TableName};
 use walmask_io::failpoint::{self, Point, Timer};
 use walmask_mask::Masked;
@@ -33,8 +34,7 @@ use super::stages::Busy;
 use super::stages::item::{Delivered, Report, SnapshotStep, Step, StreamProgress};
 use super::supervisor::{JobId, SinkId};
 use crate::config::Config;
-use crate::observe::observe_repeatedly;
-use crate::state::{LastCommit, SinkReceipt};
+use crate::state::LastCommit;
 use crate::subset::Store;
 
 /// Progress without rows is committed at this pace, whatever a sink's own, so that an idle slot holds no WAL.
@@ -72,6 +72,7 @@ pub struct SinkDriver {
     is_settling: bool,
     /// Whether it has a part of the next stretch of the stream already.
     is_inside_stretch: bool,
+    unfinished: Option<UnfinishedCommit>,
     reports: Vec<Report>,
 }
 
@@ -113,6 +114,7 @@ impl SinkDriver {
             unsettled: Vec::new(),
             is_settling,
             is_inside_stretch: false,
+            unfinished: None,
             reports: Vec::new(),
         })
     }
@@ -144,6 +146,9 @@ impl SinkDriver {
 
     fn take_all(&mut self, inlet: &mut Inlet, busy: &Busy, reporter: &UnboundedSender<Report>) -> Result<()> {
         loop {
+            if self.unfinished.is_some() {
+                busy.during(|| self.finish_commit(false))?;
+            }
             self.reports.drain(..).for_each(|report| drop(reporter.send(report)));
             let may_commit = || {
                 self.commits.is_some()
@@ -152,7 +157,10 @@ impl SinkDriver {
             };
             let due_since = self.uncommitted_since.filter(|_| may_commit());
             let item = match due_since.map(|since| self.commit_interval().saturating_sub(since.elapsed())) {
-                Some(Duration::ZERO) => Err(RecvTimeoutError::Timeout),
+                // Only a sink that is full waits for its last commit to end.
+                Some(Duration::ZERO) if self.unfinished.is_none() || self.commit_interval().is_zero() => {
+                    Err(RecvTimeoutError::Timeout)
+                }
                 Some(_) if self.is_latest && !self.commit_times.is_empty() => {
                     match inlet.take(Duration::ZERO) {
                         Ok(item) => Ok(item),
@@ -162,11 +170,13 @@ impl SinkDriver {
                         }
                     }
                 }
-                // Time alone may let it commit.
-                None if self.uncommitted_since.is_some() => match inlet.take(COMMIT_POLL) {
-                    Err(RecvTimeoutError::Timeout) => continue,
-                    item => item,
-                },
+                // Time alone may let it commit, or end a commit.
+                left if self.unfinished.is_some() || left.is_none() && self.uncommitted_since.is_some() => {
+                    match inlet.take(COMMIT_POLL) {
+                        Err(RecvTimeoutError::Timeout) => continue,
+                        item => item,
+                    }
+                }
                 left => inlet.take(left.unwrap_or(Duration::MAX)),
             };
             match item {
@@ -187,11 +197,11 @@ impl SinkDriver {
                     cost.note(began.elapsed());
                     busy.count_item();
                 }
-                Err(RecvTimeoutError::Timeout) => busy.during(|| self.commit())?,
+                Err(RecvTimeoutError::Timeout) => busy.during(|| self.start_commit())?,
                 Err(RecvTimeoutError::Disconnected) if due_since.is_some() => {
                     return busy.during(|| self.commit());
                 }
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Err(RecvTimeoutError::Disconnected) => return busy.during(|| self.finish_commit(true)),
             }
         }
     }
@@ -291,6 +301,7 @@ impl SinkDriver {
         let is_further = self.tables.advance(progress.position);
         if is_further {
             self.last_commit = Some(progress.last_commit);
+            self.commits.iter().for_each(|it| it.progress.note_taken(progress.position.lsn));
             self.writer.reach(Point::Written);
         }
         Ok(is_further || has_unshown || !shown.is_empty())
@@ -474,50 +485,12 @@ impl SinkDriver {
         self.is_latest = false;
         match self.writer.sink.flush()? {
             Flushed::None => {}
-            Flushed::Delivered => self.observe_latencies(),
+            Flushed::Delivered => {
+                let commit_times = std::mem::take(&mut self.commit_times);
+                self.observe_latencies(commit_times)
+            }
             Flushed::Commit => self.commit()?,
         }
         Ok(())
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        self.switch()?;
-        self.tables.advance_cursors();
-        self.writer.reach(Point::Committing);
-        self.sync_subset()?;
-        self.writer.sink.commit(&self.tables.checkpoint)?;
-        self.writer.reach(Point::Committed);
-        self.with_rows_out.clear();
-        self.committed_lsn = self.tables.checkpoint.position.lsn;
-        if self.unsettled.is_empty() && self.writer.sink.has_begun_settling() {
-            self.note_settling();
-        }
-        let checkpoint = &self.tables.checkpoint;
-        let receipt =
-            SinkReceipt { position: checkpoint.position, rows: std::mem::take(&mut self.writer.rows) };
-        if let Some(Commits { progress, journal, subset, .. }) = &self.commits {
-            if let Some((store, committed)) = subset.as_ref().zip(checkpoint.subset.as_ref()) {
-                store.note_committed(committed.version);
-                store.note_shown(self.unsettled.iter().map(|(table, number)| (table.to_string(), *number)));
-            }
-            let held = checkpoint.held_position();
-            progress.note_commit(receipt, held.lsn, self.last_commit.filter(|_| held == checkpoint.position));
-            if self.in_doubt.take().is_some() {
-                journal.discard();
-            }
-        }
-        self.observe_latencies();
-        self.report_settled()?;
-        self.uncommitted_since = self.has_snapshots_to_show().then(Instant::now);
-        Ok(())
-    }
-
-    fn observe_latencies(&mut self) {
-        let now = now_micros() / 1000;
-        let latencies =
-            self.commit_times.drain(..).map(|(millis, count)| ((now - millis).max(0) as f64 / 1e3, count));
-        if let Some(commits) = &self.commits {
-            observe_repeatedly(&commits.latency, latencies);
-        }
     }
 }

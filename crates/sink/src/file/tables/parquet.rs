@@ -12,6 +12,8 @@ use crate::format::parquet::ParquetFile;
 
 /// The most text that waits for its row group, in all tables together.
 const WAITING_BYTES: usize = 32 << 20;
+/// Each takes about a kilobyte until its file ends, and many tables that grow slowly would have very many.
+const MOST_CHUNKS: usize = 30_000;
 
 pub struct ParquetFiles {
     options: ParquetOptions,
@@ -32,7 +34,9 @@ impl ParquetFiles {
         for (folder, file) in &mut self.files {
             spool.append(folder, &file.end_row_group()?)?;
         }
-        let full: Vec<_> = self.files.keys().filter(|folder| spool.room(folder) == 0).cloned().collect();
+        let ends_all = self.files.values().map(ParquetFile::chunks).sum::<usize>() > MOST_CHUNKS;
+        let full: Vec<_> =
+            self.files.keys().filter(|folder| ends_all || spool.room(folder) == 0).cloned().collect();
         full.iter().try_for_each(|folder| self.end_file(folder, spool))
     }
 }

@@ -20,6 +20,8 @@ use super::value_type::ValueType;
 
 /// What a cell takes beside its text.
 const CELL_BYTES: usize = 5;
+/// A smaller batch joins the one before it, since a column of its own takes more than its cells.
+const FEW_ROWS: usize = 32;
 
 pub struct ParquetFile {
     relation: Arc<Relation>,
@@ -50,10 +52,18 @@ impl ParquetFile {
     pub fn push(&mut self, rows: Rows<'_>) -> usize {
         let mut bytes = 0;
         for (waiting, column) in self.waiting.iter_mut().zip(rows.columns.into_owned()) {
-            bytes += column.view().data.len() + column.len() * CELL_BYTES + size_of::<Column>();
-            waiting.extend((!column.is_empty()).then_some(column));
+            bytes += column.view().data.len() + column.len() * CELL_BYTES;
+            match waiting.last_mut().filter(|_| column.len() < FEW_ROWS) {
+                Some(last) => (0..column.len()).for_each(|row| last.push(column.get(row))),
+                None => waiting.extend((!column.is_empty()).then_some(column)),
+            }
         }
         bytes
+    }
+
+    /// How many column chunks it has written. It keeps each one's description until it ends.
+    pub fn chunks(&self) -> usize {
+        self.writer.flushed_row_groups().len() * self.layouts.len()
     }
 
     /// Makes a row group of the rows so far, and gives the file's next bytes.
