@@ -114,7 +114,7 @@ impl Playground {
             table.and_then(|name| reviewed.catalog.tables.iter().find(|it| it.name.to_string() == name));
         let read = |texts: &[String]| {
             let named = excerpts.iter().zip(texts).map(|(excerpt, text)| (&*excerpt.file, &**text));
-            RuleConfig::draft(named, &config.rule_config)
+            RuleConfig::draft(named, config.rule_config.rules.unlisted)
         };
 
         let (mut problems, mut reviews, mut holdups) = (Vec::new(), Vec::new(), Holdups::default());

@@ -116,24 +116,18 @@ fn its_results_are_under_a_throwaway_key_and_leave_the_pipeline_as_it_was() {
 }
 
 #[test]
-fn an_option_file_serves_the_mask_that_the_running_rules_give_it_to_and_no_other() {
+fn it_has_no_option_file_of_the_running_rules_and_says_so() {
     let lab = shop();
     let rules = RULES.replace("\"hash\"", "'choice', options = { values = '${file:towns.csv}' }");
     lab.rules(&rules);
-    lab.write("towns.csv", "town\nUlm\n");
-    lab.write("other.csv", "town\ncanary\n");
-    let running = lab.stream();
     lab.write("towns.csv", "town\ncanary\n");
-    let tried = |rules: &str| try_rules(&running, rules, json!([{ "email": "a" }]));
+    let running = lab.stream();
+    let outcome = try_rules(&running, &rules, json!([{ "email": "a" }])).to_string();
+    assert!(outcome.contains("the playground reads no file") && !outcome.contains("canary"), "{outcome}");
 
-    let outcome = tried(&rules);
-    assert_eq!(result(&outcome, 0)["delivered"]["email"], "Ulm", "{outcome}");
-    assert!(!codes(&outcome).contains(&"missing-variable") && outcome["verdict"] == "passes", "{outcome}");
-    let other_mask = rules.replace("choice", "constant").replace("values", "value");
-    for outcome in [other_mask, rules.replace("towns", "other")].map(|it| tried(&it)) {
-        assert!(codes(&outcome).contains(&"missing-variable"), "{outcome}");
-        assert!(["Ulm", "canary"].iter().all(|it| !outcome.to_string().contains(it)), "{outcome}");
-    }
+    let masks: Value = serde_json::from_str(&running.get("/api/masks").body).unwrap();
+    let choice = &masks["signatures"]["choice"];
+    assert_eq!([&choice["options"][0], &choice["takes"][0]["types"][0]], ["values", "text"], "{choice}");
     running.stop();
 }
 

@@ -9,7 +9,7 @@ use walmask_core::event::{
     Batch, Cell, Change, Column, DataType, Field, Lsn, Oid, Op, Origin, Position, Provenance, TableName,
 };
 use walmask_core::policy::subset::{KeyColumn, Link, Subset};
-use walmask_core::policy::{Exposure, Plan, PlanColumn};
+use walmask_core::policy::{Exposure, Plan, PlanColumn, Unlisted};
 use walmask_mask::{Access, Keyring, Mappings, MaskRegistry, Masker};
 use walmask_postgres::source::Visibility;
 use walmask_sink::SubsetVersion;
@@ -82,8 +82,7 @@ fn lsn(number: usize) -> Lsn {
 fn shape(table: Oid, registry: &MaskRegistry) -> Shape {
     let text =
         "[[rules]]\ntables = ['*']\nkeep = ['*']\n[[rules]]\ntables = ['public.t0']\nwhere = 'tenant == 1'";
-    let (config, name) =
-        (RuleConfig::draft([("rules", text)], &RuleConfig::default()).unwrap().0, name(table));
+    let (config, name) = (RuleConfig::draft([("rules", text)], Unlisted::Stop).unwrap().0, name(table));
     let columns = COLUMNS.iter().zip(1..).map(|(&name, number)| {
         let source = Provenance { number: Some(number), ..Provenance::default() };
         let (name, data_type) = (name.to_owned(), DataType::named("int4"));
