@@ -24,9 +24,9 @@ pub fn read(written: &str, folder: &Path) -> Result<Option<(String, OptionData)>
     let name = written.strip_prefix("${file:").and_then(|rest| rest.strip_suffix('}'));
     let Some(name) = name.filter(|name| !name.contains('}')) else { return Ok(None) };
     let path = folder.join(name);
-    let is_json = match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
-        Some("json") => true,
-        Some("csv" | "tsv") => false,
+    let parse = match path.extension().map(|it| it.to_string_lossy().to_lowercase()).as_deref() {
+        Some("json") => json,
+        Some("csv" | "tsv") => table,
         _ => return Ok(None),
     };
     let text = read_text(&path).map_err(|error| match error.kind() {
@@ -34,21 +34,33 @@ pub fn read(written: &str, folder: &Path) -> Result<Option<(String, OptionData)>
         _ => unreadable(&path, &error),
     })?;
     let text = text.trim_end_matches(['\n', '\r']);
-    let data = if is_json {
-        json(text)
-    } else {
-        table(text, &path.file_stem().unwrap_or_default().to_string_lossy())
-    };
-    let data = data.map_err(|why| format!("{} {why}", path.display()));
+    let data = parse(text).map_err(|why| format!("{} {why}", path.display()));
     Ok(Some((text.to_owned(), data.into())))
 }
 
 fn json(text: &str) -> Result<Value, String> {
-    serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}; correct it there"))
+    let value =
+        serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}; correct it there"))?;
+    match text.lines().position(has_wide_integer) {
+        Some(index) => {
+            Err(format!("has an integer of more than 64 bits on line {}; write it as a string", index + 1))
+        }
+        None => Ok(value),
+    }
+}
+
+/// Whether a line of valid JSON has an integer that the parser rounds to a float.
+fn has_wide_integer(line: &str) -> bool {
+    let unescaped = line.replace(r"\\", "").replace(r#"\""#, "");
+    let outside_strings = unescaped.split('"').step_by(2);
+    outside_strings.flat_map(|it| it.split(|c: char| c.is_whitespace() || "[]{}:,".contains(c))).any(|word| {
+        let is_integer = !word.is_empty() && word.bytes().all(|it| it == b'-' || it.is_ascii_digit());
+        is_integer && word.parse::<i64>().is_err() && word.parse::<u64>().is_err()
+    })
 }
 
 /// One column gives a list, two a map of strings, and more a map of records. The first column is the key.
-fn table(text: &str, file_stem: &str) -> Result<Value, String> {
+fn table(text: &str) -> Result<Value, String> {
     if text.matches('"').count() % 2 == 1 {
         return Err(
             "has a quote that is not closed; close it, or write a quote in a value as \"a \"\"b\"".into()
@@ -84,7 +96,7 @@ fn table(text: &str, file_stem: &str) -> Result<Value, String> {
             ));
         }
         let value = match names.len() {
-            // It may be the gap between a title and the header.
+            // Nothing else tells a title from the header of a lone column.
             1 if line > next_line => {
                 return Err(format!(
                     "has a blank line before line {line}; remove it, and any title above the header"
@@ -92,7 +104,7 @@ fn table(text: &str, file_stem: &str) -> Result<Value, String> {
             }
             1 => {
                 next_line = line + 1 + row[0].matches('\n').count();
-                list.push(row[0].to_owned());
+                list.push(row[0].into());
                 continue;
             }
             2 => row[1].into(),
@@ -109,24 +121,8 @@ fn table(text: &str, file_stem: &str) -> Result<Value, String> {
     match (list.is_empty(), map.is_empty()) {
         (true, true) => Err("has only one line, which is taken as its header; add rows below it".into()),
         (true, false) => Ok(map.into()),
-        (false, _) if may_be_title(names[0], &list, file_stem) => Err(format!(
-            "may have a title on line {header_line}, and its header below that; remove any title, name the column \
-             with one word, and put first a value that does not look like such a name"
-        )),
-        (false, _) => Ok(list.into()),
+        (false, _) => Ok(Value::Array(list)),
     }
-}
-
-/// Whether the first line of a lone column reads like a title, or the next like a header. No count of fields tells.
-fn may_be_title(first: &str, below: &[String], file_stem: &str) -> bool {
-    let Some((second, values)) = below.split_first() else { return false };
-    let singular =
-        |name: &str| name.to_lowercase().replace(['_', '-'], " ").trim_end_matches('s').replace("ie", "y");
-    let is_name = |text: &str| text.chars().all(|it| it.is_alphanumeric() || "_-".contains(it));
-    let is_lower = |text: &String| text.starts_with(char::is_lowercase);
-    let repeats_name = [first, file_stem, "name", "value"].map(singular).contains(&singular(second));
-    let stands_out = is_lower(second) && !values.is_empty() && !values.iter().any(is_lower);
-    !is_name(first) || repeats_name || stands_out
 }
 
 /// The one that splits the header. Below a header of one name, a separator in most rows betrays a title.
@@ -175,9 +171,26 @@ mod tests {
     fn the_number_of_columns_decides_the_shape() {
         assert_eq!(data("t.csv", "city\nBonn\n\"Rome, GA\"\n"), Ok(json!(["Bonn", "Rome, GA"])));
         assert_eq!(data("t.csv", "city\nBonn\nRome, GA\n"), Ok(json!(["Bonn", "Rome, GA"])));
-        assert_eq!(data("t.csv", "eye_colour\nblue\ngreen"), Ok(json!(["blue", "green"])));
         assert_eq!(data("t.csv", "from,to\n007,\n1,2\n1,2"), Ok(json!({"007": "", "1": "2"})));
         assert_eq!(data("t.csv", "id,a,b\n1,x,y"), Ok(json!({"1": {"a": "x", "b": "y"}})));
+    }
+
+    #[test]
+    fn numbers_that_fit_and_digits_in_strings_are_kept() {
+        let kept = json!([u64::MAX, i64::MIN, 1e300, "\" 18446744073709551616 "]);
+        assert_eq!(data("t.json", kept.to_string()), Ok(kept));
+    }
+
+    #[test]
+    fn the_first_line_of_a_lone_column_is_its_header() {
+        for [header, first, second] in [
+            ["Last name", "Smith", "Jones"],
+            ["surname", "de Vries", "Smith"],
+            ["brand", "eBay", "Nike"],
+            ["Word:", "name", "value"],
+        ] {
+            assert_eq!(data("t.csv", format!("{header}\n{first}\n{second}\n")), Ok(json!([first, second])));
+        }
     }
 
     #[test]
@@ -206,18 +219,14 @@ mod tests {
             ("t.csv", "Title\na;b\ncanary;1", "remove any title"),
             ("t.csv", "Title,\na,b\ncanary,1", "remove any title"),
             ("t.csv", "Title\n\ntown\ncanary", "blank line before line 3"),
-            ("t.csv", "Towns of Europe\nTown\ncanary", "title on line 1"),
-            ("t.csv", "Export:\nTown\ncanary", "title on line 1"),
-            ("t.csv", "Cities\nCity\ncanary", "title on line 1"),
-            ("towns.csv", "Export\nTown\ncanary", "title on line 1"),
-            ("t.csv", "Export\nName\ncanary", "title on line 1"),
-            ("t.csv", "Export\nplace\nBonn\n0canary", "title on line 1"),
             ("t.csv", "# Exported\ntown\ncanary", "comment on line 1"),
             ("t.csv", "a,b\n1,\"canary\n2,3", "not closed"),
             ("t.csv", "a,b;c\ncanary,1;2", "several of"),
             ("t.csv", "a,b,b\ncanary,1,2", "repeated name on line 1"),
             ("t.csv", "canary,1", "only one line"),
             ("t.csv", "", "is empty"),
+            ("t.json", "{\n\"canary\\\\\":18446744073709551616}", "64 bits on line 2"),
+            ("t.json", "[-9223372036854775809]", "64 bits on line 1"),
             ("t.json", "{\n\"canary\": 1,\n}", "line 3"),
         ] {
             let why = data(name, saved).unwrap_err();
