@@ -107,7 +107,8 @@ fn of_python(output: &str, own: &impl Fn(&str) -> Option<String>) -> Vec<Problem
     problems
 }
 
-/// Go's tools and the JavaScript SDK's print `file:line:column: message`. For go.mod there is no column.
+/// Go's tools and the JavaScript SDK's print `file:line:column: message`. For go.mod there is no column, nor
+/// for Python's warnings, whose messages start with their class.
 fn of_one_line(output: &str, own: &impl Fn(&str) -> Option<String>) -> Vec<Problem> {
     let problem = |line: &str| {
         let (place, message) = line.split_once(": ")?;
@@ -117,7 +118,9 @@ fn of_one_line(output: &str, own: &impl Fn(&str) -> Option<String>) -> Vec<Probl
         if !parts.all(|column| column.parse::<usize>().is_ok()) {
             return None;
         }
-        Some(match message.strip_prefix("warning: ") {
+        let has_class =
+            message.split_once(": ").is_some_and(|(it, _)| it.ends_with("Warning") && !it.contains(' '));
+        Some(match message.strip_prefix("warning: ").or(has_class.then_some(message)) {
             Some(message) => Problem { severity: Severity::Warning, ..Problem::at(&file, line, message) },
             None => Problem::at(&file, line, message),
         })
@@ -159,6 +162,19 @@ mod tests {
                 Problem { severity: Severity::Warning, ..Problem::at("a.js", 2, "Duplicate key") },
             ]
         );
+    }
+
+    #[test]
+    fn python_s_warnings_are_no_errors() {
+        for (message, severity) in [
+            ("SyntaxWarning: \"is\" with a literal", Severity::Warning),
+            ("DeprecationWarning: invalid escape sequence", Severity::Warning),
+            ("SyntaxError: Unexpected token", Severity::Error),
+            ("cannot use lastWarning: no value", Severity::Error),
+        ] {
+            let expected = Problem { severity, ..Problem::at("plugin.py", 2, message) };
+            assert_eq!(found(&format!("own/plugin.py:2: {message}\n  x is 1\n")), [expected]);
+        }
     }
 
     #[test]
