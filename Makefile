@@ -1,4 +1,4 @@
-# Each target finds or installs what it needs. Rust must be there; `lint`, `bench` and the tests also need Python 3.11, Node.js and Go.
+# Each target finds or installs what it needs. Rust must be there; `lint`, `bench` and the tests also need Python 3.11, Node.js 20.19 and Go 1.25.
 WITH_POSTGRES := scripts/with-postgres
 # These are ignored like the long tests, but are no tests.
 NO_TOOLS := --skip harness::mock_cluster::serve --skip upgrades::record
@@ -30,6 +30,8 @@ test-install: dist
 # Without ARGS, those that depend most on Postgres's version then run on the oldest and the newest.
 test: test-tools
 	PYTHONPATH=plugins/python python3 -m unittest discover --quiet plugins/python/tests
+	node --test --test-reporter=dot plugins/js/tests/*.js
+	go -C plugins/go test
 	$(if $(ARGS),$(MAKE) long-test-programs)
 	$(WITH_POSTGRES) cargo test --workspace --locked --no-fail-fast -- $(if $(ARGS),--include-ignored $(NO_TOOLS) $(ARGS))
 	$(if $(ARGS),,scripts/test-versions --quick 14 18)

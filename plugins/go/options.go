@@ -1,8 +1,6 @@
 package walmask
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -39,11 +37,12 @@ func optionName(field reflect.StructField) string {
 	return string(name)
 }
 
-// readOptions fills a struct from a rule's options. A field is required unless it is a pointer or has a default tag.
+// readOptions fills a struct from a rule's options.
 func readOptions(text string, declared reflect.Type) (reflect.Value, error) {
 	options, fields := reflect.New(declared).Elem(), optionFields(declared)
-	var given map[string]json.RawMessage
-	if json.Unmarshal([]byte(text), &given) != nil {
+	parsed, _ := parseJSON(text)
+	given, isObject := parsed.(map[string]any)
+	if !isObject {
 		return options, errors.New("its options are not a JSON object")
 	}
 	var known []string
@@ -56,32 +55,23 @@ func readOptions(text string, declared reflect.Type) (reflect.Value, error) {
 		}
 	}
 	for index, field := range fields {
-		if err := readOption(known[index], given[known[index]], field, options.FieldByIndex(field.Index)); err != nil {
-			return options, err
+		name := known[index]
+		value, isGiven := given[name]
+		if !isGiven && isRequired(field) {
+			return options, fmt.Errorf("it needs the option `%s`", name)
+		}
+		if err := fillField(options, field, value, isGiven); err == errMismatch {
+			return options, fmt.Errorf("option `%s` must be %s", name, strings.TrimPrefix(field.Type.String(), "*"))
+		} else if err != nil {
+			return options, fmt.Errorf("option `%s` %w", name, err)
 		}
 	}
 	return options, nil
 }
 
-func readOption(name string, value json.RawMessage, field reflect.StructField, into reflect.Value) error {
-	isOptional := field.Type.Kind() == reflect.Pointer
-	if usual, hasDefault := field.Tag.Lookup("default"); value == nil && hasDefault {
-		value = json.RawMessage(usual)
-		if base := field.Type; base.Kind() == reflect.String || isOptional && base.Elem().Kind() == reflect.String {
-			value, _ = json.Marshal(usual)
-		}
-	} else if value == nil && isOptional {
-		return nil
-	} else if value == nil {
-		return fmt.Errorf("it needs the option `%s`", name)
-	}
-	decoder := json.NewDecoder(bytes.NewReader(value))
-	decoder.DisallowUnknownFields()
-	// The decoder would take null for any type, and its errors may quote the value.
-	if string(value) == "null" && !isOptional || decoder.Decode(into.Addr().Interface()) != nil {
-		return fmt.Errorf("option `%s` must be %s", name, strings.TrimPrefix(field.Type.String(), "*"))
-	}
-	return nil
+func isRequired(field reflect.StructField) bool {
+	_, hasDefault := field.Tag.Lookup("default")
+	return !hasDefault && field.Type.Kind() != reflect.Pointer
 }
 
 func unknownOption(name string, known []string) error {

@@ -102,6 +102,6 @@ export const key: {
   /** A function like `Math.random` whose numbers follow from the values' keyed digest, for stable fakes. */
   dice(...values: (string | number | bigint | boolean | null)[]): () => number;
   /** Maps a whole number below `size` to another, one to one. It does not work in a unit test. */
-  permute(value: number, size: number, tweak?: number): number;
+  permute(value: number, size: number, tweak?: bigint | number): number;
   permute(value: bigint, size: bigint, tweak?: bigint | number): bigint;
 };

@@ -20,6 +20,12 @@ const fits = (value, { type, of, choices }) =>
   (!of || Object.values(Object(value)).every(FITS[of])) &&
   (!choices || choices.some((choice) => choice === value));
 
+/** @type {(value: unknown) => boolean} */
+const mayBeRounded = (value) =>
+  typeof value === "number"
+    ? Math.abs(value) > Number.MAX_SAFE_INTEGER
+    : typeof value === "object" && value !== null && Object.values(value).some(mayBeRounded);
+
 /** @param {Record<string, Option>} declared */
 export function checkDeclared(declared) {
   for (const [name, option] of Object.entries(declared)) {
@@ -62,6 +68,9 @@ export function readOptions(given, declared) {
     if (value !== undefined && !fits(value, option)) {
       const type = option.of ? `${option.type} of ${option.of}` : option.type;
       throw new Refusal(`option \`${name}\` must be ${option.choices ? `one of ${option.choices.join(", ")}` : type}`);
+    }
+    if ((option.of ?? option.type) !== "number" && mayBeRounded(value)) {
+      throw new Refusal(`option \`${name}\` has a number too large to keep exact; write it as a string`);
     }
     return [name, bare(value)];
   });

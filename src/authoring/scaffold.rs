@@ -29,6 +29,7 @@ const JAVASCRIPT: &Files = &[
     ("package.json", include_str!("templates/js/package.json")),
     ("plugin.js", include_str!("templates/js/plugin.js")),
     ("plugin.test.js", include_str!("templates/js/plugin.test.js")),
+    ("tsconfig.json", include_str!("templates/js/tsconfig.json")),
     (".gitignore", "/node_modules\n/plugin.wasm\n"),
     CASES,
 ];
@@ -53,7 +54,8 @@ const JAVASCRIPT_SDK: &Files = embedded!["js":
     "sandbox-host.js", "sandbox.js", "stand-in-host.js", "values.js"
 ];
 const GO_SDK: &Files = embedded!["go":
-    "binding.go", "go.mod", "guest_wasip1.go", "key.go", "mask.go", "memory_wasip1.go", "options.go", "trap_wasip1_wasm.s", "values.go"
+    "binding.go", "fill.go", "go.mod", "guest_wasip1.go", "key.go", "mask.go", "memory_wasip1.go", "options.go",
+    "trap_wasip1_wasm.s", "values.go"
 ];
 const PYTHON_SDK: &Files = embedded!["python/walmask_sdk":
     "__init__.py",
@@ -130,7 +132,8 @@ mod tests {
 
     fn on_disk(folder: &str, patterns: &[&str]) -> BTreeSet<String> {
         let found = patterns.iter().flat_map(|pattern| glob::glob(&format!("{folder}/{pattern}")).unwrap());
-        found.map(|path| path.unwrap().strip_prefix(folder).unwrap().display().to_string()).collect()
+        let names = found.map(|path| path.unwrap().strip_prefix(folder).unwrap().display().to_string());
+        names.filter(|name| !name.ends_with("_test.go")).collect()
     }
 
     #[test]

@@ -113,6 +113,12 @@ fn the_javascript_guide_leads_to_masked_rows() {
     edit(&lab, "acme/plugin.js", |source| source + "\n" + function);
     shell(&lab, unit_tests).succeeded().says("pass 2");
     build_test_and_run(&lab);
+
+    fs::rename(lab.path("acme/plugin.js"), lab.path("acme/plugin.ts")).unwrap();
+    edit(&lab, "acme/plugin.ts", |source| source.replace("(name) =>", "(name: string) =>"));
+    shell(&lab, &format!("{unit_tests}cd acme\nnpm run check")).succeeded().says("pass 2");
+    edit(&lab, "acme/plugin.ts", |source| source.replace("name: string", "name: number"));
+    assert!(!shell(&lab, "cd acme\nnpm run check").says("error TS").status.success());
 }
 
 #[test]
@@ -131,6 +137,9 @@ fn the_go_guide_leads_to_masked_rows() {
     assert!(fs::read(lab.path("acme/plugin.wasm")).unwrap() == built);
     lab.write("acme/early.go", "package main\nfunc init() { panic(`no names`) }");
     shell(&lab, "walmask plugin build acme\nwalmask plugin test acme").says("it said \"panic: no names\"");
+    lab.write("acme/early.go", "package main\nimport `crypto/rand`\nvar salt = rand.Text()");
+    let outcome = shell(&lab, "walmask plugin build acme\nwalmask plugin test acme");
+    assert!(!outcome.says("main used crypto/rand outside a mask").status.success());
 }
 
 static PYTHON: LazyLock<Vec<u8>> = LazyLock::new(|| {

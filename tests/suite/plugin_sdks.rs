@@ -157,4 +157,8 @@ fn go_passes_the_common_cases_and_no_draw_clock_map_order_or_error_escapes_the_s
         .says("for \"plugin.go\"; it went on")
         .says("`misfit` was not tested, because a mask's value cannot be time.Time")
         .never_says("`stable` read the clock");
+
+    lab.write("cases.toml", "[[tests]]\nmask = 'salted'\noptions = { salt = '' }");
+    let outcome = lab.walmask(&["plugin", "test", "acme.wasm", "--cases", "cases.toml", "--mask", "salted"]);
+    outcome.failed("plugin-test").says("the plugin used crypto/rand outside a mask");
 }

@@ -1,4 +1,4 @@
-//! Changes four lines of Go's library for the length of a build, so that it follows the sandbox's rules.
+//! Changes five lines of Go's library for the length of a build, so that it follows the sandbox's rules.
 //!
 //! Go's runtime seeds one generator as it starts, and both the order of maps and `math/rand` draw on it. The host would
 //! never learn of a draw, and a deterministic mask's result would depend on the rows before it.
@@ -28,11 +28,43 @@ func seededRand() uint64 {";
 const SHARED_SOURCE: &str = "//go:linkname runtime_rand runtime.rand\n";
 const HOST_SOURCE: &str = "//go:linkname runtime_rand runtime.drawFromHost\n";
 
+/// `crypto/rand` reads through this. The host's fixed bytes count up from 1, and would make a secret public, so the
+/// plugin exits where `recover` cannot hide it. gofakeit could not load without a seed for its shared generator.
+const SECRETS: &str = r#"var hasEntropy bool
+
+func refuseFixedBytes() {
+	var probe [16]byte
+	random_get(&probe[0], size(len(probe)))
+	for index, drawn := range probe {
+		if int(drawn) != index+1 {
+			hasEntropy = true
+			return
+		}
+	}
+	var callers [100]uintptr
+	frames, asker := runtime.CallersFrames(callers[:runtime.Callers(0, callers[:])]), "the plugin"
+	for frame, more := frames.Next(); more; frame, more = frames.Next() {
+		if end := stringslite.Index(frame.Function, ".init"); end >= 0 {
+			asker = frame.Function[:end]
+		}
+	}
+	if !stringslite.HasPrefix(asker, "github.com/brianvoe/gofakeit/") {
+		println(asker, "used crypto/rand outside a mask: use key.Digest for a secret, or draw inside a NotDeterministic mask")
+		Exit(2)
+	}
+}
+
+func RandomGet(b []byte) error {
+	if !hasEntropy {
+		refuseFixedBytes()
+	}"#;
+
 /// A file, a text that it has once, and what takes its place.
-const CHANGES: [(&str, &str, &str); 4] = [
+const CHANGES: [(&str, &str, &str); 5] = [
     ("runtime/rand.go", "func rand() uint64 {", GENERATORS),
     ("math/rand/rand.go", SHARED_SOURCE, HOST_SOURCE),
     ("math/rand/v2/rand.go", SHARED_SOURCE, HOST_SOURCE),
+    ("syscall/fs_wasip1.go", "func RandomGet(b []byte) error {", SECRETS),
     // The collector notes the time of each cycle, and `plugin test` would blame the mask for reading the clock.
     ("runtime/mgc.go", "sec, nsec, _ := time_now()", "sec, nsec := int64(0), int32(0)"),
 ];

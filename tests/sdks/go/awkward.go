@@ -47,10 +47,20 @@ func attempt(value string, key walmask.Key) (result string) {
 	panic("out of range")
 }
 
+// salt draws while its mask is set up, when the host has only the bytes that it gives to `init`.
+type salt string
+
+func (s *salt) UnmarshalText([]byte) error {
+	defer func() { recover() }()
+	*s = salt(secure.Text())
+	return nil
+}
+
 func init() {
 	walmask.Register(
 		walmask.Mask{Name: "stable", Func: attempt},
 		walmask.Mask{Name: "fresh", Func: attempt, NotDeterministic: true},
+		walmask.Mask{Name: "salted", Func: func(options struct{ Salt salt }) salt { return options.Salt }},
 		walmask.Mask{Name: "misfit", Func: func(time.Time) string { return "" }},
 	)
 }
