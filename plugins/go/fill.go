@@ -133,13 +133,22 @@ var withoutGaps = strings.NewReplacer("_", "", "-", "", " ", "")
 
 func fillRecord(into reflect.Value, entries map[string]any) error {
 	fold := func(name string) string { return strings.ToLower(withoutGaps.Replace(name)) }
+	fields := optionFields(into.Type())
+	// An entry that names a field exactly is no other field's, and each fills one field.
 	folded := make(map[string]any, len(entries))
 	for name, value := range entries {
-		folded[fold(name)] = value
+		if !slices.ContainsFunc(fields, func(it reflect.StructField) bool { return optionName(it) == name }) {
+			folded[fold(name)] = value
+		}
 	}
 	used := 0
-	for _, field := range optionFields(into.Type()) {
-		value, isGiven := folded[fold(optionName(field))]
+	for _, field := range fields {
+		name := optionName(field)
+		value, isGiven := entries[name]
+		if !isGiven {
+			value, isGiven = folded[fold(name)]
+			delete(folded, fold(name))
+		}
 		if isGiven {
 			used++
 		} else if isRequired(field) {

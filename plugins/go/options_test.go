@@ -29,7 +29,13 @@ func read[Options any](table string) string {
 func readAs[T any](table string) string { return read[struct{ Table T }](table) }
 
 func TestOptionsAreReadExactlyOrRefused(t *testing.T) {
+	type alike struct {
+		Ref string `json:"_id"`
+		ID  string `json:"id"`
+	}
 	for index, it := range [][2]string{
+		{readAs[alike](`{"_id":"one","id":"two"}`), "{one two}"},
+		{readAs[alike](`{"id":"two","typo":"x"}`), "without `_id`"},
 		{readAs[map[string]int64](`{"a":9007199254740993}`), "map[a:9007199254740993]"},
 		{readAs[map[string]any](`{"a":[1.5,null,{"b":"c"}]}`), "map[a:[1.5 <nil> map[b:c]]]"},
 		{readAs[map[string]any](`{"canary":[{"b":-9007199254740993}]}`), "`table` has a number too large"},

@@ -10,18 +10,20 @@ function wellFormed(text) {
   throw new TypeError("`key` was given half of a surrogate pair: take characters from `[...text]`, not `text[0]`");
 }
 
-/** @type {(message: string | Uint8Array, extra?: undefined) => Uint8Array} */
-function digest(message, extra) {
+/** @type {(message: string | Uint8Array, ...extra: unknown[]) => Uint8Array} */
+function digest(message, ...extra) {
+  // `Array.map` adds an index and the array. Anything else was meant as a part of the message.
+  const isAlone = extra.length === 0 || (typeof extra[0] === "number" && Array.isArray(extra[1]));
   const bytes = typeof message === "string" ? encoder.encode(wellFormed(message)) : message;
-  if (!(bytes instanceof Uint8Array) || extra !== undefined) {
+  if (!(bytes instanceof Uint8Array) || !isAlone) {
     throw new TypeError("`key.digest` and `key.hexDigest` take one string or Uint8Array");
   }
   return host.digest(bytes, Uint32Array.of(bytes.length));
 }
 
-/** @type {(message: string | Uint8Array, extra?: undefined) => string} */
-function hexDigest(message, extra) {
-  const bytes = digest(message, extra);
+/** @type {(message: string | Uint8Array, ...extra: unknown[]) => string} */
+function hexDigest(message, ...extra) {
+  const bytes = digest(message, ...extra);
   // The sandbox has this, and Node 20 does not.
   if ("toHex" in bytes && typeof bytes.toHex === "function") return bytes.toHex();
   let text = "";

@@ -31,3 +31,7 @@ test("a permutation converts and wraps nothing", () => {
     assert.throws(() => call("permute", ...values), RangeError);
   }
 });
+
+test("a digest can be mapped over a list", () => {
+  under("test", () => assert.deepEqual(["a", "b"].map(key.hexDigest), [key.hexDigest("a"), key.hexDigest("b")]));
+});
