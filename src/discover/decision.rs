@@ -91,7 +91,7 @@ impl<'a> Scan<'a> {
         decisions
     }
 
-    /// A view's column that shows a hidden one is hidden alike, and one that is computed from it is not kept.
+    /// A view's column that shows a hidden one is hidden alike, and one that is or may be computed from it is not kept.
     fn inherited(
         &self,
         decisions: &[Vec<Vec<Decision>>],
@@ -100,21 +100,27 @@ impl<'a> Scan<'a> {
         column: &TableColumn,
     ) -> Option<Vec<Decision>> {
         let is_kept = |lines: &[Decision]| matches!(lines, [Decision { action: ProposedAction::Keep, .. }]);
-        let (origin, base, hidden, lines) = view.derivation.origins_of(column.number).find_map(|origin| {
+        let omitted = |reason: String| {
+            let omitted = Decision { action: ProposedAction::Omit, reason, review: true };
+            is_kept(&decisions[table][place]).then(|| vec![omitted])
+        };
+        let found = view.derivation.origins_of(column.number).find_map(|origin| {
             let (base, lines) = self.tables.iter().zip(decisions).find(|(it, _)| it.oid == origin.base)?;
             let (hidden, lines) =
                 base.columns.iter().zip(lines).find(|(it, _)| it.name == origin.base_column)?;
             (!is_kept(lines)).then_some((origin, base, hidden, lines))
-        })?;
+        });
+        let Some((origin, base, hidden, lines)) = found else {
+            let is_opaque = view.derivation.opaque.contains(&column.number);
+            return omitted("may be made of any column of any table".to_owned()).filter(|_| is_opaque);
+        };
         let name = base.name.column(&hidden.name);
         if origin.is_direct && hidden.data_type == column.data_type && !lines.is_empty() {
             let alike =
                 |it: &Decision| Decision { reason: format!("shows {name}: {}", it.reason), ..it.clone() };
             return Some(lines.iter().map(alike).collect());
         }
-        let omitted =
-            Decision { action: ProposedAction::Omit, reason: format!("made of {name}"), review: true };
-        is_kept(&decisions[table][place]).then(|| vec![omitted])
+        omitted(format!("made of {name}"))
     }
 
     fn member(&self, id @ (table, column): ColumnId) -> Member<'a> {

@@ -1,7 +1,7 @@
 //! Reads tables from the catalog. Nothing here locks a user's table, so a migration cannot hold it up.
 //! Callers run it in a repeatable-read transaction, so that the answers agree.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tokio_postgres::Row;
@@ -91,6 +91,19 @@ pub(crate) async fn list_views(sql: &Sql) -> Result<Vec<Listed>> {
     let mut views = list_kinds(sql, "vmf", "rp").await?;
     views.retain(|view| !view.is_partition);
     Ok(views)
+}
+
+/// The relations whose rows the views among `tables` may show, unless they are among `tables` too.
+pub(crate) async fn other_bases(sql: &Sql, tables: &[Table]) -> Result<Vec<Table>> {
+    let roots: HashSet<_> = tables.iter().flat_map(|it| &it.derivation.bases).map(|it| it.root).collect();
+    if roots.is_empty() {
+        return Ok(Vec::new());
+    }
+    let listed = [list(sql).await?, list_views(sql).await?].concat();
+    let read: HashSet<_> = listed.iter().filter(|it| roots.contains(&it.oid)).map(|it| &it.name).collect();
+    let known: HashSet<_> = tables.iter().map(|it| it.oid).collect();
+    let others = listed.iter().filter(|it| !it.is_partition && !known.contains(&it.oid));
+    describe(sql, &Vec::from_iter(others.filter(|it| it.lineage().any(|name| read.contains(name))))).await
 }
 
 /// Like [`describe`], for any number of tables. It gives `known` itself if that is what it finds.

@@ -2,6 +2,9 @@
 //!
 //! Planning loads the expressions of a table's indexes, statistics and partitions, and with them the bodies of the
 //! functions that they call, as a view does with its own. Those often name other functions without a schema, as `ll_to_earth` does.
+//!
+//! For a view the path also decides which tables its functions read. So it gets the role's own path, up to the first
+//! schema that is not safe: a name then means what it does to the role's other sessions, or nothing.
 
 use std::collections::HashMap;
 
@@ -12,7 +15,7 @@ use super::{Sql, quote_literal};
 
 /// A schema is safe if only these can put code there: superusers, this role, the database's owner, and the table's
 /// owner, whose index expressions the planner evaluates anyway.
-const PATHS: &str = "
+const PATHS: &str = r#"
     with recursive tree(root, member) as (
         select oid, oid from unnest($1::oid[]) oid
         union
@@ -43,8 +46,18 @@ const PATHS: &str = "
             select unnest(string_to_array(split_part(setting, '=', 2), ', ')) from pg_db_role_setting, unnest(setconfig) setting
             where setdatabase in (0, (select oid from pg_database where datname = current_database()))
               and starts_with(setting, 'search_path='))),
+    own(entry, place) as (
+        select case when starts_with(found[1], '"') then replace(substr(found[1], 2, length(found[1]) - 2), '""', '"')
+                    else lower(found[1]) end, place
+        from pg_settings, regexp_matches(reset_val, '(?:"[^"]*")+|[^,[:space:]]+', 'g') with ordinality entries(found, place)
+        where name = 'search_path'),
+    each(root, entry, place) as (
+        select root, nspname::text, 0 from (table called union select root, usual.schema from called, usual) listed(root, schema)
+        join pg_namespace n on n.oid = schema join pg_class c on c.oid = root and relkind <> 'v'
+        union
+        select root, entry, place from called join pg_class c on c.oid = root and relkind = 'v', own),
     wanted as materialized (
-        select root, nspname, not exists (
+        select root, entry, place, n.oid is null or not exists (
             select from pg_roles r
             where (rolcanlogin and (has_schema_privilege(r.oid, n.oid, 'create') or pg_has_role(r.oid, nspowner, 'member'))
                    or r.oid in (select grantee from aclexplode(nspacl) where privilege_type = 'CREATE'
@@ -53,11 +66,15 @@ const PATHS: &str = "
                                 union select typowner from pg_type where typnamespace = n.oid and typtype = 'd'))
               and not (pg_has_role(r.oid, relowner, 'member') or pg_has_role(r.oid, current_user, 'member')
                        or pg_has_role(r.oid, 'pg_database_owner', 'member'))) as is_safe
-        from (table called union select root, usual.schema from called, usual) each(root, schema)
-        join pg_namespace n on n.oid = schema and nspname <> 'pg_catalog' join pg_class c on c.oid = root)
-    select root, concat_ws(', ', 'pg_catalog', string_agg(quote_ident(nspname), ', ' order by nspname) filter (where is_safe)),
+        from each join pg_class c on c.oid = root
+        left join pg_namespace n on nspname = case entry when '$user' then current_user else entry end
+        -- In a function that runs as its definer, `$user` is another schema.
+        where entry <> 'pg_catalog' and (n.oid is not null or entry = '$user'))
+    select root, concat_ws(', ', 'pg_catalog', string_agg(quote_ident(entry), ', ' order by place, entry collate "C") filter (
+               where is_safe and not exists (
+                   select from wanted earlier where earlier.root = wanted.root and earlier.place < wanted.place and not earlier.is_safe))),
            bool_and(is_safe)
-    from wanted group by root";
+    from wanted group by root"#;
 
 /// Has only the tables that need more than `pg_catalog`.
 #[derive(Clone)]

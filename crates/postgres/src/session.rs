@@ -30,6 +30,9 @@ const SETTINGS: &[(&str, &str)] = &[
     ("tcp_keepalives_count", "3"),
 ];
 
+/// These are set only after the login, so that their defaults stay the role's own, under which a view is read.
+const WITH_OWN_DEFAULT: [&str; 2] = ["TimeZone", "search_path"];
+
 /// Older servers lack the first setting, and would refuse it at login. The second would hide from
 /// `target_session_attrs` that a server is read-only.
 const LATER_SETTINGS: &str = "select set_config(name, '0', false) from pg_settings \
@@ -44,7 +47,8 @@ fn settings() -> impl Iterator<Item = (&'static str, String)> {
 
 /// The `options` to log in with, after the user's own. There they beat a timeout too short for any `SET`.
 pub fn startup_options(own: &str) -> String {
-    settings().fold(own.to_owned(), |options, (name, value)| format!("{options} -c {name}={value}"))
+    let at_login = settings().filter(|(name, _)| !WITH_OWN_DEFAULT.contains(name));
+    at_login.fold(own.to_owned(), |options, (name, value)| format!("{options} -c {name}={value}"))
 }
 
 /// Repeats the settings, for a pooler that drops `options`. The last row has the server's start time, whether it is a

@@ -26,6 +26,9 @@ impl SinkSettings {
         if command == Command::Run && self.file().is_some_and(|file| file.table_format.is_some()) {
             problems.extend(flat::name_clash(&masker.output));
         }
+        if self.file().is_some_and(|file| file.hdfs.is_some()) {
+            problems.extend(colon_problem(&table.name));
+        }
         if let Some(kafka) = self.kafka() {
             let keys = key_problem(kafka, table, masker).or_else(|| key_column_problem(kafka, masker));
             let found = routing_problems(kafka, table, masker).into_iter().chain(keys);
@@ -59,6 +62,13 @@ impl SinkSettings {
         });
         warnings.collect()
     }
+}
+
+fn colon_problem(table: &TableName) -> Option<Diagnostic> {
+    [&table.schema, &table.name].iter().find(|name| name.contains(':'))?;
+    let message = format!("HDFS allows no `:` in the name of a folder, which {table} would need");
+    let remedy = "rename the table, or name it in `except` under [source]";
+    Some(Diagnostic::error(Code::SinkFailed, message, remedy).in_table(table))
 }
 
 fn routing_problems(sink: &KafkaSettings, table: &Table, masker: &Masker) -> Vec<Diagnostic> {

@@ -115,6 +115,32 @@ fn an_unreachable_foreign_server_is_waited_for() {
 }
 
 #[test]
+fn an_outage_is_waited_for_while_the_rows_of_an_increment_are_counted() {
+    let (lab, _far, proxy) = through_postgres();
+    go_by(&lab, "'public.*' = 'id'");
+    lab.failpoints().shorten(Timer::FirstConnection, 0);
+    assert_an_outage_is_transient(&lab, &proxy);
+}
+
+#[test]
+fn a_silent_foreign_server_is_given_up_and_the_snapshot_with_it() {
+    let (lab, far, _proxy) = through_postgres();
+    lab.sql("create view v as table b");
+    lab.set("source.tables", vec!["public.a", "public.v"]);
+    lab.set("copy.retries", 0);
+    lab.failpoints().shorten(Timer::ForeignSilence, 300);
+    let mut holder = far.connect();
+    holder.query("begin; lock a, b").unwrap();
+
+    lab.walmask(&["copy"]).failed("stalled").says("a foreign server");
+    go_by(&lab, "'public.v' = 'id'");
+    lab.walmask(&["copy"]).says("error[stalled]").says("new rows of public.v");
+
+    // These wait for the locks of the sessions that were given up.
+    lab.sql("set lock_timeout = '50s'; drop view v; drop foreign table a");
+}
+
+#[test]
 fn postgres_fdw_has_one_snapshot_from_its_first_read_on() {
     let (lab, far, _proxy) = through_postgres();
     assert_eq!(rows_copied_beside_writes(&lab, |statement| drop(far.sql(statement))), [1, 1]);

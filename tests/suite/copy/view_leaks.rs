@@ -2,7 +2,11 @@
 
 use super::copy;
 use super::views::{name, with_views};
-use crate::harness::ops;
+use crate::harness::{Lab, ops};
+
+const USERS: &str =
+    "[[rules]]\ntables = ['public.users']\nkeep = ['id']\nmask = [{ columns = ['email'], with = 'hash' }]\n";
+const PEEK: &str = "create function peek(int) returns text language sql stable as 'select email from public.users where id = $1';";
 
 /// In each, `x` is made of `users.email`, and `id` is not.
 const QUERIES: &[&str] = &[
@@ -47,7 +51,7 @@ fn a_column_that_is_made_of_a_masked_one_is_not_kept_by_a_pattern() {
 }
 
 #[test]
-fn only_a_computed_column_may_be_kept_by_name() {
+fn only_a_computed_column_may_be_kept_once_it_is_confirmed() {
     let lab = with_views(
         "create function peek() returns bigint language sql stable as 'select count(email) from public.users';
          create view v as select length(email) as size, peek() from users; create view w as select email from users",
@@ -59,15 +63,14 @@ fn only_a_computed_column_may_be_kept_by_name() {
         .says("public.v.peek is kept");
     lab.walmask(&["preview", "v"]).says("error[hidden-value]").never_says("Row 1");
 
-    lab.rules(
-        "[[rules]]\ntables = ['public.users']\nmask = [{ columns = ['email'], with = 'hash' }]\n
-         [[rules]]\ntables = ['public.v', 'public.w']\nkeep = ['size', 'peek', 'email']\noptional = true",
-    );
+    let named =
+        "[[rules]]\ntables = ['public.v', 'public.w']\nkeep = ['size', 'peek', 'email']\noptional = true\n";
+    lab.rules(&format!("{USERS}{named}{named}"));
     // The table's rule counts although the table is not selected.
     lab.set("source.tables", vec!["public.v", "public.w"]);
     lab.walmask(&["copy"]).refused("hidden-value").says("has the values of public.users.email");
     lab.set("source.tables", vec!["public.v"]);
-    copy(&lab).says("warning[hidden-value]");
+    copy(&lab).says("warning[hidden-value]").never_says("has no effect");
     assert_eq!(lab.events_of("v")[0].after("size"), 8);
 }
 
@@ -103,4 +106,127 @@ fn a_view_of_a_filtered_table_needs_a_where_or_a_reference() {
         copy(&lab);
         assert_eq!(ops(&lab.events_of("v")).trim_start_matches('t'), expected);
     }
+}
+
+fn keeping(table: &str, columns: &str) -> String {
+    format!("[[rules]]\ntables = ['public.{table}']\nkeep = [{columns}]\n")
+}
+
+#[test]
+fn a_name_in_keep_does_not_cover_what_a_migration_puts_in_the_column() {
+    let lab = with_views(&format!("{PEEK} create view v as select id, '' as note from users"), &["v"]);
+    lab.rules(&format!("{USERS}{}", keeping("v", "'id', 'note'")));
+    lab.set("copy.mode", "replace");
+    copy(&lab);
+
+    for (note, state) in [("lower(email)", None), ("peek(id)", None), ("lower(email)", Some("none"))] {
+        lab.sql(&format!("create or replace view v as select id, {note} as note from users"));
+        state.into_iter().for_each(|folder| lab.set("state.dir", folder));
+        lab.walmask(&["copy"]).refused("hidden-value").says("public.v.note is kept").says("two rules");
+    }
+    lab.assert_nowhere("canary");
+}
+
+#[test]
+fn a_confirmed_column_is_refused_once_it_is_made_of_more() {
+    let lab = with_views(
+        &format!(
+            "{PEEK} alter table users add age int; create view v as select (age / 10)::text as note from users"
+        ),
+        &["v"],
+    );
+    let named = keeping("v", "'note'");
+    lab.rules(&format!("{USERS}omit = ['age']\n{named}{named}"));
+    lab.set("copy.mode", "replace");
+    copy(&lab);
+
+    for (change, note) in [("create or replace", "peek(id)"), ("drop view v; create", "length(email)::text")]
+    {
+        lab.sql(&format!("{change} view v as select {note} as note from users"));
+        for _ in 0..2 {
+            lab.walmask(&["copy"]).refused("hidden-value").says("since the last copy");
+        }
+    }
+
+    lab.walmask(&["copy", "--accept-change"]).succeeded();
+    copy(&lab);
+    lab.assert_nowhere("canary");
+}
+
+#[test]
+fn a_table_that_is_not_selected_holds_back_as_much() {
+    let lab = with_views(
+        "alter table users add loud text generated always as (upper(email)) stored;
+         create extension file_fdw; create server files foreign data wrapper file_fdw; create table parent (secret text);
+         create foreign table f () inherits (parent) server files options (program 'true');
+         create view v as select id, email, loud, secret from users, f",
+        &[],
+    );
+    lab.set("source.tables", vec!["public.v"]);
+    let refusal = |rules: &str, code| {
+        lab.rules(&format!("{rules}{}", keeping("v", "'*'")));
+        lab.walmask(&["copy"]).refused(code).never_says("public.v.id").never_says("has no effect")
+    };
+
+    refusal(&keeping("users", "'id'"), "hidden-value").says("made of public.users.email");
+    refusal(&USERS.replace("['id']", "['*']"), "hidden-value").says("made of public.users.loud");
+    refusal(&USERS.replace("['id']", "['*']").replace("email", "emial"), "unknown-column").says("emial");
+    refusal("[[rules]]\ntables = ['public.parent']\nomit = ['secret']\n", "hidden-value")
+        .says("public.f.secret");
+}
+
+#[test]
+fn what_may_give_any_value_is_not_kept_and_init_omits_it() {
+    let queries = [
+        "select word as x from ts_stat('select to_tsvector(email) from public.users')",
+        "select numnode(ts_rewrite('a', 'select email::tsquery, email::tsquery from public.users')) as x",
+        "select length(pg_read_file('PG_VERSION')) as x",
+        "select length(pg_read_binary_file('PG_VERSION')) as x",
+        "select histogram_bounds::text as x from pg_stats where tablename = 'users'",
+        "select gather(id) as x from users",
+        "select length(peek(id)) as x from users",
+    ];
+    let views = ["v0", "v1", "v2", "v3", "v4", "v5", "v6"];
+    let lab = with_views(
+        &format!(
+            "{PEEK} create function step(text, int) returns text language sql stable as 'select public.peek($2)';
+             create aggregate gather(int) (sfunc = step, stype = text)"
+        ),
+        &views,
+    );
+    views
+        .iter()
+        .zip(queries)
+        .for_each(|(view, query)| drop(lab.sql(&format!("create view {view} as {query}"))));
+
+    let refusal = lab.walmask(&["copy"]).refused("hidden-value");
+
+    views.iter().fold(refusal, |refusal, view| refusal.says(&format!("public.{view}.x is kept, but")));
+    lab.walmask(&["init", "--url", &lab.url(), "--tables", "public.v6"])
+        .succeeded()
+        .says("may be made of any");
+}
+
+#[test]
+fn a_view_s_function_reads_the_tables_that_it_does_for_the_role() {
+    let lab = Lab::start(
+        r#"create schema acme create table orders (owner text); insert into acme.orders values ('canary');
+         create schema "Ze, ta" create table orders (owner text); insert into "Ze, ta".orders values ('zeta');
+         create function "Ze, ta".f() returns text language plpgsql as 'begin return min(owner) from orders; end';
+         create view v as select "Ze, ta".f() as owner; create schema open; grant create on schema open to public"#,
+    );
+    let (name, stranger) = (&lab.name, format!("{}_acme", lab.name));
+    lab.sql(&format!(
+        r#"create role {stranger} login; alter role {stranger} in database {name} set search_path = acme;
+           alter database {name} set search_path = "$user", "Ze, ta", acme"#
+    ));
+    lab.set("source.tables", vec!["public.v"]);
+    lab.set("copy.mode", "replace");
+    copy(&lab);
+    assert_eq!(lab.events_of("v")[0].after("owner"), "zeta");
+
+    // The schema that comes first is not safe, and the next one does not stand in for it.
+    lab.sql(&format!("alter role current_user in database {name} set search_path = open, acme"));
+    lab.walmask(&["copy"]).failed("source-failed").says("ALTER FUNCTION");
+    lab.assert_nowhere("canary");
 }

@@ -84,6 +84,8 @@ fn increments_miss_no_late_row_and_a_refresh_repeats_none() {
     copy(&lab);
     assert_eq!([sent("people"), sent("stored")], [6, 6]);
     assert_eq!(copied(&lab, "people")["lake"], 0);
+    lab.sql(&format!("delete from users where id = 3; drop view people cascade; {BOTH}"));
+    assert_eq!(copied(&lab, "people")["lake"], 0);
 
     for view in ["people", "stored"] {
         replica.assert_rows(&format!("table {view}"), &masked(view));
@@ -101,15 +103,23 @@ fn a_view_of_recent_rows_adds_to_an_archive() {
 
     assert_eq!(Vec::from_iter(copied(&lab, "recent").into_values()), [1, 1]);
 
-    assert_eq!(replica.values("select id from recent order by id"), ["2", "3", "4"]);
+    lab.sql("insert into users values (5, 'new'); drop view recent");
+    lab.sql("create view recent as select id from users order by id desc limit 2");
+    assert_eq!(Vec::from_iter(copied(&lab, "recent").into_values()), [1, 1]);
+
+    assert_eq!(replica.values("select id from recent order by id"), ["2", "3", "4", "5"]);
+    assert_eq!(ops(&lab.events_of("recent")), "rrrr");
 }
 
 #[test]
 fn a_view_too_large_for_digests_is_not_copied_by_its_high_mark_alone() {
-    let lab = with_views("create view many as select generate_series(1, 1000001) as id", &["many"]);
+    let lab = with_views("create view many as select generate_series(1, 5000001) as id", &["many"]);
     go_by(&lab, "'public.many' = 'id'");
 
-    lab.walmask(&["copy"]).refused("incremental-unfit").says("a view has none");
+    lab.walmask(&["copy"])
+        .refused("incremental-unfit")
+        .says("more than 5000000 rows")
+        .says("a view has none");
 }
 
 #[test]
@@ -282,4 +292,26 @@ fn init_proposes_rules_under_which_a_view_hides_what_its_table_does() {
     let (view, customers) = (lab.events_of("v"), lab.events_of("customers"));
     assert_eq!((view.len(), view[0].after("code")), (40, customers[0].after("email")));
     lab.assert_nowhere("canary");
+}
+
+#[test]
+fn a_view_is_evaluated_in_the_database_s_time_zone_and_its_moments_stay_in_utc() {
+    let lab = with_views(
+        "create table sales (at timestamptz); insert into sales values ('2024-06-30 22:30Z'), ('2024-06-30 23:00Z'), (null);
+         create view v as select at, at::date as day, array[at] as list, tstzrange(at, null) as span, at::text as label from sales",
+        &["v"],
+    );
+    lab.sql(&format!("alter database {} set timezone = 'Europe/Berlin'", lab.name));
+    lab.set("sinks.0.format", "csv");
+
+    copy(&lab);
+
+    let text = |table| fs::read_to_string(&lab.all_files(&format!("out/public.{table}"))[0]).unwrap();
+    let row = |utc, berlin| {
+        let at = format!("2024-06-30 {utc}:00+00");
+        format!(r#"{at},2024-07-01,"{{""{at}""}}","[""{at}"",)",2024-07-01 {berlin}:00+02"#)
+    };
+    let expected = [&row("22:30", "00:30"), &row("23:00", "01:00"), r#",,{NULL},"(,)","#];
+    assert_eq!(Vec::from_iter(text("v").lines().skip(1)), expected);
+    assert!(text("sales").contains("22:30:00+00"));
 }

@@ -1,5 +1,7 @@
 //! `hdfs://`, on a real NameNode and DataNode.
 
+use std::net::TcpListener;
+
 use rustix::process::Signal;
 use toml::Table;
 use walmask_io::failpoint::{Point, Timer};
@@ -25,14 +27,17 @@ fn lab_in(hdfs: &Hdfs, format: &str, rows: u32) -> Lab {
     lab
 }
 
-/// Only the manifest and the last writer's claim stay.
+/// Only the manifest, what it names and the last writer's claim stay.
 #[track_caller]
 fn assert_nothing_is_left_over(lab: &Lab) {
     let mut left = [lab.all_files("out/.walmask"), lab.all_files("tmp")].concat();
     let claim = left.iter().position(|file| file.extension().is_some_and(|it| it == "writer"));
     left.remove(claim.unwrap());
-    left.retain(|file| file.extension().is_none_or(|it| it != "json"));
-    assert!(left.is_empty(), "{left:?}");
+    let names: Vec<_> = left.iter().map(|file| file.file_name().unwrap().to_str().unwrap()).collect();
+    let count = |start| names.iter().filter(|it| it.starts_with(start) && it.ends_with(".json")).count();
+    let [manifests, lists, parts] = ["manifest", "tables-", "index-"].map(count);
+    // A test here has at most two tables.
+    assert!(manifests == 1 && lists <= 1 && parts <= 2 && names.len() == 1 + lists + parts, "{names:?}");
 }
 
 #[test]
@@ -126,6 +131,24 @@ fn of_two_writers_the_earlier_one_commits_nothing_wherever_it_was_held_up() {
 
 #[test]
 #[ignore = "long: `make test-long` runs it"]
+fn a_writer_whose_upload_a_later_one_has_removed_does_not_come_back() {
+    let lab = lab_in(&SHARED, "csv", 10);
+    lab.sql("update items set body = repeat(body, 32768)");
+    lab.set("copy.mode", "replace");
+    let hang = lab.failpoints().arm(Point::Uploading, None, "hang");
+    let earlier = lab.launch(&mut lab.command(&["copy"]));
+    earlier.wait_for_log(&hang.mark);
+
+    overtake(&lab);
+    drop(hang);
+
+    earlier.wait().failed("sink-in-use");
+    SHARED.download(&lab);
+    assert_eq!(csv_ids(&lab), up_to(20));
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
 fn another_database_is_refused_and_does_not_disturb_the_writer() {
     let lab = lab_in(&SHARED, "json", 1);
     lab.catch_up();
@@ -168,12 +191,13 @@ fn shards_write_parquet_and_a_file_may_have_several_blocks() {
 
 #[test]
 #[ignore = "long: `make test-long` runs it"]
-fn any_table_s_name_makes_a_folder() {
+fn any_table_s_name_without_a_colon_makes_a_folder() {
     let lab = Lab::start(r#"create table "~:" (id int primary key); insert into "~:" values (1)"#);
-    let mut expected = [&create_odd_tables(&lab)[..], &["public.~%3A"]].concat();
-    expected.sort_unstable();
+    let expected = create_odd_tables(&lab);
     SHARED.serve(&lab);
     lab.set("copy.mode", "replace");
+    lab.walmask(&["copy"]).refused("sink-failed").says("HDFS allows no `:`");
+    lab.set("source.except", vec![r#"public."~:""#]);
 
     copy(&lab);
     copy(&lab);
@@ -208,14 +232,16 @@ fn a_denied_folder_is_refused_before_any_row_and_the_remedy_works() {
 
 #[test]
 #[ignore = "long: `make test-long` runs it"]
-fn a_name_service_is_found_in_hadoop_s_settings() {
+fn a_name_service_is_found_in_hadoop_s_settings_past_a_silent_and_a_dead_name_node() {
     let (lab, down) = (lab_in(&SHARED, "csv", 3), Proxy::start(SHARED.port));
     down.refuse(true);
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let settings = [
         ("fs.defaultFS", "hdfs://ours".to_owned()),
-        ("dfs.ha.namenodes.ours", "down,up".to_owned()),
+        ("dfs.ha.namenodes.ours", "silent, down,\n up".to_owned()),
+        ("dfs.namenode.rpc-address.ours.silent", silent.local_addr().unwrap().to_string()),
         ("dfs.namenode.rpc-address.ours.down", format!("127.0.0.1:{}", down.port)),
-        ("dfs.namenode.rpc-address.ours.up", format!("127.0.0.1:{}", SHARED.port)),
+        ("dfs.namenode.rpc-address.ours.up", format!(" 127.0.0.1:{} ", SHARED.port)),
     ];
     write_site(&lab.path("hadoop"), &settings);
     let site = std::fs::read_to_string(lab.path("hadoop/hdfs-site.xml")).unwrap();
@@ -266,7 +292,8 @@ fn a_stream_outlasts_each_outage() {
         end(&mut hdfs);
         running.wait_until("the row", || (hdfs.download(&lab), lab.events().len()).1 >= id as usize);
     }
-    running.stop();
+    // The NameNode still offered the dead DataNode.
+    running.stop().says("an upload broke off, and starts again");
 
     lab.catch_up();
     hdfs.download(&lab);
@@ -288,7 +315,7 @@ fn a_copy_shows_no_file_while_a_node_hangs_or_is_dead() {
     lab.set("copy.retries", 0);
 
     // The first DataNode hangs in the middle of the upload, and leaves a file that is not whole.
-    let hang = failpoints.arm(Point::Written, None, "hang");
+    let hang = failpoints.arm(Point::Uploading, None, "hang");
     let running = lab.launch(&mut lab.command(&["copy"]));
     running.wait_for_log(&hang.mark);
     hdfs.data_node.as_ref().unwrap().signal(Signal::STOP);

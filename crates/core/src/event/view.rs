@@ -33,7 +33,7 @@ impl RelationKind {
 pub struct Derivation {
     pub bases: Vec<BaseRelation>,
     pub origins: Vec<ColumnOrigin>,
-    /// The columns that may hold anything, since they come from a function that may run queries of its own.
+    /// The columns that may hold anything, since they come from a system catalog, or a function that may run queries.
     pub opaque: Vec<ColumnNumber>,
 }
 

@@ -156,6 +156,12 @@ pub struct ColumnRecord {
     /// Whether that comparison has found one, or it was generated beside hidden columns.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub repeats_hidden: bool,
+    /// For a view's column that is kept: the columns that it is accepted to be made of, although they do not leave as they are.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub made_of: BTreeSet<String>,
+    /// Whether it is accepted that such a column may be made of anything.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_opaque: bool,
     #[serde(default)]
     pub data_type: Option<TypeEvidence>,
     /// How often a change of its type may have changed the text of its values, or what its mask makes of them.

@@ -48,6 +48,8 @@ points! {
     Committed,
     /// Halfway through a write to a hidden file of events.
     Spooling,
+    /// The first part of a large file is uploaded.
+    Uploading,
     SpoolSynced,
     /// One file of a commit is in place.
     FilePublished,
@@ -74,4 +76,8 @@ pub enum Timer {
     Readers,
     /// The server's `wal_sender_timeout`.
     Walsender,
+    /// How long a copy tries again while it has not passed preflight.
+    FirstConnection,
+    /// How long a read that involves a foreign server may give nothing.
+    ForeignSilence,
 }

@@ -48,9 +48,13 @@ const BASES: &str = "
     join pg_class c on c.oid = relation join pg_namespace n on n.oid = relnamespace left join pg_roles on pg_roles.oid = reader
     order by view, c.oid, reader";
 
-/// Those of `$1` that may run a query. An immutable function promises not to, and of Postgres's own only those for XML do.
+/// Those of `$1` that may read any table. An immutable function promises not to. Of Postgres's own, these run a query,
+/// or read files, large objects, the WAL or other sessions' statements. An aggregate stands for its functions.
 const QUERYING: &str = "
-    select oid from pg_proc where oid = any ($1) and (oid >= 16384 and provolatile <> 'i' or proname ~ '_to_xml')";
+    select called from unnest($1::oid[]) called left join pg_aggregate on aggfnoid = called
+    join pg_proc p on p.oid in (called, aggtransfn::oid, aggfinalfn::oid, aggmtransfn::oid, aggmfinalfn::oid)
+    where provolatile <> 'i' and (p.oid >= 16384 or proname ~ ('_to_xml|^(ts_stat|ts_rewrite|pg_read_|lo_get|loread'
+              || '|pg_logical_slot_|pg_stat_get_(backend_)?activity)'))";
 
 /// Gives the views and materialized views among `tables` their derivations.
 pub(crate) async fn describe(sql: &Sql, tables: &mut [Table]) -> Result<()> {
@@ -79,7 +83,9 @@ pub(crate) async fn describe(sql: &Sql, tables: &mut [Table]) -> Result<()> {
     let functions: BTreeSet<Oid> = calls.iter().flat_map(|(.., it)| &it.functions).copied().collect();
     let querying = sql.query(DOING, QUERYING, &[&Vec::from_iter(functions)]).await?;
     for (place, column, found) in calls {
-        if found.is_partial || querying.iter().any(|row| found.functions.contains(&row.get(0))) {
+        // Nothing depends on a system catalog, and those of statistics hold values of every table.
+        let is_untraced = found.is_partial || found.columns.iter().any(|it| !relations.contains_key(&it.0));
+        if is_untraced || querying.iter().any(|row| found.functions.contains(&row.get(0))) {
             views[place].derivation.opaque.push(column);
         }
     }

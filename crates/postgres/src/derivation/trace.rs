@@ -77,9 +77,11 @@ impl<'a> Tracer<'a> {
             "VAR" => self.trace.is_partial |= self.variable(scopes, tree, is_direct).is_none(),
             "QUERY" => self.output(scopes, tree, WHOLE_ROW, false),
             kind => {
-                self.trace
-                    .functions
-                    .extend(["funcid", "opfuncid"].iter().filter_map(|it| tree.number::<Oid>(it)));
+                self.trace.functions.extend(
+                    ["funcid", "opfuncid", "aggfnoid", "winfnoid"]
+                        .iter()
+                        .filter_map(|it| tree.number::<Oid>(it)),
+                );
                 let is_direct = is_direct && matches!(kind, "TARGETENTRY" | "RELABELTYPE" | "COLLATEEXPR");
                 tree.children().into_iter().for_each(|child| self.expression(scopes, child, is_direct));
             }

@@ -23,6 +23,8 @@ pub struct CatalogSnapshot {
     /// The selected tables, those that were admitted under a name that they no longer have, and those that walmask's
     /// publication keeps for another reader.
     pub tables: Arc<[Table]>,
+    /// The other relations that the views among them read, and the heirs of those.
+    pub other_bases: Vec<Table>,
     /// Also those of the tables that are not selected, through which a subset may reach one that is.
     pub references: Arc<[CatalogReference]>,
     /// By table or partition.
@@ -95,6 +97,7 @@ impl CatalogSnapshot {
         };
         let wanted: Vec<_> = listed.iter().filter(|table| !table.is_partition).filter(is_wanted).collect();
         let tables = catalog::describe_again(sql, &wanted, &self.tables).await?;
+        let other_bases = catalog::other_bases(sql, &tables).await?;
         let (non_tables, identity_faults) =
             (NonTable::list(sql).await?, IdentityFault::read(sql, &tables).await?);
         let references = catalog::references(sql).await?.into();
@@ -117,6 +120,7 @@ impl CatalogSnapshot {
         }
         Ok(Self {
             non_tables,
+            other_bases,
             references,
             identity_faults,
             identity_indexes,
@@ -141,6 +145,7 @@ impl CatalogSnapshot {
             by_oid: tables.iter().enumerate().map(|(index, table)| (table.oid, index)).collect(),
             listed,
             non_tables: Vec::new(),
+            other_bases: Vec::new(),
             tables,
             identity_faults: HashMap::new(),
             identity_indexes: HashMap::new(),

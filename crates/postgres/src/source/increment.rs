@@ -8,6 +8,7 @@ use walmask_core::event::{Table, TableColumn, quote_identifier};
 use walmask_sdk::Kind;
 pub use xmin_summary::{Changes, Horizon, XminSummary};
 
+use super::computed::{Patience, ViewZone};
 use super::snapshot::{Snapshot, from_clause};
 use crate::source::{Incremental, Overlap};
 use crate::{Sql, quote_literal};
@@ -158,7 +159,10 @@ impl Snapshot {
     /// This may read the whole table, so no stall limit applies.
     async fn scan(&self, table: &Table, query: &str) -> Result<Vec<Row>> {
         self.use_search_path(table).await?;
-        let rows = self.sql.client.query(query, &[]).await;
-        rows.map_err(|error| Sql::diagnose(&format!("find the new rows of {}", table.name), &error))
+        ViewZone::enter(&self.sql, table).await?;
+        let doing = &format!("find the new rows of {}", table.name);
+        let rows =
+            Patience::of(&self.sql, table).await?.wait(doing, self.sql.client.query(query, &[])).await?;
+        rows.map_err(|error| Sql::diagnose(doing, &error))
     }
 }

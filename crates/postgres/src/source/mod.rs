@@ -3,6 +3,7 @@
 mod batch;
 mod catalog_snapshot;
 pub mod chunk;
+mod computed;
 pub mod connection;
 mod copy_text;
 mod error;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::{Lsn, Origin, Relation, RelationKind, Shard, Table, quote_identifier};
 
+use super::computed::{Patience, ViewZone};
 use super::key_lookup::KeyLookup;
 use super::key_order::Key;
 pub use super::table_reader::TableReader;
@@ -284,11 +285,18 @@ impl Snapshot {
                 })
                 .collect(),
         };
-        let statements = endings
-            .iter()
-            .map(|ending| format!("copy ({select} {scanned_for} {ending}) to stdout"))
-            .collect();
-        Ok(TableReader::new(&self.sql, helpers, statements, relation, self.origin).of_kind(table.kind))
+        let zone = ViewZone::enter(&self.sql, table).await?;
+        let statements = endings.iter().map(|ending| {
+            let query = format!("{select} {scanned_for} {ending}");
+            let printed = zone.as_ref().map(|zone| zone.print_in_utc(&query, &relation.fields));
+            format!("copy ({}) to stdout", printed.unwrap_or(query))
+        });
+        let reader = TableReader::new(&self.sql, helpers, statements.collect(), relation, self.origin);
+        Ok(if table.kind.is_stored() {
+            reader
+        } else {
+            reader.computed(Patience::of(&self.sql, table).await?)
+        })
     }
 
     /// The quoted names of the tables that hold a table's rows, if a plain `COPY` can read each of them.

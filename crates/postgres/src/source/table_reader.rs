@@ -10,11 +10,12 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio_postgres::CopyOutStream;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
-use walmask_core::event::{Batch, Origin, Relation, RelationKind};
+use walmask_core::event::{Batch, Origin, Relation};
 
+use super::computed::Patience;
 use super::wire::{MAX_ROW_BYTES, row_too_large};
 use super::{BATCH_BYTES, BATCH_ROWS, BatchBuilder};
-use crate::{ServerError, Sql, within_stall};
+use crate::{ServerError, Sql};
 
 /// Where rows come slowly, a batch ends after this long.
 const LONGEST_BATCH: Duration = Duration::from_millis(500);
@@ -35,6 +36,7 @@ pub struct TableReader<'a> {
     last: u64,
     /// Whether it reads a view or a foreign table.
     is_computed: bool,
+    patience: Patience,
 }
 
 /// The statements that are running, each with its connection.
@@ -73,6 +75,7 @@ impl<'a> TableReader<'a> {
             origin,
             last: u64::MAX,
             is_computed: false,
+            patience: Patience::Stall,
         }
     }
 
@@ -81,8 +84,9 @@ impl<'a> TableReader<'a> {
         Self { last: rows.map_or(u64::MAX, |rows| self.origin.position.ordinal.saturating_add(rows)), ..self }
     }
 
-    pub(super) fn of_kind(self, kind: RelationKind) -> Self {
-        Self { is_computed: !kind.is_stored(), ..self }
+    /// For a view or a foreign table.
+    pub(super) fn computed(self, patience: Patience) -> Self {
+        Self { is_computed: true, patience, ..self }
     }
 
     /// Has it number its rows from after this one.
@@ -109,7 +113,7 @@ impl<'a> TableReader<'a> {
                 Poll::Ready(line) => line,
                 Poll::Pending if self.builder.rows() > 0 && began.elapsed() > LONGEST_BATCH => break,
                 Poll::Pending => {
-                    wait(&self.doing, self.is_computed, poll_fn(|context| self.copies.poll(context))).await?
+                    self.patience.wait(&self.doing, poll_fn(|context| self.copies.poll(context))).await?
                 }
             };
             let table = &self.builder.relation().name;
@@ -156,15 +160,10 @@ impl<'a> TableReader<'a> {
             && let Some(statement) = self.statements.next()
         {
             let sql = connection.checked_sub(1).map_or(self.first, |helper| &self.helpers[helper]);
-            let copy = wait(&self.doing, self.is_computed, sql.client.copy_out(&statement)).await?;
+            let copy = self.patience.wait(&self.doing, sql.client.copy_out(&statement)).await?;
             let copy = copy.map_err(|error| self.diagnose(&error))?;
             self.copies.0.push((connection, Box::pin(copy)));
         }
         Ok(())
     }
-}
-
-/// A view may rightly send nothing for long, as while it sorts, so the stall limit does not apply to it.
-async fn wait<T>(doing: &str, is_computed: bool, work: impl Future<Output = T>) -> Result<T> {
-    if is_computed { Ok(work.await) } else { within_stall(doing, work).await }
 }

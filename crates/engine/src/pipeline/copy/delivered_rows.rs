@@ -8,7 +8,7 @@ use walmask_mask::Keyring;
 use walmask_postgres::source::increment::Increment;
 use walmask_sdk::Key;
 
-/// The most rows that a table remembers. Their digests are in memory, and in every sink's checkpoint.
+/// The most rows that a table remembers, unless it is a view or foreign. Their digests are in memory, and in every sink's checkpoint.
 pub const MOST_SEEN: usize = 1_000_000;
 
 /// The columns that tell one version of a row from another.

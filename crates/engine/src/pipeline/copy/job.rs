@@ -56,6 +56,8 @@ pub struct CopyJob<'a> {
     epoch: String,
     /// `None` until rows may have moved.
     pub receipt: Option<Receipt>,
+    /// Whether an attempt has passed preflight, so that the source and the sinks are known to be there.
+    pub has_begun: bool,
     /// Shards do their part once, so a leader that has announced its snapshot cannot take another snapshot.
     pub has_announced: bool,
     logged: HashSet<Diagnostic>,
@@ -78,6 +80,7 @@ impl<'a> CopyJob<'a> {
             stop,
             epoch: format!("{}{}", SinkCheckpoint::COPY_EPOCH, unique_name()?),
             receipt: None,
+            has_begun: false,
             has_announced: false,
             logged: HashSet::new(),
             _lock: lock,
@@ -173,6 +176,7 @@ impl<'a> CopyJob<'a> {
             CopyRequest { role, accept_change, full, epoch: Some(&self.epoch), printed: Printed::All };
         let mut plan = preflight::for_copy(source, &self.audiences, request).await?;
         self.warn(Failure::check(std::mem::take(&mut plan.problems))?);
+        self.has_begun = true;
         let digest = self.digest(&plan);
         if announced.as_ref().is_some_and(|announcement| announcement.plan != digest) {
             let message = "this shard would copy other tables or mask them otherwise than its leader";

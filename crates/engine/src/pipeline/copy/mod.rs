@@ -3,6 +3,7 @@
 mod audience_copy;
 mod copy_sink;
 mod delivered_rows;
+mod digest_budget;
 mod gaps;
 mod job;
 mod keys;
@@ -15,6 +16,7 @@ use job::CopyJob;
 pub use job::CopyOptions;
 use tokio::time::Instant;
 use walmask_core::diagnostic::{Code, Diagnostic, Failure};
+use walmask_io::failpoint::{self, Timer};
 use walmask_sink::CopyRole;
 
 use super::outcome::{Halt, Outcome};
@@ -71,7 +73,8 @@ impl Attempts for CopyAttempts<'_, '_> {
         let may_pass = |error: &Diagnostic| {
             error.code.is_transient() && !matches!(error.code, Code::DiskFull | Code::TargetSchema)
         };
-        let never_began = self.job.receipt.is_none() && self.launched.elapsed() > FIRST_CONNECTION_TIMEOUT;
+        let patience = failpoint::shorten(Timer::FirstConnection, FIRST_CONNECTION_TIMEOUT);
+        let never_began = !self.job.has_begun && self.launched.elapsed() > patience;
         if self.retries == 0 || never_began || self.job.has_announced || !failure.errors().all(may_pass) {
             return Ok(Retry::Never);
         }

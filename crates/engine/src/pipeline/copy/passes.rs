@@ -7,6 +7,7 @@ use walmask_postgres::source::snapshot::Snapshot;
 use walmask_sink::{CopyRole, IncrementalCursor};
 
 use super::delivered_rows::DeliveredRowFilter;
+use super::digest_budget::DigestBudget;
 use super::selection::{RowRange, Selection};
 use crate::audience::Masking;
 use crate::observe::{Metrics, TableProgress};
@@ -34,7 +35,9 @@ pub async fn plan<'a>(
     snapshot: &Snapshot,
     role: CopyRole,
 ) -> Result<Vec<Pass<'a>>> {
-    let (mut passes, incremental) = (Vec::new(), tables.iter().filter(|it| it.increment.is_some()).count());
+    let incremental: Vec<_> =
+        tables.iter().filter(|it| it.increment.is_some()).map(|it| it.table.kind).collect();
+    let (mut passes, budget) = (Vec::new(), DigestBudget::share(&incremental));
     for planned in tables {
         let mut done: Vec<Option<&OpenCursor>> = Vec::new();
         for earlier in planned.loads.iter().flatten().map(|load| load.reached.as_ref()) {
@@ -45,7 +48,7 @@ pub async fn plan<'a>(
             let loads = planned.loads.iter();
             let sinks =
                 loads.map(|load| load.as_ref().is_some_and(|it| it.reached.as_ref() == earlier)).collect();
-            let selection = Selection::make(planned, earlier, (snapshot, role), incremental).await?;
+            let selection = Selection::make(planned, earlier, (snapshot, role), budget).await?;
             passes.push(Pass { planned, sinks, selection, is_first: earlier.is_none() });
         }
     }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Printable, Result, Severity, counted};
-use walmask_core::event::TableName;
+use walmask_core::event::{RelationKind, TableName};
 use walmask_mask::MaskRegistry;
 use walmask_postgres::source::snapshot::Snapshot;
 use walmask_sink::postgres::PostgresBulkLoad;
@@ -124,7 +124,9 @@ fn mirrored_rows(
     key: Option<&[usize]>,
 ) -> Option<u64> {
     let then = &cursor.basis;
-    let is_same_table = then.database != now.database || then.table == now.table;
+    // A view that was made anew goes on from its digests.
+    let is_same_table =
+        then.database != now.database || then.table == now.table || planned.table.kind != RelationKind::Table;
     cursor.mirrored.filter(|_| is_same_table && is_masked_alike(planned, key.unwrap_or_default(), then, now))
 }
 

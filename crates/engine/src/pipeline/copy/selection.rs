@@ -10,12 +10,8 @@ use walmask_postgres::source::snapshot::Snapshot;
 use walmask_sink::CopyRole;
 
 use super::delivered_rows::{MOST_SEEN, digest_columns};
+use super::digest_budget::DigestBudget;
 use crate::preflight::{OpenCursor, PlannedTable, ScanCoverage};
-
-/// A table is small up to this many rows,
-const SMALL: usize = 100_000;
-/// and up to its share of this many, since one checkpoint holds the digests of all.
-const ALL_SMALL: usize = 5_000_000;
 
 /// Some of a table's rows.
 pub struct RowRange {
@@ -56,22 +52,25 @@ enum Wanted<'a> {
 }
 
 impl<'a> Selection<'a> {
-    /// Gives `None` unless the table is incremental. `tables` is the number of incremental tables.
+    /// Gives `None` unless the table is incremental.
     pub async fn make(
         planned: &PlannedTable,
         earlier: Option<&'a OpenCursor>,
         (snapshot, role): (&Snapshot, CopyRole),
-        tables: usize,
+        budget: DigestBudget,
     ) -> Result<Option<Self>> {
         let (table, plan) = (&planned.table, &planned.masker.plan);
         let Some(increment) = &planned.increment else { return Ok(None) };
         let horizon = snapshot.horizon(table).await?;
-        // A refresh gives every row of a materialized view a new id, so only digests keep them from being sent again.
-        let has_lasting_ids = horizon.is_some() && table.kind == RelationKind::Table;
-        let small = if has_lasting_ids { SMALL.min(ALL_SMALL / tables) } else { MOST_SEEN };
+        let small = match table.kind {
+            RelationKind::Table if horizon.is_some() => budget.table,
+            RelationKind::Table => MOST_SEEN,
+            // A refresh gives every row of a materialized view a new id, so only digests keep them from being sent again.
+            _ => budget.view,
+        };
         let (is_whole, mut floor) = (!snapshot.has_more_rows(table, "true", small).await?, None);
         if !is_whole {
-            horizon.as_ref().ok_or_else(|| no_transaction_ids(table))?;
+            horizon.as_ref().ok_or_else(|| no_transaction_ids(table, small))?;
             floor = snapshot.floor(table, increment).await?;
             if snapshot.has_more_rows(table, &increment.at_least(floor.as_deref()), MOST_SEEN).await? {
                 return Err(too_many_ties(table, &increment.column));
@@ -217,10 +216,10 @@ fn too_many_ties(table: &Table, column: &str) -> Diagnostic {
     Diagnostic::error(Code::IncrementalUnfit, message, remedy).in_table(&table.name)
 }
 
-fn no_transaction_ids(table: &Table) -> Diagnostic {
+fn no_transaction_ids(table: &Table, most: usize) -> Diagnostic {
     let name = &table.name;
     let message = format!(
-        "{name} has more than {MOST_SEEN} rows, and without their transaction ids a late one would be lost"
+        "{name} has more than {most} rows, and without their transaction ids a late one would be lost"
     );
     let remedy = match table.kind.is_stored() {
         true => format!(
@@ -228,7 +227,7 @@ fn no_transaction_ids(table: &Table) -> Diagnostic {
             name.sql()
         ),
         false => format!(
-            "{} has none: take it out of `incremental`, or copy a view of its recent rows",
+            "{} has none: take it out of `incremental`, or other views that share the limit, or copy a view of its recent rows",
             table.kind.name()
         ),
     };

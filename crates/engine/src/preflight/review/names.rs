@@ -102,8 +102,8 @@ impl<'a> Names<'a> {
     }
 
     fn check_columns(self, rule: &Rule) -> Vec<Diagnostic> {
-        let tables =
-            self.inputs.catalog.tables.iter().filter(|table| rule.selection.reaches(table.lineage()));
+        let tables = self.inputs.catalog.tables.iter().chain(&self.inputs.catalog.other_bases);
+        let tables = tables.filter(|table| rule.selection.reaches(table.lineage()));
         let records = self.records.iter().filter(|record| rule.selection.reaches(record.lineage()));
         let columns: BTreeSet<&str> = (tables.flat_map(|table| &table.columns).map(|column| &*column.name))
             .chain(records.flat_map(|record| record.known_names()))

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use walmask_core::diagnostic::{Code, Diagnostic, Severity};
-use walmask_core::event::{ColumnOrigin, Oid, Table, TableColumn, TableName};
-use walmask_core::policy::{Fate, Rule, RuleMatch, TableRules};
+use walmask_core::diagnostic::{Code, Diagnostic};
+use walmask_core::event::{ColumnOrigin, Oid, Table, TableColumn};
+use walmask_core::policy::{ColumnRecord, Fate, Rule, RuleMatch, TableRules, Unlisted};
 
 use super::candidate::Candidate;
 use super::inputs::Inputs;
@@ -14,16 +14,40 @@ pub fn check(inputs: Inputs<'_>, reach: &Reach, candidates: &mut [Candidate<'_>]
     let is_view = |it: &Candidate<'_>| it.table.derivation != <_>::default() && it.is_wanted();
     for place in 0..candidates.len() {
         if is_view(&candidates[place]) {
-            let problems = ViewReview::new(inputs, reach, candidates, place).problems();
-            candidates[place].problems.extend(problems);
+            let review = ViewReview::new(inputs, reach, candidates, place);
+            let (verdicts, row_problem) = (review.verdicts(), review.row_problem());
+            let Candidate { record, problems, .. } = &mut candidates[place];
+            let columns = record.columns.iter_mut().filter(|it| it.dropped_by.is_none());
+            for (column, (accepted, problem)) in columns.zip(verdicts) {
+                (column.made_of, column.is_opaque) = (accepted.columns, accepted.is_opaque);
+                problems.extend(problem);
+            }
+            problems.extend(row_problem);
         }
+    }
+}
+
+/// What a view's column is made of, as far as that does not leave as it is.
+#[derive(Default)]
+struct HiddenSources {
+    columns: BTreeSet<String>,
+    is_opaque: bool,
+}
+
+impl HiddenSources {
+    /// One that `other` lacks, to complete "is made of …".
+    fn beyond<'s>(&'s self, other: &'s Self) -> Option<String> {
+        let column = self.columns.difference(&other.columns).next();
+        column.map(|it| format!("{it}, which does not leave as it is")).or_else(|| {
+            let anything = "a function or a system catalog that may give any hidden value";
+            (self.is_opaque && !other.is_opaque).then(|| anything.to_owned())
+        })
     }
 }
 
 /// A relation whose rows a view may show: one that it reads, or an heir of that. It need not be selected.
 struct Base<'a> {
-    oid: Oid,
-    name: &'a TableName,
+    table: &'a Table,
     rules: TableRules<'a>,
     is_excepted: bool,
     selected: Option<&'a Candidate<'a>>,
@@ -36,29 +60,45 @@ enum Protection {
 }
 
 impl Base<'_> {
-    fn protection(&self, column: &str) -> Option<Protection> {
-        match self.selected.map(|it| (it, it.fate(column))) {
-            Some((_, Some(Fate::Keep))) => None,
-            Some((_, Some(Fate::Mask))) => Some(Protection::Masked),
+    fn protection(&self, name: &str) -> Option<Protection> {
+        match self.fate(self.table.column(name)?) {
+            Fate::Keep => None,
+            Fate::Mask => Some(Protection::Masked),
             // It may be made of any other column.
-            Some((table, Some(Fate::Generated))) => table
-                .fates
-                .iter()
-                .any(|it| !matches!(it, Fate::Keep | Fate::Generated))
-                .then_some(Protection::KeptIn),
-            Some(_) => Some(Protection::KeptIn),
-            None => match self.rules.rule_match(column) {
-                RuleMatch::Mask => Some(Protection::Masked),
-                found => (found == RuleMatch::Omit || self.is_excepted).then_some(Protection::KeptIn),
-            },
+            Fate::Generated => {
+                self.table.columns.iter().any(|it| stays_in(self.fate(it))).then_some(Protection::KeptIn)
+            }
+            _ => Some(Protection::KeptIn),
         }
     }
+
+    /// For a table that is not selected, the one that it would have.
+    fn fate(&self, column: &TableColumn) -> Fate {
+        if let Some(fate) = self.selected.and_then(|it| it.fate(&column.name)) {
+            return fate;
+        }
+        // Where no rule lists a table's columns, the view's own rules are all that was said of them.
+        let is_listed =
+            self.rules.rules.iter().any(|it| !it.keep.is_empty() || it.selection.names(&self.table.name));
+        match self.rules.rule_match(&column.name) {
+            RuleMatch::Mask => Fate::Mask,
+            found if found == RuleMatch::Omit || self.is_excepted => Fate::Omit,
+            _ if column.generated => Fate::Generated,
+            RuleMatch::Silent if is_listed && self.rules.unlisted != Unlisted::Keep => Fate::Unlisted,
+            _ => Fate::Keep,
+        }
+    }
+}
+
+fn stays_in(fate: Fate) -> bool {
+    !matches!(fate, Fate::Keep | Fate::Generated)
 }
 
 struct ViewReview<'a> {
     inputs: Inputs<'a>,
     reach: &'a Reach,
     view: &'a Candidate<'a>,
+    candidates: &'a [Candidate<'a>],
     /// The rules that single the view out. Only they show that someone has thought about it.
     own_rules: Vec<&'a Rule>,
     /// By the root of the relation that it reads.
@@ -67,98 +107,129 @@ struct ViewReview<'a> {
 
 impl<'a> ViewReview<'a> {
     fn new(inputs: Inputs<'a>, reach: &'a Reach, candidates: &'a [Candidate<'a>], place: usize) -> Self {
-        let (view, rules, listed) = (&candidates[place], &inputs.rule_config.rules, &inputs.catalog.listed);
-        let base = |oid: Oid, name: &'a TableName, ancestors: &'a [TableName]| Base {
-            oid,
-            name,
-            rules: rules.for_table([name].into_iter().chain(ancestors)),
-            is_excepted: [name]
-                .into_iter()
-                .chain(ancestors)
-                .any(|it| inputs.config.source.selection.excepts(it)),
-            selected: candidates.iter().find(|it| it.table.oid == oid),
+        let (view, rules, catalog) = (&candidates[place], &inputs.rule_config.rules, inputs.catalog);
+        let base = |table: &'a Table| Base {
+            table,
+            rules: rules.for_table(table.lineage()),
+            is_excepted: table.lineage().any(|it| inputs.config.source.selection.excepts(it)),
+            selected: candidates.iter().find(|it| it.table.oid == table.oid),
         };
-        let bases = view.table.derivation.bases.iter().map(|read| {
-            let Some(root) = listed.iter().find(|it| it.oid == read.root) else {
-                return (read.root, vec![base(read.oid, &read.name, &[])]);
-            };
-            let heirs = listed.iter().filter(|it| !it.is_partition && it.ancestors.contains(&root.name));
-            (
+        let known = || catalog.tables.iter().chain(&catalog.other_bases);
+        let bases = view.table.derivation.bases.iter().filter_map(|read| {
+            let root = known().find(|it| it.oid == read.root)?;
+            Some((
                 read.root,
-                [root].into_iter().chain(heirs).map(|it| base(it.oid, &it.name, &it.ancestors)).collect(),
-            )
+                known().filter(|it| it.lineage().any(|it| *it == root.name)).map(base).collect(),
+            ))
         });
         let mut own_rules = rules.for_table(view.table.lineage()).rules;
         own_rules.retain(|rule| rule.selection.names(&view.table.name));
-        Self { inputs, reach, view, own_rules, bases: bases.collect() }
+        Self { inputs, reach, view, candidates, own_rules, bases: bases.collect() }
     }
 
-    fn problems(&self) -> Vec<Diagnostic> {
-        let table = self.view.table;
-        let kept = table.columns.iter().zip(&self.view.fates).filter(|(_, fate)| **fate == Fate::Keep);
-        let of_columns = kept.filter_map(|(column, _)| {
-            Some(self.column_problem(table, column)?.in_column(&table.name, &column.name))
-        });
-        of_columns.chain(self.row_problem(table)).collect()
+    /// For each column, what is accepted from now on, and what is wrong.
+    fn verdicts(&self) -> Vec<(HiddenSources, Option<Diagnostic>)> {
+        let view = self.view.table;
+        let verdict = |(column, fate): (&TableColumn, &Fate)| {
+            if *fate != Fate::Keep {
+                return <_>::default();
+            }
+            let (sources, earlier) = (self.sources(column), self.accepted_sources(column));
+            let problem = self.column_problem(column, &sources, earlier.as_ref());
+            // A view that is only left out is stored all the same.
+            let is_refused = problem.as_ref().is_some_and(Diagnostic::is_error);
+            let accepted = if is_refused { earlier.unwrap_or_default() } else { sources };
+            (accepted, problem.map(|it| it.in_column(&view.name, &column.name)))
+        };
+        view.columns.iter().zip(&self.view.fates).map(verdict).collect()
     }
 
-    fn column_problem(&self, view: &Table, column: &TableColumn) -> Option<Diagnostic> {
-        let name = view.name.column(&column.name);
-        let mut keeps = self.own_rules.iter().flat_map(|rule| &rule.keep);
-        let is_named = keeps.any(|it| it.is_literal() && it.matches(&column.name));
-        let protected = |origin: &ColumnOrigin| {
-            let bases = self.bases.get(&origin.base)?.iter();
-            let (protection, base) =
-                bases.filter_map(|it| Some((it.protection(&origin.base_column)?, it.name))).min()?;
-            Some((!origin.is_direct, protection, base.column(&origin.base_column)))
-        };
-        let remedy = format!(
-            "mask or omit it; if it may leave as it is, name it in `keep` in a rule that names {}",
-            view.name
-        );
-        let message = match view.derivation.origins_of(column.number).filter_map(protected).min() {
-            Some((false, Protection::Masked, origin)) => {
-                let message = format!("{name} is kept, but has the values of {origin}, which is masked");
-                return Some(Diagnostic::error(Code::HiddenValue, message, "mask or omit it too"));
+    /// Each with its full name.
+    fn protected_origins(&self, column: &TableColumn) -> Vec<(&ColumnOrigin, Protection, String)> {
+        let mut found = Vec::new();
+        for origin in self.view.table.derivation.origins_of(column.number) {
+            for base in self.bases.get(&origin.base).into_iter().flatten() {
+                let name = &origin.base_column;
+                found.extend(base.protection(name).map(|it| (origin, it, base.table.name.column(name))));
             }
-            Some((.., origin)) => {
-                format!("{name} is kept, but is made of {origin}, which does not leave as it is")
-            }
-            None if !is_named && view.derivation.opaque.contains(&column.number) && self.hides_anything() => {
-                format!(
-                    "{name} is kept by a pattern, but comes from a function that may read any hidden column"
-                )
-            }
-            None => return None,
-        };
-        let problem = Diagnostic::error(Code::HiddenValue, message, remedy);
-        Some(match is_named {
-            // The view may have been redefined since that rule was written.
-            true => {
-                problem.with_severity(Severity::Warning).with_remedy("mask or omit it, unless it is harmless")
-            }
-            false => problem,
+        }
+        found
+    }
+
+    fn sources(&self, column: &TableColumn) -> HiddenSources {
+        HiddenSources {
+            columns: self.protected_origins(column).into_iter().map(|(.., name)| name).collect(),
+            is_opaque: self.view.table.derivation.opaque.contains(&column.number) && self.hides_anything(),
+        }
+    }
+
+    /// Gives `None` if it was not kept. It goes by names, since a view is often dropped and made anew.
+    fn accepted_sources(&self, column: &TableColumn) -> Option<HiddenSources> {
+        let records = self.inputs.accepted?.tables.iter().filter(|it| it.name == self.view.table.name);
+        let is_same =
+            |it: &&ColumnRecord| it.name.as_ref() == Some(&column.name) && it.fate == Some(Fate::Keep);
+        let kept = records.flat_map(|it| it.live_columns()).find(is_same)?;
+        Some(HiddenSources { columns: kept.made_of.clone(), is_opaque: kept.is_opaque })
+    }
+
+    fn column_problem(
+        &self,
+        column: &TableColumn,
+        sources: &HiddenSources,
+        earlier: Option<&HiddenSources>,
+    ) -> Option<Diagnostic> {
+        let view = &self.view.table.name;
+        let name = view.column(&column.name);
+        let mut origins = self.protected_origins(column).into_iter();
+        if let Some((.., origin)) = origins.find(|(it, how, _)| it.is_direct && *how == Protection::Masked) {
+            let message = format!("{name} is kept, but has the values of {origin}, which is masked");
+            return Some(Diagnostic::error(Code::HiddenValue, message, "mask or omit it too"));
+        }
+        let message = format!("{name} is kept, but is made of {}", sources.beyond(&<_>::default())?);
+        // `init` names every kept column once, and the view may have been redefined since. Only a person names one twice.
+        let names_it = |rule: &&&Rule| rule.keep.iter().any(|it| it.is_literal() && it.matches(&column.name));
+        if self.own_rules.iter().filter(names_it).count() < 2 {
+            let remedy = format!(
+                "mask or omit it; if it may leave as it is, confirm that by naming it in `keep` in two rules that name {view}"
+            );
+            return Some(Diagnostic::error(Code::HiddenValue, message, remedy));
+        }
+        Some(match earlier.and_then(|earlier| sources.beyond(earlier)) {
+            Some(new) if !self.inputs.accept_change => Diagnostic::error(
+                Code::HiddenValue,
+                format!("{name} is kept, but since the last copy is also made of {new}"),
+                "mask or omit it; if it may leave as it is, copy once with --accept-change",
+            ),
+            _ => Diagnostic::warning(Code::HiddenValue, message, "mask or omit it, unless it is harmless"),
         })
     }
 
     fn hides_anything(&self) -> bool {
         let Inputs { config, rule_config, .. } = self.inputs;
-        !config.source.selection.except.is_empty() || rule_config.rules.rules.iter().any(|rule| rule.hides())
+        // The columns that such a rule leaves out are not known here.
+        let names_unselected = |rule: &Rule| {
+            let mut names = rule.selection.tables.iter().filter(|it| it.is_literal());
+            names.any(|name| !self.candidates.iter().any(|it| name.matches(&it.table.name)))
+        };
+        !config.source.selection.except.is_empty()
+            || rule_config.rules.rules.iter().any(|rule| rule.hides() || names_unselected(rule))
+            || self.candidates.iter().flat_map(|it| &it.fates).any(|it| stays_in(*it))
     }
 
     /// A `where` that holds for both is applied to both.
-    fn row_problem(&self, view: &Table) -> Option<Diagnostic> {
+    fn row_problem(&self) -> Option<Diagnostic> {
+        let view = self.view.table;
         if self.reach.narrows(view.oid) || self.own_rules.iter().any(|rule| rule.filter.is_some()) {
             return None;
         }
         let is_filtered = |base: &&Base<'_>| {
             let is_lost = |rule: &&Rule| rule.filter.is_some() && !rule.selection.reaches(view.lineage());
-            self.reach.narrows(base.oid)
-                || self.inputs.catalog.row_filter(base.oid).is_some()
+            self.reach.narrows(base.table.oid)
+                || self.inputs.catalog.row_filter(base.table.oid).is_some()
                 || base.rules.rules.iter().any(is_lost)
         };
         let filtered: BTreeSet<_> =
-            self.bases.values().flatten().filter(is_filtered).map(|it| it.name).collect();
+            self.bases.values().flatten().filter(is_filtered).map(|it| &it.table.name).collect();
         let message =
             format!("{} reads every row of {}, of which only some may leave", view.name, filtered.first()?);
         let remedy = "give it a `where` in a rule that names it, or a reference into the subset; \

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use walmask_core::diagnostic::{Code, Diagnostic};
-use walmask_core::event::{TableName, display_identifier};
+use walmask_core::event::{RelationKind, TableName, display_identifier};
 use walmask_mask::{Keyring, Masker};
 use walmask_postgres::source::increment::Increment;
 use walmask_sink::settings::{CopyMode, SinkSettings};
@@ -87,7 +87,14 @@ impl LoadPlanner<'_> {
             let remedy = "undo that change, empty the sink, or copy afresh with mode = \"replace\"";
             (why.to_owned(), remedy.to_owned())
         })?;
-        let why = outdated(&cursor.basis, basis, &planned.masker, self.keyring)
+        // Digests hold for whatever bears the name. A view is often made anew, and a fresh copy would empty an archive.
+        let goes_by_name = reached.coverage.as_ref().is_some_and(|it| it.is_whole)
+            && (planned.table.kind != RelationKind::Table || increment.deletes == Some(false));
+        let now = CursorBasis {
+            table: if goes_by_name { cursor.basis.table } else { basis.table },
+            ..basis.clone()
+        };
+        let why = outdated(&cursor.basis, &now, &planned.masker, self.keyring)
             .or_else(|| compared_null_as_a_value(cursor, planned));
         why.filter(|_| !self.accept_change).map_or(Ok(reached), Err)
     }

@@ -15,7 +15,7 @@ use std::path::Path;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 use object_store::{Error, ListResult, ObjectStore, ObjectStoreExt};
-use service::Service;
+use service::{Service, repeat_upload};
 use temp_folder::TempFolder;
 use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_io::failpoint::{self, Point};
@@ -27,8 +27,6 @@ use crate::settings::FileSettings;
 const PART_BYTES: u64 = 8 << 20;
 const UPLOADS_AT_ONCE: usize = 2;
 const FOLDERS_AT_ONCE: usize = 8;
-/// No folder's name has this otherwise, since its `%` is escaped too.
-const COLON: &str = "%3A";
 
 pub struct Remote<S> {
     service: S,
@@ -45,8 +43,7 @@ impl<S: Service> Remote<S> {
     fn key(&self, parts: &[&str]) -> io::Result<Key> {
         let parts: Vec<_> =
             [&*self.prefix].iter().chain(parts).filter(|it| !it.is_empty()).copied().collect();
-        let key = parts.join("/");
-        Key::parse(if S::ALLOWS_COLONS { key } else { key.replace(':', COLON) }).map_err(io::Error::other)
+        Key::parse(parts.join("/")).map_err(io::Error::other)
     }
 
     fn entries(&self, folder: &str) -> io::Result<ListResult> {
@@ -56,21 +53,27 @@ impl<S: Service> Remote<S> {
     }
 
     async fn upload(&self, name: &str) -> io::Result<()> {
-        let (service, key) = (&self.service, self.key(&[&self.hidden, name])?);
+        let key = self.key(&[&self.hidden, name])?;
         let path = self.temp_folder.as_ref().ok_or(io::ErrorKind::NotFound)?.path().join(name);
-        let file = File::open(&path)?;
+        repeat_upload(&self.service, &key, || self.send(&path, &key)).await?;
+        fs::remove_file(path)
+    }
+
+    async fn send(&self, path: &Path, key: &Key) -> io::Result<()> {
+        let (service, file) = (&self.service, File::open(path)?);
         let next_part = || {
             let mut part = Vec::new();
             (&file).take(PART_BYTES).read_to_end(&mut part).map(|_| part)
         };
         let length = file.metadata()?.len();
         if length <= PART_BYTES {
-            service.request(service.objects().put(&key, next_part()?.into())).await?;
+            service.request(service.objects().put(key, next_part()?.into())).await?;
         } else {
-            let mut upload = service.request(service.objects().put_multipart(&key)).await?;
+            let mut upload = service.request(service.objects().put_multipart(key)).await?;
             let sent = async {
                 for _ in 0..length.div_ceil(PART_BYTES) {
                     service.request(upload.put_part(next_part()?.into())).await?;
+                    failpoint::reach(Point::Uploading);
                 }
                 io::Result::Ok(service.request(upload.complete()).await?)
             };
@@ -79,7 +82,7 @@ impl<S: Service> Remote<S> {
                 return Err(error);
             }
         }
-        fs::remove_file(path)
+        Ok(())
     }
 
     async fn publish_in_order(&self, moves: Vec<&Move>) -> io::Result<()> {
@@ -136,7 +139,8 @@ impl<S: Service> Store for Remote<S> {
 
     fn stage(&self, names: &[&str]) -> io::Result<()> {
         let uploads: Vec<_> = names.iter().map(|name| self.upload(name)).collect();
-        self.service.run(stream::iter(uploads).buffer_unordered(UPLOADS_AT_ONCE).try_collect())
+        let staged = self.service.run(stream::iter(uploads).buffer_unordered(UPLOADS_AT_ONCE).try_collect());
+        staged.map_err(|error| self.service.explain(error))
     }
 
     fn publish(&self, moves: &[Move]) -> io::Result<()> {
@@ -149,8 +153,7 @@ impl<S: Service> Store for Remote<S> {
 
     fn folders(&self, parent: &str) -> io::Result<Vec<String>> {
         let found = self.entries(parent)?.common_prefixes;
-        let name = |it: &str| if S::ALLOWS_COLONS { it.to_owned() } else { it.replace(COLON, ":") };
-        Ok(found.iter().filter_map(Key::filename).map(name).collect())
+        Ok(found.iter().filter_map(Key::filename).map(str::to_owned).collect())
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {

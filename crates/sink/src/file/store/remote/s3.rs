@@ -39,8 +39,6 @@ impl S3 {
 }
 
 impl Service for S3 {
-    const ALLOWS_COLONS: bool = true;
-
     fn objects(&self) -> &impl ObjectStore {
         &self.client.s3
     }

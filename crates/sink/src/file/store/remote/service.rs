@@ -6,10 +6,9 @@ use object_store::ObjectStore;
 use object_store::path::Path as Key;
 use walmask_core::diagnostic::Diagnostic;
 
-pub trait Service: Send + Sync {
-    /// Whether a name may have a colon.
-    const ALLOWS_COLONS: bool;
+const UPLOAD_ATTEMPTS: usize = 8;
 
+pub trait Service: Send + Sync {
     fn objects(&self) -> &impl ObjectStore;
 
     /// Blocks until the work is done.
@@ -20,6 +19,16 @@ pub trait Service: Send + Sync {
         &self,
         request: impl Future<Output = object_store::Result<T>> + Send,
     ) -> impl Future<Output = object_store::Result<T>> + Send;
+
+    /// Gives `false` unless another attempt at a failed upload may succeed at once.
+    fn prepare_repeat(&self, _key: &Key, _error: &io::Error) -> impl Future<Output = bool> + Send {
+        async { false }
+    }
+
+    /// Gives [`io::ErrorKind::WouldBlock`] in place of an error that a later writer may have caused.
+    fn explain(&self, error: io::Error) -> io::Error {
+        error
+    }
 
     /// Finds what would keep a folder from taking files, as far as the service tells without a change.
     fn check_writable(&self, folder: &Key) -> io::Result<()>;
@@ -40,4 +49,20 @@ pub trait Service: Send + Sync {
 
     /// Gives `None` for an error of this machine.
     fn diagnose(&self, error: &io::Error) -> Option<Diagnostic>;
+}
+
+pub async fn repeat_upload<F: Future<Output = io::Result<()>>>(
+    service: &impl Service,
+    key: &Key,
+    upload: impl Fn() -> F,
+) -> io::Result<()> {
+    for _ in 1..UPLOAD_ATTEMPTS {
+        match upload().await {
+            Err(error) if service.prepare_repeat(key, &error).await => {
+                tracing::info!("an upload broke off, and starts again");
+            }
+            ended => return ended,
+        }
+    }
+    upload().await
 }

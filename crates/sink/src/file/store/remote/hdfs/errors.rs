@@ -9,6 +9,8 @@ use walmask_core::diagnostic::{Code, Diagnostic, Printable};
 const UNREACHABLE: &str = "check the address, the NameNode, the DataNodes and the network";
 const LOG_IN: &str =
     "for Kerberos, set HADOOP_CONF_DIR to the cluster's settings, install libgssapi_krb5, and run kinit";
+const HUNG_UP: &str = "check that the NameNode runs and that this is its RPC port, not its web port; \
+     a cluster with Kerberos also hangs up, unless HADOOP_CONF_DIR has its settings and kinit was run";
 
 /// For a client that cannot be made.
 pub fn unusable(url: &str, error: &HdfsError) -> Diagnostic {
@@ -29,6 +31,9 @@ pub fn diagnose(url: &str, error: &io::Error) -> Option<Diagnostic> {
         }
         Some(error @ (HdfsError::SASLError(_) | HdfsError::GSSAPIError(..) | HdfsError::NoSASLMechanism)) => {
             (Code::AuthenticationFailed, LOG_IN, error.to_string())
+        }
+        Some(HdfsError::IOError(cause)) if cause.kind() == io::ErrorKind::ConnectionAborted => {
+            (Code::TargetUnreachable, HUNG_UP, "the NameNode has closed the connection".to_owned())
         }
         Some(HdfsError::OperationFailed(text)) if text.contains("libgssapi") => {
             (Code::AuthenticationFailed, LOG_IN, text.clone())
@@ -53,6 +58,16 @@ pub fn is_silence(error: &io::Error) -> bool {
         .any(|cause| cause.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::TimedOut))
 }
 
+/// Whether an upload failed on its way, and neither by silence nor because the NameNode refused it.
+pub fn is_broken_transfer(error: &io::Error) -> bool {
+    let is_refusal = |cause: &(dyn Error + 'static)| {
+        matches!(cause.downcast_ref(), Some(HdfsError::RPCError(..) | HdfsError::FatalRPCError(..)))
+    };
+    diagnose("", error).is_some_and(|it| it.code == Code::TargetUnreachable)
+        && !is_silence(error)
+        && !causes(error).any(is_refusal)
+}
+
 fn causes(error: &io::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
     std::iter::successors(error.source(), |&cause| cause.source())
 }
@@ -60,10 +75,7 @@ fn causes(error: &io::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
 /// Of the NameNode's Java exception.
 fn meaning(class: &str, text: &str) -> (Code, &'static str) {
     match class {
-        // One class stands for a refused login, a file in a folder's place, and a missing permission.
-        "AccessControlException" if text.contains("authentication is not enabled") => {
-            (Code::AuthenticationFailed, LOG_IN)
-        }
+        // One class stands for a file in a folder's place, and for a missing permission.
         "AccessControlException" if text.contains("is not a directory") => {
             (Code::SinkFailed, "set `path` to a folder")
         }
@@ -86,5 +98,31 @@ fn meaning(class: &str, text: &str) -> (Code, &'static str) {
         "MaxDirectoryItemsExceededException" => (Code::DiskFull, "move files out of that folder"),
         // A plain IOException is what the NameNode says when no DataNode can take a block.
         _ => (Code::TargetUnreachable, UNREACHABLE),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::failure;
+    use super::*;
+
+    fn of_network(kind: io::ErrorKind) -> io::Error {
+        failure(HdfsError::IOError(kind.into())).into()
+    }
+
+    #[test]
+    fn only_a_broken_transfer_is_worth_repeating() {
+        assert!(is_broken_transfer(&of_network(io::ErrorKind::ConnectionRefused)));
+        assert!(is_broken_transfer(&failure(HdfsError::DataTransferError("bad link".into())).into()));
+        let refusal = failure(HdfsError::RPCError("SafeModeException".into(), String::new())).into();
+        for error in [refusal, of_network(io::ErrorKind::TimedOut), io::ErrorKind::NotFound.into()] {
+            assert!(!is_broken_transfer(&error), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_name_node_that_hangs_up_may_want_a_login_or_be_on_another_port() {
+        let problem = diagnose("", &of_network(io::ErrorKind::ConnectionAborted)).unwrap();
+        assert!(problem.remedy.contains("RPC port") && problem.remedy.contains("HADOOP_CONF_DIR"));
     }
 }

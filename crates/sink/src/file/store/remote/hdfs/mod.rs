@@ -4,21 +4,22 @@
 //! still there, and renaming the draft. A later writer deletes the other claims, then the drafts, and only then reads
 //! the manifest. So the earlier one's rename either precedes that read, or fails.
 
+mod client;
 mod errors;
 
 use std::io;
 
-use hdfs_native::{Client, ClientBuilder, HdfsError};
+use hdfs_native::{Client, HdfsError};
 use hdfs_native_object_store::HdfsObjectStore;
 use object_store::path::Path as Key;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutPayload};
-use tokio::runtime::{Builder, Handle};
+use tokio::runtime::Builder;
 use walmask_core::checksum::unique_name;
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_io::failpoint::{self, Point};
 use walmask_postgres::stall;
 
-use super::service::Service;
+use super::service::{Service, repeat_upload};
 use crate::own_runtime::OwnRuntime;
 use crate::settings::HdfsSettings;
 
@@ -28,9 +29,6 @@ const CLAIM: &str = ".writer";
 const DRAFT: &str = ".draft";
 /// Is in that of a file which the client is still uploading.
 const UPLOADING: &str = ".tmp.";
-/// Enough to find the active NameNode. Longer outages are for the pipeline's own retries, which say what is wrong.
-const FAILOVER: [(&str, &str); 2] =
-    [("dfs.client.failover.max.attempts", "5"), ("dfs.client.failover.sleep.max.millis", "200")];
 /// In bytes, unless `dfs.namenode.fs-limits.max-component-length` is raised.
 const LONGEST_NAME: usize = 255;
 
@@ -43,15 +41,13 @@ pub struct Hdfs {
 }
 
 impl Hdfs {
-    /// Reads Hadoop's own settings, and connects to nothing yet.
+    /// Reads Hadoop's own settings, and of several NameNodes finds the active one.
     pub fn new(url: &str, settings: &HdfsSettings) -> Result<Self> {
         // Between commits too, its tasks must notice that the NameNode closes an idle connection.
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(1);
         let started = OwnRuntime::new(builder).and_then(|runtime| {
-            let client =
-                ClientBuilder::new().with_url(format!("hdfs://{}", settings.authority)).with_config(FAILOVER);
-            Ok((runtime.run(async { Ok(client.with_io_runtime(Handle::current()).build()) })?, runtime))
+            Ok((runtime.run(async { Ok(client::connect(&settings.authority).await) })?, runtime))
         });
         let failed = |error| Diagnostic::io(Code::SinkFailed, "start a client for", url.as_ref(), &error);
         let (client, runtime) = started.map_err(failed)?;
@@ -106,8 +102,6 @@ fn failure(source: impl std::error::Error + Send + Sync + 'static) -> Error {
 }
 
 impl Service for Hdfs {
-    const ALLOWS_COLONS: bool = false;
-
     fn objects(&self) -> &impl ObjectStore {
         &self.objects
     }
@@ -123,6 +117,24 @@ impl Service for Hdfs {
         let silence =
             || io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} s", stall().as_secs()));
         tokio::time::timeout(stall(), request).await.unwrap_or_else(|_| Err(failure(silence())))
+    }
+
+    /// The client does not ask for other DataNodes if it cannot reach one of a new block's.
+    async fn prepare_repeat(&self, key: &Key, error: &io::Error) -> bool {
+        if !errors::is_broken_transfer(error) {
+            return false;
+        }
+        // What the failed upload has left. The next writer removes it at the latest.
+        let (folder, name) = key.as_ref().rsplit_once('/').unwrap_or_default();
+        let left = format!("/{folder}/.{name}{UPLOADING}1");
+        self.request(async { self.client.delete(&left, false).await.map_err(failure) }).await.is_ok()
+    }
+
+    /// A later writer deletes drafts and unfinished uploads, which makes any step on them fail.
+    fn explain(&self, error: io::Error) -> io::Error {
+        let is_overtaken = !errors::is_silence(&error)
+            && self.check_still_writer().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+        if is_overtaken { io::ErrorKind::WouldBlock.into() } else { error }
     }
 
     /// The NameNode checks the permission to delete a file before it looks for the file.
@@ -156,19 +168,22 @@ impl Service for Hdfs {
     }
 
     fn read_hidden(&mut self, key: &Key) -> io::Result<Option<Vec<u8>>> {
-        let read = || {
-            self.run(async { Ok(self.request(async { self.objects.get(key).await?.bytes().await }).await) })
+        // One call gives both the length and the blocks, which `ObjectStore::get` asks for separately.
+        let whole = || async {
+            let file = self.client.read(&format!("/{key}")).await?;
+            file.read_range(0, file.file_length()).await
         };
-        // The client asks for a file's length and for its blocks separately, and a writer may replace it in between.
+        let read = || self.run(async { Ok(self.request(async { whole().await.map_err(failure) }).await?) });
         let version = || self.run(async { Ok(self.request(self.objects.head(key)).await) });
         loop {
             let before = match version()? {
                 Err(Error::NotFound { .. }) => return Ok(None),
                 found => found?,
             };
-            let bytes = read();
-            if version()?.is_ok_and(|after| after == before) {
-                return Ok(Some(bytes??.into()));
+            match read() {
+                // A writer has replaced it, and its blocks are gone.
+                Err(error) if !errors::is_silence(&error) && !version()?.is_ok_and(|it| it == before) => {}
+                read => return read.map(|bytes| Some(bytes.into())),
             }
         }
     }
@@ -176,20 +191,16 @@ impl Service for Hdfs {
     fn save_hidden(&mut self, key: &Key, bytes: &[u8]) -> io::Result<()> {
         let draft = format!("{key}.{}{DRAFT}", new_name()?);
         let draft = Key::parse(draft).map_err(io::Error::other)?;
-        self.run(async {
-            let saved = async {
-                self.request(self.objects.put(&draft, bytes.to_vec().into())).await?;
-                failpoint::reach(Point::Saving);
-                self.check_claim().await?;
-                failpoint::reach(Point::SaveSynced);
-                io::Result::Ok(self.request(self.objects.rename(&draft, key)).await?)
-            };
-            match saved.await {
-                // A later writer deletes the draft, which makes any of these steps fail.
-                Err(error) if !errors::is_silence(&error) => self.check_claim().await.and(Err(error)),
-                saved => saved,
-            }
-        })?;
+        let put =
+            || async { Ok(self.request(self.objects.put(&draft, bytes.to_vec().into())).await.map(drop)?) };
+        let saved = self.run(async {
+            repeat_upload(self, &draft, put).await?;
+            failpoint::reach(Point::Saving);
+            self.check_claim().await?;
+            failpoint::reach(Point::SaveSynced);
+            Ok(self.request(self.objects.rename(&draft, key)).await?)
+        });
+        saved.map_err(|error| self.explain(error))?;
         failpoint::reach(Point::SaveRenamed);
         Ok(())
     }
