@@ -129,7 +129,7 @@ fn a_silent_foreign_server_is_given_up_and_the_snapshot_with_it() {
     lab.set("source.tables", vec!["public.a", "public.v"]);
     lab.set("copy.retries", 0);
     lab.failpoints().shorten(Timer::ForeignSilence, 300);
-    let mut holder = far.connect();
+    let holder = far.connect();
     holder.query("begin; lock a, b").unwrap();
 
     lab.walmask(&["copy"]).failed("stalled").says("a foreign server");
