@@ -230,3 +230,18 @@ fn a_view_s_function_reads_the_tables_that_it_does_for_the_role() {
     lab.walmask(&["copy"]).failed("source-failed").says("ALTER FUNCTION");
     lab.assert_nowhere("canary");
 }
+
+#[test]
+fn a_masked_column_is_refused_once_it_is_made_of_a_hidden_one() {
+    let lab = with_views("create view v as select id::text as note from users", &["v"]);
+    lab.rules(&format!(
+        "{USERS}[[rules]]\ntables = ['public.v']\nmask = [{{ columns = ['note'], with = 'scrub' }}]"
+    ));
+    lab.set("copy.mode", "replace");
+    copy(&lab);
+
+    lab.sql("create or replace view v as select split_part(email, '@', 1) as note from users");
+
+    lab.walmask(&["copy"]).refused("hidden-value").says("since the last copy");
+    lab.assert_nowhere("canary");
+}

@@ -131,11 +131,15 @@ impl<'a> ViewReview<'a> {
     fn verdicts(&self) -> Vec<(HiddenSources, Option<Diagnostic>)> {
         let view = self.view.table;
         let verdict = |(column, fate): (&TableColumn, &Fate)| {
-            if *fate != Fate::Keep {
+            if !fate.leaves() {
                 return <_>::default();
             }
             let (sources, earlier) = (self.sources(column), self.accepted_sources(column));
-            let problem = self.column_problem(column, &sources, earlier.as_ref());
+            let problem = match fate {
+                Fate::Keep => self.column_problem(column, &sources, earlier.as_ref()),
+                // A mask such as `scrub` was chosen for what the column held, and may let other values through.
+                _ => self.growth(column, &sources, earlier.as_ref()),
+            };
             // A view that is only left out is stored all the same.
             let is_refused = problem.as_ref().is_some_and(Diagnostic::is_error);
             let accepted = if is_refused { earlier.unwrap_or_default() } else { sources };
@@ -163,11 +167,11 @@ impl<'a> ViewReview<'a> {
         }
     }
 
-    /// Gives `None` if it was not kept. It goes by names, since a view is often dropped and made anew.
+    /// Gives `None` if it did not leave. It goes by names, since a view is often dropped and made anew.
     fn accepted_sources(&self, column: &TableColumn) -> Option<HiddenSources> {
         let records = self.inputs.accepted?.tables.iter().filter(|it| it.name == self.view.table.name);
         let is_same =
-            |it: &&ColumnRecord| it.name.as_ref() == Some(&column.name) && it.fate == Some(Fate::Keep);
+            |it: &&ColumnRecord| it.name.as_ref() == Some(&column.name) && it.fate.is_some_and(Fate::leaves);
         let kept = records.flat_map(|it| it.live_columns()).find(is_same)?;
         Some(HiddenSources { columns: kept.made_of.clone(), is_opaque: kept.is_opaque })
     }
@@ -194,14 +198,25 @@ impl<'a> ViewReview<'a> {
             );
             return Some(Diagnostic::error(Code::HiddenValue, message, remedy));
         }
-        Some(match earlier.and_then(|earlier| sources.beyond(earlier)) {
-            Some(new) if !self.inputs.accept_change => Diagnostic::error(
-                Code::HiddenValue,
-                format!("{name} is kept, but since the last copy is also made of {new}"),
-                "mask or omit it; if it may leave as it is, copy once with --accept-change",
-            ),
-            _ => Diagnostic::warning(Code::HiddenValue, message, "mask or omit it, unless it is harmless"),
-        })
+        let warning =
+            || Diagnostic::warning(Code::HiddenValue, message, "mask or omit it, unless it is harmless");
+        Some(self.growth(column, sources, earlier).unwrap_or_else(warning))
+    }
+
+    fn growth(
+        &self,
+        column: &TableColumn,
+        sources: &HiddenSources,
+        earlier: Option<&HiddenSources>,
+    ) -> Option<Diagnostic> {
+        let new = sources.beyond(earlier?).filter(|_| !self.inputs.accept_change)?;
+        let name = self.view.table.name.column(&column.name);
+        let remedy = "see that its rule hides what it must, and copy once with --accept-change";
+        Some(Diagnostic::error(
+            Code::HiddenValue,
+            format!("{name} is since the last copy also made of {new}"),
+            remedy,
+        ))
     }
 
     fn hides_anything(&self) -> bool {

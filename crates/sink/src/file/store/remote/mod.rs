@@ -26,6 +26,9 @@ use crate::settings::FileSettings;
 /// Of an upload. Two at a time are in memory.
 const PART_BYTES: u64 = 8 << 20;
 const UPLOADS_AT_ONCE: usize = 2;
+/// A commit of many tables has mostly small files, whose time is that of a request. As many take no more memory.
+const SMALL_UPLOADS_AT_ONCE: usize = 16;
+const SMALL_BYTES: u64 = 1 << 20;
 const FOLDERS_AT_ONCE: usize = 8;
 
 pub struct Remote<S> {
@@ -138,8 +141,15 @@ impl<S: Service> Store for Remote<S> {
     }
 
     fn stage(&self, names: &[&str]) -> io::Result<()> {
-        let uploads: Vec<_> = names.iter().map(|name| self.upload(name)).collect();
-        let staged = self.service.run(stream::iter(uploads).buffer_unordered(UPLOADS_AT_ONCE).try_collect());
+        let folder = self.temp_folder.as_ref().ok_or(io::ErrorKind::NotFound)?.path();
+        let is_small = |name: &&str| fs::metadata(folder.join(name)).is_ok_and(|it| it.len() <= SMALL_BYTES);
+        let (small, large): (Vec<_>, Vec<_>) = names.iter().copied().partition(is_small);
+        let staged = [(small, SMALL_UPLOADS_AT_ONCE), (large, UPLOADS_AT_ONCE)].into_iter().try_for_each(
+            |(names, at_once)| {
+                let uploads: Vec<_> = names.iter().map(|name| self.upload(name)).collect();
+                self.service.run(stream::iter(uploads).buffer_unordered(at_once).try_collect())
+            },
+        );
         staged.map_err(|error| self.service.explain(error))
     }
 
