@@ -28,6 +28,8 @@ pub(super) struct Settings {
     pub database: String,
     pub options: String,
     pub application_name: String,
+    /// Whether a session's defaults must stay the role's own, for a view to be read under them.
+    pub may_read_views: bool,
     pub auth_policy: AuthPolicy,
     pub tls: tls::Settings,
     password: Option<Secret>,
@@ -64,6 +66,7 @@ impl Endpoint {
             options: text("options").unwrap_or_default(),
             application_name: (text("application_name").or_else(|| text("fallback_application_name")))
                 .unwrap_or_else(|| "walmask".to_owned()),
+            may_read_views: true,
             auth_policy: AuthPolicy::read(parameters)?,
             tls: tls::Settings::read(parameters)?,
             password: text("password").map(Zeroizing::new),
@@ -83,6 +86,11 @@ impl Endpoint {
     pub fn with_password_command(&self, command: SecretCommand) -> Self {
         let password_command = Some(Arc::new(PasswordCommand::new(command)));
         Self(Arc::new(Settings { password_command, passfile: None, ..(*self.0).clone() }))
+    }
+
+    /// For a sink, where someone's trigger may run at the login, or reset a setting.
+    pub fn for_writing(&self) -> Self {
+        Self(Arc::new(Settings { may_read_views: false, ..(*self.0).clone() }))
     }
 
     /// Without the command, if the connection string or `PGPASSWORD` has a password.

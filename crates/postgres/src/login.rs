@@ -43,7 +43,8 @@ struct Login<'a> {
 impl Endpoint {
     /// `replicated` is the database of a replication connection.
     pub(crate) async fn log_in(&self, address: &Address, replicated: Option<&str>) -> Result<LoggedIn> {
-        let (settings, options) = (&*self.0, startup_options(&self.0.options));
+        let (settings, options) =
+            (&*self.0, startup_options(&self.0.options, self.0.may_read_views && replicated.is_none()));
         let mut startup = vec![("user", &*settings.user), ("options", &options), ("client_encoding", "UTF8")];
         match replicated {
             // The name tells walmask's walsenders from those of standbys.

@@ -4,7 +4,7 @@
 //! functions that they call, as a view does with its own. Those often name other functions without a schema, as `ll_to_earth` does.
 //!
 //! For a view the path also decides which tables its functions read. So it gets the role's own path, up to the first
-//! schema that is not safe: a name then means what it does to the role's other sessions, or nothing.
+//! schema that is not safe: a name that `pg_catalog` lacks then means what it does to the role's other sessions, or nothing.
 
 use std::collections::HashMap;
 
@@ -57,9 +57,11 @@ const PATHS: &str = r#"
         union
         select root, entry, place from called join pg_class c on c.oid = root and relkind = 'v', own),
     wanted as materialized (
-        select root, entry, place, n.oid is null or not exists (
+        select root, entry, place, not exists (
             select from pg_roles r
-            where (rolcanlogin and (has_schema_privilege(r.oid, n.oid, 'create') or pg_has_role(r.oid, nspowner, 'member'))
+            where (rolcanlogin and (has_schema_privilege(r.oid, n.oid, 'create') or pg_has_role(r.oid, nspowner, 'member')
+                                    -- It could make that schema during the copy.
+                                    or n.oid is null and has_database_privilege(r.oid, current_database(), 'create'))
                    or r.oid in (select grantee from aclexplode(nspacl) where privilege_type = 'CREATE'
                                 union select proowner from pg_proc where pronamespace = n.oid
                                 union select oprowner from pg_operator where oprnamespace = n.oid

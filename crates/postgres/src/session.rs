@@ -30,7 +30,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("tcp_keepalives_count", "3"),
 ];
 
-/// These are set only after the login, so that their defaults stay the role's own, under which a view is read.
+/// Where a view may be read, these are set only after the login, so that their defaults stay the role's own.
 const WITH_OWN_DEFAULT: [&str; 2] = ["TimeZone", "search_path"];
 
 /// Older servers lack the first setting, and would refuse it at login. The second would hide from
@@ -46,8 +46,8 @@ fn settings() -> impl Iterator<Item = (&'static str, String)> {
 }
 
 /// The `options` to log in with, after the user's own. There they beat a timeout too short for any `SET`.
-pub fn startup_options(own: &str) -> String {
-    let at_login = settings().filter(|(name, _)| !WITH_OWN_DEFAULT.contains(name));
+pub fn startup_options(own: &str, may_read_views: bool) -> String {
+    let at_login = settings().filter(|(name, _)| !may_read_views || !WITH_OWN_DEFAULT.contains(name));
     at_login.fold(own.to_owned(), |options, (name, value)| format!("{options} -c {name}={value}"))
 }
 

@@ -49,7 +49,7 @@ pub fn read(name: &str, sink: &mut Section<'_>) -> PostgresSettings {
         name: name.to_owned(),
         place: sink.place.clone(),
         remaps: remaps.map(Into::into).collect(),
-        endpoint: endpoint(&URL, sink),
+        endpoint: endpoint(&URL, sink).map(|it| it.for_writing()),
         upsert: CONFLICTS.read(sink),
         has_full_schema: SCHEMA.read(sink),
         empty_tables: EMPTY_TABLES
