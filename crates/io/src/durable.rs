@@ -13,6 +13,8 @@ use crate::failpoint::{self, Point};
 /// Syncs that are under way together share the disk's flushes.
 const MOST_SYNCS_AT_ONCE: usize = 16;
 
+const PRIVATE: u32 = 0o600;
+
 /// Gives `None` if there is no such file.
 pub fn load<T: Stored>(path: &Path) -> io::Result<Option<T>> {
     read_if_present(path)?.map(|bytes| decode(&bytes)).transpose()
@@ -27,7 +29,7 @@ pub fn read_if_present(path: &Path) -> io::Result<Option<Vec<u8>>> {
 
 /// Replaces the file in one step, readable by its owner only.
 pub fn save<T: Stored>(path: &Path, content: &T) -> io::Result<()> {
-    replace(path, |file| stored::write(content, BufWriter::with_capacity(64 << 10, file)))
+    replace(path, PRIVATE, |file| stored::write(content, BufWriter::with_capacity(64 << 10, file)))
 }
 
 /// Like [`save`], for bytes that need not all be in memory at once.
@@ -35,7 +37,12 @@ pub fn save_parts(
     path: &Path,
     parts: impl IntoIterator<Item = io::Result<impl AsRef<[u8]>>>,
 ) -> io::Result<()> {
-    replace(path, |mut file| parts.into_iter().try_for_each(|part| file.write_all(part?.as_ref())))
+    replace(path, PRIVATE, |mut file| parts.into_iter().try_for_each(|part| file.write_all(part?.as_ref())))
+}
+
+/// Like [`save`], but readable by all whom the umask allows.
+pub fn save_shared(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    replace(path, 0o666, |mut file| file.write_all(bytes))
 }
 
 /// The next version of a file.
@@ -51,8 +58,8 @@ impl Write for Saving<'_> {
     }
 }
 
-fn replace(path: &Path, write: impl FnOnce(Saving<'_>) -> io::Result<()>) -> io::Result<()> {
-    let (temporary, file) = create_beside(path)?;
+fn replace(path: &Path, mode: u32, write: impl FnOnce(Saving<'_>) -> io::Result<()>) -> io::Result<()> {
+    let (temporary, file) = create_beside(path, mode)?;
     write(Saving(&file))?;
     file.sync_data()?;
     failpoint::reach(Point::SaveSynced);
@@ -63,14 +70,14 @@ fn replace(path: &Path, write: impl FnOnce(Saving<'_>) -> io::Result<()>) -> io:
 
 /// Like [`save`] for a reader, but a power cut may leave the file empty.
 pub fn save_unsynced<T: Stored>(path: &Path, content: &T) -> io::Result<()> {
-    let (temporary, mut file) = create_beside(path)?;
+    let (temporary, mut file) = create_beside(path, PRIVATE)?;
     file.write_all(&encode(content)?)?;
     fs::rename(&temporary, path)
 }
 
-fn create_beside(path: &Path) -> io::Result<(PathBuf, File)> {
+fn create_beside(path: &Path, mode: u32) -> io::Result<(PathBuf, File)> {
     let temporary = path.with_extension("new");
-    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(mode).open(&temporary)?;
     Ok((temporary, file))
 }
 
@@ -140,7 +147,7 @@ pub fn remove_if_present(path: &Path) -> io::Result<()> {
 
 /// Holds the lock until the file is closed or the process dies. Gives `None` if another holds it.
 pub fn try_lock(path: &Path) -> io::Result<Option<File>> {
-    let file = OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    let file = OpenOptions::new().write(true).create(true).truncate(false).mode(PRIVATE).open(path)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),

@@ -259,6 +259,9 @@ const COLUMNS: &str = "
            (select array_position((indkey::int2[])[0:indnkeyatts - 1], attnum) from pg_index
             where indrelid = attrelid and (indisreplident or indisprimary)
             order by indisreplident desc limit 1) as key_place,
+           coalesce((select not indimmediate and attnum = any ((indkey::int2[])[0:indnkeyatts - 1]) from pg_index
+                     where indrelid = attrelid and (indisreplident or indisprimary)
+                     order by indisreplident desc limit 1), false) as is_key_deferrable,
            atthasdef and (atttypid = 'uuid'::regtype or exists (
                select from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
                                         join pg_class s on s.oid = refobjid and s.relkind = 'S'
@@ -278,6 +281,7 @@ fn column(row: &Row, types: &Types) -> TableColumn {
         },
         not_null: row.get("not_null"),
         key_place: row.get("key_place"),
+        is_key_deferrable: row.get("is_key_deferrable"),
         is_serial: row.get("is_serial"),
         generated: row.get("generated"),
         is_virtual: row.get("is_virtual"),

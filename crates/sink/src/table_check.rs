@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 
 use walmask_core::diagnostic::{Code, Diagnostic, Severity, suggest};
-use walmask_core::event::{Identity, Table, TableName};
+use walmask_core::event::{Identity, Relation, Table, TableName};
 use walmask_mask::Masker;
 
 use crate::Command;
-use crate::format::flat;
+use crate::file::DATE_COLUMN;
+use crate::format::flat::{ADDED, UNFIT};
 use crate::format::message::Codec;
 use crate::format::options::Format;
-use crate::settings::{KafkaSettings, SinkSettings};
+use crate::settings::{FileSettings, KafkaSettings, SinkSettings, TableFormat};
 
 impl SinkSettings {
     /// What keeps its format, its keys or its topics from fitting a table of this database.
@@ -23,9 +24,7 @@ impl SinkSettings {
     ) -> Vec<Diagnostic> {
         let mut problems =
             Vec::from_iter(self.messages().and_then(|it| Codec::new(database, &masker.output, it).err()));
-        if command == Command::Run && self.file().is_some_and(|file| file.table_format.is_some()) {
-            problems.extend(flat::name_clash(&masker.output));
-        }
+        problems.extend(self.file().and_then(|file| name_clash(file, command, &masker.output)));
         if let Some(kafka) = self.kafka() {
             let keys = key_problem(kafka, table, masker).or_else(|| key_column_problem(kafka, masker));
             let found = routing_problems(kafka, table, masker).into_iter().chain(keys);
@@ -59,6 +58,33 @@ impl SinkSettings {
         });
         warnings.collect()
     }
+}
+
+/// Refuses a column that has the name of one that a reader gets beside the table's own.
+fn name_clash(sink: &FileSettings, command: Command, relation: &Relation) -> Option<Diagnostic> {
+    let is_flattened =
+        matches!(&sink.messages.format, Format::Debezium(options) if options.flatten.is_some());
+    let has_date = sink.has_date_folders && (sink.table_format.is_some() || is_flattened);
+    let of_run = match (command, &sink.table_format) {
+        (Command::Copy, _) | (_, None) => Vec::new(),
+        (Command::Run, Some(TableFormat::Csv(_))) => ADDED.to_vec(),
+        (Command::Run, Some(TableFormat::Parquet(_))) => [&ADDED[..], &[UNFIT]].concat(),
+    };
+    relation.fields.iter().find_map(|field| {
+        let is_named = |name: &str| name.eq_ignore_ascii_case(&field.name);
+        let (adder, remedy) = match () {
+            () if of_run.iter().any(|name| is_named(name)) => ("`run`", "omit it, or use format = \"json\""),
+            () if has_date && is_named(DATE_COLUMN) => {
+                ("`date_folders`", "omit it, or turn `date_folders` off")
+            }
+            () => return None,
+        };
+        let shown = relation.name.column(&field.name);
+        let message = format!("{shown} has the name of a column that {adder} adds to files");
+        Some(
+            Diagnostic::error(Code::ValueUnsupported, message, remedy).in_column(&relation.name, &field.name),
+        )
+    })
 }
 
 fn routing_problems(sink: &KafkaSettings, table: &Table, masker: &Masker) -> Vec<Diagnostic> {

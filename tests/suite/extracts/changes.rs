@@ -133,6 +133,21 @@ fn after_a_kill_at_any_step_each_row_is_there_once() {
 }
 
 #[test]
+fn a_column_is_refused_only_where_its_name_is_taken() {
+    let lab = Lab::start(r#"create table t (id int primary key, __unfit text, "Walmask_Date" date)"#);
+    lab.set("sinks.0.format", "parquet");
+    lab.assert_refused("value-unsupported").says("public.t.__unfit");
+
+    lab.set("sinks.0.format", "csv");
+    lab.set("sinks.0.date_folders", true);
+    lab.assert_refused("value-unsupported").says("Walmask_Date").says("turn `date_folders` off");
+    lab.walmask(&["copy"]).refused("value-unsupported").says("Walmask_Date");
+
+    lab.set("sinks.0.date_folders", false);
+    lab.catch_up();
+}
+
+#[test]
 fn a_column_named_like_an_added_one_is_refused_by_run_alone() {
     let lab = lab_with_both("create table t (id int primary key, __op text); insert into t values (1, 'x')");
 

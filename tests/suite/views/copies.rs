@@ -36,6 +36,27 @@ pub fn a_view_has_the_last_copy(reader: &mut Reader) {
     reader.assert_fails("json.log", "dropped");
 }
 
+pub fn a_copy_has_one_schema_wherever_an_unfit_value_is(reader: &mut Reader) {
+    let lab = lab_with_formats(
+        r#"create table t (id int, day date); create table docs (body json); insert into docs values ('"\ud800"');
+           insert into t select n, case n when 20000 then date 'infinity' else '2024-02-29' end from generate_series(1, 20000) n"#,
+    );
+    lab.set("sinks.2.text_columns", vec!["body"]);
+    lab.walmask(&["copy"]).succeeded();
+
+    assert!(lab.all_files("parquet/public.t").len() > 1);
+    let folder = lab.path("parquet/public.t").display().to_string();
+    let plain =
+        if reader.is_spark() { format!("parquet.`{folder}`") } else { format!("'{folder}/*.parquet'") };
+    let counts = format!("(select count(*) as n, count(day) as days, max(__unfit) as unfit from {plain})");
+    reader.assert_rows(&counts, &lab, r#"select 20000 n, 19999 days, '{"day":"infinity"}' unfit"#);
+    // The ways around a document that DuckDB takes for malformed.
+    for format in ["csv", "parquet"] {
+        reader.create_views(&lab, format);
+        reader.assert_rows(&format!("{format}.docs"), &lab, "select body::text from docs");
+    }
+}
+
 pub fn a_view_of_increments_has_each_key_s_last_row(reader: &mut Reader) {
     let lab = lab_with_formats(TABLE);
     lab.set("copy.incremental", "'public.*' = 'id'".parse::<toml::Table>().unwrap());

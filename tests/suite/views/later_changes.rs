@@ -55,6 +55,67 @@ pub fn a_view_stays_right_or_fails_as_its_table_changes(reader: &mut Reader) {
     reader.print_views(&lab, "csv").failed("no-view").says("are missing").says("walmask resync 'public.u'");
 }
 
+/// A file without its rows stands in for one that is listed by one part of a query and not by another.
+pub fn a_view_counts_the_files_in_which_it_found_rows(reader: &mut Reader) {
+    let lab = lab_with_formats("create table t (id int primary key); insert into t values (1)");
+    lab.catch_up();
+    reader.create_views(&lab, "json");
+    fs::write(&lab.all_files("json/public.t")[0], "").unwrap();
+    reader.assert_fails("json.t", "lacks files");
+}
+
+#[test]
+#[ignore = "long: `make test-long` runs it"]
+fn a_query_that_overlaps_a_commit_is_right_or_fails() {
+    let lab = lab_with_formats("create table t (id int primary key); insert into t values (1)");
+    (0..3).for_each(|sink| lab.set(&format!("sinks.{sink}.roll_seconds"), 0.05));
+    lab.catch_up();
+    let mut reader = Reader::start("duckdb");
+    reader.create_all_views(&lab);
+    let (running, mut answers) = (lab.stream(), 0);
+    for round in 0..300 {
+        lab.sql(&format!("truncate t; insert into t values ({round})"));
+        for format in FORMATS {
+            match reader.try_sql(&format!("select * from {format}.t")) {
+                Ok(rows) => {
+                    assert_eq!(rows.len(), 1, "{format}");
+                    answers += 1;
+                }
+                Err(error) => assert!(error.contains("walmask: public.t"), "{error}"),
+            }
+        }
+    }
+    running.stop();
+    assert!(answers > 0);
+}
+
+#[test]
+fn a_dropped_table_is_forgotten_with_its_files() {
+    for command in [&["copy"][..], &["run", "--until-caught-up"]] {
+        let lab = Lab::start(
+            "create table t (id int primary key); create table u (gone int primary key); insert into u values (1)",
+        );
+        lab.set("copy.mode", "replace");
+        let views = || lab.walmask(&["views", "--dialect", "duckdb"]).succeeded();
+        let is_in_index = || {
+            let hidden = lab.all_files("out/.walmask").into_iter();
+            let mut parts = hidden.filter(|it| it.to_str().unwrap().contains("/index-"));
+            parts.any(|part| fs::read_to_string(part).unwrap().contains("gone"))
+        };
+        lab.walmask(command).succeeded();
+        lab.sql("drop table u");
+        lab.walmask(command).succeeded();
+        views().says("public.u gets no view").says("delete or move its folder");
+        assert!(is_in_index());
+
+        fs::remove_dir_all(lab.path("out/public.u")).unwrap();
+        views().never_says("public.u");
+        lab.walmask(command).succeeded();
+        views().never_says("public.u");
+        assert!(!is_in_index());
+    }
+}
+
 pub fn a_migration_that_no_row_follows_shows_in_the_views(reader: &mut Reader) {
     let lab = lab_with_formats(
         "create table t (id int primary key, a text, b text); insert into t values (1, 'a', 'b');

@@ -2,6 +2,7 @@
 
 mod copies;
 mod later_changes;
+mod migrations;
 mod reader;
 mod refusals;
 mod values;
@@ -71,7 +72,11 @@ scenarios! {
     later_changes::a_migration_that_no_row_follows_shows_in_the_views,
     later_changes::a_view_keeps_the_old_rows_until_a_backfill_ends,
     later_changes::files_without_an_index_need_a_resync_and_are_then_ignored,
+    later_changes::a_view_counts_the_files_in_which_it_found_rows,
+    migrations::a_widened_numeric_keeps_its_values,
+    migrations::an_increment_without_rows_shows_a_migration,
     copies::a_view_has_the_last_copy,
+    copies::a_copy_has_one_schema_wherever_an_unfit_value_is,
     copies::a_view_of_increments_has_each_key_s_last_row,
     workload::every_kind_of_table_has_its_rows,
     workload::after_migrations_a_resync_and_kills_the_views_equal_the_masked_source,

@@ -1,6 +1,7 @@
 //! The command's arguments, and the sinks that can have no views.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use super::{Reader, lab_with_formats};
 use crate::extracts::sink;
@@ -88,6 +89,45 @@ fn the_views_of_a_sharded_run_have_every_shard_s_tables() {
     for table in tables {
         reader.assert_rows(&format!("lake.{table}"), &lab, &format!("select * from {table}"));
     }
+}
+
+#[test]
+fn the_sequence_goes_on_rising_after_a_return_to_earlier_shards() {
+    let lab = Lab::start("create table users (id int primary key); insert into users values (1)");
+    for shard in [&[][..], &["--shard", "1/2"], &[]] {
+        lab.sql("update users set id = id + 1");
+        lab.walmask(&[&["run", "--until-caught-up"], shard].concat()).succeeded();
+        lab.walmask(&[&["teardown"], shard].concat()).succeeded();
+    }
+    let lines: String = lab.files().iter().map(|file| fs::read_to_string(file).unwrap()).collect();
+    let seq = |line: &str| serde_json::from_str::<serde_json::Value>(line).unwrap()["seq"].as_u64().unwrap();
+    let numbers: Vec<_> = lines.lines().map(seq).collect();
+    assert!(numbers.len() == 5 && numbers.is_sorted_by(|a, b| a < b), "{numbers:?}");
+}
+
+#[test]
+fn the_remedy_for_a_shard_s_table_names_the_shard() {
+    let lab = Lab::start("create table users (id int primary key); insert into users values (1)");
+    let run = || lab.walmask(&["run", "--until-caught-up", "--shard", "1/2"]).succeeded();
+    run();
+    fs::remove_dir_all(lab.path("out/public.users")).unwrap();
+    let views = || lab.walmask(&["views", "--dialect", "duckdb"]);
+    views().refused("no-view").says("`walmask resync 'public.users' --shard 1/2`").says("up --shard 1/2`");
+
+    lab.walmask(&["resync", "public.users", "--shard", "1/2"]).succeeded();
+    run();
+    views().succeeded();
+}
+
+#[test]
+fn whoever_may_read_the_files_may_read_the_index_and_not_the_manifest() {
+    let lab = Lab::start(TABLE);
+    lab.catch_up();
+    let mode = |path: &std::path::Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
+    let index = lab.all_files("out/.walmask").into_iter().find(|it| it.to_str().unwrap().contains("/index-"));
+    assert_eq!(mode(&index.unwrap()), mode(&lab.files()[0]));
+    assert_eq!(mode(&lab.path("out/.walmask")), mode(&lab.path("out/public.t")));
+    assert_eq!(mode(&lab.path("out/.walmask/manifest.json")), 0o600);
 }
 
 #[test]

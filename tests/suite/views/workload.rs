@@ -66,6 +66,8 @@ pub fn every_kind_of_table_has_its_rows(reader: &mut Reader) {
          create table coded (id int not null unique, n int); alter table coded replica identity using index coded_id_key;
          create table bare (id int, n int);
          create table deferring (id int primary key deferrable, n int);
+         create table swapping (id int primary key deferrable, n int); alter table swapping replica identity full;
+         create table loosened (id int primary key, n int); alter table loosened replica identity full;
          create table parted (id int primary key, n int) partition by range (id);
          create table low partition of parted for values from (0) to (10);
          create table high partition of parted for values from (10) to (99); alter table high replica identity full;
@@ -74,7 +76,7 @@ pub fn every_kind_of_table_has_its_rows(reader: &mut Reader) {
     lab.rules(
         "[[rules]]\ntables = ['public.*']\nkeep = ['*']\n[[rules]]\ntables = ['public.parent']\nwhere = 'n == 1'\ncascade = true",
     );
-    let tables = ["whole", "coded", "bare", "deferring", "parted"];
+    let tables = ["whole", "coded", "bare", "deferring", "swapping", "loosened", "parted"];
     let on_each = |statements: &str| tables.map(|table| lab.sql(&statements.replace("{}", table)));
     on_each("insert into {} values (1, 1), (2, 2), (3, 3)");
     lab.sql("insert into parent values (1, 1), (2, 2); insert into child values (1, 1), (2, 2), (3, 2)");
@@ -84,20 +86,25 @@ pub fn every_kind_of_table_has_its_rows(reader: &mut Reader) {
     on_each(
         "update {} set id = 11 where id = 1; update {} set n = 0 where id > 2; delete from {} where id = 2",
     );
-    lab.sql("update parent set n = 3 - n");
+    lab.sql("update parent set n = 3 - n; alter table loosened drop constraint loosened_pkey, add primary key (id) deferrable");
     // A session that ends reports its counts, which show the changes to tables without a replica identity.
     lab.reconnect();
     lab.catch_up();
     on_each("insert into {} values (4, 4), (14, 4)");
+    lab.sql("update swapping set id = 7 - id where id < 5; update loosened set id = 7 - id where id < 5");
     lab.reconnect();
     lab.catch_up();
 
     reader.create_views(&lab, "csv");
     reader.create_views(&lab, "parquet");
-    for table in tables {
+    for table in tables.into_iter().filter(|it| *it != "loosened") {
         reader.assert_all_rows(table, &lab, &format!("select * from {table}"));
     }
     reader.assert_all_rows("child", &lab, "select * from child where n = 2");
+
+    reader.assert_fails("json.loosened", "create the view again");
+    reader.create_views(&lab, "json");
+    reader.assert_all_rows("loosened", &lab, "select * from loosened");
 }
 
 pub fn after_migrations_a_resync_and_kills_the_views_equal_the_masked_source(reader: &mut Reader) {

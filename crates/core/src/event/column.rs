@@ -41,6 +41,10 @@ pub struct Column {
 }
 
 impl Column {
+    pub fn nulls(count: usize) -> Self {
+        Self { data: String::new(), ends: vec![0; count], states: vec![NULL; count] }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.ends.len()

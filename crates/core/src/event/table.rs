@@ -79,6 +79,7 @@ pub struct Provenance {
     pub not_null: bool,
     /// Its place in the table's key.
     pub key_place: Option<i32>,
+    pub is_key_deferrable: bool,
     pub is_serial: bool,
 }
 
@@ -153,6 +154,8 @@ pub struct TableColumn {
     pub not_null: bool,
     /// Its place in the index of the replica identity, or else of the primary key.
     pub key_place: Option<i32>,
+    /// Whether it is in such a key, and rows may share that in the middle of a transaction.
+    pub is_key_deferrable: bool,
     /// Whether its default is a sequence's next value or a UUID.
     pub is_serial: bool,
     pub generated: bool,

@@ -162,9 +162,12 @@ pub struct ColumnRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retypings: Option<u32>,
     pub altered_by: u32,
-    /// These three shape a message, and a table's last changes may come after it has left the catalog.
+    /// These four shape a message, and a table's last changes may come after it has left the catalog.
     pub not_null: bool,
     pub key_place: Option<i32>,
+    /// `None` outside the key, and in a state that does not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_key_deferrable: Option<bool>,
     pub is_serial: bool,
 }
 
@@ -279,7 +282,15 @@ impl TableRecord {
 impl ColumnRecord {
     pub fn provenance(&self) -> Provenance {
         let Self { number, not_null, key_place, is_serial, .. } = *self;
-        Provenance { number: Some(number), not_null, key_place, is_serial, ..Provenance::default() }
+        let is_key_deferrable = self.is_key_deferrable == Some(true);
+        Provenance {
+            number: Some(number),
+            not_null,
+            key_place,
+            is_key_deferrable,
+            is_serial,
+            ..Provenance::default()
+        }
     }
 
     pub fn rule_name(&self) -> Option<&String> {

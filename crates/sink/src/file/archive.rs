@@ -10,7 +10,7 @@ use walmask_core::stored;
 use walmask_core::stored::Stored;
 use walmask_io::failpoint::{self, Point};
 
-use super::index::{self, Entries, IndexPart, Notes};
+use super::index::{self, Entries, Entry, IndexPart, Notes};
 use super::layout::{self, MANIFEST};
 use super::manifest::{CommittedFile, Manifest};
 use super::spool::{Spool, Spooled};
@@ -182,7 +182,12 @@ impl Archive {
     fn save_index(&mut self) -> Result<()> {
         let mut parts = BTreeSet::new();
         for (key, entry) in self.manifest.index_changes.clone() {
-            if self.index()?.insert(key.clone(), entry.clone()) != Some(entry) {
+            let (index, entry) = (self.index()?, Some(entry).filter(|it| *it != Entry::default()));
+            let before = match &entry {
+                Some(entry) => index.insert(key.clone(), entry.clone()),
+                None => index.remove(&key),
+            };
+            if before != entry {
                 parts.insert(index::part_of(&key));
             }
         }
@@ -209,6 +214,7 @@ impl Archive {
             return Ok(Entries::new());
         }
         let commit = index::Commit {
+            emptied: if notes.delivered.is_some() { self.emptied_tables()? } else { BTreeSet::new() },
             notes,
             files: files.iter().map(|file| (&*file.folder, file.label.as_ref())).collect(),
             first_file: self.manifest.next_file,
@@ -218,6 +224,19 @@ impl Archive {
             is_new_format: self.manifest.format.as_ref() != Some(&self.format),
         };
         Ok(commit.changes(self.index()?))
+    }
+
+    /// The keys of the tables that are left out and have no files.
+    fn emptied_tables(&mut self) -> Result<BTreeSet<String>> {
+        let left_out = self
+            .index()?
+            .values()
+            .filter(|it| it.is_left_out && (it.current.is_some() || it.loading.is_some()));
+        let mut emptied = BTreeSet::new();
+        for folder in left_out.map(|it| layout::table_folder(&it.table)).collect::<Vec<_>>() {
+            emptied.extend(self.last_file(&folder)?.is_none().then(|| index::key_of(&folder)));
+        }
+        Ok(emptied)
     }
 
     pub fn spool(&mut self, settings: &FileSettings) -> Result<Spool> {
@@ -235,7 +254,7 @@ impl Archive {
     /// A table's folder, and then its dates' folders, the newest first.
     fn with_dates(&mut self, folder: &str) -> Result<Vec<String>> {
         let mut dates = self.folders_in(folder)?;
-        dates.retain(|name| name.starts_with(layout::DATE));
+        dates.retain(|name| layout::is_date_folder(name));
         dates.sort_unstable();
         Ok([folder.to_owned()]
             .into_iter()

@@ -27,6 +27,8 @@ pub struct FileBulkLoad {
     staged: Vec<Spooled>,
     /// By table name: a shard's own, or those of a leader's shards.
     shard_rows: BTreeMap<String, u64>,
+    /// The tables that get a file even if they have no rows.
+    shown: BTreeSet<TableName>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,8 +97,12 @@ impl FileBulkLoad {
             }
         };
         let mut writer = Writer::new(settings, context.database, &mut archive, Command::Copy)?;
+        let mut shown = BTreeSet::new();
         for (relation, write_mode) in &request.tables {
             let is_increment = *write_mode == WriteMode::Continue;
+            if !write_mode.adds() || writer.needs_file_for(relation) {
+                shown.insert(relation.name.clone());
+            }
             writer.start(relation, if is_increment { Beginning::Increment } else { Beginning::Whole })?;
         }
         // A sink that an earlier attempt has finished is given no tables.
@@ -104,7 +110,10 @@ impl FileBulkLoad {
         writer.notes.delivered = (!request.tables.is_empty()).then(|| tables.collect());
         writer.composer.expect_snapshots(&request.relations());
         let checkpoint = archive.manifest.checkpoint.clone();
-        Ok((Self { writer, archive, request, staged: Vec::new(), shard_rows: BTreeMap::new() }, checkpoint))
+        Ok((
+            Self { writer, archive, request, staged: Vec::new(), shard_rows: BTreeMap::new(), shown },
+            checkpoint,
+        ))
     }
 
     fn stage_ended(&mut self) -> Result<()> {
@@ -164,10 +173,10 @@ impl FileBulkLoad {
             CopyRole::Alone => {}
         }
         let written: BTreeSet<_> = self.staged.iter().map(|file| file.folder.clone()).collect();
-        for (relation, write_mode) in &self.request.tables {
+        for (relation, _) in &self.request.tables {
             let folder = table_folder(&relation.name);
             self.archive.number_after(&folder)?;
-            if !write_mode.adds() && !written.contains(&folder) {
+            if self.shown.contains(&relation.name) && !written.contains(&folder) {
                 self.writer.write_empty(relation)?;
             }
         }

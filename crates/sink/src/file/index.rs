@@ -3,7 +3,7 @@
 //! A view reads its table's entry at every query, so the names of the stored fields are part of each view's SQL.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Not;
+use std::ops::{Not, Range};
 
 use serde::{Deserialize, Serialize};
 use walmask_core::checksum::sha256;
@@ -55,6 +55,8 @@ pub struct Span {
     /// It has `files` files up to this number. Later changes are not counted, since each would rewrite the index.
     pub last: u64,
     pub files: u64,
+    /// How many of those have rows, which a query must find in as many.
+    pub files_with_rows: u64,
     /// Never empty. While there is no file, it has the shape that one would have.
     pub segments: Vec<Segment>,
 }
@@ -64,6 +66,7 @@ pub struct Span {
 pub struct Segment {
     pub first: u64,
     pub shape: Shape,
+    pub has_rows: bool,
 }
 
 /// What the index needs to know of a commit beside its files.
@@ -72,6 +75,8 @@ pub struct Notes {
     pub starts: Vec<Start>,
     /// All the tables that the sink gets, if that may have changed.
     pub delivered: Option<BTreeSet<TableName>>,
+    /// Those whose last backfill has ended. The checkpoint does not say so once the next is due.
+    pub ended: BTreeSet<TableName>,
 }
 
 /// Something begins with a table's next file.
@@ -81,6 +86,8 @@ pub struct Start {
     pub shape: Shape,
     /// How many files of the commit come before it.
     pub files_before: usize,
+    /// Whether a backfill has ended before it, since the last commit.
+    pub follows_end: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,6 +111,8 @@ pub struct Commit<'a> {
     pub is_csv: bool,
     /// Whether the files before it had other settings.
     pub is_new_format: bool,
+    /// The keys of tables that are left out, and whose files have been deleted.
+    pub emptied: BTreeSet<String>,
 }
 
 /// Needs no escaping in a JSON path.
@@ -116,21 +125,44 @@ pub fn part_of(key: &str) -> String {
     format!("{}{}.json", layout::INDEX, key.get(1..2).unwrap_or_default())
 }
 
+impl Segment {
+    fn new(first: u64, shape: Shape) -> Self {
+        Self { first, shape, has_rows: false }
+    }
+}
+
 impl Span {
     fn new(first: u64, after: u64, shape: Shape) -> Self {
-        Self { first, after, last: first, files: 0, segments: vec![Segment { first, shape }] }
+        Self {
+            first,
+            after,
+            last: first,
+            files: 0,
+            files_with_rows: 0,
+            segments: vec![Segment::new(first, shape)],
+        }
+    }
+
+    /// The numbers and the shape of each segment that a view reads: the last, and those with rows. One without may
+    /// show a migration too early, before the last rows of the shape before it.
+    pub fn parts(&self) -> impl DoubleEndedIterator<Item = (Range<u64>, &Shape)> {
+        self.segments.iter().enumerate().filter_map(|(place, segment)| {
+            let end = self.segments.get(place + 1).map(|next| next.first);
+            (segment.has_rows || end.is_none())
+                .then(|| (segment.first..end.unwrap_or(layout::END), &segment.shape))
+        })
     }
 
     pub fn shapes(&self) -> impl DoubleEndedIterator<Item = &Shape> {
-        self.segments.iter().map(|segment| &segment.shape)
+        self.parts().map(|(_, shape)| shape)
     }
 
     fn reshape(&mut self, number: u64, shape: &Shape) {
         if self.files == 0 {
-            self.segments = vec![Segment { first: self.first, shape: shape.clone() }];
+            self.segments = vec![Segment::new(self.first, shape.clone())];
         } else if self.shapes().next_back() != Some(shape) {
             self.segments.pop_if(|last| last.first == number);
-            self.segments.push(Segment { first: number, shape: shape.clone() });
+            self.segments.push(Segment::new(number, shape.clone()));
         }
     }
 
@@ -139,8 +171,10 @@ impl Span {
             *self = Self::new(number, after, label.shape.clone());
         }
         self.reshape(number, &label.shape);
+        self.segments.last_mut().into_iter().for_each(|last| last.has_rows |= label.has_rows);
         if is_counted || self.files == 0 {
             (self.last, self.files) = (number, self.files + 1);
+            self.files_with_rows += u64::from(label.has_rows);
         }
     }
 }
@@ -157,15 +191,23 @@ impl Entry {
 
     fn begin(&mut self, start: Start, next_file: u64) {
         self.table = start.table;
+        if start.follows_end {
+            self.end_loading();
+        }
         match start.of {
             Beginning::Whole => {
                 self.until.get_or_insert(next_file);
                 self.loading = Some(Span::new(next_file, 0, start.shape));
             }
-            Beginning::Increment => {}
-            Beginning::Shape => {
+            Beginning::Increment | Beginning::Shape => {
                 self.growing().into_iter().for_each(|span| span.reshape(next_file, &start.shape));
             }
+        }
+    }
+
+    fn end_loading(&mut self) {
+        if let Some(span) = self.loading.take() {
+            (self.current, self.until, self.is_left_out) = (Some(span), None, false);
         }
     }
 
@@ -174,7 +216,7 @@ impl Entry {
         let (Some(old), Some(new)) = (&before.current, &self.current) else {
             return before.current.is_none() && self.current.is_none();
         };
-        let unseen = before.until.filter(|_| self.until.is_none()).unwrap_or(commit.first_file);
+        let unseen = before.until.unwrap_or(commit.first_file);
         let added = new.segments.iter().filter(|it| it.first >= unseen || old.files == 0).map(|it| &it.shape);
         let shapes: Vec<_> = old.shapes().next_back().into_iter().chain(added).collect();
         before.is_incremental == self.is_incremental
@@ -184,7 +226,7 @@ impl Entry {
 }
 
 impl Commit<'_> {
-    /// The entries that it changes.
+    /// The entries that it changes. One that is to go is the default.
     pub fn changes(mut self, index: &Entries) -> Entries {
         let (mut changed, mut started) = (Entries::new(), BTreeSet::new());
         let mut starts = std::mem::take(&mut self.notes.starts).into_iter().peekable();
@@ -206,7 +248,10 @@ impl Commit<'_> {
         let delivered = self.notes.delivered.as_ref();
         let is_left_out = |table: &TableName| delivered.map(|it| !it.contains(table));
         for (key, entry) in index {
-            if entry.loading.is_some() || is_left_out(&entry.table) == Some(!entry.is_left_out) {
+            if entry.loading.is_some()
+                || self.emptied.contains(key)
+                || is_left_out(&entry.table) == Some(!entry.is_left_out)
+            {
                 changed.entry(key.clone()).or_insert_with_key(known);
             }
         }
@@ -223,8 +268,8 @@ impl Commit<'_> {
             let (before, name) = (known(key), entry.table.to_string());
             let is_whole = self.checkpoint.is_of_a_copy()
                 || self.checkpoint.tables.get(&name).is_some_and(|sync| sync.snapshot_lsn.is_some());
-            if let Some(span) = entry.loading.take_if(|_| is_whole) {
-                (entry.current, entry.until, entry.is_left_out) = (Some(span), None, false);
+            if is_whole || self.notes.ended.contains(&entry.table) {
+                entry.end_loading();
             }
             match is_left_out(&entry.table).filter(|_| entry.table != TableName::default()) {
                 Some(true) => entry.is_left_out = true,
@@ -236,6 +281,11 @@ impl Commit<'_> {
             }
             if !entry.keeps_views_of(&before, &self) {
                 entry.stamp.clone_from(&self.stamp);
+            }
+            if self.emptied.contains(key) && *entry == before {
+                let name_alone = Entry { table: before.table.clone(), is_left_out: true, ..Entry::default() };
+                *entry =
+                    if self.checkpoint.tables.contains_key(&name) { name_alone } else { Entry::default() };
             }
             *entry != before
         });

@@ -13,13 +13,15 @@ pub const MANIFEST: &str = "manifest.json";
 pub const TABLE_LIST: &str = "tables-";
 /// Starts the name of a part of the index.
 pub const INDEX: &str = "index-";
-/// Starts the name of a date's folder. Readers take it for a column, and PyArrow skips names that start with `_`.
-pub const DATE: &str = "walmask_date=";
+/// What readers call the column that they make of the dates' folders. PyArrow skips names that start with `_`.
+pub const DATE_COLUMN: &str = "walmask_date";
 /// Ends the name of every hidden file that is of no use once its writer has gone.
 pub const UNFINISHED: &str = ".part";
 pub const LINES: &str = "jsonl";
 pub const CSV: &str = "csv";
 pub const PARQUET: &str = "parquet";
+/// No file has this number, since a name has 15 digits.
+pub const END: u64 = 10u64.pow(15);
 /// In bytes, on the common file systems.
 const LONGEST_NAME: usize = 255;
 
@@ -55,9 +57,18 @@ pub fn finished(number: u64, unfinished: &str) -> String {
 
 /// The folder of the day in UTC, given microseconds since 1970.
 pub fn date_folder(micros: i64) -> String {
-    let mut name = DATE.to_owned();
+    let mut name = format!("{DATE_COLUMN}=");
     let _ = Date::from_days(micros.div_euclid(86_400_000_000)).write("", &mut name);
     name
+}
+
+pub fn is_date_folder(name: &str) -> bool {
+    name.split_once('=').is_some_and(|(column, _)| column == DATE_COLUMN)
+}
+
+/// The `I/N` of the shard of `run` that has this hidden folder.
+pub fn shard_of(hidden_folder: &str) -> Option<String> {
+    Some(hidden_folder.split_once("/shard-")?.1.replace("-of-", "/"))
 }
 
 /// Gives `None` for a file that walmask did not write.

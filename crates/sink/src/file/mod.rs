@@ -27,6 +27,7 @@ pub use archive::Archive;
 pub use bulk_load::{FileBulkLoad, existing_data, finish_commit};
 use contents::refuse_mixing;
 use index::Beginning;
+pub(crate) use layout::DATE_COLUMN;
 use roll::Roll;
 use walmask_core::diagnostic::Result;
 use walmask_core::event::{Relation, TableName};
@@ -100,7 +101,8 @@ impl Sink for FileSink {
         if start.is_resumed {
             return Ok(());
         }
-        if has_files && !start.is_known {
+        // Even if this sink knows the table, another layout of shards may have written it since.
+        if has_files {
             self.writer.skip_unknown_seqs();
         }
         self.delivered.iter_mut().for_each(|all| all.extend([start.relation.name.clone()]));
@@ -110,6 +112,7 @@ impl Sink for FileSink {
 
     fn switch(&mut self, whole: &[TableName]) -> Result<Vec<TableName>> {
         self.roll.note_ended(whole);
+        self.writer.notes.ended.extend(whole.iter().cloned());
         Ok(whole.to_vec())
     }
 

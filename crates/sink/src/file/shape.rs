@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use walmask_core::event::{Change, Column, ColumnNumber, Field, Relation};
+use walmask_sdk::Kind;
 
+use crate::Command;
 use crate::format::flat;
-use crate::format::value_type::ValueType;
+use crate::format::value_type::{Scalar, ValueType};
 use crate::settings::TableFormat;
 
 /// A file has one shape.
@@ -31,6 +33,9 @@ pub struct ShapeColumn {
     pub number: Option<ColumnNumber>,
     #[serde(flatten)]
     pub value_type: ValueType,
+    /// Whether it is a `numeric`, which its type does not tell from `money` or from text.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_numeric: bool,
     /// Whether the rows that are older than the column have a value in it.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub has_default: bool,
@@ -69,13 +74,32 @@ impl Shape {
 impl ShapeColumn {
     /// For two of one name.
     pub fn is_same(&self, other: &Self) -> bool {
-        self.value_type == other.value_type && self.number.zip(other.number).is_none_or(|(a, b)| a == b)
+        self.value_type == other.value_type && self.has_number_of(other)
+    }
+
+    /// Whether it is the same as `older`, or a `numeric` that was widened, which keeps each value's text.
+    pub fn holds(&self, older: &Self) -> bool {
+        let is_wider = match (older.value_type.scalar, self.value_type.scalar) {
+            (Scalar::Decimal { precision, scale }, Scalar::Decimal { precision: wider, scale: same }) => {
+                wider >= precision && same == scale
+            }
+            (old, new) => matches!(old, Scalar::Decimal { .. }) && new == Scalar::Text,
+        };
+        let is_alike = self.is_numeric
+            && older.is_numeric
+            && self.value_type.array_delimiter == older.value_type.array_delimiter;
+        self.is_same(older) || is_wider && is_alike && self.has_number_of(older)
+    }
+
+    fn has_number_of(&self, other: &Self) -> bool {
+        self.number.zip(other.number).is_none_or(|(a, b)| a == b)
     }
 }
 
 /// Follows the shapes of the rows that are written.
 pub struct Shapes {
     table_format: Option<TableFormat>,
+    command: Command,
     /// By folder: the last shape, and the relation that it is of unless that is from an earlier process.
     known: HashMap<String, (Shape, Option<Arc<Relation>>)>,
 }
@@ -90,14 +114,19 @@ pub struct Observed<'a> {
 }
 
 impl Shapes {
-    pub fn new(table_format: Option<TableFormat>, last: impl Iterator<Item = (String, Shape)>) -> Self {
-        Self { table_format, known: last.map(|(folder, shape)| (folder, (shape, None))).collect() }
+    pub fn new(
+        table_format: Option<TableFormat>,
+        command: Command,
+        last: impl Iterator<Item = (String, Shape)>,
+    ) -> Self {
+        Self { table_format, command, known: last.map(|(folder, shape)| (folder, (shape, None))).collect() }
     }
 
     /// Whether the table's last shape is known, and is not this relation's.
     pub fn differs(&self, folder: &str, relation: &Arc<Relation>) -> bool {
         self.known.get(folder).is_some_and(|(shape, of)| {
-            of.as_ref() != Some(relation) && renew(shape, relation, self.table_format.as_ref()) != *shape
+            of.as_ref() != Some(relation)
+                && renew(shape, relation, self.table_format.as_ref(), self.command) != *shape
         })
     }
 
@@ -111,7 +140,7 @@ impl Shapes {
         let (shape, of) = self.known.entry(folder.to_owned()).or_default();
         let mut is_new = false;
         if of.as_ref() != Some(relation) {
-            let renewed = renew(shape, relation, self.table_format.as_ref());
+            let renewed = renew(shape, relation, self.table_format.as_ref(), self.command);
             is_new = renewed != *shape;
             (*shape, *of) = (renewed, Some(relation.clone()));
         }
@@ -135,7 +164,7 @@ impl Shapes {
 }
 
 /// What the table's rows have once called for stays, so that its views need not change again.
-fn renew(last: &Shape, relation: &Relation, table_format: Option<&TableFormat>) -> Shape {
+fn renew(last: &Shape, relation: &Relation, table_format: Option<&TableFormat>, command: Command) -> Shape {
     let column = |field: &Field| {
         let value_type = match table_format {
             Some(TableFormat::Parquet(options)) => options.type_of(field),
@@ -145,11 +174,13 @@ fn renew(last: &Shape, relation: &Relation, table_format: Option<&TableFormat>) 
             name: field.name.clone(),
             number: field.source.number,
             value_type,
+            is_numeric: field.data_type.scalar.kind() == Kind::Numeric,
             has_default: field.missing.is_some(),
             has_unfit: last.column(&field.name).is_some_and(|it| it.has_unfit && it.value_type == value_type),
         }
     };
-    let key: Vec<_> = relation.key().into_iter().map(|index| relation.fields[index].name.clone()).collect();
+    let key = if command == Command::Run { flat::key_of_changes(relation) } else { relation.key() };
+    let key: Vec<_> = key.into_iter().map(|index| relation.fields[index].name.clone()).collect();
     Shape {
         columns: relation.fields.iter().map(column).collect(),
         has_old_rows: key.is_empty() && relation.fields.iter().all(|field| field.identity),

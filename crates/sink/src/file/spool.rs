@@ -58,6 +58,8 @@ pub struct Label {
     pub shape: Shape,
     /// The sequence number of its last truncate.
     pub truncated_at: Option<u64>,
+    /// Without rows, it only shows the columns.
+    pub has_rows: bool,
 }
 
 struct Growing {
@@ -96,7 +98,7 @@ impl Spool {
 
     /// That of the file which the folder's next rows go to. A file of another shape must have ended.
     pub fn label(&mut self, folder: &str, shape: &Shape) -> &mut Label {
-        let new = || Label { shape: shape.clone(), truncated_at: None };
+        let new = || Label { shape: shape.clone(), truncated_at: None, has_rows: false };
         let label = self.labels.entry(folder.to_owned()).or_insert_with(new);
         if label.shape != *shape {
             *label = new();
@@ -168,7 +170,7 @@ impl Spool {
         self.has_full_file |= file.bytes >= self.roll_bytes;
         self.open_files -= usize::from(file.handle.is_some());
         let label = self.labels.get_mut(&folder).filter(|_| file.bytes > 0);
-        let label = label.map(|it| Label { shape: it.shape.clone(), truncated_at: it.truncated_at.take() });
+        let label = label.map(|it| Label { truncated_at: it.truncated_at.take(), ..it.clone() });
         let name = layout::unfinished(&self.writer, file.serial, self.extension);
         self.ended.push(Spooled { name, folder, label });
     }

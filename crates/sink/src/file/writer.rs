@@ -45,7 +45,7 @@ impl Writer {
             .filter_map(|entry| Some((table_folder(&entry.table), entry.last_shape()?.clone())));
         let is_numbered = command == Command::Run && matches!(settings.messages.format, Format::Json);
         Ok(Self {
-            shapes: Shapes::new(settings.table_format.clone(), last_shapes),
+            shapes: Shapes::new(settings.table_format.clone(), command, last_shapes),
             spool: archive.spool(settings)?,
             composer: Composer::new(database, &settings.messages),
             tables: Tables::new(settings, command)?,
@@ -73,7 +73,8 @@ impl Writer {
         let shape = self.shapes.observe(&folder, relation, &[], &[]).shape.clone();
         let files_before = self.spool.ended_files();
         self.notes.delivered.iter_mut().for_each(|all| all.extend([table.clone()]));
-        self.notes.starts.push(Start { of, table, shape, files_before });
+        let follows_end = of == Beginning::Whole && self.notes.ended.remove(&table);
+        self.notes.starts.push(Start { of, table, shape, files_before, follows_end });
         Ok(())
     }
 
@@ -81,13 +82,19 @@ impl Writer {
     pub fn reshape(&mut self, relation: &Arc<Relation>) -> Result<bool> {
         let is_new = self.shapes.differs(&table_folder(&relation.name), relation);
         if is_new {
+            let needs_file = self.needs_file_for(relation);
             self.start(relation, Beginning::Shape)?;
-            // Spark needs a Parquet file to find the columns in.
-            if self.tables.as_ref().is_some_and(Tables::is_parquet) {
+            if needs_file {
                 self.write_empty(relation)?;
             }
         }
         Ok(is_new)
+    }
+
+    /// Whether its shape is new, and needs a file even without rows. Spark finds Parquet's columns only in a file.
+    pub fn needs_file_for(&self, relation: &Arc<Relation>) -> bool {
+        self.tables.as_ref().is_some_and(Tables::is_parquet)
+            && self.shapes.differs(&table_folder(&relation.name), relation)
     }
 
     /// Writes the truncate that tells readers to discard a table's rows before a new snapshot.
@@ -114,7 +121,7 @@ impl Writer {
         })
     }
 
-    /// Shows a table's columns, in the formats that can without a row.
+    /// Shows a table's columns, in the formats that can without a row. The table must have no file begun.
     pub fn write_empty(&mut self, relation: &Arc<Relation>) -> Result<()> {
         self.write(relation, &vec![Column::default(); relation.fields.len()], &[], |_, _| Ok(()))
     }
@@ -133,6 +140,7 @@ impl Writer {
             end_file(&mut self.tables, &mut self.spool, &folder)?;
         }
         let label = self.spool.label(&folder, observed.shape);
+        label.has_rows = !changes.is_empty();
         if changes.first().is_some_and(|change| change.op == Op::Truncate) {
             label.truncated_at = self.last_seq.map(|seq| seq + 1);
         }

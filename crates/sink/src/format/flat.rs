@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use walmask_core::diagnostic::{Code, Diagnostic};
 use walmask_core::event::array::{self, Token};
 use walmask_core::event::{Cell, Change, Column, DataType, Field, Image, Op, Relation};
 
@@ -32,7 +31,7 @@ impl Rows<'_> {
         changes: &[Change],
         last_seq: &mut u64,
     ) -> Self {
-        let key = relation.key();
+        let key = key_of_changes(relation);
         let mut flat = vec![Column::default(); relation.fields.len() + ADDED.len()];
         let (mut id, mut unchanged) = (Vec::new(), String::new());
         let mut push = |change: &Change, op: Op, image: Option<Image>, id_suffix: &str| {
@@ -89,13 +88,23 @@ impl Rows<'_> {
             });
             columns[index] = cells.collect();
         }
-        let mut added = Column::default();
-        for row in 0..self.count {
+        let mut added = Column::nulls(objects.keys().next().map_or(self.count, |first| *first));
+        for row in added.len()..self.count {
             added.push(objects.get(&row).map(|it| serde_json::json!(it).to_string()).as_deref().into());
         }
         columns.push(added);
         let relation = with_added(&self.relation, [(UNFIT, DataType::named("text"))].into_iter());
         Self { relation, columns: columns.into(), count: self.count }
+    }
+}
+
+/// The fields by which a change finds its row. A deferrable key finds none, since rows may share it for a while.
+pub(crate) fn key_of_changes(relation: &Relation) -> Vec<usize> {
+    let is_deferrable = relation.fields.iter().any(|field| field.source.is_key_deferrable);
+    if is_deferrable && relation.fields.iter().all(|field| field.identity) {
+        Vec::new()
+    } else {
+        relation.key()
     }
 }
 
@@ -121,19 +130,7 @@ fn with_added<'a>(relation: &Relation, added: impl Iterator<Item = (&'a str, Dat
     Arc::new(Relation { oid: relation.oid, name: relation.name.clone(), fields })
 }
 
-fn has_added_name(field: &Field) -> bool {
-    ADDED.iter().chain([&UNFIT]).any(|name| name.eq_ignore_ascii_case(&field.name))
-}
-
 pub(crate) fn is_added(field: &Field) -> bool {
-    field.source.number.is_none() && has_added_name(field)
-}
-
-/// Refuses a column that has the name of an added one.
-pub fn name_clash(relation: &Relation) -> Option<Diagnostic> {
-    let field = relation.fields.iter().find(|field| has_added_name(field))?;
-    let message =
-        format!("{} has the name of a column that `run` adds to files", relation.name.column(&field.name));
-    let problem = Diagnostic::error(Code::ValueUnsupported, message, "omit it, or use format = \"json\"");
-    Some(problem.in_column(&relation.name, &field.name))
+    field.source.number.is_none()
+        && ADDED.iter().chain([&UNFIT]).any(|name| name.eq_ignore_ascii_case(&field.name))
 }

@@ -104,6 +104,11 @@ impl ValueType {
         has_unfit || opened > 1
     }
 
+    pub fn can_be_unfit(self) -> bool {
+        self.array_delimiter.is_some()
+            || matches!(self.scalar, Scalar::Decimal { .. } | Scalar::Date | Scalar::Timestamp { .. })
+    }
+
     /// Every batch is asked, so a search of the column's bytes first rules most of them out.
     pub fn has_unfit(self, column: &Column) -> bool {
         let view = column.view();

@@ -40,6 +40,7 @@ pub fn follow_catalog(record: &mut TableRecord, table: &Table, now: Lsn) {
         (column.altered_by, column.data_type) = (current.altered_by, Some(TypeEvidence::of(current)));
         (column.not_null, column.key_place, column.is_serial) =
             (current.not_null, current.key_place, current.is_serial);
+        column.is_key_deferrable = current.key_place.map(|_| current.is_key_deferrable);
         let former = column.name.replace(current.name.clone()).filter(|former| *former != current.name);
         column.former_names.extend(former.map(|former| (former, now)));
     }

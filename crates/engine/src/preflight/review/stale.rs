@@ -4,7 +4,7 @@
 //! undid between two looks at the catalog shows only in the stream, where `pipeline/stream_evidence.rs` finds it.
 
 use walmask_core::diagnostic::{Code, Diagnostic};
-use walmask_core::event::{Leaf, Lsn, TableColumn, display_identifier};
+use walmask_core::event::{Identity, Leaf, Lsn, TableColumn, display_identifier};
 use walmask_core::policy::{ColumnRecord, Fate, StaleRows, StaleScope, TableRecord};
 use walmask_mask::Masker;
 
@@ -19,7 +19,8 @@ pub fn detect(inputs: Inputs<'_>, candidate: &mut Candidate<'_>, before: &TableR
     let evidence = Evidence { inputs, candidate, before, masker };
     let columns = candidate.table.columns.iter().filter_map(|column| evidence.column(column));
     let key = evidence.key();
-    let causes: Vec<_> = columns.chain(key.clone()).chain(evidence.storage()).collect();
+    let causes: Vec<_> =
+        columns.chain(key.clone()).chain(evidence.deferral()).chain(evidence.storage()).collect();
     let record = &mut candidate.record;
     if record.stale.is_none() {
         record.lost_partitions.clear();
@@ -115,6 +116,14 @@ impl Evidence<'_> {
         };
         (key(self.before) != key(&self.candidate.record))
             .then(|| ("its key changed".to_owned(), StaleScope::All))
+    }
+
+    /// Files follow rows by a key only while it is not deferrable.
+    fn deferral(&self) -> Option<Cause> {
+        let [before, now] = [self.before, &self.candidate.record]
+            .map(|record| record.live_columns().find_map(|column| column.is_key_deferrable));
+        (self.candidate.table.identity == Identity::Full && before? != now?)
+            .then(|| ("its key became deferrable, or ceased to be".to_owned(), StaleScope::Events))
     }
 
     fn storage(&self) -> Vec<Cause> {

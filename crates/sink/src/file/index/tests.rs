@@ -11,6 +11,8 @@ struct Sink {
     index: Entries,
     files: u64,
     commits: u32,
+    /// For the next commit: whether a backfill has ended before it.
+    has_ended: bool,
 }
 
 fn shape(names: &str) -> Shape {
@@ -18,6 +20,7 @@ fn shape(names: &str) -> Shape {
         name: name.to_string(),
         number: Some(name as i16),
         value_type: ValueType::TEXT,
+        is_numeric: false,
         has_default: false,
         has_unfit: false,
     };
@@ -30,17 +33,21 @@ impl Sink {
         let table = TableName::new("public", "t");
         let sync = if is_whole { TableSync::whole(1, Lsn(1)) } else { TableSync::default() };
         let checkpoint = SinkCheckpoint { tables: [(table.to_string(), sync)].into(), ..<_>::default() };
-        let labels: Vec<_> = files.iter().map(|it| Label { shape: shape(it), truncated_at: None }).collect();
-        let start = Start { of: Beginning::Whole, table, shape: shape("a"), files_before: 0 };
+        let labels: Vec<_> =
+            files.iter().map(|it| Label { shape: shape(it), truncated_at: None, has_rows: true }).collect();
+        let follows_end = std::mem::take(&mut self.has_ended);
+        let ended = (follows_end && !begins).then(|| table.clone()).into_iter().collect();
+        let start = Start { of: Beginning::Whole, table, shape: shape("a"), files_before: 0, follows_end };
         self.commits += 1;
         let commit = Commit {
-            notes: Notes { starts: begins.then_some(start).into_iter().collect(), delivered: None },
+            notes: Notes { starts: begins.then_some(start).into_iter().collect(), delivered: None, ended },
             files: labels.iter().map(|label| ("public.t", Some(label))).collect(),
             first_file: self.files + 1,
             checkpoint: &checkpoint,
             stamp: self.commits.to_string(),
             is_csv: false,
             is_new_format: false,
+            emptied: BTreeSet::new(),
         };
         self.index.extend(commit.changes(&self.index));
         self.files += files.len() as u64;
@@ -74,6 +81,30 @@ fn the_old_rows_stay_current_through_backfills_that_do_not_end() {
     let span = ended.current.unwrap();
     assert_eq!((span.first, span.last, span.files, ended.until), (3, 4, 2, None));
     assert_eq!(ended.stamp, copied.stamp);
+}
+
+#[test]
+fn a_backfill_that_has_ended_is_current_although_the_next_is_due_or_has_begun() {
+    for begins in [false, true] {
+        let mut sink = Sink::default();
+        let first = sink.commit(true, &["ab"], true).stamp;
+        sink.commit(true, &["a"], false);
+        sink.has_ended = true;
+        let entry = sink.commit(begins, &["a"], false);
+        assert_eq!((entry.current.unwrap().first, entry.until), (2, begins.then_some(3)));
+        assert_ne!(entry.stamp, first);
+    }
+}
+
+#[test]
+fn a_view_passes_over_a_shape_that_came_before_its_time() {
+    let mut span = Span::new(1, 0, shape("a"));
+    for (number, (names, has_rows)) in (1..).zip([("a", true), ("ab", false), ("a", true), ("ab", false)]) {
+        span.add(number, &Label { shape: shape(names), truncated_at: None, has_rows }, true);
+    }
+    let parts: Vec<_> = span.parts().map(|(numbers, shape)| (numbers, shape.columns.len())).collect();
+    assert_eq!(parts, [(1..2, 1), (3..4, 1), (4..layout::END, 2)]);
+    assert_eq!((span.files, span.files_with_rows), (4, 2));
 }
 
 #[test]

@@ -11,6 +11,7 @@ use walmask_io::durable;
 use walmask_io::failpoint::{self, Point};
 
 use super::{Move, Store};
+use crate::file::layout;
 use crate::settings::FileSettings;
 
 pub struct Disk {
@@ -50,7 +51,13 @@ impl Store for Disk {
     }
 
     fn save_hidden(&mut self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        durable::save_parts(&self.hidden.join(name), [Ok(bytes)])
+        let path = self.hidden.join(name);
+        // Whoever may read the tables' files needs the index to query a view.
+        if layout::is_index(name) {
+            durable::save_shared(&path, bytes)
+        } else {
+            durable::save_parts(&path, [Ok(bytes)])
+        }
     }
 
     fn list_hidden(&self) -> io::Result<Vec<String>> {

@@ -20,11 +20,13 @@ impl UnfitValues {
         Self { command, warned: HashSet::new() }
     }
 
-    /// A copy's files get the extra column only once their table needs it. Where its name is taken, the value fails.
+    /// The types decide if a copy's files get the extra column, so that all of a table's have one schema. Where its name
+    /// is taken, the value fails.
     pub fn set_aside<'a>(&mut self, rows: Rows<'a>, observed: &Observed<'_>) -> Rows<'a> {
         let columns = &observed.shape.columns;
         if self.command == Command::Copy
-            && (!observed.shape.has_unfit() || columns.iter().any(|it| it.name.eq_ignore_ascii_case(UNFIT)))
+            && (!columns.iter().any(|it| it.value_type.can_be_unfit())
+                || columns.iter().any(|it| it.name.eq_ignore_ascii_case(UNFIT)))
         {
             return rows;
         }

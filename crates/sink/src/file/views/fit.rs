@@ -19,12 +19,13 @@ pub fn span<'a>(entry: &'a Entry, files: &Files<'_>, numbers: &[u64]) -> Result<
     let refuse = |why: &str, remedy: &str| {
         Err(Diagnostic::error(Code::NoView, format!("{table} gets no view: {why}"), remedy))
     };
-    let wait = "wait for its backfill, as `walmask run --until-caught-up` does";
+    let shard = files.shard.as_ref().map(|shard| format!(" --shard {shard}")).unwrap_or_default();
+    let wait = &format!("wait for its backfill, as `walmask run --until-caught-up{shard}` does");
     let copy_afresh = match (&entry.loading, files.command) {
         (Some(_), _) => wait.to_owned(),
         (None, Command::Run) => {
             let name = table.to_string().replace('\'', r"'\''");
-            format!("run `walmask resync '{name}'`, and {wait}")
+            format!("run `walmask resync '{name}'{shard}`, and {wait}")
         }
         (None, Command::Copy) => "run `walmask copy --full` with mode = \"replace\" under [copy]".to_owned(),
     };
@@ -90,7 +91,7 @@ fn stale_rows(span: &Span, last: &Shape) -> Option<String> {
             || span
                 .shapes()
                 .skip_while(lacks)
-                .any(|it| it.column(&column.name).is_none_or(|old| !old.is_same(column)))
+                .any(|it| it.column(&column.name).is_none_or(|old| !column.holds(old)))
     };
     last.columns
         .iter()
@@ -100,8 +101,8 @@ fn stale_rows(span: &Span, last: &Shape) -> Option<String> {
 
 pub fn left_out(table: &TableName) -> Diagnostic {
     let message = format!("{table} gets no view: it is dropped, renamed, suspended or no longer selected");
-    Diagnostic::warning(Code::NoView, message, "if it should be delivered, see `walmask check`")
-        .in_table(table)
+    let remedy = "if it should be delivered, see `walmask check`, and otherwise delete or move its folder";
+    Diagnostic::warning(Code::NoView, message, remedy).in_table(table)
 }
 
 pub fn warnings(entry: &Entry, view: &TableName, columns: &[ViewColumn<'_>]) -> Vec<Diagnostic> {
@@ -145,13 +146,15 @@ mod tests {
             name: text[..1].to_owned(),
             number: text[1..2].parse().ok(),
             value_type: ValueType::TEXT,
+            is_numeric: false,
             has_default: text.ends_with('='),
             has_unfit: false,
         };
         let shape =
             |text: &&str| Shape { columns: text.split(' ').map(column).collect(), ..Shape::default() };
-        let segments: Vec<_> = shapes.iter().map(|it| Segment { first: 0, shape: shape(it) }).collect();
-        let span = Span { first: 0, after: 0, last: 0, files: 0, segments };
+        let segments =
+            shapes.iter().map(|it| Segment { first: 0, shape: shape(it), has_rows: true }).collect();
+        let span = Span { first: 0, after: 0, last: 0, files: 0, files_with_rows: 0, segments };
         stale_rows(&span, span.shapes().next_back().unwrap()).is_some()
     }
 

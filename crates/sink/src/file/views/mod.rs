@@ -18,7 +18,7 @@ use walmask_core::event::TableName;
 use super::archive::Archive;
 use super::contents::all_writers;
 use super::index::{self, Entry};
-use super::layout::table_folder;
+use super::layout::{shard_of, table_folder};
 use crate::Command;
 use crate::format_settings::FormatSettings;
 use crate::settings::FileSettings;
@@ -51,10 +51,10 @@ pub fn create(settings: &FileSettings, dialect: Dialect, root: Option<&str>) -> 
     }
     let mut archive = Archive::read(settings)?;
     let mut tables = known_tables(&mut archive, settings)?;
-    let left_out: Vec<_> = tables
-        .extract_if(.., |_, known| known.entry.is_left_out)
-        .map(|(table, _)| fit::left_out(&table))
-        .collect();
+    let mut left_out = Vec::new();
+    for (table, _) in tables.extract_if(.., |_, known| known.entry.is_left_out) {
+        left_out.extend(archive.last_file(&table_folder(&table))?.map(|_| fit::left_out(&table)));
+    }
     if tables.is_empty() {
         let message = format!("{} has no current tables", settings.path.display());
         let remedy = "run `walmask run --until-caught-up` or `walmask copy` first";
@@ -72,6 +72,7 @@ pub fn create(settings: &FileSettings, dialect: Dialect, root: Option<&str>) -> 
             dialect,
             format: settings.table_format.as_ref(),
             command: *command,
+            shard: shard_of(hidden_folder),
             folder: format!("{root}/{folder}"),
             index_file: format!("{root}/{hidden_folder}/{}", index::part_of(&key)),
         };

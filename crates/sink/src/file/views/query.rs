@@ -1,10 +1,11 @@
 //! The query of one table's view: from the rows in its files to its current rows.
 
-use super::reading::{END, Files};
+use super::reading::Files;
 use super::values::Spelling;
 use super::{Dialect, names};
 use crate::Command;
 use crate::file::index::{Entry, Span};
+use crate::file::layout::END;
 use crate::file::shape::{Shape, ShapeColumn};
 use crate::format::value_type::{Scalar, ValueType};
 
@@ -53,17 +54,20 @@ impl<'a> Query<'a> {
         let mut steps = vec![format!("bounds AS (\n{}\n)", self.bounds())];
         let outputs = self.outputs();
         let select = |list: Vec<String>| format!("SELECT\n  {}", list.join(",\n  "));
-        // A reader may skip `bounds` where it finds no files, which is when its checks matter most.
+        // A reader may skip the checks where it finds no files, which is when they matter most.
         let checks = format!(
-            "{}\nFROM bounds WHERE first_file < 0",
+            "{}\nFROM {} WHERE first_file < 0",
             select(
                 outputs.iter().map(|(name, _, it)| format!("{} AS {name}", self.dialect.null(*it))).collect()
-            )
+            ),
+            if self.is_without_files() { "bounds" } else { "checked" }
         );
         if self.is_without_files() {
             return format!("WITH {}\n{checks}", steps.join(",\n"));
         }
         steps.push(format!("stored AS (\n{}\n)", self.files.rows(self.span, &self.columns)));
+        steps.push(self.scanned());
+        steps.push(format!("checked AS (\n{}\n)", self.checked()));
         steps.push(format!("changes AS (\n{}\n)", self.changes()));
         let has_key = self.columns.iter().any(|column| column.is_key);
         let is_recursive = self.files.command == Command::Run && self.any_shape(|it| it.has_partial_moves);
@@ -110,50 +114,66 @@ impl<'a> Query<'a> {
             }
             Dialect::Spark => format!("text.{}", dialect.identifier(&dialect.glob(file))),
         };
-        let (first, last, count) = (number("current.first"), number("current.last"), number("current.files"));
-        let (found, check) = if self.is_without_files() {
+        let mut failures = vec![
             (
-                String::new(),
-                format!("{count} > 0 THEN {}", self.error(&format!("has got its first files, {AGAIN}"))),
-            )
-        } else {
-            let missing = self
-                .error("lacks files of its last whole copy, which are deleted or just being put in place");
-            let listing = self.files.listing(self.span.first);
+                format!("{extract}(entry, '$.stamp') IS DISTINCT FROM {}", dialect.text(&self.entry.stamp)),
+                format!("has changed, {AGAIN}"),
+            ),
             (
-                format!(
-                    ",\n    (SELECT {}(file_no) AS numbers FROM ({listing}))",
-                    dialect.pick("list", "collect_list")
-                ),
-                format!(
-                    "coalesce({}(filter(numbers, {} e BETWEEN {first} AND {last})), 0) < {count}\n      THEN {missing}",
-                    dialect.pick("len", "size"),
-                    dialect.pick("lambda e:", "e ->"),
-                ),
-            )
+                format!("{extract}(entry, '$.is_left_out') IS NOT NULL"),
+                "is dropped, renamed, suspended or no longer selected".to_owned(),
+            ),
+        ];
+        if self.is_without_files() {
+            failures.push((
+                format!("{} > 0", number("current.files")),
+                format!("has got its first files, {AGAIN}"),
+            ));
+        }
+        let failures: String = failures
+            .iter()
+            .map(|(case, what)| format!("    WHEN {case}\n      THEN {}\n", self.error(what)))
+            .collect();
+        let last = number("current.last");
+        let until = match self.files.command {
+            // Later files are those of the next copy.
+            Command::Copy => format!("{last} + 1"),
+            Command::Run => format!("coalesce({}, {END})", number("until")),
         };
         format!(
-            "  SELECT CASE\n    WHEN {extract}(entry, '$.stamp') IS DISTINCT FROM {}\n      THEN {}\n    \
-             WHEN {extract}(entry, '$.is_left_out') IS NOT NULL\n      THEN {}\n    WHEN {check}\n    \
-             ELSE {first} END AS first_file,\n    coalesce({}, {END}) AS until_file,\n    {} AS after_seq\n  \
-             FROM (SELECT max({extract}(value, '$.tables.{key}')) AS entry FROM {index}){found}",
-            dialect.text(&self.entry.stamp),
-            self.error(&format!("has changed, {AGAIN}")),
-            self.error("is dropped, renamed, suspended or no longer selected"),
-            number("until"),
+            "  SELECT CASE\n{failures}    ELSE {} END AS first_file,\n    {last} AS last_file,\n    {} AS files_with_rows,\n    \
+             {until} AS until_file,\n    {} AS after_seq\n  \
+             FROM (SELECT max({extract}(value, '$.tables.{key}')) AS entry FROM {index})",
+            number("current.first"),
+            number("current.files_with_rows"),
             self.files.seq_of(&number("current.after")),
         )
     }
 
+    /// The rows of the files within the bounds. DuckDB would list the folder anew for each use of them, and Spark does not.
+    fn scanned(&self) -> String {
+        format!(
+            "scanned AS {}(\n  SELECT stored.*, file_no <= last_file AS is_counted FROM stored CROSS JOIN bounds\n  \
+             WHERE file_no >= first_file AND file_no < until_file\n)",
+            self.dialect.pick("MATERIALIZED ", "")
+        )
+    }
+
+    /// Counts the files that were read. Another listing could find one that came too late for the scan.
+    fn checked(&self) -> String {
+        format!(
+            "  SELECT CASE WHEN files_read < files_with_rows\n    THEN {}\n    ELSE first_file END AS first_file, after_seq\n  \
+             FROM bounds CROSS JOIN (SELECT count(DISTINCT file_no) AS files_read FROM scanned WHERE is_counted)",
+            self.error("lacks files of its last whole copy, which are deleted or just being put in place")
+        )
+    }
+
     fn changes(&self) -> String {
-        let (rows, is_current) = (
-            "SELECT stored.* FROM stored CROSS JOIN bounds",
-            "file_no >= first_file AND file_no < until_file",
-        );
+        let rows = "SELECT scanned.* FROM scanned CROSS JOIN checked";
         match self.files.command {
-            Command::Copy => format!("  {rows} WHERE {is_current}"),
+            Command::Copy => format!("  {rows} WHERE file_no >= first_file"),
             Command::Run => format!(
-                "  {rows} WHERE CASE\n    WHEN NOT ({is_current}) OR seq <= after_seq THEN false\n    \
+                "  {rows} WHERE CASE\n    WHEN file_no < first_file OR seq <= after_seq THEN false\n    \
                  WHEN op = 't' THEN {}\n    ELSE true END",
                 self.error(&format!("is written by another shard or has just been truncated, {AGAIN}"))
             ),

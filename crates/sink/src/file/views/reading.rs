@@ -11,15 +11,13 @@ use super::query::ViewColumn;
 use super::values::{self, Spelling};
 use crate::Command;
 use crate::file::index::Span;
-use crate::file::layout;
+use crate::file::layout::{self, END};
 use crate::file::shape::Shape;
 use crate::format::flat::{ADDED, UNFIT};
 use crate::format::options::CsvOptions;
 use crate::format::value_type::{Scalar, ValueType};
 use crate::settings::TableFormat;
 
-/// A file's name has 15 digits.
-pub const END: u64 = 10u64.pow(15);
 /// DuckDB gives each of its threads a buffer of twice this size.
 const LONGEST_LINE: usize = 16 << 20;
 
@@ -28,6 +26,8 @@ pub struct Files<'a> {
     pub dialect: Dialect,
     pub format: Option<&'a TableFormat>,
     pub command: Command,
+    /// The `I/N` of the shard of `run` that writes them.
+    pub shard: Option<String>,
     /// Its path or URL.
     pub folder: String,
     /// That of the part of the index which has the table.
@@ -47,22 +47,11 @@ impl Files<'_> {
     /// The rows of the span's files and of all later ones.
     pub fn rows(&self, span: &Span, columns: &[ViewColumn<'_>]) -> String {
         let Some(format) = self.format else { return self.events(span.first..END, columns) };
-        let ends = span.segments.iter().skip(1).map(|next| next.first).chain([END]);
-        let segments = span.segments.iter().zip(ends).map(|(segment, end)| match format {
-            TableFormat::Csv(options) => self.csv(segment.first..end, options, &segment.shape, columns),
-            TableFormat::Parquet(_) => self.parquet(segment.first..end, &segment.shape, columns),
+        let segments = span.parts().map(|(numbers, shape)| match format {
+            TableFormat::Csv(options) => self.csv(numbers, options, shape, columns),
+            TableFormat::Parquet(_) => self.parquet(numbers, shape, columns),
         });
         segments.collect::<Vec<_>>().join("\n  UNION ALL\n")
-    }
-
-    /// A query for the `file_no` of each file.
-    pub fn listing(&self, first: u64) -> String {
-        match self.dialect {
-            Dialect::DuckDb => {
-                format!("SELECT {} AS file_no FROM glob({})", number_in("file"), self.pattern())
-            }
-            Dialect::Spark => self.spark("binaryFile", first..END, "", ""),
-        }
     }
 
     fn extension(&self) -> &'static str {
@@ -123,18 +112,23 @@ impl Files<'_> {
         for (index, column) in columns.iter().enumerate() {
             let (name, value_type) = (&column.own.name, column.own.value_type);
             let stored = shape.column(name);
-            selected.push(match stored {
-                Some(_) => take(name, value_type, format!("c{index}")),
-                None => format!("{} AS c{index}", dialect.null(value_type)),
-            });
             let map = dialect.pick(
                 "CAST(CAST(unfit AS JSON) AS MAP(VARCHAR, VARCHAR))",
                 "from_json(unfit, 'MAP<STRING, STRING>')",
             );
-            selected.extend(column.text_name.as_ref().map(|_| match stored.is_some_and(|it| it.has_unfit) {
-                true => format!("{map}[{}] AS x{index}", dialect.text(name)),
-                false => format!("{} AS x{index}", dialect.null(ValueType::TEXT)),
-            }));
+            let text = stored.filter(|it| it.has_unfit).map(|_| format!("{map}[{}]", dialect.text(name)));
+            let (value, text) = match stored.map(|it| it.value_type) {
+                Some(older) => values::widened(
+                    dialect,
+                    (take(name, older, format!("c{index}")), text),
+                    older,
+                    value_type,
+                ),
+                None => (dialect.null(value_type), None),
+            };
+            selected.push(format!("{value} AS c{index}"));
+            let text = text.unwrap_or_else(|| dialect.null(ValueType::TEXT));
+            selected.extend(column.text_name.as_ref().map(|_| format!("{text} AS x{index}")));
         }
         let source = match dialect {
             Dialect::DuckDb => {

@@ -62,6 +62,38 @@ impl Spelling {
     }
 }
 
+/// A Parquet value of the type `older` and its text where it is unfit, as they are for a type that holds `older`.
+pub fn widened(
+    dialect: Dialect,
+    (value, unfit): (String, Option<String>),
+    older: ValueType,
+    wider: ValueType,
+) -> (String, Option<String>) {
+    if older == wider {
+        return (value, unfit);
+    }
+    let cast = |value: &str| {
+        let cast = format!("CAST({value} AS {})", dialect.scalar_name(wider.scalar));
+        // DuckDB spells 0.5 as `.5` if the type has no digit before the point.
+        let may_lack_zero = dialect == Dialect::DuckDb && wider.scalar == Scalar::Text;
+        if may_lack_zero { dialect.replace_all(&cast, "^(-?)[.]", r"\10.") } else { cast }
+    };
+    let value =
+        if wider.array_delimiter.is_some() { dialect.transform(&value, &cast("e")) } else { cast(&value) };
+    match unfit {
+        // Text has room for a NaN.
+        Some(text) if wider.scalar == Scalar::Text => {
+            let is_unfit = Spelling::Postgres.is_unfit(dialect, &text, wider);
+            let fitting = Spelling::Postgres.typed(dialect, &text, wider);
+            (
+                format!("coalesce({value}, CASE WHEN NOT {is_unfit} THEN {fitting} END)"),
+                Some(format!("CASE WHEN {is_unfit} THEN {text} END")),
+            )
+        }
+        unfit => (value, unfit),
+    }
+}
+
 /// The elements of an array of one dimension in Postgres's text, as a list of texts.
 pub fn elements(dialect: Dialect, text: &str, delimiter: u8) -> String {
     // Java's engine overflows its stack on a long value, unless it may not backtrack.

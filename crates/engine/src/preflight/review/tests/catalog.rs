@@ -211,6 +211,7 @@ impl Catalog {
             collation: Collation::Deterministic,
             not_null: false,
             key_place: None,
+            is_key_deferrable: false,
             is_serial: false,
             generated: false,
             is_virtual: false,
