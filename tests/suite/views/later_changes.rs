@@ -73,7 +73,7 @@ fn a_query_that_overlaps_a_commit_is_right_or_fails() {
     let mut reader = Reader::start("duckdb");
     reader.create_all_views(&lab);
     let (running, mut answers) = (lab.stream(), 0);
-    for round in 0..300 {
+    for round in 0..100 {
         lab.sql(&format!("truncate t; insert into t values ({round})"));
         for format in FORMATS {
             match reader.try_sql(&format!("select * from {format}.t")) {

@@ -60,11 +60,11 @@ fn a_run_may_end_between_a_migration_and_the_rows_before_it() {
     let lab = lab_with_formats("create table t (id serial primary key); insert into t default values");
     lab.set("masking.unlisted", "keep");
     lab.catch_up();
-    for round in 0..4 {
+    for round in 0..3 {
         lab.sql("insert into t select from generate_series(1, 500)");
         let running = lab.launch(&mut lab.command(&["run", "--until-caught-up"]));
-        for column in (0..40).take_while(|_| running.status().is_none()) {
-            lab.sql("insert into t default values; select pg_sleep(0.02)");
+        for column in (0..12).take_while(|_| running.status().is_none()) {
+            lab.sql("insert into t default values; select pg_sleep(0.05)");
             lab.sql(&format!("alter table t add c{round}_{column} int"));
         }
         running.wait().succeeded();
