@@ -68,25 +68,23 @@ pub fn a_view_counts_the_files_in_which_it_found_rows(reader: &mut Reader) {
 #[ignore = "long: `make test-long` runs it"]
 fn a_query_that_overlaps_a_commit_is_right_or_fails() {
     let lab = lab_with_formats("create table t (id int primary key); insert into t values (1)");
-    (0..3).for_each(|sink| lab.set(&format!("sinks.{sink}.roll_seconds"), 0.05));
+    // So each run commits once, and never between the truncate and the insert.
+    (0..3).for_each(|sink| lab.set(&format!("sinks.{sink}.roll_seconds"), 300));
     lab.catch_up();
     let mut reader = Reader::start("duckdb");
     reader.create_all_views(&lab);
-    let (running, mut answers) = (lab.stream(), 0);
-    for round in 0..100 {
+    for (round, format) in FORMATS.iter().cycle().take(30).enumerate() {
         lab.sql(&format!("truncate t; insert into t values ({round})"));
-        for format in FORMATS {
+        let running = lab.launch(&mut lab.command(&["run", "--until-caught-up"]));
+        while running.status().is_none() {
             match reader.try_sql(&format!("select * from {format}.t")) {
-                Ok(rows) => {
-                    assert_eq!(rows.len(), 1, "{format}");
-                    answers += 1;
-                }
+                Ok(rows) => assert_eq!(rows.len(), 1, "{format}"),
                 Err(error) => assert!(error.contains("walmask: public.t"), "{error}"),
             }
         }
+        running.wait().succeeded();
     }
-    running.stop();
-    assert!(answers > 0);
+    reader.assert_all_rows("t", &lab, "select * from t");
 }
 
 #[test]

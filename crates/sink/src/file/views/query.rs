@@ -11,6 +11,7 @@ use crate::format::value_type::{Scalar, ValueType};
 
 /// What a row does to the number of rows that are like it.
 const WEIGHT: &str = "CASE op WHEN 'd' THEN -1 WHEN 'u' THEN 0 ELSE 1 END";
+const IS_CURRENT: &str = "file_no >= first_file AND file_no < until_file";
 const AGAIN: &str = "so create the view again with `walmask views`";
 
 pub struct ViewColumn<'a> {
@@ -51,23 +52,21 @@ impl<'a> Query<'a> {
     }
 
     pub fn sql(&self) -> String {
-        let mut steps = vec![format!("bounds AS (\n{}\n)", self.bounds())];
+        let mut steps = vec![self.index_entry()];
         let outputs = self.outputs();
         let select = |list: Vec<String>| format!("SELECT\n  {}", list.join(",\n  "));
-        // A reader may skip the checks where it finds no files, which is when they matter most.
+        // A reader may skip `bounds` where it finds no files, which is when its checks matter most.
         let checks = format!(
-            "{}\nFROM {} WHERE first_file < 0",
+            "{}\nFROM bounds WHERE first_file < 0",
             select(
                 outputs.iter().map(|(name, _, it)| format!("{} AS {name}", self.dialect.null(*it))).collect()
-            ),
-            if self.is_without_files() { "bounds" } else { "checked" }
+            )
         );
         if self.is_without_files() {
-            return format!("WITH {}\n{checks}", steps.join(",\n"));
+            return format!("WITH {},\nbounds AS (\n{}\n)\n{checks}", steps.join(",\n"), self.bounds(false));
         }
-        steps.push(format!("stored AS (\n{}\n)", self.files.rows(self.span, &self.columns)));
-        steps.push(self.scanned());
-        steps.push(format!("checked AS (\n{}\n)", self.checked()));
+        steps.push(self.stored_rows());
+        steps.push(format!("bounds AS (\n{}\n)", self.bounds(true)));
         steps.push(format!("changes AS (\n{}\n)", self.changes()));
         let has_key = self.columns.iter().any(|column| column.is_key);
         let is_recursive = self.files.command == Command::Run && self.any_shape(|it| it.has_partial_moves);
@@ -103,24 +102,53 @@ impl<'a> Query<'a> {
         self.dialect.error(&format!("{} {what}", self.entry.table))
     }
 
-    /// Which rows count, as the index has it when the query runs.
-    fn bounds(&self) -> String {
-        let (dialect, file, key) = (self.dialect, &self.files.index_file, self.entry_key);
-        let extract = dialect.pick("json_extract_string", "get_json_object");
-        let number = |path: &str| format!("CAST({extract}(entry, '$.{path}') AS BIGINT)");
+    /// The table's entry, as the index has it when the query runs.
+    fn index_entry(&self) -> String {
+        let (dialect, file) = (self.dialect, self.dialect.glob(&self.files.index_file));
         let index = match dialect {
-            Dialect::DuckDb => {
-                format!("(SELECT content AS value FROM read_text({}))", dialect.text(&dialect.glob(file)))
-            }
-            Dialect::Spark => format!("text.{}", dialect.identifier(&dialect.glob(file))),
+            Dialect::DuckDb => format!("(SELECT content AS value FROM read_text({}))", dialect.text(&file)),
+            Dialect::Spark => format!("text.{}", dialect.identifier(&file)),
         };
+        let entry = self.extract("value", &format!("tables.{}", self.entry_key));
+        format!(
+            "index_entry AS {}(\n  SELECT max({entry}) AS entry FROM {index}\n)",
+            dialect.pick("MATERIALIZED ", "")
+        )
+    }
+
+    fn extract(&self, json: &str, path: &str) -> String {
+        format!("{}({json}, '$.{path}')", self.dialect.pick("json_extract_string", "get_json_object"))
+    }
+
+    /// Each use of them must find the same files, and DuckDB would list the folder anew. It checks the index first, so
+    /// that it does not fail on a file of a later shape with an error of its own.
+    fn stored_rows(&self) -> String {
+        let rows = self.files.rows(self.span, &self.columns);
+        match self.dialect {
+            Dialect::DuckDb => format!(
+                "stored AS MATERIALIZED (\n  SELECT found.* FROM (\n{rows}) AS found CROSS JOIN (\n{})\n  WHERE {IS_CURRENT}\n)",
+                self.bounds(false)
+            ),
+            Dialect::Spark => format!("stored AS (\n{rows}\n)"),
+        }
+    }
+
+    /// Which rows count. All its checks are in one expression, since Spark hides the errors of stages that fail together.
+    fn bounds(&self, counts_files: bool) -> String {
+        let dialect = self.dialect;
+        let number = |path: &str| format!("CAST({} AS BIGINT)", self.extract("entry", path));
+        let (first, last) = (number("current.first"), number("current.last"));
         let mut failures = vec![
             (
-                format!("{extract}(entry, '$.stamp') IS DISTINCT FROM {}", dialect.text(&self.entry.stamp)),
+                format!(
+                    "{} IS DISTINCT FROM {}",
+                    self.extract("entry", "stamp"),
+                    dialect.text(&self.entry.stamp)
+                ),
                 format!("has changed, {AGAIN}"),
             ),
             (
-                format!("{extract}(entry, '$.is_left_out') IS NOT NULL"),
+                format!("{} IS NOT NULL", self.extract("entry", "is_left_out")),
                 "is dropped, renamed, suspended or no longer selected".to_owned(),
             ),
         ];
@@ -130,50 +158,42 @@ impl<'a> Query<'a> {
                 format!("has got its first files, {AGAIN}"),
             ));
         }
+        let mut found = String::new();
+        if counts_files {
+            // Those that were read. Another listing could find a file that came too late for `stored`.
+            let distinct = dialect.pick("list(DISTINCT file_no)", "collect_set(file_no)");
+            found = format!(", (SELECT {distinct} AS numbers FROM stored)");
+            let (size, lambda) = dialect.pick(("len", "lambda e:"), ("size", "e ->"));
+            failures.push((
+                format!(
+                    "coalesce({size}(filter(numbers, {lambda} e BETWEEN {first} AND {last})), 0) < {}",
+                    number("current.files_with_rows")
+                ),
+                "lacks files of its last whole copy, which are deleted or just being put in place".to_owned(),
+            ));
+        }
         let failures: String = failures
             .iter()
             .map(|(case, what)| format!("    WHEN {case}\n      THEN {}\n", self.error(what)))
             .collect();
-        let last = number("current.last");
         let until = match self.files.command {
             // Later files are those of the next copy.
             Command::Copy => format!("{last} + 1"),
             Command::Run => format!("coalesce({}, {END})", number("until")),
         };
         format!(
-            "  SELECT CASE\n{failures}    ELSE {} END AS first_file,\n    {last} AS last_file,\n    {} AS files_with_rows,\n    \
-             {until} AS until_file,\n    {} AS after_seq\n  \
-             FROM (SELECT max({extract}(value, '$.tables.{key}')) AS entry FROM {index})",
-            number("current.first"),
-            number("current.files_with_rows"),
+            "  SELECT CASE\n{failures}    ELSE {first} END AS first_file,\n    {until} AS until_file,\n    {} AS after_seq\n  \
+             FROM index_entry{found}",
             self.files.seq_of(&number("current.after")),
         )
     }
 
-    /// The rows of the files within the bounds. DuckDB would list the folder anew for each use of them, and Spark does not.
-    fn scanned(&self) -> String {
-        format!(
-            "scanned AS {}(\n  SELECT stored.*, file_no <= last_file AS is_counted FROM stored CROSS JOIN bounds\n  \
-             WHERE file_no >= first_file AND file_no < until_file\n)",
-            self.dialect.pick("MATERIALIZED ", "")
-        )
-    }
-
-    /// Counts the files that were read. Another listing could find one that came too late for the scan.
-    fn checked(&self) -> String {
-        format!(
-            "  SELECT CASE WHEN files_read < files_with_rows\n    THEN {}\n    ELSE first_file END AS first_file, after_seq\n  \
-             FROM bounds CROSS JOIN (SELECT count(DISTINCT file_no) AS files_read FROM scanned WHERE is_counted)",
-            self.error("lacks files of its last whole copy, which are deleted or just being put in place")
-        )
-    }
-
     fn changes(&self) -> String {
-        let rows = "SELECT scanned.* FROM scanned CROSS JOIN checked";
+        let rows = "SELECT stored.* FROM stored CROSS JOIN bounds";
         match self.files.command {
-            Command::Copy => format!("  {rows} WHERE file_no >= first_file"),
+            Command::Copy => format!("  {rows} WHERE {IS_CURRENT}"),
             Command::Run => format!(
-                "  {rows} WHERE CASE\n    WHEN file_no < first_file OR seq <= after_seq THEN false\n    \
+                "  {rows} WHERE CASE\n    WHEN NOT ({IS_CURRENT}) OR seq <= after_seq THEN false\n    \
                  WHEN op = 't' THEN {}\n    ELSE true END",
                 self.error(&format!("is written by another shard or has just been truncated, {AGAIN}"))
             ),
