@@ -1,15 +1,17 @@
 //! The query of one table's view: from the rows in its files to its current rows.
 
-use super::reading::{END, Files};
+use super::reading::Files;
 use super::values::Spelling;
 use super::{Dialect, names};
 use crate::Command;
 use crate::file::index::{Entry, Span};
+use crate::file::layout::END;
 use crate::file::shape::{Shape, ShapeColumn};
 use crate::format::value_type::{Scalar, ValueType};
 
 /// What a row does to the number of rows that are like it.
 const WEIGHT: &str = "CASE op WHEN 'd' THEN -1 WHEN 'u' THEN 0 ELSE 1 END";
+const IS_CURRENT: &str = "file_no >= first_file AND file_no < until_file";
 const AGAIN: &str = "so create the view again with `walmask views`";
 
 pub struct ViewColumn<'a> {
@@ -50,7 +52,7 @@ impl<'a> Query<'a> {
     }
 
     pub fn sql(&self) -> String {
-        let mut steps = vec![format!("bounds AS (\n{}\n)", self.bounds())];
+        let mut steps = vec![self.index_entry()];
         let outputs = self.outputs();
         let select = |list: Vec<String>| format!("SELECT\n  {}", list.join(",\n  "));
         // A reader may skip `bounds` where it finds no files, which is when its checks matter most.
@@ -61,9 +63,10 @@ impl<'a> Query<'a> {
             )
         );
         if self.is_without_files() {
-            return format!("WITH {}\n{checks}", steps.join(",\n"));
+            return format!("WITH {},\nbounds AS (\n{}\n)\n{checks}", steps.join(",\n"), self.bounds(false));
         }
-        steps.push(format!("stored AS (\n{}\n)", self.files.rows(self.span, &self.columns)));
+        steps.push(self.stored_rows());
+        steps.push(format!("bounds AS (\n{}\n)", self.bounds(true)));
         steps.push(format!("changes AS (\n{}\n)", self.changes()));
         let has_key = self.columns.iter().any(|column| column.is_key);
         let is_recursive = self.files.command == Command::Run && self.any_shape(|it| it.has_partial_moves);
@@ -99,61 +102,98 @@ impl<'a> Query<'a> {
         self.dialect.error(&format!("{} {what}", self.entry.table))
     }
 
-    /// Which rows count, as the index has it when the query runs.
-    fn bounds(&self) -> String {
-        let (dialect, file, key) = (self.dialect, &self.files.index_file, self.entry_key);
-        let extract = dialect.pick("json_extract_string", "get_json_object");
-        let number = |path: &str| format!("CAST({extract}(entry, '$.{path}') AS BIGINT)");
+    /// The table's entry, as the index has it when the query runs.
+    fn index_entry(&self) -> String {
+        let (dialect, file) = (self.dialect, self.dialect.glob(&self.files.index_file));
         let index = match dialect {
-            Dialect::DuckDb => {
-                format!("(SELECT content AS value FROM read_text({}))", dialect.text(&dialect.glob(file)))
-            }
-            Dialect::Spark => format!("text.{}", dialect.identifier(&dialect.glob(file))),
+            Dialect::DuckDb => format!("(SELECT content AS value FROM read_text({}))", dialect.text(&file)),
+            Dialect::Spark => format!("text.{}", dialect.identifier(&file)),
         };
-        let (first, last, count) = (number("current.first"), number("current.last"), number("current.files"));
-        let (found, check) = if self.is_without_files() {
-            (
-                String::new(),
-                format!("{count} > 0 THEN {}", self.error(&format!("has got its first files, {AGAIN}"))),
-            )
-        } else {
-            let missing = self
-                .error("lacks files of its last whole copy, which are deleted or just being put in place");
-            let listing = self.files.listing(self.span.first);
+        let entry = self.extract("value", &format!("tables.{}", self.entry_key));
+        format!(
+            "index_entry AS {}(\n  SELECT max({entry}) AS entry FROM {index}\n)",
+            dialect.pick("MATERIALIZED ", "")
+        )
+    }
+
+    fn extract(&self, json: &str, path: &str) -> String {
+        format!("{}({json}, '$.{path}')", self.dialect.pick("json_extract_string", "get_json_object"))
+    }
+
+    /// Each use of them must find the same files, and DuckDB would list the folder anew. It checks the index first, so
+    /// that it does not fail on a file of a later shape with an error of its own.
+    fn stored_rows(&self) -> String {
+        let rows = self.files.rows(self.span, &self.columns);
+        match self.dialect {
+            Dialect::DuckDb => format!(
+                "stored AS MATERIALIZED (\n  SELECT found.* FROM (\n{rows}) AS found CROSS JOIN (\n{})\n  WHERE {IS_CURRENT}\n)",
+                self.bounds(false)
+            ),
+            Dialect::Spark => format!("stored AS (\n{rows}\n)"),
+        }
+    }
+
+    /// Which rows count. All its checks are in one expression, since Spark hides the errors of stages that fail together.
+    fn bounds(&self, counts_files: bool) -> String {
+        let dialect = self.dialect;
+        let number = |path: &str| format!("CAST({} AS BIGINT)", self.extract("entry", path));
+        let (first, last) = (number("current.first"), number("current.last"));
+        let mut failures = vec![
             (
                 format!(
-                    ",\n    (SELECT {}(file_no) AS numbers FROM ({listing}))",
-                    dialect.pick("list", "collect_list")
+                    "{} IS DISTINCT FROM {}",
+                    self.extract("entry", "stamp"),
+                    dialect.text(&self.entry.stamp)
                 ),
+                format!("has changed, {AGAIN}"),
+            ),
+            (
+                format!("{} IS NOT NULL", self.extract("entry", "is_left_out")),
+                "is dropped, renamed, suspended or no longer selected".to_owned(),
+            ),
+        ];
+        if self.is_without_files() {
+            failures.push((
+                format!("{} > 0", number("current.files")),
+                format!("has got its first files, {AGAIN}"),
+            ));
+        }
+        let mut found = String::new();
+        if counts_files {
+            // Those that were read. Another listing could find a file that came too late for `stored`.
+            let distinct = dialect.pick("list(DISTINCT file_no)", "collect_set(file_no)");
+            found = format!(", (SELECT {distinct} AS numbers FROM stored)");
+            let (size, lambda) = dialect.pick(("len", "lambda e:"), ("size", "e ->"));
+            failures.push((
                 format!(
-                    "coalesce({}(filter(numbers, {} e BETWEEN {first} AND {last})), 0) < {count}\n      THEN {missing}",
-                    dialect.pick("len", "size"),
-                    dialect.pick("lambda e:", "e ->"),
+                    "coalesce({size}(filter(numbers, {lambda} e BETWEEN {first} AND {last})), 0) < {}",
+                    number("current.files_with_rows")
                 ),
-            )
+                "lacks files of its last whole copy, which are deleted or just being put in place".to_owned(),
+            ));
+        }
+        let failures: String = failures
+            .iter()
+            .map(|(case, what)| format!("    WHEN {case}\n      THEN {}\n", self.error(what)))
+            .collect();
+        let until = match self.files.command {
+            // Later files are those of the next copy.
+            Command::Copy => format!("{last} + 1"),
+            Command::Run => format!("coalesce({}, {END})", number("until")),
         };
         format!(
-            "  SELECT CASE\n    WHEN {extract}(entry, '$.stamp') IS DISTINCT FROM {}\n      THEN {}\n    \
-             WHEN {extract}(entry, '$.is_left_out') IS NOT NULL\n      THEN {}\n    WHEN {check}\n    \
-             ELSE {first} END AS first_file,\n    coalesce({}, {END}) AS until_file,\n    {} AS after_seq\n  \
-             FROM (SELECT max({extract}(value, '$.tables.{key}')) AS entry FROM {index}){found}",
-            dialect.text(&self.entry.stamp),
-            self.error(&format!("has changed, {AGAIN}")),
-            self.error("is dropped, renamed, suspended or no longer selected"),
-            number("until"),
+            "  SELECT CASE\n{failures}    ELSE {first} END AS first_file,\n    {until} AS until_file,\n    {} AS after_seq\n  \
+             FROM index_entry{found}",
             self.files.seq_of(&number("current.after")),
         )
     }
 
     fn changes(&self) -> String {
-        let (rows, is_current) = (
-            "SELECT stored.* FROM stored CROSS JOIN bounds",
-            "file_no >= first_file AND file_no < until_file",
-        );
+        let rows = "SELECT stored.* FROM stored CROSS JOIN bounds";
         match self.files.command {
-            Command::Copy => format!("  {rows} WHERE {is_current}"),
+            Command::Copy => format!("  {rows} WHERE {IS_CURRENT}"),
             Command::Run => format!(
-                "  {rows} WHERE CASE\n    WHEN NOT ({is_current}) OR seq <= after_seq THEN false\n    \
+                "  {rows} WHERE CASE\n    WHEN NOT ({IS_CURRENT}) OR seq <= after_seq THEN false\n    \
                  WHEN op = 't' THEN {}\n    ELSE true END",
                 self.error(&format!("is written by another shard or has just been truncated, {AGAIN}"))
             ),
