@@ -134,7 +134,7 @@ impl<'a> ViewReview<'a> {
             if !fate.leaves() {
                 return <_>::default();
             }
-            let (sources, earlier) = (self.sources(column), self.accepted_sources(column));
+            let (sources, earlier) = (self.sources(column), self.accepted_sources(column, *fate));
             let problem = match fate {
                 Fate::Keep => self.column_problem(column, &sources, earlier.as_ref()),
                 // A mask such as `scrub` was chosen for what the column held, and may let other values through.
@@ -167,11 +167,10 @@ impl<'a> ViewReview<'a> {
         }
     }
 
-    /// Gives `None` if it did not leave. It goes by names, since a view is often dropped and made anew.
-    fn accepted_sources(&self, column: &TableColumn) -> Option<HiddenSources> {
+    /// Gives `None` if it had another fate. It goes by names, since a view is often dropped and made anew.
+    fn accepted_sources(&self, column: &TableColumn, fate: Fate) -> Option<HiddenSources> {
         let records = self.inputs.accepted?.tables.iter().filter(|it| it.name == self.view.table.name);
-        let is_same =
-            |it: &&ColumnRecord| it.name.as_ref() == Some(&column.name) && it.fate.is_some_and(Fate::leaves);
+        let is_same = |it: &&ColumnRecord| it.name.as_ref() == Some(&column.name) && it.fate == Some(fate);
         let kept = records.flat_map(|it| it.live_columns()).find(is_same)?;
         Some(HiddenSources { columns: kept.made_of.clone(), is_opaque: kept.is_opaque })
     }
