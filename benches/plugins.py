@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from common import BUILD, HERE, Options, measure, run_benchmark
@@ -134,7 +135,7 @@ def walmask(options: Options, *arguments: str | Path) -> str:
 
 
 def bench(options: Options, plugin: Path, uses: Sequence[Use], folder: Path, *more: str) -> list[Figures]:
-    """Gives each mask's best figures over several runs, so that a busy moment spoils none."""
+    """Gives the median of each mask's figures over several runs."""
     cases = folder / "bench.toml"
     cases.write_text("\n".join(use.toml() for use in uses))
     arguments = [
@@ -148,7 +149,8 @@ def bench(options: Options, plugin: Path, uses: Sequence[Use], folder: Path, *mo
     if [figures["mask"] for figures in runs[0]] != [use.mask for use in uses]:
         raise BenchError(f"{plugin} has a mask that the benchmark does not time")
     return [
-        {key: first[key] and min(run[index][key] for run in runs) for key in first}
+        {key: median(run[index][key] for run in runs) for key in first if "ns_" in key and first[key]}
+        | {"mask": first["mask"]}
         for index, first in enumerate(runs[0])
     ]
 
@@ -179,7 +181,7 @@ def main(options: Options) -> None:
             for when in ("first", "from the cache")
         ]
 
-        print(f"Batches of {BATCH} rows, the best of {options.runs} runs\n\n| Work | ns a row |\n|---|---|")
+        print(f"Batches of {BATCH} rows, the median of {options.runs} runs\n\n| Work | ns a row |\n|---|---|")
         for work, plugin, use in (
             ("Three short columns in and out, Rust", built / "probe.wasm", ECHO),
             *((f"The same, {language}", plugin, ECHO) for language, plugin in plugins.items()),

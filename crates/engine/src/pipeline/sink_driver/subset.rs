@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use walmask_core::diagnostic::{Diagnostic, Result};
 use walmask_core::event::{Oid, Op};
+use walmask_io::failpoint::Point;
 use walmask_mask::Masked;
 use walmask_sink::OldRows;
 
@@ -42,7 +43,9 @@ impl SinkDriver {
             }
         }
         self.writer.count(&shown);
-        self.writer.write(&shown, |sink, slices| sink.write(slices))
+        self.writer.write(&shown, |sink, slices| sink.write(slices))?;
+        self.writer.reach(Point::Written);
+        Ok(())
     }
 
     /// They commit together with the stretch of the stream that follows, which takes their parents away.
