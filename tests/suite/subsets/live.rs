@@ -311,3 +311,15 @@ fn a_key_that_a_rewrite_spells_otherwise_takes_no_row_from_a_sink_that_keeps_its
     lab.catch_up();
     assert_eq!(ops(&lab.events_in("public.rates")), "rr");
 }
+
+#[test]
+fn a_truncate_event_that_a_crash_has_swallowed_is_sent_again() {
+    let lab = shop("");
+    let (sinks, failpoints) = (lab.all_sinks(&TABLES), lab.failpoints());
+    lab.catch_up();
+    lab.sql("alter table customers alter tenant type int using 3 - tenant");
+    failpoints.arm(Point::Reset, Some("bus"), "crash").wait_for_crash(lab.spawn());
+    lab.wait_for_idle_slots();
+    lab.catch_up();
+    sinks.assert_equal(&subset());
+}

@@ -345,7 +345,10 @@ impl SinkDriver {
                     && !self.capabilities.is_atomic
                     && self.commits.is_some()
                 {
+                    // A backfill that resumes sends no truncate, so none may until that is sure to be out.
+                    let read = self.tables.cursor(table).and_then(|cursor| cursor.read.take());
                     self.commit()?;
+                    self.tables.cursor(table).into_iter().for_each(|cursor| cursor.read.clone_from(&read));
                     self.tables.load_of(table, job).into_iter().for_each(|load| load.is_recorded = true);
                 }
                 let relation = &self.writer.marked(&relation);
