@@ -167,10 +167,18 @@ impl<'a> ViewReview<'a> {
         }
     }
 
-    /// Gives `None` if it had another fate. It goes by names, since a view is often dropped and made anew.
+    /// Gives `None` if it did not leave. It goes by names, since a view is often dropped and made anew.
     fn accepted_sources(&self, column: &TableColumn, fate: Fate) -> Option<HiddenSources> {
         let records = self.inputs.accepted?.tables.iter().filter(|it| it.name == self.view.table.name);
-        let is_same = |it: &&ColumnRecord| it.name.as_ref() == Some(&column.name) && it.fate == Some(fate);
+        // A mask for a column that was plainly kept is chosen for what that holds now.
+        let is_newly_masked = |it: &ColumnRecord| {
+            (it.fate, fate) == (Some(Fate::Keep), Fate::Mask) && it.made_of.is_empty() && !it.is_opaque
+        };
+        let is_same = |it: &&ColumnRecord| {
+            it.name.as_ref() == Some(&column.name)
+                && it.fate.is_some_and(Fate::leaves)
+                && !is_newly_masked(it)
+        };
         let kept = records.flat_map(|it| it.live_columns()).find(is_same)?;
         Some(HiddenSources { columns: kept.made_of.clone(), is_opaque: kept.is_opaque })
     }
