@@ -34,6 +34,7 @@ mod stdout;
 mod subjects;
 mod table_check;
 mod table_list;
+mod threads;
 
 pub use bulk_load::{CopyRole, ExistingData, LoadRequest, WriteMode};
 pub use capabilities::{Capabilities, OldRows, Storage};

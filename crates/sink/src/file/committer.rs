@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use walmask_core::diagnostic::{Code, Diagnostic, Result};
 
 use super::archive::Archive;
+use crate::threads::no_thread;
 
 pub struct Committer {
     archive: Arc<Mutex<Archive>>,
@@ -42,14 +43,7 @@ impl Committer {
         };
         // Logs and failpoints tell a sink by its thread's name.
         let thread = thread::Builder::new().name(thread::current().name().unwrap_or_default().to_owned());
-        let upload = thread.spawn(upload).map_err(|error| {
-            Diagnostic::error(
-                Code::SinkFailed,
-                format!("cannot start a thread: {error}"),
-                "check this process's resource limits",
-            )
-        })?;
-        self.upload = Some(upload);
+        self.upload = Some(thread.spawn(upload).map_err(no_thread)?);
         Ok(())
     }
 

@@ -16,11 +16,6 @@ pub fn unreachable(why: &str) -> Diagnostic {
     )
 }
 
-pub fn no_thread(error: std::io::Error) -> Diagnostic {
-    let message = format!("cannot start a thread: {error}");
-    Diagnostic::error(Code::SinkFailed, message, "check this process's resource limits")
-}
-
 /// What an error of a connection means, if it is a refusal of the login.
 ///
 /// This has to read `reason`. librdkafka reports every failed SASL handshake as `Authentication` and every failed TLS

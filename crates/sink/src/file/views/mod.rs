@@ -123,7 +123,7 @@ fn known_tables(archive: &mut Archive, settings: &FileSettings) -> Result<BTreeM
 /// A view is queried from other folders, so a path on a disk must be absolute.
 fn own_root(settings: &FileSettings) -> Result<String> {
     let path = &settings.path;
-    let found = match path.to_string_lossy().contains("://") {
+    let found = match settings.is_remote() {
         true => path.clone(),
         false => {
             path.canonicalize().map_err(|error| Diagnostic::io(Code::SinkFailed, "find", path, &error))?

@@ -21,12 +21,12 @@ use walmask_core::diagnostic::{Code, Diagnostic, Result};
 use walmask_core::event::TableName;
 
 use super::compaction::Compaction;
-use super::errors;
 use super::generations::{Generation, Generations};
 use super::producer::{MessageTarget, Producer, Record};
 use super::publisher::ID_HEADER;
 use crate::SinkCheckpoint;
 use crate::settings::TopicTemplate;
+use crate::threads::no_thread;
 
 /// How long tombstones may keep the stream waiting at a time, and how long the sink waits for more of them.
 const LONGEST_TURN: Duration = Duration::from_millis(100);
@@ -75,7 +75,7 @@ impl Sweep {
         std::thread::Builder::new()
             .name("sweep".to_owned())
             .spawn(move || scan.run(&tasks))
-            .map_err(errors::no_thread)?;
+            .map_err(no_thread)?;
         Ok(Self {
             generations: generations.into(),
             findings,

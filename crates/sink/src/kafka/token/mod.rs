@@ -16,8 +16,8 @@ use rdkafka::client::Client;
 use walmask_core::diagnostic::Result;
 use zeroize::Zeroizing;
 
-use super::errors;
 use crate::settings::TokenLogin;
+use crate::threads::no_thread;
 
 /// No word of an explanation is this long, and the secret part of any token is.
 const SHORTEST_SECRET: usize = 40;
@@ -123,7 +123,7 @@ impl Tokens {
                 wait = issuer.renew(&shared);
             }
         });
-        renewal.map(|_| Self { supply, remedy, _stop: stop }).map_err(errors::no_thread)
+        renewal.map(|_| Self { supply, remedy, _stop: stop }).map_err(no_thread)
     }
 
     /// Gives a client the current token, and each later one for as long as it lives.
